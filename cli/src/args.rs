@@ -1,0 +1,291 @@
+//! The command line. Doc comments here are the help text.
+
+use std::{path::PathBuf, str::FromStr};
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use jiff::{Span, Timestamp, ZonedDateTime, tz::TimeZone};
+use mlpkg_index::{Dotted, Error, Name, Variant, cuda::Sm, resolve::BuildPolicy};
+
+/// Installs the build of an ML library that will really run on your machine.
+#[derive(Parser)]
+#[command(
+    name = "mlpkg",
+    version,
+    after_help = "Exit codes: 0 done, 1 failed, 2 usage, 3 nothing fits, 4 not trusted, 130 interrupted."
+)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+    /// Print the result as JSON
+    #[arg(long, global = true, display_order = 100)]
+    pub(crate) json: bool,
+    /// Leave out progress messages
+    #[arg(long, short, global = true, display_order = 100)]
+    pub(crate) quiet: bool,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Install packages, with the libraries that they need
+    Install(InstallArgs),
+    /// Show which build would be installed, and why the others lost
+    Resolve(ResolveArgs),
+    /// Show what was detected about this machine; its --json is a host file
+    Host {
+        #[command(flatten)]
+        environment: EnvironmentArgs,
+        #[command(flatten)]
+        host: HostArgs,
+    },
+    /// Show what a library, or each library in a wheel, needs and which GPUs it has code for
+    Inspect { file: PathBuf },
+    /// Find packages by name or summary
+    Search {
+        words: Vec<String>,
+        #[command(flatten)]
+        network: NetworkArgs,
+    },
+    /// List the builds of a package
+    Info {
+        /// NAME[@VERSION]
+        package: String,
+        #[command(flatten)]
+        network: NetworkArgs,
+    },
+    /// List what mlpkg installed in an environment
+    List(EnvironmentArgs),
+    /// Remove packages that mlpkg installed
+    Uninstall {
+        #[arg(required = true, value_parser = parsed::<Name>)]
+        names: Vec<Name>,
+        #[command(flatten)]
+        environment: EnvironmentArgs,
+        /// Accepted as in pip; uninstall never asks
+        #[arg(long, short, hide = true)]
+        yes: bool,
+    },
+    /// Check installed files, libraries and requirements
+    Verify {
+        /// Packages to check [default: all that mlpkg installed]
+        #[arg(value_parser = parsed::<Name>)]
+        names: Vec<Name>,
+        #[command(flatten)]
+        environment: EnvironmentArgs,
+    },
+    /// Show or empty the download cache
+    #[command(subcommand)]
+    Cache(CacheCommand),
+    /// Run registries, and choose which to trust
+    #[command(subcommand)]
+    Registry(RegistryCommand),
+    /// Maintain the built-in catalog
+    #[command(subcommand)]
+    Catalog(CatalogCommand),
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+    #[command(name = mlpkg_client::host::PROBE_COMMAND, hide = true)]
+    ProbeGpus,
+}
+
+impl Command {
+    /// Whether Ctrl-C must wait for it to undo its work.
+    pub(crate) fn must_clean_up(&self) -> bool {
+        matches!(self, Self::Install(_) | Self::Uninstall { .. } | Self::Registry(_) | Self::Catalog(_))
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct InstallArgs {
+    /// NAME[@VERSION][+VARIANT], as in mxnet@1.9+cu115-sm61
+    #[arg(required = true, value_name = "REQUEST")]
+    pub(crate) requests: Vec<String>,
+    #[command(flatten)]
+    pub(crate) environment: EnvironmentArgs,
+    /// Make the environment if it does not exist
+    #[arg(long, requires = "python")]
+    pub(crate) create: bool,
+    /// The interpreter, or version, to make it with [default: the first on PATH that fits]
+    #[arg(long, requires = "create", value_name = "PYTHON")]
+    pub(crate) base_python: Option<PathBuf>,
+    /// Move to the best build even if the installed one answers the request
+    #[arg(long, short = 'U')]
+    pub(crate) upgrade: bool,
+    /// Install again even if it is installed
+    #[arg(long)]
+    pub(crate) reinstall: bool,
+    /// Show what would change, and change nothing
+    #[arg(long)]
+    pub(crate) dry_run: bool,
+    /// Install the named packages alone, and skip the load check
+    #[arg(long)]
+    pub(crate) no_deps: bool,
+    /// Neither read nor fill the cache
+    #[arg(long)]
+    pub(crate) no_cache: bool,
+    /// When to build from source
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    pub(crate) build: Build,
+    /// Do not ask before building
+    #[arg(long, short)]
+    pub(crate) yes: bool,
+    #[command(flatten)]
+    pub(crate) network: NetworkArgs,
+    #[command(flatten)]
+    pub(crate) host: HostArgs,
+}
+
+#[derive(Args)]
+pub(crate) struct ResolveArgs {
+    /// NAME[@VERSION][+VARIANT], as in mxnet@1.9+cu115-sm61
+    pub(crate) request: String,
+    #[command(flatten)]
+    pub(crate) environment: EnvironmentArgs,
+    /// When to build from source
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    pub(crate) build: Build,
+    #[command(flatten)]
+    pub(crate) network: NetworkArgs,
+    #[command(flatten)]
+    pub(crate) host: HostArgs,
+}
+
+#[derive(Args)]
+pub(crate) struct EnvironmentArgs {
+    /// A venv, conda prefix or interpreter [default: the active environment]
+    #[arg(long, value_name = "ENV")]
+    pub(crate) python: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub(crate) struct NetworkArgs {
+    /// Use only the cache, and registries in folders
+    #[arg(long)]
+    pub(crate) offline: bool,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Target host")]
+pub(crate) struct HostArgs {
+    /// A host file, as `mlpkg host --json` writes it [env: MLPKG_HOST]
+    #[arg(long, value_name = "FILE")]
+    pub(crate) host: Option<PathBuf>,
+    /// The target's GPUs in place of the detected ones, as in sm61; repeatable
+    #[arg(long, value_name = "SM", value_delimiter = ',', value_parser = parsed::<Sm>)]
+    pub(crate) gpu: Vec<Sm>,
+    /// The target's NVIDIA driver, as in 535.183
+    #[arg(long, value_name = "VERSION", value_parser = parsed::<Dotted>)]
+    pub(crate) driver: Option<Dotted>,
+}
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+pub(crate) enum Build {
+    /// Where no binary fits
+    #[default]
+    Auto,
+    Never,
+    /// Even where a binary fits, and even by an unverified route
+    Always,
+}
+
+impl From<Build> for BuildPolicy {
+    fn from(build: Build) -> Self {
+        match build {
+            Build::Auto => Self::Auto,
+            Build::Never => Self::Never,
+            Build::Always => Self::Always,
+        }
+    }
+}
+
+#[derive(Subcommand)]
+pub(crate) enum CacheCommand {
+    /// Print the cache's folder
+    Dir,
+    /// Show how much it holds
+    #[command(alias = "size")]
+    Info,
+    /// Empty it; installed environments keep working
+    #[command(alias = "purge")]
+    Clean,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum RegistryCommand {
+    /// Make an empty registry in a folder, and its signing keys
+    Init(SigningArgs),
+    /// Add wheels to a registry, and sign it
+    Publish {
+        #[command(flatten)]
+        signing: SigningArgs,
+        #[arg(required = true, value_name = "WHEEL")]
+        wheels: Vec<PathBuf>,
+        /// The wheels' variant [default: from the local version, the name, or the binaries]
+        #[arg(long, value_parser = parsed::<Variant>)]
+        variant: Option<Variant>,
+        /// A spec that gives the wheels caps, edits or a smoke test
+        #[arg(long, value_name = "DIR")]
+        spec: Option<PathBuf>,
+    },
+    /// Sign a registry again, before it expires
+    Refresh(SigningArgs),
+    /// Trust a registry, pinning its root
+    Add {
+        #[arg(value_parser = parsed::<Name>)]
+        name: Name,
+        /// A folder, or an http:// or https:// URL
+        location: String,
+        /// The registry's root.json, from its operator
+        #[arg(long, value_name = "FILE")]
+        root: PathBuf,
+        /// Let its packages add to those of later registries and the catalog, not hide them
+        #[arg(long)]
+        extends_catalog: bool,
+    },
+    /// List the trusted registries, in the order that they are asked
+    List,
+    /// Stop trusting a registry
+    Remove {
+        #[arg(value_parser = parsed::<Name>)]
+        name: Name,
+    },
+}
+
+#[derive(Args)]
+pub(crate) struct SigningArgs {
+    /// The registry's folder
+    pub(crate) registry: PathBuf,
+    /// The folder of its signing keys, outside the registry
+    #[arg(long, value_name = "DIR")]
+    pub(crate) keys: PathBuf,
+    /// How long clients accept this signing, as in 12h, 30d or 1y
+    #[arg(long, value_name = "SPAN", default_value = "90d", value_parser = from_now)]
+    pub(crate) expires: Timestamp,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum CatalogCommand {
+    /// Fetch and measure the files that the specs pin, and write their records
+    Generate {
+        /// Packages to generate [default: all]
+        #[arg(value_parser = parsed::<Name>)]
+        names: Vec<Name>,
+        #[arg(long, value_name = "DIR", default_value = "specs")]
+        specs: PathBuf,
+        #[arg(long, value_name = "DIR", default_value = "index/catalog")]
+        out: PathBuf,
+        /// Write nothing, and fail if a record would change
+        #[arg(long)]
+        check: bool,
+    },
+}
+
+fn parsed<T: FromStr<Err = Error>>(text: &str) -> Result<T, String> {
+    text.parse().map_err(|error: Error| error.to_string())
+}
+
+fn from_now(text: &str) -> Result<Timestamp, String> {
+    let span =
+        text.parse::<Span>().ok().filter(|span| span.is_positive()).ok_or("give a span such as 12h, 30d or 1y")?;
+    let now = ZonedDateTime::new(Timestamp::now(), TimeZone::UTC);
+    Ok(now.checked_add(span).map_err(|error| error.to_string())?.timestamp())
+}

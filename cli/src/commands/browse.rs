@@ -1,0 +1,129 @@
+//! `search` and `info`.
+
+use std::collections::BTreeSet;
+
+use indicatif::HumanBytes;
+use mlpkg_client::{Reporter, Session, indexes};
+use mlpkg_index::{
+    Component, Dotted, Error, Os, Package, Release, Request, Result, Variant, Version, cuda::Target, text,
+};
+use serde::Serialize;
+use serde_json::json;
+
+use crate::{
+    args::NetworkArgs,
+    terminal::{Terminal, facts, table},
+};
+
+fn session<'a>(network: &NetworkArgs, terminal: &'a Terminal) -> Result<Session<'a>> {
+    let mut session = Session::new(terminal)?;
+    session.offline = network.offline;
+    Ok(session)
+}
+
+pub(super) fn search(words: &[String], network: &NetworkArgs, terminal: &Terminal) -> Result<()> {
+    let matches = indexes::search(&session(network, terminal)?, words)?;
+    if matches.is_empty() {
+        terminal.status("No package matches.");
+    }
+    terminal.result(&json!({"packages": matches}), || {
+        table(matches.iter().map(|found| [found.name.to_string(), found.index.clone(), found.summary.clone()]))
+    })
+}
+
+#[derive(Serialize)]
+struct Build<'a> {
+    version: &'a Version,
+    variant: &'a Variant,
+    platform: String,
+    licence: Option<&'a str>,
+    python: Option<String>,
+    sass: BTreeSet<Target>,
+    ptx: BTreeSet<Target>,
+    oldest_driver: Option<Dotted>,
+    /// To download, with its first closure.
+    size: u64,
+    libraries: Vec<String>,
+    system_libraries: BTreeSet<&'a str>,
+    yanked: Option<&'a str>,
+    unverified: Option<&'a str>,
+}
+
+impl<'a> Build<'a> {
+    fn of(release: &'a Release, package: &'a Package) -> Self {
+        let closure: Vec<&Component> =
+            release.closures.iter().take(1).flatten().filter_map(|hash| package.components.get(hash)).collect();
+        let artifacts = closure.iter().map(|part| &part.artifacts).chain([&release.artifacts]);
+        let kernels = || release.facts.kernels.iter().map(|file| &file.fatbins);
+        Self {
+            version: &release.version,
+            variant: &release.variant,
+            platform: release.platform.to_string(),
+            licence: release.licence.as_deref(),
+            python: release.python.as_ref().and_then(|binding| Some(binding.requires_python.as_ref()?.to_string())),
+            sass: kernels().flat_map(|fatbins| fatbins.sass().common).collect(),
+            ptx: kernels().flat_map(|fatbins| fatbins.ptx().common).collect(),
+            oldest_driver: release
+                .variant
+                .toolkit()
+                .and_then(|toolkit| toolkit.oldest_driver(release.platform.os.unwrap_or(Os::Linux))),
+            size: artifacts
+                .filter_map(|alternatives| alternatives.first())
+                .fold(0, |sum, artifact| sum.saturating_add(artifact.size)),
+            libraries: closure.iter().map(|part| format!("{} {}", part.name, part.version)).collect(),
+            system_libraries: release.system_libraries(&closure),
+            yanked: release.yanked.as_deref(),
+            unverified: release.unverified.as_deref(),
+        }
+    }
+
+    fn row(&self) -> [String; 7] {
+        let code =
+            self.sass.iter().map(ToString::to_string).chain(self.ptx.iter().map(|target| format!("ptx{target}")));
+        let note = self
+            .yanked
+            .map(|why| format!("yanked: {why}"))
+            .or(self.unverified.map(|what| format!("unverified: {what}")));
+        [
+            self.version.to_string(),
+            self.variant.to_string(),
+            self.platform.clone(),
+            text::join(code, " "),
+            self.oldest_driver.as_ref().map(ToString::to_string).unwrap_or_default(),
+            HumanBytes(self.size).to_string(),
+            note.unwrap_or_default(),
+        ]
+    }
+}
+
+pub(super) fn info(package: &str, network: &NetworkArgs, terminal: &Terminal) -> Result<()> {
+    let request: Request = package.parse()?;
+    let found = indexes::require(&session(network, terminal)?, &request.name)?;
+    let package = &found.package;
+    let is_asked = |version: &Version| request.version.as_ref().is_none_or(|wanted| wanted.matches(version));
+    if !package.versions().into_iter().any(is_asked) {
+        return Err(Error::nothing_fits(format!("there is no {request}"))
+            .hint(format!("the versions are {}", text::list(package.versions()))));
+    }
+    let releases = package.releases.iter().filter(|release| is_asked(&release.version));
+    let mut builds: Vec<_> = releases.map(|release| Build::of(release, package)).collect();
+    builds.sort_by_cached_key(|build| std::cmp::Reverse(package.version_rank(build.version)));
+    let report = json!({
+        "name": package.name, "summary": package.summary, "indexes": found.indexes,
+        "features": package.features(), "releases": builds,
+    });
+    terminal.result(&report, || {
+        let distinct = |values: BTreeSet<&str>| Some(text::join(values, "; "));
+        let mut lines = vec![format!("{}: {}", package.name, package.summary)];
+        lines.extend(facts([
+            ("from", Some(text::list(&found.indexes))),
+            ("licence", distinct(builds.iter().filter_map(|build| build.licence).collect())),
+            ("Python", distinct(builds.iter().filter_map(|build| build.python.as_deref()).collect())),
+            ("features", Some(text::list(package.features()))),
+        ]));
+        lines.push(String::new());
+        let header = ["VERSION", "VARIANT", "PLATFORM", "GPU CODE", "DRIVER", "DOWNLOAD", ""].map(String::from);
+        lines.extend(table([header].into_iter().chain(builds.iter().map(Build::row))));
+        lines
+    })
+}

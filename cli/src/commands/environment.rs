@@ -1,0 +1,43 @@
+//! `list`, `uninstall` and `verify`.
+
+use std::{collections::BTreeSet, path::Path};
+
+use mlpkg_client::{Reporter, Session, installed};
+use mlpkg_index::{Error, Name, Result, text};
+use serde_json::json;
+
+use crate::terminal::{Terminal, table};
+
+pub(super) fn list(python: Option<&Path>, terminal: &Terminal) -> Result<()> {
+    let listed = installed::list(&Session::new(terminal)?, python)?;
+    let (packages, dependencies): (Vec<_>, Vec<_>) = listed.iter().partition(|entry| entry.variant.is_some());
+    if listed.is_empty() {
+        terminal.status("mlpkg has installed nothing here.");
+    }
+    terminal.result(&json!({"packages": packages, "dependencies": dependencies}), || {
+        table(listed.iter().map(|entry| {
+            let variant = entry.variant.as_ref().map_or_else(|| "(dependency)".to_owned(), ToString::to_string);
+            [entry.name.to_string(), entry.version.clone(), variant, text::list(&entry.indexes)]
+        }))
+    })
+}
+
+pub(super) fn uninstall(names: &[Name], python: Option<&Path>, terminal: &Terminal) -> Result<()> {
+    let removed = installed::uninstall(&Session::new(terminal)?, python, names)?;
+    terminal.result(&json!({"removed": removed}), || {
+        removed.iter().map(|gone| format!("Removed {} {}", gone.name, gone.version)).collect()
+    })
+}
+
+pub(super) fn verify(names: &[Name], python: Option<&Path>, terminal: &Terminal) -> Result<()> {
+    let verified = installed::verify(&Session::new(terminal)?, python, names)?;
+    terminal.result(&verified, || match &verified.faults[..] {
+        [] => vec![format!("No faults in {} packages ({} files)", verified.packages, verified.files)],
+        faults => faults.iter().map(|fault| format!("{}: {}", fault.package, fault.detail)).collect(),
+    })?;
+    let fixes: BTreeSet<&String> = verified.faults.iter().map(|fault| &fault.fix).collect();
+    if fixes.is_empty() {
+        return Ok(());
+    }
+    Err(fixes.into_iter().fold(Error::failed("the environment is not as mlpkg left it"), Error::hint))
+}

@@ -1,0 +1,137 @@
+//! `install` and `resolve`.
+
+use mlpkg_client::{
+    Reporter,
+    install::{self, LoadCheck, Options, Outcome},
+};
+use mlpkg_index::{
+    Accelerator, Request, Result,
+    cuda::Runs,
+    resolve::{Action, Choice, Reason, Resolution},
+    text,
+};
+
+use super::session_for;
+use crate::{
+    args::{InstallArgs, ResolveArgs},
+    terminal::Terminal,
+};
+
+pub(super) fn install(args: InstallArgs, terminal: &Terminal) -> Result<()> {
+    let requests = args.requests.iter().map(|text| text.parse()).collect::<Result<Vec<Request>>>()?;
+    let mut session = session_for(&args.host, terminal)?;
+    (session.offline, session.no_cache) = (args.network.offline, args.no_cache);
+    let options = Options {
+        python: args.environment.python,
+        create: args.create,
+        base_python: args.base_python,
+        upgrade: args.upgrade,
+        reinstall: args.reinstall,
+        dry_run: args.dry_run,
+        no_deps: args.no_deps,
+        build: args.build.into(),
+    };
+    let outcome = install::install(&session, &requests, &options)?;
+    terminal.result(&outcome, || describe_outcome(&outcome))?;
+    advise(&outcome.warnings, &outcome.hints, terminal);
+    Ok(())
+}
+
+pub(super) fn resolve(args: &ResolveArgs, terminal: &Terminal) -> Result<()> {
+    let request = args.request.parse()?;
+    let mut session = session_for(&args.host, terminal)?;
+    session.offline = args.network.offline;
+    let resolution = install::resolve(&session, &request, args.environment.python.as_deref(), args.build.into())?;
+    terminal.result(&resolution, || describe_resolution(&resolution))?;
+    if resolution.selected.is_none() {
+        return Err(resolution.refusal());
+    }
+    advise(&resolution.warnings, &resolution.hints, terminal);
+    Ok(())
+}
+
+fn advise(warnings: &[String], hints: &[String], terminal: &Terminal) {
+    warnings.iter().for_each(|warning| terminal.warn(warning));
+    hints.iter().for_each(|hint| terminal.status(&format!("hint: {hint}")));
+}
+
+fn describe_resolution(resolution: &Resolution) -> Vec<String> {
+    let Some(choice) = &resolution.selected else { return Vec::new() };
+    let how = match choice.action {
+        Action::Binary { .. } => "a binary",
+        Action::Build(_) => "to be built from source",
+    };
+    let mut lines = vec![format!("{} {} ({}, {how})", choice.name, choice.build(), choice.accelerator)];
+    lines.extend(describe_choice(choice));
+    let mut section = |title: &str, items: Vec<String>| {
+        lines.extend((!items.is_empty()).then(|| format!("\n{title}")));
+        lines.extend(items.iter().map(|item| format!("  {item}")));
+    };
+    let outranked = resolution.outranked.chunk_by(|a, b| a.detail == b.detail).map(|group| {
+        format!(
+            "{}: {}",
+            text::list(group.iter().map(|lost| format!("{}+{}", lost.version, lost.variant))),
+            group[0].detail
+        )
+    });
+    section("These fit too:", outranked.collect());
+    section("Ruled out on this platform:", resolution.objections(|reason| reason > Reason::Arch));
+    lines
+}
+
+fn describe_choice(choice: &Choice) -> Vec<String> {
+    let mut lines = Vec::new();
+    for gpu in &choice.gpus {
+        let name = gpu.name.as_ref().map_or_else(|| gpu.sm.to_string(), |name| format!("{name}, {},", gpu.sm));
+        lines.push(match gpu.runs {
+            Some(runs @ Runs::MachineCode(_)) => format!("{name} will run the {runs} code"),
+            Some(runs @ Runs::Ptx(_)) => format!("{name} will run the {runs} PTX"),
+            None => format!("{name} could not be checked: this build holds no kernels of its own"),
+        });
+    }
+    lines.dedup();
+    match &choice.driver_floors {
+        (Some(floor), Some(full)) if full > floor => {
+            lines.push(format!(
+                "needs NVIDIA driver {floor} or newer, and {full} for kernels that it generates at run time"
+            ));
+        }
+        (Some(floor), _) => lines.push(format!("needs NVIDIA driver {floor} or newer")),
+        (None, _) => {}
+    }
+    if !choice.closure().is_empty() {
+        lines.push(format!(
+            "brings {}",
+            text::list(choice.closure().iter().map(|part| format!("{} {}", part.name, part.version)))
+        ));
+    }
+    lines.iter().map(|line| format!("  {line}")).collect()
+}
+
+fn describe_outcome(outcome: &Outcome) -> Vec<String> {
+    let mut lines = Vec::new();
+    let environment = outcome.environment.display();
+    for package in &outcome.packages {
+        let name = format!("{} {}", package.choice.name, package.choice.build());
+        lines.push(match (package.already_installed, outcome.dry_run) {
+            (true, _) => format!("{name} is already installed in {environment}"),
+            (false, true) => format!("Would install {name} into {environment}"),
+            (false, false) => format!("Installed {name} into {environment}"),
+        });
+        lines.extend(describe_choice(&package.choice));
+        let check = match (package.load_check, package.choice.accelerator) {
+            (LoadCheck::Skipped, _) => continue,
+            (LoadCheck::Gpu, _) => "passed, and a kernel ran on the GPU",
+            (LoadCheck::DriverStub, _) => {
+                "passed against a stand-in for the NVIDIA driver; the GPU itself was not tried"
+            }
+            (LoadCheck::Cpu, Accelerator::Cpu) => "passed",
+            (LoadCheck::Cpu, _) => "passed on the CPU; the GPU itself was not tried",
+        };
+        lines.push(format!("  load check: {check}"));
+    }
+    for (sign, changes) in [('-', &outcome.removed), ('+', &outcome.dependencies)] {
+        lines.extend(changes.iter().map(|change| format!("{sign} {} {}", change.name, change.version)));
+    }
+    lines
+}

@@ -1,0 +1,112 @@
+//! One function for each command.
+
+mod browse;
+mod environment;
+mod host;
+mod inspect;
+mod install;
+mod registry;
+
+use clap::CommandFactory;
+use indicatif::HumanBytes;
+use mlpkg_client::{Cache, Home, Session, catalog, read_user_file};
+use mlpkg_index::{Context, Error, ErrorKind, HostOverrides, Result, text};
+use serde_json::json;
+
+use crate::{
+    args::{CacheCommand, CatalogCommand, Cli, Command, HostArgs},
+    terminal::Terminal,
+};
+
+pub(crate) fn run(command: Command, terminal: &Terminal) -> Result<()> {
+    match command {
+        Command::Install(args) => install::install(args, terminal),
+        Command::Resolve(args) => install::resolve(&args, terminal),
+        Command::Host { environment, host } => {
+            host::show(&session_for(&host, terminal)?, environment.python.as_deref(), terminal)
+        }
+        Command::Inspect { file } => inspect::inspect(&file, terminal),
+        Command::Search { words, network } => browse::search(&words, &network, terminal),
+        Command::Info { package, network } => browse::info(&package, &network, terminal),
+        Command::List(environment) => environment::list(environment.python.as_deref(), terminal),
+        Command::Uninstall { names, environment, yes: _ } => {
+            environment::uninstall(&names, environment.python.as_deref(), terminal)
+        }
+        Command::Verify { names, environment } => environment::verify(&names, environment.python.as_deref(), terminal),
+        Command::Cache(command) => cache(&command, terminal),
+        Command::Registry(command) => registry::run(command, terminal),
+        Command::Catalog(command) => generate_catalog(command, terminal),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "mlpkg", &mut script);
+            let script = String::from_utf8(script)?;
+            terminal.result(&json!({"script": script}), || vec![script.clone()])
+        }
+        Command::ProbeGpus => {
+            let report = mlpkg_client::host::probe_in_this_process()?;
+            terminal.result(&(), || vec![String::new(), report])
+        }
+    }
+}
+
+fn session_for<'a>(args: &HostArgs, terminal: &'a Terminal) -> Result<Session<'a>> {
+    let mut session = Session::new(terminal)?;
+    let from_environment =
+        || std::env::var_os("MLPKG_HOST").filter(|path| !path.is_empty()).map(std::path::PathBuf::from);
+    if let Some(path) = args.host.clone().or_else(from_environment) {
+        let overrides = read_user_file(&path).and_then(|bytes| HostOverrides::parse(&bytes));
+        let overrides = overrides.map_err(|error| error.with_kind(ErrorKind::Usage));
+        session.overrides = overrides
+            .context(|| format!("cannot read the host file {}", path.display()))
+            .hint("`mlpkg host --json` writes one")?;
+    }
+    if !args.gpu.is_empty() {
+        session.overrides.set_gpus(&args.gpu);
+    }
+    if let Some(driver) = &args.driver {
+        session.overrides.set_driver(driver.clone());
+    }
+    Ok(session)
+}
+
+fn cache(command: &CacheCommand, terminal: &Terminal) -> Result<()> {
+    let folder = Home::locate()?.cache;
+    let (usage, verb) = match command {
+        CacheCommand::Dir => {
+            return terminal.result(&json!({"path": folder.to_string_lossy()}), || vec![folder.display().to_string()]);
+        }
+        CacheCommand::Info => (Cache::usage(&folder), "holds"),
+        CacheCommand::Clean => (Cache::clean(&folder, terminal)?, "is now empty; it held"),
+    };
+    terminal.result(&json!({"path": folder.to_string_lossy(), "files": usage.files, "bytes": usage.bytes}), || {
+        vec![format!("{} {verb} {} in {} files", folder.display(), HumanBytes(usage.bytes), usage.files)]
+    })
+}
+
+fn generate_catalog(
+    CatalogCommand::Generate { names, specs, out, check }: CatalogCommand,
+    terminal: &Terminal,
+) -> Result<()> {
+    let generated = catalog::generate(&Session::new(terminal)?, &specs, &out, &names, check)?;
+    terminal.result(&generated, || {
+        let state = |changed: bool| {
+            if !changed {
+                "unchanged"
+            } else if check {
+                "out of date"
+            } else {
+                "written"
+            }
+        };
+        generated
+            .iter()
+            .map(|record| format!("{}: {} releases, {}", record.file.display(), record.releases, state(record.changed)))
+            .collect()
+    })?;
+    let stale: Vec<_> =
+        generated.iter().filter(|record| check && record.changed).map(|record| record.file.display()).collect();
+    if stale.is_empty() {
+        return Ok(());
+    }
+    Err(Error::failed(format!("the specs no longer give {}", text::list(stale))).hint("run `mlpkg catalog generate`"))
+}

@@ -1,0 +1,112 @@
+//! The one owner of the terminal. Data goes to stdout; progress, warnings and errors go to stderr.
+
+use std::{
+    fmt::Display,
+    io::{self, Write},
+    sync::atomic::{AtomicBool, Ordering},
+};
+
+use indicatif::{HumanBytes, MultiProgress, ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
+use mlpkg_client::Reporter;
+use mlpkg_index::{Error, ErrorKind, Result};
+use serde::Serialize;
+
+const BAR: &str = "{wide_msg} {bar:24} {binary_bytes:>11} / {binary_total_bytes:<11}";
+
+pub(crate) struct Terminal {
+    json: bool,
+    quiet: bool,
+    bars: MultiProgress,
+    printed_data: AtomicBool,
+}
+
+/// Text from an index or a file must not be able to steer the terminal.
+fn plain(text: impl Display) -> String {
+    text.to_string().replace(|c: char| c.is_control() && !matches!(c, '\n' | '\t'), "\u{fffd}")
+}
+
+impl Terminal {
+    pub(crate) fn new(json: bool, quiet: bool) -> Self {
+        let target = if quiet { ProgressDrawTarget::hidden() } else { ProgressDrawTarget::stderr() };
+        Self { json, quiet, bars: MultiProgress::with_draw_target(target), printed_data: AtomicBool::new(false) }
+    }
+
+    /// Prints a command's result: `data` under `--json`, and otherwise the lines that `text` gives.
+    pub(crate) fn result(&self, data: &impl Serialize, text: impl FnOnce() -> Vec<String>) -> Result<()> {
+        let lines =
+            if self.json { vec![serde_json::to_string_pretty(data)?] } else { text().iter().map(plain).collect() };
+        self.printed_data.store(true, Ordering::Relaxed);
+        let mut stdout = io::stdout().lock();
+        match lines.iter().try_for_each(|line| writeln!(stdout, "{line}")) {
+            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+            _ => Ok(()),
+        }
+    }
+
+    fn say(&self, prefix: &str, message: impl Display) {
+        let text = plain(message.to_string().trim_end().replace("\r\n", "\n")).replace('\n', "\n    ");
+        // There is nowhere left to report a failure to write here.
+        let _ = self.bars.suspend(|| writeln!(io::stderr(), "{prefix}{text}"));
+    }
+
+    pub(crate) fn hint(&self, hint: impl Display) {
+        self.say("hint: ", hint);
+    }
+
+    pub(crate) fn error(&self, error: &Error) {
+        self.say("error: ", &error.message);
+        error.causes.iter().for_each(|cause| self.say("  - ", cause));
+        error.hints.iter().for_each(|hint| self.hint(hint));
+        if self.json && !self.printed_data.load(Ordering::Relaxed) {
+            let kind = match error.kind {
+                ErrorKind::Failed => "failed",
+                ErrorKind::Usage => "usage",
+                ErrorKind::NothingFits => "nothing-fits",
+                ErrorKind::Untrusted => "not-trusted",
+                ErrorKind::Interrupted => "interrupted",
+            };
+            let body = serde_json::json!({"kind": kind, "message": error.message, "causes": error.causes, "hints": error.hints});
+            let _ = self.result(&serde_json::json!({"error": body}), Vec::new);
+        }
+    }
+}
+
+impl Reporter for Terminal {
+    fn status(&self, message: &str) {
+        if !self.quiet {
+            self.say("", message);
+        }
+    }
+
+    fn warn(&self, message: &str) {
+        self.say("warning: ", message);
+    }
+
+    fn progress(&self, label: &str, total: u64) -> Box<dyn Fn(u64) + '_> {
+        if self.bars.is_hidden() {
+            let size = if total > 0 { format!(" ({})", HumanBytes(total)) } else { String::new() };
+            self.status(&format!("Fetching {label}{size}"));
+        }
+        let style = ProgressStyle::with_template(BAR).unwrap_or_else(|_| ProgressStyle::default_bar());
+        let bar = self.bars.add(ProgressBar::new(total).with_style(style).with_finish(ProgressFinish::AndClear));
+        bar.set_message(plain(label));
+        Box::new(move |position| bar.set_position(position))
+    }
+}
+
+/// Aligns the columns of `rows`.
+pub(crate) fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Vec<String> {
+    let rows: Vec<_> = rows.into_iter().collect();
+    let widths: [usize; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+    let pad = |(cell, width): (&String, usize)| format!("{cell}{}", " ".repeat(width - cell.chars().count() + 2));
+    rows.iter().map(|row| row.iter().zip(widths).map(pad).collect::<String>().trim_end().to_owned()).collect()
+}
+
+/// A table of labels and values, without the labels that have none.
+pub(crate) fn facts<'a>(rows: impl IntoIterator<Item = (&'a str, Option<String>)>) -> Vec<String> {
+    table(
+        rows.into_iter()
+            .filter_map(|(label, value)| Some([label.to_owned(), value.filter(|value| !value.is_empty())?])),
+    )
+}

@@ -1,0 +1,211 @@
+//! The content-addressed cache: one copy of each file, and for each archive the list of its files.
+
+use std::{
+    collections::BTreeMap,
+    io::BufReader,
+    path::{Path, PathBuf},
+    time::{Duration, SystemTime},
+};
+
+use fs_err as fs;
+use mlpkg_index::{Context, Error, Hashing, RelativePath, Result, Sha256};
+use mlpkg_inspect::archive::{self, Entry};
+use mlpkg_registry::{
+    files::{self, Access},
+    interrupt,
+};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use tempfile::TempDir;
+
+use crate::Reporter;
+
+/// The version of the layout. Another version's folder is ignored, and removed by `cache clean`.
+const LAYOUT: &str = "v1";
+const LOCK: &str = "lock";
+/// Smaller files are copied: they may be edited, and sharing them saves little.
+const MIN_LINKED_SIZE: u64 = 1 << 20;
+
+/// Every cached file is given this modification time, so that any later write shows.
+fn seal() -> SystemTime {
+    SystemTime::UNIX_EPOCH + Duration::from_secs(1_600_000_000)
+}
+
+/// An unpacked archive.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Tree {
+    pub(crate) archive: Sha256,
+    pub(crate) archive_size: u64,
+    pub(crate) files: BTreeMap<RelativePath, CachedFile>,
+    pub(crate) links: BTreeMap<RelativePath, RelativePath>,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct CachedFile {
+    pub(crate) sha256: Sha256,
+    pub(crate) size: u64,
+    pub(crate) executable: bool,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Usage {
+    pub files: u64,
+    pub bytes: u64,
+}
+
+pub struct Cache {
+    root: PathBuf,
+    /// This run's own folder for temporary files.
+    scratch: TempDir,
+    /// Shared with other runs; `clean` waits for them all.
+    _lock: Option<std::fs::File>,
+}
+
+impl Cache {
+    pub(crate) fn open(folder: &Path, reporter: &dyn Reporter) -> Result<Self> {
+        let open = || {
+            let lock = files::lock(&folder.join(LOCK), Access::Shared, || {
+                reporter.status("Waiting for the cache to be cleaned")
+            })?;
+            let root = folder.join(LAYOUT);
+            fs::create_dir_all(root.join("tmp"))?;
+            Ok::<_, Error>(Self { scratch: TempDir::new_in(root.join("tmp"))?, root, _lock: Some(lock) })
+        };
+        open()
+            .context(|| "cannot open the cache")
+            .hint("set MLPKG_HOME to a folder that you can write to, or pass --no-cache")
+    }
+
+    pub(crate) fn temporary() -> Result<Self> {
+        let scratch = TempDir::with_prefix("mlpkg-")?;
+        Ok(Self { root: scratch.path().join(LAYOUT), scratch, _lock: None })
+    }
+
+    pub fn usage(folder: &Path) -> Usage {
+        let sizes = walkdir::WalkDir::new(folder).into_iter().filter_map(|entry| entry.ok()?.metadata().ok());
+        let sizes = sizes.filter(|metadata| metadata.is_file() && metadata.len() > 0);
+        sizes.fold(Usage::default(), |sum, metadata| Usage { files: sum.files + 1, bytes: sum.bytes + metadata.len() })
+    }
+
+    /// Empties the cache, and returns what it held.
+    pub fn clean(folder: &Path, reporter: &dyn Reporter) -> Result<Usage> {
+        let _lock = files::lock(&folder.join(LOCK), Access::Exclusive, || {
+            reporter.status("Waiting for other mlpkg runs to finish")
+        })?;
+        let usage = Self::usage(folder);
+        for entry in fs::read_dir(folder)? {
+            let path = entry?.path();
+            if files::file_name(&path).strip_prefix('v').is_some_and(|number| number.parse::<u32>().is_ok()) {
+                fs::remove_dir_all(path)?;
+            }
+        }
+        Ok(usage)
+    }
+
+    pub(crate) fn folder(&self, name: &str) -> Result<PathBuf> {
+        let folder = self.root.join(name);
+        fs::create_dir_all(&folder)?;
+        Ok(folder)
+    }
+
+    pub(crate) fn scratch(&self) -> Result<TempDir> {
+        Ok(TempDir::new_in(self.scratch.path())?)
+    }
+
+    pub(crate) fn lock(&self, name: &str, on_wait: impl FnOnce()) -> Result<std::fs::File> {
+        files::lock(&self.root.join("locks").join(name), Access::Exclusive, on_wait)
+    }
+
+    /// A remembered value. One that cannot be read is simply not there.
+    pub(crate) fn recall<T: DeserializeOwned>(&self, kind: &str, key: Sha256) -> Option<T> {
+        serde_json::from_slice(&fs::read(self.root.join(kind).join(format!("{key}.json"))).ok()?).ok()
+    }
+
+    pub(crate) fn remember(&self, kind: &str, key: Sha256, value: &impl Serialize) -> Result<()> {
+        files::write_atomically(&self.root.join(kind).join(format!("{key}.json")), &serde_json::to_vec(value)?)
+    }
+
+    pub(crate) fn path_of(&self, file: &CachedFile) -> PathBuf {
+        let name = file.sha256.to_string();
+        self.root.join("files").join(&name[..2]).join(name)
+    }
+
+    /// The archive with this hash, if all its files are here and sound.
+    pub(crate) fn tree(&self, archive: Sha256) -> Option<Tree> {
+        self.recall::<Tree>("trees", archive).filter(|tree| tree.files.values().all(|file| self.is_sound(file)))
+    }
+
+    fn is_sound(&self, file: &CachedFile) -> bool {
+        let path = self.path_of(file);
+        let Ok(metadata) = path.metadata() else { return false };
+        let is_sealed = metadata.modified().is_ok_and(|time| time == seal());
+        metadata.len() == file.size && (is_sealed || files::hash(&path).is_ok_and(|(hash, _)| hash == file.sha256))
+    }
+
+    /// Unpacks an archive whose hash has been checked. `name` tells its format.
+    pub(crate) fn unpack(&self, path: &Path, name: &str, hash: Sha256) -> Result<Tree> {
+        let archive = fs::File::open(path)?;
+        let mut tree = Tree {
+            archive: hash,
+            archive_size: archive.metadata()?.len(),
+            files: BTreeMap::new(),
+            links: BTreeMap::new(),
+        };
+        let unpacked = archive::walk(name, BufReader::with_capacity(128 << 10, archive), |path, entry| {
+            match entry {
+                Entry::Link(target) => _ = tree.links.insert(path, target),
+                Entry::File { executable, contents, .. } => {
+                    _ = tree.files.insert(path, self.store(contents, executable)?)
+                }
+            }
+            Ok(())
+        });
+        unpacked.context(|| format!("cannot unpack {name}"))?;
+        self.remember("trees", hash, &tree)?;
+        Ok(tree)
+    }
+
+    fn store(&self, contents: &mut dyn std::io::Read, executable: bool) -> Result<CachedFile> {
+        let mut temporary = files::temporary_in(self.scratch.path())?;
+        let mut hashing = Hashing::new(&mut temporary);
+        interrupt::copy(contents, &mut hashing, |_| {})?;
+        let (sha256, size) = hashing.finish();
+        let file = CachedFile { sha256, size, executable };
+        if !self.is_sound(&file) {
+            temporary.as_file().set_modified(seal())?;
+            set_mode(temporary.path(), 0o555)?;
+            let path = self.path_of(&file);
+            fs::create_dir_all(path.parent().unwrap_or(&self.root))?;
+            temporary.persist(path)?;
+        }
+        Ok(file)
+    }
+
+    pub(crate) fn read(&self, file: &CachedFile) -> Result<Vec<u8>> {
+        Ok(fs::read(self.path_of(file))?)
+    }
+
+    /// Puts a cached file at `to`: by reflink, else by a read-only hard link if it is a large library, else by copy.
+    pub(crate) fn place(&self, file: &CachedFile, to: &Path) -> Result<()> {
+        let from = self.path_of(file);
+        if reflink_copy::reflink(&from, to).is_err() {
+            if file.size >= MIN_LINKED_SIZE && is_library(files::file_name(to)) && std::fs::hard_link(&from, to).is_ok()
+            {
+                return Ok(());
+            }
+            fs::copy(&from, to)?;
+        }
+        set_mode(to, if file.executable { 0o755 } else { 0o644 })
+    }
+}
+
+pub(crate) fn is_library(name: &str) -> bool {
+    name.contains(".so.") || [".so", ".dylib", ".dll", ".pyd"].iter().any(|ending| name.ends_with(ending))
+}
+
+pub(crate) fn set_mode(path: &Path, mode: u32) -> Result<()> {
+    #[cfg(unix)]
+    fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(mode))?;
+    #[cfg(not(unix))]
+    let _ = (path, mode);
+    Ok(())
+}

@@ -1,0 +1,139 @@
+//! Brings artifacts into the cache. Nothing is unpacked before its hash is right.
+
+pub(crate) mod conda;
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    sync::atomic::{AtomicUsize, Ordering},
+    thread,
+};
+
+use fs_err as fs;
+use mlpkg_index::{Artifact, Context, Ecosystem, Error, ErrorKind, Origin, Result, Sha256};
+use mlpkg_registry::{Location, Registry, files};
+
+use crate::{Cache, Session, cache::Tree, python::Pip};
+
+const PARALLEL_DOWNLOADS: usize = 4;
+/// The size of an artifact that a spec pins by hash alone.
+pub(crate) const UNKNOWN_SIZE: u64 = 0;
+const MAX_UNKNOWN_SIZE: u64 = 16 << 30;
+
+pub(crate) struct Fetcher<'a> {
+    pub(crate) session: &'a Session<'a>,
+    pub(crate) cache: &'a Cache,
+    pub(crate) pip: &'a Pip<'a>,
+    /// The registry that holds each blob.
+    pub(crate) blobs: &'a BTreeMap<Sha256, Location>,
+}
+
+impl Fetcher<'_> {
+    /// Fetches several at once, the largest first. After a failure no new download starts.
+    pub(crate) fn fetch_all(&self, artifacts: &[&Artifact]) -> Result<BTreeMap<Sha256, Tree>> {
+        let (mut trees, mut missing) = (BTreeMap::new(), Vec::new());
+        for artifact in artifacts {
+            match self.cache.tree(artifact.sha256) {
+                Some(tree) => drop(trees.insert(artifact.sha256, tree)),
+                None => missing.push(*artifact),
+            }
+        }
+        missing.iter().try_for_each(|artifact| {
+            self.check_reachable(artifact).context(|| format!("cannot fetch {}", artifact.file))
+        })?;
+        missing.sort_by_key(|artifact| std::cmp::Reverse(artifact.size));
+        let next = AtomicUsize::new(0);
+        let work = || {
+            let mut done = Vec::new();
+            while let Some(artifact) = missing.get(next.fetch_add(1, Ordering::Relaxed)) {
+                let tree = self.fetch(artifact).inspect_err(|_| next.store(missing.len(), Ordering::Relaxed))?;
+                done.push((artifact.sha256, tree));
+            }
+            Ok(done)
+        };
+        let results: Vec<Result<_>> = thread::scope(|scope| {
+            let workers: Vec<_> = (0..PARALLEL_DOWNLOADS.min(missing.len())).map(|_| scope.spawn(work)).collect();
+            workers
+                .into_iter()
+                .map(|worker| worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+                .collect()
+        });
+        for result in results {
+            trees.extend(result?);
+        }
+        Ok(trees)
+    }
+
+    /// Finds out before any download whether this one can be made.
+    fn check_reachable(&self, artifact: &Artifact) -> Result<()> {
+        let is_local = self.blobs.get(&artifact.sha256).is_some_and(|location| !location.needs_network());
+        if self.session.offline && !is_local {
+            return Err(
+                Error::failed("it is not in the cache, and --offline was given").hint("run once without --offline")
+            );
+        }
+        match &artifact.origin {
+            Origin::Upstream(purl) if purl.ecosystem == Ecosystem::Pypi => self.pip.command().map(drop),
+            Origin::Upstream(_) => conda::client().map(drop),
+            Origin::Blob | Origin::Url(_) => Ok(()),
+        }
+    }
+
+    fn fetch(&self, artifact: &Artifact) -> Result<Tree> {
+        let reporter = self.session.reporter;
+        let name = artifact.file.file_name();
+        let waiting = || reporter.status(&format!("Waiting for another mlpkg to fetch {name}"));
+        let _lock = self.cache.lock(&artifact.sha256.to_string(), waiting)?;
+        if let Some(tree) = self.cache.tree(artifact.sha256) {
+            return Ok(tree);
+        }
+        let progress = reporter.progress(name, artifact.size);
+        let path = self.cache.folder("downloads")?.join(artifact.sha256.to_string());
+        let was_begun = path.exists();
+        match self.download(artifact, &path, &progress) {
+            // The part kept from an earlier try may be the bad one.
+            Err(error) if error.kind == ErrorKind::Untrusted && was_begun => self.download(artifact, &path, &progress),
+            result => result,
+        }
+        .context(|| format!("cannot fetch {name}"))?;
+        let tree = self.cache.unpack(&path, name, artifact.sha256);
+        fs::remove_file(path)?;
+        tree
+    }
+
+    fn download(&self, artifact: &Artifact, to: &Path, progress: &dyn Fn(u64)) -> Result<()> {
+        match &artifact.origin {
+            Origin::Blob => {
+                let location = self.blobs.get(&artifact.sha256).ok_or_else(|| Error::failed("no registry holds it"))?;
+                Registry::download_blob(location, artifact, to, progress)?;
+            }
+            Origin::Url(url) => {
+                let limit = if artifact.size == UNKNOWN_SIZE { MAX_UNKNOWN_SIZE } else { artifact.size };
+                mlpkg_registry::download(url, to, limit, progress)?;
+            }
+            Origin::Upstream(purl) => match purl.ecosystem {
+                Ecosystem::Pypi => self.pip.download(purl, artifact, &self.cache.scratch()?, to, progress)?,
+                Ecosystem::Conda => conda::download(self.cache, purl, artifact, to, progress)?,
+            },
+        }
+        let (found, _) = files::hash(to)?;
+        if found != artifact.sha256 {
+            fs::remove_file(to)?;
+            return Err(hash_mismatch(artifact.sha256).because(format!("the file that came has sha256 {found}")));
+        }
+        Ok(())
+    }
+}
+
+pub(crate) fn hash_mismatch(expected: Sha256) -> Error {
+    Error::untrusted(format!("it is not the file that the index vouches for, whose sha256 is {expected}"))
+        .hint("it was changed or damaged where it is served; tell whoever runs that registry or mirror")
+}
+
+/// The largest file whose name starts with `prefix`: how far another program's download has come.
+pub(crate) fn largest_file(folder: &Path, prefix: &str, depth: usize) -> Option<(u64, PathBuf)> {
+    let entries = walkdir::WalkDir::new(folder).max_depth(depth).into_iter().filter_map(Result::ok);
+    let matching =
+        entries.filter(|entry| entry.file_type().is_file() && files::file_name(entry.path()).starts_with(prefix));
+    matching.filter_map(|entry| Some((entry.metadata().ok()?.len(), entry.into_path()))).max()
+}

@@ -1,0 +1,102 @@
+//! Detects the host. Every fact can be overridden by a host file or a flag.
+
+mod driver_api;
+mod gpus;
+mod visible;
+
+use std::{
+    collections::BTreeSet,
+    env::consts,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use fs_err as fs;
+pub(crate) use gpus::GpuReport;
+pub use gpus::{PROBE_COMMAND, probe_in_this_process};
+use mlpkg_index::{Dotted, Host, Os, Result};
+
+use crate::{Session, loader::Loader, process, python::Interpreter, session::env_path};
+
+/// A system file, under `MLPKG_SYSROOT` if that is set.
+fn system_path(path: &str) -> PathBuf {
+    env_path("MLPKG_SYSROOT").unwrap_or_else(|| "/".into()).join(path)
+}
+
+/// The host as `mlpkg host` shows it, with the interpreter of `python` or else the default one.
+pub fn describe(session: &Session<'_>, python: Option<&Path>) -> Result<Host> {
+    target(session, Interpreter::for_reading(python)?.as_ref())
+}
+
+/// The host to resolve for: this machine, under the user's overrides.
+pub(crate) fn target(session: &Session<'_>, interpreter: Option<&Interpreter>) -> Result<Host> {
+    let local = if session.overrides.needs_gpu_probe() {
+        this_machine(session, interpreter)?
+    } else {
+        without_gpus(interpreter)?
+    };
+    Ok(session.overrides.apply(local))
+}
+
+pub(crate) fn this_machine(session: &Session<'_>, interpreter: Option<&Interpreter>) -> Result<Host> {
+    let report = match session.gpus.get() {
+        Some(report) => report,
+        None => {
+            let report = gpus::detect(session.reporter)?;
+            session.gpus.get_or_init(|| report)
+        }
+    };
+    let GpuReport { driver, cuda, fault, gpus, .. } = report.clone();
+    Ok(Host { driver, cuda, driver_fault: fault, gpus, ..without_gpus(interpreter)? })
+}
+
+fn without_gpus(interpreter: Option<&Interpreter>) -> Result<Host> {
+    // The interpreter's architecture is the one that counts, as under Rosetta.
+    let arch = interpreter.map_or(consts::ARCH, |python| python.markers.platform_machine());
+    let mut host = Host::bare(consts::OS.parse()?, arch.parse()?);
+    host.cpu_features = cpu_features();
+    host.python = interpreter.map(|python| python.version.clone());
+    host.python_abi = interpreter.and_then(|python| python.unusual_abi.clone());
+    match host.os {
+        Os::Linux => {
+            host.glibc = last_word_of("getconf", "GNU_LIBC_VERSION");
+            host.musl = host.glibc.is_none().then(musl_version).flatten();
+            let loader = Loader::for_program(interpreter.map(|python| python.executable.as_path()));
+            host.glibcxx = loader.find("libstdc++.so.6").and_then(|library| library.newest_glibcxx_defined);
+            host.opencl = Some(has_opencl_driver());
+        }
+        Os::MacOs => host.macos = last_word_of("sw_vers", "-productVersion"),
+        Os::Windows => {}
+    }
+    Ok(host)
+}
+
+fn last_word_of(program: &str, argument: &str) -> Option<Dotted> {
+    // By its full path, since a job's PATH may hold nothing but its environment.
+    let output = process::output(Command::new(Path::new("/usr/bin").join(program)).arg(argument)).ok()?;
+    output.split_whitespace().last()?.parse().ok()
+}
+
+fn musl_version() -> Option<Dotted> {
+    let banner =
+        process::run(&mut Command::new(format!("/lib/ld-musl-{}.so.1", consts::ARCH)), None, || {}).ok()?.stderr;
+    banner.lines().find_map(|line| line.strip_prefix("Version ")?.parse().ok())
+}
+
+/// Linux lists what this very CPU has, which in a virtual machine can be less than its model has.
+fn cpu_features() -> Option<BTreeSet<String>> {
+    if consts::OS != "linux" {
+        return Some(archspec::cpu::host().ok()?.all_features().into_iter().collect());
+    }
+    let info = fs::read_to_string(system_path("proc/cpuinfo")).ok()?;
+    let mut fields = info.lines().filter_map(|line| line.split_once(':'));
+    let (_, flags) = fields.find(|(key, _)| matches!(key.trim(), "flags" | "Features"))?;
+    Some(flags.split_whitespace().map(str::to_owned).collect())
+}
+
+fn has_opencl_driver() -> bool {
+    let vendors = env_path("OCL_ICD_VENDORS").unwrap_or_else(|| system_path("etc/OpenCL/vendors"));
+    env_path("OCL_ICD_FILENAMES").is_some()
+        || vendors.is_file()
+        || fs::read_dir(vendors).is_ok_and(|mut files| files.next().is_some())
+}

@@ -1,0 +1,185 @@
+//! `list`, `uninstall` and `verify`: the commands on what is installed. None of them reads an index.
+
+use std::path::{Path, PathBuf};
+
+use mlpkg_index::{Context, Error, Name, Result, Sha256, Variant, cuda};
+use mlpkg_registry::{files, interrupt};
+use serde::Serialize;
+
+use crate::{
+    Session,
+    install::Change,
+    python::{Distribution, Interpreter, Site, check, dependencies, layout::record_hash},
+    transaction::Transaction,
+};
+
+#[derive(Debug, Serialize)]
+pub struct Listed {
+    pub name: Name,
+    pub version: String,
+    /// `None` for an ordinary dependency.
+    pub variant: Option<Variant>,
+    /// The name that pip knows it by.
+    pub distribution: Name,
+    pub indexes: Vec<String>,
+    pub file: String,
+    pub sha256: Sha256,
+    pub libraries: Vec<Change>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Fault {
+    pub kind: &'static str,
+    pub package: Name,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub file: Option<PathBuf>,
+    pub detail: String,
+    pub fix: String,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Verified {
+    pub packages: usize,
+    pub files: usize,
+    pub faults: Vec<Fault>,
+}
+
+fn open(session: &Session<'_>, python: Option<&Path>) -> Result<Interpreter> {
+    let interpreter = Interpreter::require(python)?;
+    Transaction::settle(&interpreter.prefix, session.reporter)?;
+    Ok(interpreter)
+}
+
+fn package_name(distribution: &Distribution) -> &Name {
+    distribution.managed().map_or(&distribution.name, |managed| &managed.name)
+}
+
+/// Everything that mlpkg put there, the ordinary dependencies last.
+pub fn list(session: &Session<'_>, python: Option<&Path>) -> Result<Vec<Listed>> {
+    let interpreter = open(session, python)?;
+    let site = Site::read(&interpreter)?;
+    let listed = site.own().filter_map(|found| {
+        let (receipt, managed) = (found.receipt.as_ref()?, found.managed());
+        let closure = managed.iter().flat_map(|managed| &managed.closure);
+        Some(Listed {
+            name: package_name(found).clone(),
+            version: managed.map_or_else(|| found.version.clone(), |managed| managed.release.version.to_string()),
+            variant: managed.map(|managed| managed.release.variant.clone()),
+            distribution: found.name.clone(),
+            indexes: managed.map(|managed| managed.indexes.clone()).unwrap_or_default(),
+            file: receipt.file.clone(),
+            sha256: receipt.sha256,
+            libraries: closure
+                .map(|part| Change { name: part.name.clone(), version: part.version.to_string() })
+                .collect(),
+        })
+    });
+    let mut listed: Vec<Listed> = listed.collect();
+    listed.sort_by(|a, b| (a.variant.is_none(), &a.name).cmp(&(b.variant.is_none(), &b.name)));
+    Ok(listed)
+}
+
+fn installed_by_mlpkg<'a>(site: &'a Site<'_>, name: &Name) -> Result<&'a Distribution> {
+    let prefix = site.interpreter.prefix.display();
+    match site.own().filter(|found| found.answers_to(name)).max_by_key(|found| found.receipt.is_some()) {
+        Some(found) if found.receipt.is_some() => Ok(found),
+        Some(_) => Err(Error::failed(format!("{name} in {prefix} was not installed by mlpkg"))
+            .hint("use the tool that installed it")),
+        None => Err(Error::failed(format!("{name} is not installed in {prefix}")).hint("`mlpkg list` shows what is")),
+    }
+}
+
+/// Like pip, it leaves the ordinary dependencies: other code may have come to use them.
+pub fn uninstall(session: &Session<'_>, python: Option<&Path>, names: &[Name]) -> Result<Vec<Change>> {
+    let interpreter = Interpreter::require(python)?;
+    let mut transaction = Transaction::begin(&interpreter.prefix, session.reporter)?;
+    let site = Site::read(&interpreter)?;
+    let mut leaving = names.iter().map(|name| installed_by_mlpkg(&site, name)).collect::<Result<Vec<_>>>()?;
+    leaving.sort_by_key(|found| &found.path);
+    leaving.dedup_by_key(|found| &found.path);
+    let environment = site.environment()?;
+    for user in site.distributions.iter().filter(|user| leaving.iter().all(|gone| gone.path != user.path)) {
+        for needed in environment.active(&user.requires) {
+            if leaving.iter().any(|gone| gone.answers_to(&Name::from(&needed.name))) {
+                session.reporter.warn(&format!("{} still needs {}", user.name, needed.name));
+            }
+        }
+    }
+    site.make_room(&leaving, &mut transaction)?;
+    transaction
+        .commit(&interpreter.folders()?)
+        .context(|| format!("cannot change {}", interpreter.prefix.display()))?;
+    Ok(leaving.iter().map(|gone| Change { name: package_name(gone).clone(), version: gone.version.clone() }).collect())
+}
+
+/// Checks the named packages, or all that mlpkg installed: files, libraries, requirements and shadows.
+pub fn verify(session: &Session<'_>, python: Option<&Path>, names: &[Name]) -> Result<Verified> {
+    let interpreter = open(session, python)?;
+    let site = Site::read(&interpreter)?;
+    let chosen: Vec<&Distribution> = match names {
+        [] => site.own().filter(|found| found.receipt.is_some()).collect(),
+        names => names.iter().map(|name| installed_by_mlpkg(&site, name)).collect::<Result<_>>()?,
+    };
+    let environment = site.environment()?;
+    let mut verified = Verified { packages: chosen.len(), files: 0, faults: Vec::new() };
+    for distribution in chosen {
+        let package = package_name(distribution);
+        let install =
+            distribution.managed().map(|managed| format!("mlpkg install {package}@{}", managed.release.build()));
+        let reinstall = match &install {
+            Some(install) => format!("{install} --reinstall"),
+            None => format!("pip install --force-reinstall --no-deps {package}=={}", distribution.version),
+        };
+        let mut report = |kind, file: Option<&Path>, detail: String, fix: &str| {
+            verified.faults.push(Fault {
+                kind,
+                package: package.clone(),
+                file: file.map(Path::to_owned),
+                detail,
+                fix: fix.to_owned(),
+            });
+        };
+        let record = distribution.record()?;
+        if record.is_empty() {
+            report(
+                "missing-file",
+                Some(&distribution.path.join("RECORD")),
+                "its list of files is missing".to_owned(),
+                &reinstall,
+            );
+        }
+        for row in record.iter().filter(|row| !row.hash.is_empty()) {
+            let hashed = files::hash(&row.path);
+            interrupt::check()?;
+            let (kind, what) = match hashed {
+                Ok((hash, _)) if record_hash(hash) == row.hash => continue,
+                Ok(_) => ("changed-file", "was changed"),
+                Err(_) => ("missing-file", "is missing or unreadable"),
+            };
+            report(kind, Some(&row.path), format!("{} {what}", row.path.display()), &reinstall);
+        }
+        if let Some((binding, install)) =
+            distribution.managed().and_then(|managed| managed.release.python.as_ref()).zip(install)
+        {
+            let site_folder = interpreter.prefix.join(interpreter.folders()?[0]);
+            let closure = check::library_closure(&interpreter, &distribution.files()?, &site_folder);
+            for (library, user) in closure.missing.iter().filter(|(library, _)| !cuda::is_driver_library(library)) {
+                report(
+                    "missing-library",
+                    Some(user),
+                    format!("{library} is missing, and {} needs it", user.display()),
+                    &reinstall,
+                );
+            }
+            for unmet in dependencies::unmet(&site, &environment, &environment.active(&distribution.requires)) {
+                let found = site.find(&Name::from(&unmet.name)).map_or("none", |found| &found.version);
+                report("requirement", None, format!("it needs {unmet}, and the environment has {found}"), &install);
+            }
+            for shadow in check::shadows(&interpreter, &binding.imports)? {
+                report("shadowed", None, shadow, "remove the other copy");
+            }
+        }
+        verified.files += record.len();
+    }
+    Ok(verified)
+}

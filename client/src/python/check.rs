@@ -1,0 +1,130 @@
+//! The load check: before anything is committed, every library resolves and the binding imports in a child process.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    env,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use fs_err as fs;
+use mlpkg_index::{Binding, Context, Error, Result, cuda};
+use mlpkg_registry::files::file_name;
+use serde::Serialize;
+
+use super::Interpreter;
+use crate::{
+    cache::is_library,
+    loader::{Closure, Loader},
+    process, stub,
+};
+
+/// Enough for the driver to compile a large library's PTX.
+const TIME_LIMIT: Duration = Duration::from_secs(30 * 60);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum LoadCheck {
+    Skipped,
+    /// It loaded, and computed on the CPU if it has a smoke test.
+    Cpu,
+    /// The same, against a stand-in for the missing driver.
+    DriverStub,
+    /// Its smoke test also ran on the GPU.
+    Gpu,
+}
+
+/// Follows the needs of the libraries among `files`. `site` holds those that a binding may load by hand first.
+pub(crate) fn library_closure(interpreter: &Interpreter, files: &[PathBuf], site: &Path) -> Closure {
+    let libraries: Vec<PathBuf> = files.iter().filter(|path| is_library(file_name(path))).cloned().collect();
+    let mut closure = Loader::for_program(Some(&interpreter.executable)).closure(&libraries);
+    if closure.missing.keys().any(|library| !cuda::is_driver_library(library)) {
+        let present = walkdir::WalkDir::new(site).follow_links(true).into_iter().filter_map(Result::ok);
+        let present: BTreeSet<String> = present.map(|entry| file_name(entry.path()).to_owned()).collect();
+        closure.missing.retain(|library, _| cuda::is_driver_library(library) || !present.contains(library));
+    }
+    closure
+}
+
+/// `preview` stands in for site-packages, and `files` are the package's own, as they lie there.
+pub(crate) fn load_check(
+    interpreter: &Interpreter,
+    preview: &Path,
+    files: &[PathBuf],
+    binding: &Binding,
+    has_gpu: bool,
+) -> Result<LoadCheck> {
+    let closure = library_closure(interpreter, files, preview);
+    let (driver, missing): (Vec<_>, Vec<_>) =
+        closure.missing.iter().partition(|(library, _)| cuda::is_driver_library(library));
+    if !missing.is_empty() {
+        return Err(Error::failed("it needs libraries that this machine does not have")
+            .because_of(missing.iter().map(|(library, user)| format!("{library}, needed by {}", file_name(user))))
+            .hint("install them with the system's package manager, then run the command again"));
+    }
+    let scratch = tempfile::tempdir()?;
+    let mut command = interpreter.command();
+    if !driver.is_empty() {
+        let arch = interpreter.markers.platform_machine().parse()?;
+        for (library, _) in &driver {
+            fs::write(scratch.path().join(library), stub::driver_stub(&arch, library, &closure.driver_symbols)?)?;
+        }
+        let users = env::var_os("LD_LIBRARY_PATH").filter(|list| !list.is_empty());
+        let folders = std::iter::once(scratch.path().to_owned()).chain(users.iter().flat_map(env::split_paths));
+        command.env("LD_LIBRARY_PATH", env::join_paths(folders)?);
+    }
+    let on_gpu = has_gpu && driver.is_empty() && binding.smoke_test.is_some();
+    let sites: Vec<&Path> =
+        std::iter::once(preview).chain(interpreter.sites.iter().skip(1).map(PathBuf::as_path)).collect();
+    let job = serde_json::json!({
+        "prefix": interpreter.prefix, "sites": sites, "imports": binding.imports, "smoke_test": binding.smoke_test, "on_gpu": on_gpu,
+    });
+    fs::write(scratch.path().join("job.json"), job.to_string())?;
+    command.args(["-I", "-S", "-c", include_str!("scripts/load_check.py"), "job.json"]).current_dir(scratch.path());
+    let mut finished = process::run(&mut command, Some(TIME_LIMIT), || {})?;
+    finished.stderr = finished.stderr.replace(&format!("{}/", preview.display()), "");
+    let hint = if on_gpu {
+        "if the GPU is only busy, hide it with CUDA_VISIBLE_DEVICES= and name it in the request, as in +cuda-sm61"
+    } else {
+        "--no-deps installs the package alone and unchecked, so that you can look into it"
+    };
+    finished.success().context(|| "it fails in Python").hint(hint)?;
+    Ok(match (on_gpu, driver.is_empty()) {
+        (true, _) => LoadCheck::Gpu,
+        (false, true) => LoadCheck::Cpu,
+        (false, false) => LoadCheck::DriverStub,
+    })
+}
+
+/// Describes each module for which the user's `import` finds another copy first.
+pub(crate) fn shadows(interpreter: &Interpreter, modules: &[String]) -> Result<Vec<String>> {
+    let scratch = tempfile::tempdir()?;
+    let mut command = interpreter.command();
+    // A relative PYTHONPATH counts from where the user stands.
+    if let Some(list) = env::var_os("PYTHONPATH").filter(|list| !list.is_empty()) {
+        command.env(
+            "PYTHONPATH",
+            env::join_paths(
+                env::split_paths(&list).filter_map(|folder| std::path::absolute(Path::new(".").join(folder)).ok()),
+            )?,
+        );
+    }
+    let output = process::output(
+        command.args(["-c", include_str!("scripts/locate.py")]).args(modules).current_dir(scratch.path()),
+    )?;
+    let origins: BTreeMap<String, PathBuf> = serde_json::from_str(output.lines().last().unwrap_or_default())?;
+    let is_ours = |module: &str, origin: &Path| {
+        let folder = origin.parent().and_then(|folder| folder.canonicalize().ok());
+        folder
+            .zip(interpreter.sites.first())
+            .is_some_and(|(folder, site)| folder == *site || folder == site.join(module))
+    };
+    let foreign = origins.into_iter().filter(|(module, origin)| !is_ours(module, origin));
+    let describe = |(module, origin): (String, PathBuf)| {
+        format!(
+            "another copy shadows this install: `import {module}` finds {} first; remove it, or take it off PYTHONPATH",
+            origin.display()
+        )
+    };
+    Ok(foreign.map(describe).collect())
+}

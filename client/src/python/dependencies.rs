@@ -1,0 +1,181 @@
+//! Ordinary dependencies, such as numpy: pip chooses and downloads them, and mlpkg stages them with everything else.
+
+use std::collections::BTreeSet;
+
+use fs_err as fs;
+use mlpkg_index::{Context, Error, Name, Result, Sha256, WheelName, resolve::Environment, text};
+use mlpkg_registry::files;
+use pep508_rs::{Requirement, VersionOrUrl};
+use serde::{Deserialize, Serialize};
+
+use super::{Distribution, Pip, Site};
+use crate::{Cache, Session, cache::Tree, fetch, process};
+
+const REMEMBERED: &str = "dependencies";
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Dependency {
+    pub(crate) name: Name,
+    pub(crate) version: String,
+    pub(crate) file: String,
+    /// Where the index gives one; always known after `fetch`.
+    pub(crate) sha256: Option<Sha256>,
+}
+
+pub(crate) fn accepts(requirement: &Requirement, version: &str) -> bool {
+    match &requirement.version_or_url {
+        Some(VersionOrUrl::VersionSpecifier(range)) => version.parse().is_ok_and(|version| range.contains(&version)),
+        _ => true,
+    }
+}
+
+/// The requirements among `wanted`, and theirs in turn, that the environment does not meet.
+pub(crate) fn unmet(site: &Site<'_>, environment: &Environment, wanted: &[Requirement]) -> Vec<Requirement> {
+    let (mut queue, mut seen, mut unmet) = (wanted.to_vec(), BTreeSet::new(), Vec::new());
+    while let Some(requirement) = queue.pop() {
+        match site.find(&Name::from(&requirement.name)) {
+            Some(found) if accepts(&requirement, &found.version) => {
+                if seen.insert((&found.name, requirement.extras.clone())) {
+                    queue.extend(environment.active_with_extras(&found.requires, &requirement.extras));
+                }
+            }
+            _ => unmet.push(requirement),
+        }
+    }
+    unmet
+}
+
+/// One question to pip: what must be installed so that `wanted` holds and nothing else breaks?
+pub(crate) struct Question {
+    wanted: String,
+    constraints: String,
+    /// Tells this question from all others, for answering it again offline.
+    key: Sha256,
+}
+
+impl Question {
+    /// `None` if the environment meets `wanted` already.
+    pub(crate) fn new(
+        site: &Site<'_>,
+        environment: &Environment,
+        wanted: &[Requirement],
+        leaving: &[&Distribution],
+    ) -> Option<Self> {
+        if unmet(site, environment, wanted).is_empty() {
+            return None;
+        }
+        let staying = || site.distributions.iter().filter(|found| !leaving.iter().any(|gone| gone.path == found.path));
+        // A requirement that is broken already is not this install's to uphold.
+        let upheld = staying().flat_map(|found| environment.active(&found.requires)).filter(|requirement| {
+            matches!(requirement.version_or_url, Some(VersionOrUrl::VersionSpecifier(_)))
+                && site.find(&Name::from(&requirement.name)).is_none_or(|found| accepts(requirement, &found.version))
+        });
+        let constraints = text::join(upheld.map(|requirement| Requirement { extras: Vec::new(), ..requirement }), "\n");
+        let wanted = text::join(wanted, "\n");
+        let installed = text::list(staying().map(|found| format!("{} {}", found.name, found.version)));
+        let markers = &environment.markers;
+        let python = (
+            &site.interpreter.version,
+            &site.interpreter.unusual_abi,
+            markers.sys_platform(),
+            markers.platform_machine(),
+        );
+        Some(Self { key: Sha256::of(format!("{:?}", (&wanted, &constraints, installed, python))), wanted, constraints })
+    }
+
+    pub(crate) fn ask(&self, session: &Session<'_>, cache: &Cache, pip: &Pip<'_>) -> Result<Vec<Dependency>> {
+        if session.offline
+            && let Some(answer) = cache.recall(REMEMBERED, self.key)
+        {
+            return Ok(answer);
+        }
+        let scratch = cache.scratch()?;
+        let [wanted, constraints, report] =
+            ["wanted.txt", "constraints.txt", "report.json"].map(|name| scratch.path().join(name));
+        fs::write(&wanted, &self.wanted)?;
+        fs::write(&constraints, &self.constraints)?;
+        let mut command = pip.command()?;
+        command.args(["install", "--dry-run", "--prefer-binary"]).args(session.offline.then_some("--no-index"));
+        command.arg("--requirement").arg(wanted).arg("--constraint").arg(constraints).arg("--report").arg(&report);
+        let finished = process::run(command.env("TMPDIR", scratch.path()), None, || {})?;
+        if finished.stderr.contains("ResolutionImpossible") && !finished.stderr.contains("Retrying") && !session.offline
+        {
+            let causes = finished.stdout.lines().skip_while(|line| !line.contains("conflict is caused by")).skip(1);
+            let causes =
+                causes.take_while(|line| !line.contains("To fix this")).map(str::trim).filter(|line| !line.is_empty());
+            return Err(Error::nothing_fits(
+                "no set of dependencies suits both this install and the packages already there",
+            )
+            .because_of(causes.map(|line| {
+                line.replace("The user requested (constraint)", "the environment needs")
+                    .replace("The user requested", "this install needs")
+            }))
+            .hint("use a separate environment: --python NEW_ENV --create"));
+        }
+        let hint = if session.offline {
+            "run once without --offline"
+        } else {
+            "check the network and pip's index settings, then run the command again"
+        };
+        finished.success().context(|| "pip could not choose the dependencies").hint(hint)?;
+        let report: serde_json::Value = serde_json::from_slice(&fs::read(report)?)?;
+        report["install"].as_array().into_iter().flatten().map(read_report_item).collect()
+    }
+
+    /// Brings the wheels into the cache, completing each dependency with the file that was used.
+    pub(crate) fn fetch(
+        &self,
+        answer: &mut [Dependency],
+        session: &Session<'_>,
+        cache: &Cache,
+        pip: &Pip<'_>,
+    ) -> Result<Vec<Tree>> {
+        let mut trees: Vec<Option<Tree>> = answer.iter().map(|dependency| cache.tree(dependency.sha256?)).collect();
+        let missing = answer.iter().zip(&trees).filter(|(_, tree)| tree.is_none());
+        let pins: Vec<String> =
+            missing.map(|(dependency, _)| format!("{}=={}", dependency.name, dependency.version)).collect();
+        let scratch = cache.scratch()?;
+        let output = scratch.path().join("wheels");
+        if !pins.is_empty() {
+            let mut command = pip.command()?;
+            command.args(["wheel", "--no-deps", "--prefer-binary"]).args(session.offline.then_some("--no-index"));
+            command.arg("--wheel-dir").arg(&output).args(&pins).env("TMPDIR", scratch.path());
+            process::output(&mut command).context(|| format!("pip could not fetch {}", text::list(&pins)))?;
+        }
+        for entry in files::if_present(fs::read_dir(&output))?.into_iter().flatten() {
+            let path = entry?.path();
+            let file = files::file_name(&path);
+            let name = file.parse::<WheelName>()?.distribution;
+            let Some(position) = answer.iter().position(|dependency| dependency.name == name) else { continue };
+            let ((hash, _), dependency) = (files::hash(&path)?, &mut answer[position]);
+            // A wheel that pip built from source has a name and a hash of its own.
+            if let Some(expected) = dependency.sha256.filter(|expected| dependency.file == file && *expected != hash) {
+                return Err(fetch::hash_mismatch(expected).within(format!("cannot fetch {file}")));
+            }
+            (dependency.file, dependency.sha256) = (file.to_owned(), Some(hash));
+            trees[position] = Some(cache.unpack(&path, file, hash)?);
+        }
+        cache.remember(REMEMBERED, self.key, &answer)?;
+        trees
+            .into_iter()
+            .collect::<Option<_>>()
+            .ok_or_else(|| Error::failed("pip did not save every dependency that it had chosen"))
+    }
+}
+
+fn read_report_item(item: &serde_json::Value) -> Result<Dependency> {
+    let field = |pointer| item.pointer(pointer).and_then(serde_json::Value::as_str);
+    let required = |pointer| field(pointer).ok_or_else(|| Error::failed(format!("pip's report has no {pointer}")));
+    let (name, version) = (required("/metadata/name")?.parse::<Name>()?, required("/metadata/version")?);
+    if item["is_direct"] == true {
+        return Err(Error::failed(format!("the dependency {name} is given by URL, which mlpkg does not follow"))
+            .hint("install it with pip first"));
+    }
+    let legacy_hash = field("/download_info/archive_info/hash").and_then(|hash| hash.strip_prefix("sha256="));
+    Ok(Dependency {
+        name,
+        version: version.to_owned(),
+        file: required("/download_info/url")?.rsplit('/').next().unwrap_or_default().replace("%2B", "+"),
+        sha256: field("/download_info/archive_info/hashes/sha256").or(legacy_hash).map(str::parse).transpose()?,
+    })
+}

@@ -1,0 +1,119 @@
+//! Finds the interpreter that `--python` means, and asks it about itself.
+
+use std::{
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use mlpkg_index::{Context, Dotted, Error, Result};
+use pep508_rs::MarkerEnvironment;
+use serde::Deserialize;
+
+use crate::{process, session::env_path};
+
+const IN_A_PREFIX: [&str; 4] = ["bin/python", "bin/python3", "Scripts/python.exe", "python.exe"];
+
+/// The folders have their links resolved, so that one file has one path.
+#[derive(Debug, Clone, Deserialize)]
+pub(crate) struct Interpreter {
+    pub(crate) executable: PathBuf,
+    pub(crate) version: Dotted,
+    pub(crate) unusual_abi: Option<String>,
+    pub(crate) markers: MarkerEnvironment,
+    pub(crate) prefix: PathBuf,
+    pub(super) scripts: PathBuf,
+    /// mlpkg installs into the first.
+    pub(super) sites: Vec<PathBuf>,
+    externally_managed: bool,
+    pub(super) has_ensurepip: bool,
+    pub(super) bundled_pips: Vec<PathBuf>,
+}
+
+impl Interpreter {
+    pub(crate) fn probe(executable: &Path) -> Result<Self> {
+        let probe = || {
+            let output =
+                process::output(Command::new(executable).args(["-I", "-B", "-c", include_str!("scripts/probe.py")]))?;
+            // A `.pth` file may print too.
+            Ok::<_, Error>(serde_json::from_str(output.lines().last().unwrap_or_default())?)
+        };
+        probe().context(|| format!("{} is not a working Python 3", executable.display()))
+    }
+
+    /// `--python`, or else the active environment.
+    pub(crate) fn named(python: Option<&Path>) -> Option<PathBuf> {
+        python.map(Path::to_owned).or_else(|| env_path("VIRTUAL_ENV")).or_else(|| env_path("CONDA_PREFIX"))
+    }
+
+    /// The interpreter in an environment's folder, at a path, or of a name on `PATH`.
+    pub(crate) fn executable_of(target: &Path) -> Option<PathBuf> {
+        let found = if target.is_dir() {
+            IN_A_PREFIX.iter().map(|path| target.join(path)).find(|path| path.is_file())
+        } else if target.is_file() {
+            Some(target.to_owned())
+        } else {
+            target
+                .to_str()
+                .filter(|name| name.starts_with("python") || name.starts_with("pypy"))
+                .and_then(|name| which::which(name).ok())
+        };
+        std::path::absolute(found?).ok()
+    }
+
+    /// The environment that a command works on.
+    pub(crate) fn require(python: Option<&Path>) -> Result<Self> {
+        let target = Self::named(python).ok_or_else(|| {
+            Error::usage("no Python environment is active")
+                .hint("name one with --python ENV; `install` also takes --create to make it")
+        })?;
+        let executable = Self::executable_of(&target).ok_or_else(|| {
+            Error::failed(format!("there is no Python environment at {}", target.display()))
+                .hint("check the path; `install` makes a new environment there if you add --create")
+        })?;
+        Self::probe(&executable)
+    }
+
+    /// As `require`, but with no environment named, any Python on `PATH` will do, and so will none.
+    pub(crate) fn for_reading(python: Option<&Path>) -> Result<Option<Self>> {
+        if Self::named(python).is_some() {
+            return Self::require(python).map(Some);
+        }
+        Ok(Self::on_path().next())
+    }
+
+    /// The default Python first, then the others from the newest down.
+    pub(crate) fn on_path() -> impl Iterator<Item = Self> {
+        let names = ["python3".to_owned(), "python".to_owned()]
+            .into_iter()
+            .chain((7..=20).rev().map(|minor| format!("python3.{minor}")));
+        names.flat_map(|name| which::which_all(name).into_iter().flatten()).filter_map(|path| Self::probe(&path).ok())
+    }
+
+    pub(crate) fn check_writable(&self) -> Result<()> {
+        if self.externally_managed {
+            return Err(Error::failed(format!(
+                "{} belongs to the system's package manager",
+                self.executable.display()
+            ))
+            .hint("install into an environment of your own: --python NEW_ENV --create"));
+        }
+        Ok(())
+    }
+
+    /// A command that leaves no bytecode behind.
+    pub(crate) fn command(&self) -> Command {
+        let mut command = Command::new(&self.executable);
+        command.env("PYTHONDONTWRITEBYTECODE", "1").arg("-B");
+        command
+    }
+
+    /// Site-packages and the scripts folder, relative to the prefix.
+    pub(crate) fn folders(&self) -> Result<[&Path; 2]> {
+        let site = self.sites.first().and_then(|site| site.strip_prefix(&self.prefix).ok());
+        let folders = site.zip(self.scripts.strip_prefix(&self.prefix).ok()).map(Into::into);
+        folders.ok_or_else(|| {
+            Error::failed(format!("the packages or scripts of {} lie outside its prefix", self.executable.display()))
+                .hint("install into an environment of your own: --python NEW_ENV --create")
+        })
+    }
+}

@@ -1,0 +1,235 @@
+//! Stages a wheel as the wheel standard lays it out, with the libraries and edits that its record adds.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
+
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
+use fs_err as fs;
+use mlpkg_index::{Binding, Component, Context, Edit, Error, RelativePath, Result, Sha256, cuda};
+use mlpkg_inspect::Wheel;
+use mlpkg_registry::interrupt;
+
+use super::{Interpreter, Receipt};
+use crate::{
+    Cache, Reporter,
+    cache::{CachedFile, Tree, set_mode},
+    transaction::Transaction,
+};
+
+/// Files of the wheel's `.dist-info` that an installer writes itself, or that its changes make untrue.
+const REWRITTEN: [&str; 7] =
+    ["RECORD", "RECORD.jws", "RECORD.p7s", "INSTALLER", "REQUESTED", "direct_url.json", Receipt::FILE];
+/// The kernel cuts a longer `#!` line.
+const MAX_SHEBANG: usize = 127;
+
+/// A hash as `RECORD` spells it.
+pub(crate) fn record_hash(hash: Sha256) -> String {
+    format!("sha256={}", BASE64_URL_SAFE_NO_PAD.encode(hash.0))
+}
+
+pub(crate) struct Stager<'a> {
+    pub(crate) interpreter: &'a Interpreter,
+    pub(crate) cache: &'a Cache,
+    pub(crate) reporter: &'a dyn Reporter,
+}
+
+/// The files staged so far for one wheel, relative to the prefix.
+struct Staging<'a> {
+    cache: &'a Cache,
+    transaction: &'a mut Transaction,
+    files: BTreeMap<PathBuf, (Sha256, u64)>,
+}
+
+impl Staging<'_> {
+    fn place(&mut self, path: PathBuf, file: &CachedFile) -> Result<()> {
+        interrupt::check()?;
+        self.cache.place(file, &self.transaction.add(&path)?)?;
+        self.files.insert(path, (file.sha256, file.size));
+        Ok(())
+    }
+
+    fn write(&mut self, path: PathBuf, contents: impl AsRef<[u8]>, executable: bool) -> Result<()> {
+        let (staged, contents) = (self.transaction.add(&path)?, contents.as_ref());
+        fs::write(&staged, contents)?;
+        set_mode(&staged, if executable { 0o755 } else { 0o644 })?;
+        self.files.insert(path, (Sha256::of(contents), contents.len() as u64));
+        Ok(())
+    }
+}
+
+impl Stager<'_> {
+    /// Returns the wheel's files, relative to the prefix.
+    pub(crate) fn stage(
+        &self,
+        transaction: &mut Transaction,
+        tree: &Tree,
+        closure: &[(&Component, &Tree)],
+        receipt: &Receipt,
+    ) -> Result<Vec<PathBuf>> {
+        let binding = receipt.package.as_ref().and_then(|managed| managed.release.python.as_ref());
+        let [site, scripts] = self.interpreter.folders()?;
+        let info_name = tree.files.keys().find_map(|path| Wheel::dist_info_of(path.as_str()));
+        let info_name = info_name.ok_or_else(|| Error::failed("it has no .dist-info/METADATA"))?;
+        let info = site.join(info_name);
+        let edits = self.edits(binding, tree)?;
+        let mut staging = Staging { cache: self.cache, transaction, files: BTreeMap::new() };
+
+        for (path, file) in &tree.files {
+            let in_info = path.as_str().strip_prefix(info_name).and_then(|rest| rest.strip_prefix('/'));
+            let to = self.destination(path, info_name)?;
+            if cuda::is_driver_library(path.file_name()) {
+                self.reporter.warn(&format!("left out {path}: it would hide the NVIDIA driver's own library"));
+            } else if in_info.is_some_and(|name| REWRITTEN.contains(&name)) {
+            } else if let Some(binding) = binding.filter(|_| in_info == Some("METADATA")) {
+                staging.write(to, with_caps(self.cache.read(file)?, binding), false)?;
+            } else if let Some(text) = edits.get(path) {
+                staging.write(to, text, file.executable)?;
+            } else if to.parent() == Some(scripts) {
+                staging.write(to, self.with_own_shebang(self.cache.read(file)?)?, true)?;
+            } else {
+                staging.place(to, file)?;
+            }
+            if in_info == Some("entry_points.txt") {
+                for (name, source) in entry_points(&String::from_utf8(self.cache.read(file)?)?)? {
+                    staging.write(scripts.join(name), self.shebang()? + &source, true)?;
+                }
+            }
+        }
+        for (component, tree) in closure {
+            let folder = binding.and_then(|binding| binding.library_dir.as_ref());
+            let folder = folder.ok_or_else(|| Error::failed("its record names no folder for its libraries"))?;
+            let file_at =
+                |path| tree.files.get(path).ok_or_else(|| Error::failed(format!("{} has no {path}", component.name)));
+            for library in
+                component.libraries.iter().filter(|library| !cuda::is_driver_library(library.name.file_name()))
+            {
+                staging.place(site.join(folder).join(&library.name), file_at(&library.path)?)?;
+            }
+            for path in &component.licence_files {
+                staging.place(
+                    info.join("licenses").join(component.name.as_str()).join(path.file_name()),
+                    file_at(path)?,
+                )?;
+            }
+        }
+        staging.write(info.join("INSTALLER"), "mlpkg\n", false)?;
+        staging.write(info.join(Receipt::FILE), serde_json::to_vec(receipt)?, false)?;
+        if binding.is_some() {
+            staging.write(info.join("REQUESTED"), "", false)?;
+        }
+        let record = record(&staging.files, site, info_name)?;
+        staging.write(info.join("RECORD"), record, false)?;
+        Ok(staging.files.into_keys().collect())
+    }
+
+    fn destination(&self, path: &RelativePath, info_name: &str) -> Result<PathBuf> {
+        let [site, scripts] = self.interpreter.folders()?;
+        let stem = info_name.trim_end_matches(".dist-info");
+        let in_data = path.as_str().split_once(".data/").filter(|(folder, _)| folder.eq_ignore_ascii_case(stem));
+        let Some((_, in_data)) = in_data else { return Ok(site.join(path)) };
+        let version = &self.interpreter.version;
+        match in_data.split_once('/') {
+            Some(("purelib" | "platlib", rest)) => Ok(site.join(rest)),
+            Some(("scripts", rest)) => Ok(scripts.join(rest)),
+            Some(("data", rest)) if !rest.starts_with(".mlpkg-") => Ok(rest.into()),
+            Some(("headers", rest)) => {
+                let name = stem.split('-').next().unwrap_or(stem);
+                Ok(format!("include/site/python{}.{}/{name}/{rest}", version.part(0), version.part(1)).into())
+            }
+            _ => Err(Error::failed(format!("{path} has no place in an environment"))),
+        }
+    }
+
+    /// The new text of each file that this Python needs changed.
+    fn edits(&self, binding: Option<&Binding>, tree: &Tree) -> Result<BTreeMap<RelativePath, String>> {
+        let applies = |edit: &&Edit| edit.python.as_ref().is_none_or(|range| self.interpreter.version.satisfies(range));
+        let mut edited = BTreeMap::<RelativePath, String>::new();
+        for edit in binding.iter().flat_map(|binding| &binding.edits).filter(applies) {
+            let pattern = regex::Regex::new(&edit.find).context(|| "an edit in its record is not valid")?;
+            for path in &edit.files {
+                let original = || {
+                    Ok::<_, Error>(
+                        tree.files.get(path).map(|file| self.cache.read(file)).transpose()?.unwrap_or_default(),
+                    )
+                };
+                let text = match edited.remove(path) {
+                    Some(text) => text,
+                    None => String::from_utf8(original()?)?,
+                };
+                if !pattern.is_match(&text) {
+                    return Err(Error::failed(format!(
+                        "its record edits `{}` in {path}, which has no such text",
+                        edit.find
+                    )));
+                }
+                edited.insert(path.clone(), pattern.replace_all(&text, &edit.replace).into_owned());
+            }
+        }
+        Ok(edited)
+    }
+
+    fn shebang(&self) -> Result<String> {
+        let python = self.interpreter.executable.to_string_lossy();
+        if python.len() + 2 <= MAX_SHEBANG && !python.contains(char::is_whitespace) {
+            return Ok(format!("#!{python}\n"));
+        }
+        // The shell runs the second line; to Python it is the start of a string.
+        Ok(format!("#!/bin/sh\n'''exec' {} \"$0\" \"$@\"\n' '''\n", shlex::try_quote(&python)?))
+    }
+
+    fn with_own_shebang(&self, script: Vec<u8>) -> Result<Vec<u8>> {
+        if !script.starts_with(b"#!python") {
+            return Ok(script);
+        }
+        let body = script.splitn(2, |byte| *byte == b'\n').nth(1).unwrap_or_default();
+        Ok([self.shebang()?.as_bytes(), body].concat())
+    }
+}
+
+/// Declares the caps, so that `pip check` and later installs know of them.
+fn with_caps(metadata: Vec<u8>, binding: &Binding) -> Vec<u8> {
+    let first_line = metadata.iter().position(|byte| *byte == b'\n').map_or(metadata.len(), |end| end + 1);
+    let caps: String = binding.caps.iter().map(|cap| format!("Requires-Dist: {cap}\n")).collect();
+    [&metadata[..first_line], caps.as_bytes(), &metadata[first_line..]].concat()
+}
+
+/// The name and source of each script.
+fn entry_points(listing: &str) -> Result<Vec<(String, String)>> {
+    let is_dotted_name = |text: &str| {
+        text.split('.').all(|part| !part.is_empty() && part.chars().all(|c| c.is_alphanumeric() || c == '_'))
+    };
+    let (mut scripts, mut in_scripts) = (Vec::new(), false);
+    for line in listing.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with(['#', ';'])) {
+        if line.starts_with('[') {
+            in_scripts = ["[console_scripts]", "[gui_scripts]"].contains(&line);
+        } else if in_scripts {
+            let parts = line.split_once('=').and_then(|(name, target)| {
+                let (module, function) = target.split('[').next()?.split_once(':')?;
+                let name = name.trim().parse::<RelativePath>().ok().filter(|name| name.as_str() == name.file_name())?;
+                Some((name, module.trim(), function.trim()))
+                    .filter(|(_, module, function)| is_dotted_name(module) && is_dotted_name(function))
+            });
+            let (name, module, function) = parts
+                .ok_or_else(|| Error::failed(format!("the entry point `{line}` is not NAME = MODULE:FUNCTION")))?;
+            let imported = function.split('.').next().unwrap_or(function);
+            let source = format!(
+                "import sys\nfrom {module} import {imported}\n\nif __name__ == \"__main__\":\n    sys.exit({function}())\n"
+            );
+            scripts.push((name.to_string(), source));
+        }
+    }
+    Ok(scripts)
+}
+
+fn record(files: &BTreeMap<PathBuf, (Sha256, u64)>, site: &Path, info_name: &str) -> Result<Vec<u8>> {
+    let to_prefix: PathBuf = site.components().map(|_| "..").collect();
+    let mut record = csv::Writer::from_writer(Vec::new());
+    for (path, (hash, size)) in files {
+        let from_site = path.strip_prefix(site).map_or_else(|_| to_prefix.join(path), Path::to_owned);
+        record.write_record([from_site.to_string_lossy().replace('\\', "/"), record_hash(*hash), size.to_string()])?;
+    }
+    record.write_record([&format!("{info_name}/RECORD"), "", ""])?;
+    Ok(record.into_inner()?)
+}

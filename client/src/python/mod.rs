@@ -1,0 +1,17 @@
+//! Python environments: finding and making them, reading what they hold, and laying wheels out in them.
+
+pub(crate) mod check;
+pub(crate) mod create;
+pub(crate) mod dependencies;
+mod distribution;
+mod interpreter;
+pub(crate) mod layout;
+mod pip;
+mod receipt;
+mod site;
+
+pub(crate) use distribution::Distribution;
+pub(crate) use interpreter::Interpreter;
+pub(crate) use pip::Pip;
+pub(crate) use receipt::{Managed, Receipt};
+pub(crate) use site::Site;

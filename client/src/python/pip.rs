@@ -1,0 +1,112 @@
+//! Runs pip, which does all downloading from Python indexes, so that the user's mirrors and credentials apply.
+
+use std::{ffi::OsString, path::Path, process::Command, sync::OnceLock};
+
+use fs_err as fs;
+use mlpkg_index::{Artifact, Context, Dotted, Error, Purl, Result, WheelName};
+use mlpkg_registry::files::file_name;
+use tempfile::TempDir;
+
+use super::{Interpreter, Site};
+use crate::{Cache, fetch, process};
+
+/// The first with `--dry-run`, `--report` and `--python`.
+const OLDEST: [u32; 2] = [22, 3];
+
+pub(crate) struct Pip<'a> {
+    interpreter: &'a Interpreter,
+    installed: Option<Dotted>,
+    cache: &'a Cache,
+    /// The program and its first arguments, looked for when first needed.
+    launcher: OnceLock<Result<Vec<OsString>>>,
+}
+
+impl<'a> Pip<'a> {
+    pub(crate) fn new(site: &Site<'a>, cache: &'a Cache) -> Self {
+        let installed = site.distributions.iter().find(|distribution| distribution.name.as_str() == "pip");
+        Self {
+            interpreter: site.interpreter,
+            installed: installed.and_then(|pip| pip.version.parse().ok()),
+            cache,
+            launcher: OnceLock::new(),
+        }
+    }
+
+    /// A pip that acts for the environment, though it need not be installed there.
+    pub(crate) fn command(&self) -> Result<Command> {
+        let launcher = self.launcher.get_or_init(|| self.find()).as_ref().map_err(Clone::clone)?;
+        let mut command = Command::new(&launcher[0]);
+        // A copy on PYTHONPATH must not count as installed.
+        command.args(&launcher[1..]).env_remove("PYTHONPATH");
+        command.envs(
+            ["PYTHONDONTWRITEBYTECODE", "PYTHONNOUSERSITE", "PIP_NO_INPUT", "PIP_DISABLE_PIP_VERSION_CHECK"]
+                .map(|name| (name, "1")),
+        );
+        Ok(command)
+    }
+
+    fn find(&self) -> Result<Vec<OsString>> {
+        let is_recent = |version: Option<Dotted>| version >= Some(Dotted::new(&OLDEST));
+        let python = self.interpreter.executable.as_os_str().to_owned();
+        if is_recent(self.installed.clone()) {
+            return Ok(vec![python, "-I".into(), "-B".into(), "-m".into(), "pip".into()]);
+        }
+        let version_of = |wheel: &Path| file_name(wheel).split('-').nth(1)?.parse().ok();
+        if let Some(wheel) = self.interpreter.bundled_pips.iter().find(|wheel| is_recent(version_of(wheel))) {
+            return Ok(vec![python, wheel.join("pip").into()]);
+        }
+        for pip in ["pip3", "pip"].into_iter().flat_map(|name| which::which_all(name).into_iter().flatten()) {
+            // This also fails where that pip has dropped this Python.
+            let answer = process::output(
+                Command::new(&pip).env("PYTHONDONTWRITEBYTECODE", "1").arg("--python").arg(&python).arg("--version"),
+            );
+            if answer.is_ok() {
+                return Ok(vec![pip.into(), "--python".into(), python]);
+            }
+        }
+        let uv = which::which("uv").map_err(|_| {
+            Error::failed("mlpkg downloads with pip 22.3 or newer, and found none for this Python")
+                .hint(format!("run `{} -m ensurepip --upgrade`, or put a recent pip or uv on PATH", python.display()))
+        })?;
+        let folder = self.cache.folder(&format!("pip-for-{}", self.interpreter.version))?;
+        let _lock = self.cache.lock("pip", || {})?;
+        let mut command = Command::new(uv);
+        process::output(command.args(["pip", "install", "pip", "--python"]).arg(&python).arg("--target").arg(&folder))
+            .context(|| "uv could not fetch pip, which mlpkg downloads with")?;
+        Ok(vec![python, folder.join("pip").into()])
+    }
+
+    /// Fetches one pinned wheel, for whatever platform it is made, to `to`.
+    pub(crate) fn download(
+        &self,
+        purl: &Purl,
+        artifact: &Artifact,
+        scratch: &TempDir,
+        to: &Path,
+        progress: &dyn Fn(u64),
+    ) -> Result<()> {
+        let wheel: WheelName = artifact.file.file_name().parse()?;
+        let (pin, output) = (scratch.path().join("pin.txt"), scratch.path().join("output"));
+        // The hash also picks the file where a release has several that fit.
+        fs::write(&pin, format!("{}=={} --hash=sha256:{}\n", purl.name, purl.version, artifact.sha256))?;
+        let mut command = self.command()?;
+        command.args(["download", "--no-deps", "--no-cache-dir", "--only-binary=:all:", "--ignore-requires-python"]);
+        command.args(wheel.platform_tags.iter().map(|tag| format!("--platform={tag}")));
+        if let Some((version, abi)) = wheel.python_tags.iter().find_map(|tag| tag.strip_prefix("cp")?.split_once('-')) {
+            command.args([format!("--python-version={version}"), format!("--abi={abi}")]);
+        }
+        command.arg("--requirement").arg(pin).arg("--dest").arg(&output).env("TMPDIR", scratch.path());
+        let finished = process::run(&mut command, None, || {
+            progress(fetch::largest_file(scratch.path(), "", 2).map_or(0, |(size, _)| size));
+        })?;
+        if finished.stderr.contains("DO NOT MATCH THE HASHES") {
+            return Err(fetch::hash_mismatch(artifact.sha256));
+        }
+        finished
+            .success()
+            .context(|| "pip failed")
+            .hint("check the network and pip's index settings, then run the command again")?;
+        let (_, path) = fetch::largest_file(&output, "", 1).ok_or_else(|| Error::failed("pip saved no file"))?;
+        Ok(fs::rename(path, to)?)
+    }
+}

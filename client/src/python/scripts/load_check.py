@@ -1,0 +1,26 @@
+"""Imports a binding, and runs its smoke test, from a preview of the environment.
+
+It runs under -S, so that nothing of the environment as it is now gets on the path.
+"""
+
+import importlib
+import json
+import site
+import sys
+
+
+def main() -> None:
+    with open(sys.argv[1], encoding="utf-8") as file:
+        job = json.load(file)
+    sys.prefix = sys.exec_prefix = job["prefix"]
+    for folder in job["sites"]:
+        site.addsitedir(folder)
+    for module in job["imports"]:
+        importlib.import_module(module)
+    if job["smoke_test"]:
+        code = compile(job["smoke_test"], "<smoke test>", "exec")
+        exec(code, {"__name__": "__main__", "ON_GPU": job["on_gpu"]})
+
+
+if __name__ == "__main__":
+    main()

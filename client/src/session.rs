@@ -1,0 +1,82 @@
+//! What one run of mlpkg knows: its folders, its options, and where to report.
+
+use std::{
+    env,
+    path::{Path, PathBuf},
+    sync::{Mutex, OnceLock},
+};
+
+use mlpkg_index::{Error, HostOverrides, Result};
+use mlpkg_registry::files;
+
+use crate::{Cache, host::GpuReport, indexes::Memo};
+
+/// Host files, specs and settings are a few kilobytes.
+const MAX_USER_FILE_SIZE: u64 = 1 << 20;
+
+pub fn read_user_file(path: &Path) -> Result<Vec<u8>> {
+    files::read_at_most(path, MAX_USER_FILE_SIZE)
+}
+
+/// An environment variable, where empty counts as unset.
+pub(crate) fn env_path(name: &str) -> Option<PathBuf> {
+    env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+/// Receives progress and warnings, from any thread.
+pub trait Reporter: Sync {
+    fn status(&self, message: &str);
+    fn warn(&self, message: &str);
+    /// Starts a bar of `total` bytes. Call the result with each new position, and drop it when done.
+    fn progress(&self, label: &str, total: u64) -> Box<dyn Fn(u64) + '_>;
+}
+
+/// The folders that hold mlpkg's own state.
+#[derive(Debug, Clone)]
+pub struct Home {
+    pub cache: PathBuf,
+    /// Settings, pinned roots, and the newest metadata seen of each registry.
+    pub config: PathBuf,
+}
+
+impl Home {
+    pub fn locate() -> Result<Self> {
+        if let Some(home) = env_path("MLPKG_HOME") {
+            let home = std::path::absolute(home)?;
+            return Ok(Self { cache: home.join("cache"), config: home.join("config") });
+        }
+        let (cache, config) = dirs::cache_dir().zip(dirs::config_dir()).ok_or_else(|| {
+            Error::failed("cannot find this user's home folder")
+                .hint("set MLPKG_HOME to a folder for mlpkg's cache and settings")
+        })?;
+        Ok(Self { cache: cache.join("mlpkg"), config: config.join("mlpkg") })
+    }
+}
+
+pub struct Session<'a> {
+    pub home: Home,
+    pub overrides: HostOverrides,
+    pub offline: bool,
+    pub no_cache: bool,
+    pub(crate) reporter: &'a dyn Reporter,
+    pub(crate) gpus: OnceLock<GpuReport>,
+    pub(crate) memo: Mutex<Memo>,
+}
+
+impl<'a> Session<'a> {
+    pub fn new(reporter: &'a dyn Reporter) -> Result<Self> {
+        Ok(Self {
+            home: Home::locate()?,
+            overrides: HostOverrides::default(),
+            offline: false,
+            no_cache: false,
+            reporter,
+            gpus: OnceLock::new(),
+            memo: Mutex::default(),
+        })
+    }
+
+    pub(crate) fn open_cache(&self) -> Result<Cache> {
+        if self.no_cache { Cache::temporary() } else { Cache::open(&self.home.cache, self.reporter) }
+    }
+}

@@ -1,0 +1,236 @@
+//! All-or-nothing changes to a folder tree.
+//!
+//! New files are staged inside the tree, so that every step of a commit is a rename. The journal lists the steps
+//! before the first is taken, and deleting it is the commit. Whoever finds a journal undoes its steps.
+
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
+
+use fs_err as fs;
+use mlpkg_index::{Context, Error, Result, text};
+use mlpkg_registry::{
+    files::{self, Access},
+    interrupt,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::Reporter;
+
+/// It exists only while an mlpkg works on the tree, or after one was killed.
+pub(crate) const WORK_FOLDER: &str = ".mlpkg-work";
+const JOURNAL: &str = "journal.json";
+const LOCK: &str = "lock";
+const FORMAT: u32 = 1;
+
+/// All paths are relative to the root.
+#[derive(Debug, Serialize, Deserialize)]
+struct Journal {
+    format: u32,
+    /// Moved to `backup/`, each under its position in this list.
+    remove: Vec<PathBuf>,
+    /// Moved in from `stage/`.
+    add: Vec<PathBuf>,
+    new_folders: BTreeSet<PathBuf>,
+}
+
+/// Holds the tree's lock. Dropping it discards whatever was not committed.
+pub(crate) struct Transaction {
+    root: PathBuf,
+    work: PathBuf,
+    added: BTreeSet<PathBuf>,
+    removed: BTreeSet<PathBuf>,
+    _lock: std::fs::File,
+}
+
+impl Transaction {
+    /// Waits for the lock, and undoes any commit that was cut short.
+    pub(crate) fn begin(root: &Path, reporter: &dyn Reporter) -> Result<Self> {
+        let work = root.join(WORK_FOLDER);
+        let _lock = take_lock(&work, || {
+            reporter.status(&format!("Waiting for another mlpkg to finish with {}", root.display()))
+        })
+        .context(|| format!("cannot write to {}", root.display()))?;
+        let transaction = Self { root: root.to_owned(), work, added: BTreeSet::new(), removed: BTreeSet::new(), _lock };
+        if let Some(bytes) = files::if_present(fs::read(transaction.work.join(JOURNAL)))? {
+            reporter.warn(&format!("a change to {} was cut short; restoring what was there before", root.display()));
+            let restored = text::from_versioned_json(&bytes, FORMAT).and_then(|journal| transaction.undo(&journal));
+            restored.context(|| format!("cannot restore {}", root.display()))?;
+        }
+        transaction.clear()?;
+        Ok(transaction)
+    }
+
+    /// Makes the tree whole before it is read.
+    pub(crate) fn settle(root: &Path, reporter: &dyn Reporter) -> Result<()> {
+        if root.join(WORK_FOLDER).exists() { Self::begin(root, reporter).map(drop) } else { Ok(()) }
+    }
+
+    pub(crate) fn staged(&self, path: &Path) -> PathBuf {
+        self.work.join("stage").join(path)
+    }
+
+    /// Returns where to write the file that will become `path`. A later file of the same path wins.
+    pub(crate) fn add(&mut self, path: &Path) -> Result<PathBuf> {
+        let staged = self.staged(path);
+        if !self.added.insert(path.to_owned()) {
+            fs::remove_file(&staged)?;
+        }
+        fs::create_dir_all(staged.parent().unwrap_or(&self.work))?;
+        Ok(staged)
+    }
+
+    pub(crate) fn remove(&mut self, path: PathBuf) {
+        self.removed.insert(path);
+    }
+
+    pub(crate) fn added(&self) -> &BTreeSet<PathBuf> {
+        &self.added
+    }
+
+    pub(crate) fn removed(&self) -> &BTreeSet<PathBuf> {
+        &self.removed
+    }
+
+    /// Fills the staged `folder` with links to what will stay, so that it looks as it will after the commit.
+    pub(crate) fn preview(&self, folder: &Path) -> Result<PathBuf> {
+        fs::create_dir_all(self.staged(folder))?;
+        for entry in files::if_present(fs::read_dir(self.root.join(folder)))?.into_iter().flatten() {
+            let path = folder.join(entry?.file_name());
+            let (real, staged) = (self.root.join(&path), self.staged(&path));
+            let first_removed = self.removed.range(path.clone()..).next().filter(|removed| removed.starts_with(&path));
+            if first_removed == Some(&path) || self.added.contains(&path) {
+                continue;
+            }
+            if first_removed.is_some() || staged.is_dir() {
+                self.preview(&path)?;
+                // A folder that ends up empty will be gone.
+                let _ = std::fs::remove_dir(staged);
+            } else {
+                #[cfg(unix)]
+                fs::os::unix::fs::symlink(real, staged)?;
+                #[cfg(not(unix))]
+                if real.is_dir() { self.preview(&path).map(drop)? } else { fs::hard_link(real, staged)? }
+            }
+        }
+        Ok(self.staged(folder))
+    }
+
+    /// Folders that end up empty are removed, except `keep` and their parents.
+    pub(crate) fn commit(&mut self, keep: &[&Path]) -> Result<()> {
+        let journal = self.write_journal()?;
+        let committed = self
+            .apply(&journal, keep, &mut interrupt::check)
+            .and_then(|()| Ok(fs::remove_file(self.work.join(JOURNAL))?));
+        committed.map_err(|error| match self.undo(&journal) {
+            Ok(()) => error,
+            Err(second) => error
+                .because(format!("undoing it failed too: {second}"))
+                .hint("the next mlpkg command here will try again"),
+        })
+    }
+
+    fn write_journal(&self) -> Result<Journal> {
+        let is_file = |path: &&PathBuf| self.root.join(path).symlink_metadata().is_ok_and(|found| !found.is_dir());
+        let folders = self.added.iter().flat_map(|path| path.ancestors().skip(1)).collect::<BTreeSet<_>>();
+        let journal = Journal {
+            format: FORMAT,
+            remove: self.removed.union(&self.added).filter(is_file).cloned().collect(),
+            add: self.added.iter().cloned().collect(),
+            new_folders: folders
+                .into_iter()
+                .filter(|folder| !self.root.join(folder).is_dir())
+                .map(Path::to_owned)
+                .collect(),
+        };
+        fs::create_dir_all(self.work.join("backup"))?;
+        files::write_atomically(&self.work.join(JOURNAL), &serde_json::to_vec(&journal)?)?;
+        Ok(journal)
+    }
+
+    fn backup(&self, position: usize) -> PathBuf {
+        self.work.join("backup").join(position.to_string())
+    }
+
+    fn apply(&self, journal: &Journal, keep: &[&Path], before_step: &mut dyn FnMut() -> Result<()>) -> Result<()> {
+        for (position, path) in journal.remove.iter().enumerate() {
+            before_step()?;
+            fs::rename(self.root.join(path), self.backup(position))?;
+        }
+        let folders = journal.remove.iter().flat_map(|path| path.ancestors().skip(1));
+        let folders: BTreeSet<&Path> =
+            folders.filter(|folder| !keep.iter().any(|kept| kept.starts_with(folder))).collect();
+        self.remove_if_empty(folders.into_iter());
+        for path in &journal.add {
+            before_step()?;
+            move_creating_folders(&self.staged(path), &self.root.join(path))?;
+        }
+        before_step()
+    }
+
+    /// Safe to repeat, and to cut short in turn: where each file lies tells which steps were taken.
+    fn undo(&self, journal: &Journal) -> Result<()> {
+        for path in journal.add.iter().filter(|path| self.staged(path).symlink_metadata().is_err()) {
+            files::if_present(fs::rename(self.root.join(path), self.staged(path)))?;
+        }
+        self.remove_if_empty(journal.new_folders.iter().map(PathBuf::as_path));
+        for (position, path) in journal.remove.iter().enumerate() {
+            if self.backup(position).symlink_metadata().is_ok() {
+                move_creating_folders(&self.backup(position), &self.root.join(path))?;
+            }
+        }
+        Ok(fs::remove_file(self.work.join(JOURNAL))?)
+    }
+
+    /// `folders` come sorted, so the deepest go first.
+    fn remove_if_empty<'a>(&self, folders: impl DoubleEndedIterator<Item = &'a Path>) {
+        for folder in folders.rev() {
+            let _ = std::fs::remove_dir(self.root.join(folder));
+        }
+    }
+
+    fn clear(&self) -> Result<()> {
+        ["stage", "backup"]
+            .iter()
+            .try_for_each(|folder| files::if_present(fs::remove_dir_all(self.work.join(folder))).map(drop))
+    }
+}
+
+impl Drop for Transaction {
+    fn drop(&mut self) {
+        // With a journal, the backups are still needed. What cannot be removed now goes with the next transaction.
+        if !self.work.join(JOURNAL).exists() && self.clear().is_ok() {
+            let _ = std::fs::remove_file(self.work.join(LOCK)).and_then(|()| std::fs::remove_dir(&self.work));
+        }
+    }
+}
+
+/// The holder deletes the lock file as it leaves, so a waiter must check that its file is still the one in place.
+fn take_lock(work: &Path, on_wait: impl Fn()) -> Result<std::fs::File> {
+    let path = work.join(LOCK);
+    let mut failures = 0;
+    loop {
+        interrupt::check()?;
+        match files::lock(&path, Access::Exclusive, &on_wait) {
+            Ok(file)
+                if same_file::Handle::from_path(&path).ok()
+                    == Some(same_file::Handle::from_file(file.try_clone()?)?) =>
+            {
+                return Ok(file);
+            }
+            Ok(_) => {}
+            // The folder can vanish between being made and being used.
+            Err(_) if failures < 3 => failures += 1,
+            Err(error) => return Err(error),
+        }
+    }
+}
+
+fn move_creating_folders(from: &Path, to: &Path) -> Result<(), Error> {
+    fs::create_dir_all(to.parent().unwrap_or(to))?;
+    Ok(fs::rename(from, to)?)
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,88 @@
+use std::collections::BTreeMap;
+
+use super::*;
+
+struct Silent;
+
+impl Reporter for Silent {
+    fn status(&self, _: &str) {}
+    fn warn(&self, _: &str) {}
+    fn progress(&self, _: &str, _: u64) -> Box<dyn Fn(u64) + '_> {
+        Box::new(|_| {})
+    }
+}
+
+const OLD: [(&str, &str); 5] =
+    [("s/a/one", "1"), ("s/a/two", "2"), ("s/file", "3"), ("s/folder/x", "4"), ("s/stays", "5")];
+/// It replaces a file, swaps a file for a folder and a folder for a file, and makes new folders.
+const NEW: [(&str, &str); 5] =
+    [("s/a/one", "6"), ("s/b/c/d", "7"), ("s/file/y", "8"), ("s/folder", "9"), ("s/stays", "5")];
+
+fn tree_of(files: &[(&str, &str)]) -> tempfile::TempDir {
+    let root = tempfile::tempdir().unwrap();
+    for (path, text) in files {
+        let path = root.path().join(path);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, text).unwrap();
+    }
+    root
+}
+
+fn snapshot(root: &Path) -> BTreeMap<PathBuf, Option<String>> {
+    let paths = walkdir::WalkDir::new(root).follow_links(true).into_iter().map(|entry| entry.unwrap().into_path());
+    paths.map(|path| (path.strip_prefix(root).unwrap().to_owned(), fs::read_to_string(&path).ok())).collect()
+}
+
+fn staged_change(root: &Path) -> Transaction {
+    let mut transaction = Transaction::begin(root, &Silent).unwrap();
+    ["s/a/two", "s/file", "s/folder/x"].into_iter().for_each(|path| transaction.remove(path.into()));
+    NEW[..4].iter().for_each(|(path, text)| fs::write(transaction.add(path.as_ref()).unwrap(), text).unwrap());
+    transaction
+}
+
+#[test]
+fn a_commit_gives_exactly_what_the_preview_showed() {
+    let (root, expected) = (tree_of(&OLD), tree_of(&NEW));
+    let mut transaction = staged_change(root.path());
+    assert_eq!(snapshot(&transaction.preview("s".as_ref()).unwrap()), snapshot(&expected.path().join("s")));
+    transaction.commit(&["s".as_ref()]).unwrap();
+    drop(transaction);
+    assert_eq!(snapshot(root.path()), snapshot(expected.path()));
+}
+
+#[test]
+fn a_commit_that_dies_at_any_step_is_undone_by_the_next_command() {
+    for steps in 0..=8 {
+        let root = tree_of(&OLD);
+        let transaction = staged_change(root.path());
+        let (journal, mut left) = (transaction.write_journal().unwrap(), 0..steps);
+        let mut dies_later = || left.next().map(drop).ok_or_else(|| Error::failed("killed"));
+        transaction.apply(&journal, &["s".as_ref()], &mut dies_later).unwrap_err();
+        drop(transaction);
+        Transaction::settle(root.path(), &Silent).unwrap();
+        assert_eq!(snapshot(root.path()), snapshot(tree_of(&OLD).path()), "after {steps} steps");
+    }
+}
+
+#[test]
+fn a_commit_that_fails_undoes_itself() {
+    let root = tree_of(&OLD);
+    let mut transaction = staged_change(root.path());
+    fs::write(transaction.add("s/stays/under-a-file".as_ref()).unwrap(), "").unwrap();
+    transaction.commit(&[]).unwrap_err();
+    drop(transaction);
+    assert_eq!(snapshot(root.path()), snapshot(tree_of(&OLD).path()));
+}
+
+#[test]
+fn a_journal_of_format_1_is_undone() {
+    let journal = include_str!("../../../tests/formats/journal-1.json");
+    let root = tree_of(&[
+        (".mlpkg-work/journal.json", journal),
+        (".mlpkg-work/backup/0", "old"),
+        (".mlpkg-work/stage/s/new/b", ""),
+        ("s/a", "new"),
+    ]);
+    Transaction::settle(root.path(), &Silent).unwrap();
+    assert_eq!(snapshot(root.path()), snapshot(tree_of(&[("s/a", "old")]).path()));
+}

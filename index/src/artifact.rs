@@ -1,0 +1,105 @@
+//! A file pinned by hash, and where to get it.
+
+use std::{collections::BTreeMap, fmt, str::FromStr};
+
+use serde::{Deserialize, Serialize};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
+
+use crate::{Error, RelativePath, Sha256};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Artifact {
+    /// Its ending tells the archive format.
+    pub file: RelativePath,
+    pub size: u64,
+    pub sha256: Sha256,
+    pub origin: Origin,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Origin {
+    /// In the registry that holds the record, named by its hash.
+    Blob,
+    Upstream(Purl),
+    Url(String),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Ecosystem {
+    Pypi,
+    Conda,
+}
+
+impl Ecosystem {
+    const ALL: [Self; 2] = [Self::Pypi, Self::Conda];
+
+    fn purl_type(self) -> &'static str {
+        match self {
+            Self::Pypi => "pypi",
+            Self::Conda => "conda",
+        }
+    }
+
+    /// The programs that download from it.
+    pub fn clients(self) -> &'static str {
+        match self {
+            Self::Pypi => "pip",
+            Self::Conda => "micromamba, mamba or conda",
+        }
+    }
+}
+
+/// A package URL such as `pkg:pypi/mxnet@1.9.1`. Every part is a plain word, safe on a command line.
+#[derive(Debug, Clone, PartialEq, Eq, SerializeDisplay, DeserializeFromStr)]
+pub struct Purl {
+    pub ecosystem: Ecosystem,
+    pub name: String,
+    pub version: String,
+    pub qualifiers: BTreeMap<String, String>,
+}
+
+impl Purl {
+    fn parse(text: &str) -> Option<Self> {
+        let word = |text: &str| {
+            let plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.+!~".contains(c));
+            (plain && text.starts_with(|c: char| c.is_ascii_alphanumeric())).then(|| text.to_owned())
+        };
+        let (kind, rest) = text.strip_prefix("pkg:")?.split_once('/')?;
+        let (coordinates, query) = rest.split_once('?').unwrap_or((rest, ""));
+        let (name, version) = coordinates.split_once('@')?;
+        let qualifiers = query.split_terminator('&').map(|pair| {
+            let (key, value) = pair.split_once('=')?;
+            word(key).zip(word(value))
+        });
+        Some(Self {
+            ecosystem: Ecosystem::ALL.into_iter().find(|known| known.purl_type().eq_ignore_ascii_case(kind))?,
+            name: word(name)?,
+            version: word(version)?,
+            qualifiers: qualifiers.collect::<Option<_>>()?,
+        })
+    }
+}
+
+impl FromStr for Purl {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        Self::parse(text).ok_or_else(|| {
+            let types = crate::text::list(Ecosystem::ALL.map(Ecosystem::purl_type));
+            Error::usage(format!(
+                "`{text}` is not a package URL of the form pkg:TYPE/NAME@VERSION, with TYPE one of {types}"
+            ))
+        })
+    }
+}
+
+impl fmt::Display for Purl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "pkg:{}/{}@{}", self.ecosystem.purl_type(), self.name, self.version)?;
+        for (index, (key, value)) in self.qualifiers.iter().enumerate() {
+            write!(f, "{}{key}={value}", if index == 0 { '?' } else { '&' })?;
+        }
+        Ok(())
+    }
+}

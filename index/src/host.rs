@@ -1,0 +1,167 @@
+//! The machine that a build must run on. A fact that is `None` is unknown and rules nothing out.
+
+use std::{collections::BTreeSet, fmt, str::FromStr};
+
+use serde::Serialize;
+use serde_with::{DeserializeFromStr, SerializeDisplay};
+
+use crate::{
+    Dotted, Error,
+    cuda::{CudaVersion, Driver, Sm},
+};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, SerializeDisplay, DeserializeFromStr)]
+pub enum Os {
+    Linux,
+    MacOs,
+    Windows,
+}
+
+impl FromStr for Os {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        match text.trim().to_ascii_lowercase().as_str() {
+            "linux" => Ok(Self::Linux),
+            "macos" | "darwin" | "osx" => Ok(Self::MacOs),
+            "windows" | "win32" | "win" => Ok(Self::Windows),
+            _ => Err(Error::usage(format!("`{text}` is not one of linux, macos, windows"))),
+        }
+    }
+}
+
+impl fmt::Display for Os {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Linux => "linux",
+            Self::MacOs => "macos",
+            Self::Windows => "windows",
+        })
+    }
+}
+
+/// A CPU architecture under the name that Linux gives it.
+#[derive(Debug, Clone, PartialEq, Eq, SerializeDisplay, DeserializeFromStr)]
+pub struct Arch(String);
+
+impl Arch {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromStr for Arch {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let name = text.trim().to_ascii_lowercase().replace('-', "_");
+        if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+            return Err(Error::usage(format!("`{text}` is not a CPU architecture such as x86_64 or aarch64")));
+        }
+        Ok(Self(match name.as_str() {
+            "amd64" | "x64" => "x86_64".to_owned(),
+            "arm64" => "aarch64".to_owned(),
+            "x86" | "i386" => "i686".to_owned(),
+            "powerpc64" => "ppc64le".to_owned(),
+            _ => name,
+        }))
+    }
+}
+
+impl fmt::Display for Arch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, serde::Deserialize)]
+pub struct Gpu {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    pub sm: Sm,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub uuid: Option<String>,
+}
+
+impl From<Sm> for Gpu {
+    fn from(sm: Sm) -> Self {
+        Self { name: None, sm, uuid: None }
+    }
+}
+
+impl fmt::Display for Gpu {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.name {
+            Some(name) => write!(f, "{name} ({})", self.sm),
+            None => self.sm.fmt(f),
+        }
+    }
+}
+
+/// Serialises to a host file. Every key is written, so that none is filled in from the reader's machine.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Host {
+    pub os: Os,
+    pub arch: Arch,
+    pub glibc: Option<Dotted>,
+    pub musl: Option<Dotted>,
+    /// The newest `GLIBCXX_` version of the libstdc++ that the interpreter would load.
+    pub glibcxx: Option<Dotted>,
+    pub macos: Option<Dotted>,
+    pub cpu_features: Option<BTreeSet<String>>,
+    pub python: Option<Dotted>,
+    /// The ABI tag of an interpreter that is not the standard CPython: `cp313t`, `pypy310_pp73`.
+    pub python_abi: Option<String>,
+    pub r: Option<Dotted>,
+    pub driver: Option<Dotted>,
+    /// The CUDA version that the driver itself reports. It outranks the driver table.
+    pub cuda: Option<CudaVersion>,
+    /// Why a driver that is present could not be asked for its GPUs.
+    pub driver_fault: Option<String>,
+    pub gpus: Vec<Gpu>,
+    /// Whether an OpenCL driver is registered.
+    pub opencl: Option<bool>,
+}
+
+impl Host {
+    /// A host of which nothing else is known, and that has no GPU.
+    pub fn bare(os: Os, arch: Arch) -> Self {
+        Self {
+            os,
+            arch,
+            glibc: None,
+            musl: None,
+            glibcxx: None,
+            macos: None,
+            cpu_features: None,
+            python: None,
+            python_abi: None,
+            r: None,
+            driver: None,
+            cuda: None,
+            driver_fault: None,
+            gpus: Vec::new(),
+            opencl: None,
+        }
+    }
+
+    pub fn cuda_driver(&self) -> Option<Driver> {
+        Driver::new(self.os, self.driver.clone(), self.cuda)
+    }
+}
+
+impl fmt::Display for Host {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.os, self.arch)?;
+        for (label, version) in [("glibc", &self.glibc), ("Python", &self.python), ("driver", &self.driver)] {
+            if let Some(version) = version {
+                write!(f, ", {label} {version}")?;
+            }
+        }
+        match (&self.driver_fault, self.gpus.is_empty()) {
+            (Some(_), true) => f.write_str(", NVIDIA driver not working"),
+            (None, true) => f.write_str(", no NVIDIA GPU"),
+            (_, false) => write!(f, ", {}", crate::text::list(&self.gpus)),
+        }
+    }
+}

@@ -1,0 +1,184 @@
+//! Facts that the user states about a host, in a host file or by flag, laid over the detected ones.
+
+use std::{collections::BTreeMap, fmt, str::FromStr};
+
+use serde::{Deserialize, de};
+use serde_json::value::RawValue;
+
+use crate::{
+    Arch, Context, Dotted, Error, ErrorKind, Gpu, Host, Os, Result,
+    cuda::{CudaVersion, Sm},
+    text,
+};
+
+const KEYS: &str = "format, os, arch, glibc, musl, glibcxx, macos, cpu_features, python, python_abi, r, driver, cuda, \
+                    driver_fault, gpus, opencl";
+
+/// The outer `Option` says whether a key was given; the inner one holds its `null`.
+#[derive(Debug, Clone, Default)]
+pub struct HostOverrides {
+    os: Option<Os>,
+    arch: Option<Arch>,
+    glibc: Option<Option<Dotted>>,
+    musl: Option<Option<Dotted>>,
+    glibcxx: Option<Option<Dotted>>,
+    macos: Option<Option<Dotted>>,
+    cpu_features: Option<Option<Vec<String>>>,
+    python: Option<Option<Dotted>>,
+    python_abi: Option<Option<String>>,
+    r: Option<Option<Dotted>>,
+    driver: Option<Option<Dotted>>,
+    cuda: Option<Option<CudaVersion>>,
+    driver_fault: Option<Option<String>>,
+    gpus: Option<Vec<Gpu>>,
+    opencl: Option<Option<bool>>,
+}
+
+impl HostOverrides {
+    pub const FORMAT: u32 = 1;
+
+    pub fn parse(bytes: &[u8]) -> Result<Self> {
+        let text = text::decode(bytes)?;
+        let read = || {
+            let mut keys = serde_json::from_str::<Object>(&text)?.0;
+            if let Some(format) = keys.remove("format") {
+                text::check_format(scalar_text(format)?.parse().context(|| "`format` is not a number")?, Self::FORMAT)?;
+            }
+            let mut overrides = Self::default();
+            for (key, value) in keys {
+                overrides.set(&key, value).context(|| format!("at the key `{key}`"))?;
+            }
+            Ok(overrides)
+        };
+        read().map_err(|error: Error| error.with_kind(ErrorKind::Usage))
+    }
+
+    fn set(&mut self, key: &str, value: &RawValue) -> Result<()> {
+        match key {
+            "os" => self.os = scalar(value)?,
+            "arch" => self.arch = scalar(value)?,
+            "glibc" => self.glibc = Some(scalar(value)?),
+            "musl" => self.musl = Some(scalar(value)?),
+            "glibcxx" => self.glibcxx = Some(scalar(value)?),
+            "macos" => self.macos = Some(scalar(value)?),
+            "cpu_features" => self.cpu_features = Some(serde_json::from_str(value.get()).map_err(|_| not_a_list())?),
+            "python" => self.python = Some(scalar(value)?),
+            "python_abi" => self.python_abi = Some(scalar(value)?),
+            "r" => self.r = Some(scalar(value)?),
+            "driver" => self.driver = Some(scalar(value)?),
+            "cuda" => self.cuda = Some(scalar(value)?),
+            "driver_fault" => self.driver_fault = Some(scalar(value)?),
+            "opencl" => self.opencl = Some(scalar(value)?),
+            "gpus" => {
+                let gpus: Vec<&RawValue> = serde_json::from_str(value.get()).map_err(|_| not_a_list())?;
+                self.gpus = Some(gpus.into_iter().map(gpu).collect::<Result<_>>()?);
+            }
+            _ => return Err(Error::usage("a host file has no such key").hint(format!("known keys: {KEYS}"))),
+        }
+        Ok(())
+    }
+
+    pub fn set_gpus(&mut self, sms: &[Sm]) {
+        self.gpus = Some(sms.iter().copied().map(Gpu::from).collect());
+        self.driver_fault = None;
+    }
+
+    pub fn set_driver(&mut self, driver: Dotted) {
+        self.driver = Some(Some(driver));
+        self.cuda = None;
+    }
+
+    pub fn python(&self) -> Option<&Dotted> {
+        self.python.as_ref()?.as_ref()
+    }
+
+    /// Whether the local driver has anything left to add.
+    pub fn needs_gpu_probe(&self) -> bool {
+        self.gpus.is_none() || self.driver.is_none()
+    }
+
+    pub fn apply(&self, local: Host) -> Host {
+        let given = self.clone();
+        let os = given.os.unwrap_or(local.os);
+        let arch = given.arch.unwrap_or_else(|| local.arch.clone());
+        // A local fact is dropped when the fact that it hangs on is replaced.
+        let same_os = os == local.os;
+        let same_libc = same_os && given.glibc.is_none() && given.musl.is_none();
+        let features = given
+            .cpu_features
+            .map(|features| features.map(|names| names.iter().map(|name| name.trim().to_ascii_lowercase()).collect()));
+        Host {
+            glibc: given.glibc.unwrap_or(local.glibc.filter(|_| same_libc)),
+            musl: given.musl.unwrap_or(local.musl.filter(|_| same_libc)),
+            glibcxx: given.glibcxx.unwrap_or(local.glibcxx.filter(|_| same_libc)),
+            macos: given.macos.unwrap_or(local.macos.filter(|_| same_os)),
+            cpu_features: features.unwrap_or(local.cpu_features.filter(|_| arch == local.arch)),
+            python_abi: given.python_abi.unwrap_or(local.python_abi.filter(|_| given.python.is_none())),
+            python: given.python.unwrap_or(local.python),
+            r: given.r.unwrap_or(local.r),
+            cuda: given.cuda.unwrap_or(local.cuda.filter(|_| given.driver.is_none())),
+            driver: given.driver.unwrap_or(local.driver),
+            driver_fault: given.driver_fault.unwrap_or(local.driver_fault.filter(|_| given.gpus.is_none())),
+            opencl: given.opencl.unwrap_or(local.opencl.filter(|_| given.gpus.is_none())),
+            gpus: given.gpus.unwrap_or(local.gpus),
+            os,
+            arch,
+        }
+    }
+}
+
+fn not_a_list() -> Error {
+    Error::usage("it must be a list in [ ]")
+}
+
+/// A bare number keeps its spelling, so that `3.10` does not become 3.1.
+fn scalar_text(value: &RawValue) -> Result<String> {
+    match value.get().as_bytes().first() {
+        Some(b'"') => Ok(serde_json::from_str::<String>(value.get())?.trim().to_owned()),
+        Some(b'[' | b'{') => Err(Error::usage("it must be a single value")),
+        _ => Ok(value.get().to_owned()),
+    }
+}
+
+fn scalar<T: FromStr<Err: Into<Error>>>(value: &RawValue) -> Result<Option<T>> {
+    (value.get() != "null").then(|| scalar_text(value)?.parse().map_err(Into::into)).transpose()
+}
+
+fn gpu(value: &RawValue) -> Result<Gpu> {
+    if !value.get().starts_with('{') {
+        return Ok(scalar_text(value)?.parse::<Sm>()?.into());
+    }
+    let keys = serde_json::from_str::<Object>(value.get())?.0;
+    let text = |key| keys.get(key).map_or(Ok(None), |value| scalar::<String>(value));
+    let sm = text("sm")?.ok_or_else(|| {
+        Error::usage("a GPU has no `sm`")
+            .hint(r#"give its compute capability, as in {"name": "GTX 1080 Ti", "sm": "61"}"#)
+    })?;
+    Ok(Gpu { name: text("name")?, sm: sm.parse()?, uuid: text("uuid")? })
+}
+
+/// A JSON object with its keys folded to `snake_case` and no key given twice.
+struct Object<'a>(BTreeMap<String, &'a RawValue>);
+
+impl<'de> Deserialize<'de> for Object<'de> {
+    fn deserialize<D: de::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self(BTreeMap::new()))
+    }
+}
+
+impl<'de> de::Visitor<'de> for Object<'de> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a JSON object")
+    }
+
+    fn visit_map<A: de::MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some((key, value)) = map.next_entry::<String, &RawValue>()? {
+            if self.0.insert(key.trim().to_ascii_lowercase().replace(['-', ' '], "_"), value).is_some() {
+                return Err(de::Error::custom(format!("the key `{key}` is given twice")));
+            }
+        }
+        Ok(self)
+    }
+}

@@ -1,0 +1,43 @@
+//! The vocabulary of mlpkg and its resolver. Nothing here does I/O: hosts and bytes are passed in.
+//!
+//! | module | job |
+//! |---|---|
+//! | `request`, `version`, `variant` | What the user asks for |
+//! | `host`, `host_file` | The machine that must run it |
+//! | `record`, `artifact`, `wheel_name` | What an index knows of a package |
+//! | `cuda` | The compatibility tables, and the driver and kernel rules over them |
+//! | `resolve` | Request + host + record → a choice, and why the others lost |
+//! | `catalog` | The records compiled into the binary |
+//!
+//! The crate is internal to the `mlpkg` binary; `docs/architecture.md` maps the workspace.
+#![doc(hidden)]
+
+mod artifact;
+pub mod catalog;
+pub mod cuda;
+mod digest;
+mod dotted;
+mod error;
+mod host;
+mod host_file;
+mod name;
+mod record;
+mod request;
+pub mod resolve;
+pub mod text;
+mod variant;
+mod version;
+mod wheel_name;
+
+pub use artifact::{Artifact, Ecosystem, Origin, Purl};
+pub use digest::{Hashing, Sha256};
+pub use dotted::Dotted;
+pub use error::{Context, Error, ErrorKind, Result};
+pub use host::{Arch, Gpu, Host, Os};
+pub use host_file::HostOverrides;
+pub use name::{Name, RelativePath};
+pub use record::{Binding, Component, ComponentFile, Edit, Facts, KernelFile, Package, Platform, Release, SourceRoute};
+pub use request::Request;
+pub use variant::{Accelerator, Variant, VariantRequest};
+pub use version::{Version, VersionRequest};
+pub use wheel_name::WheelName;

@@ -1,0 +1,287 @@
+//! A package's record: the same document in a registry and in the built-in catalog.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use pep440_rs::VersionSpecifiers;
+use pep508_rs::Requirement;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Arch, Artifact, Context, Dotted, Error, Name, Os, RelativePath, Result, Sha256, Variant, Version,
+    cuda::{self, CudaVersion, Kernels, Quorum},
+    text,
+};
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Package {
+    format: u32,
+    pub name: Name,
+    pub summary: String,
+    /// The mlpkg versions that understand this record.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub requires_client: Option<semver::VersionReq>,
+    /// Oldest first, for versions that PEP 440 cannot order.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub version_order: Vec<Version>,
+    pub releases: Vec<Release>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sources: Vec<SourceRoute>,
+    /// The native dependencies of the releases, by the hash of their upstream file.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub components: BTreeMap<Sha256, Component>,
+}
+
+impl Package {
+    const FORMAT: u32 = 1;
+
+    pub fn new(name: Name, summary: String) -> Self {
+        Self {
+            format: Self::FORMAT,
+            name,
+            summary,
+            requires_client: None,
+            version_order: Vec::new(),
+            releases: Vec::new(),
+            sources: Vec::new(),
+            components: BTreeMap::new(),
+        }
+    }
+
+    pub fn from_json(bytes: &[u8]) -> Result<Self> {
+        let package: Self =
+            text::from_versioned_json(bytes, Self::FORMAT).context(|| "cannot read a package record")?;
+        let client = semver::Version::parse(env!("CARGO_PKG_VERSION"))?;
+        if let Some(required) = package.requires_client.as_ref().filter(|required| !required.matches(&client)) {
+            let message = format!("the record of {} needs mlpkg {required}, and this is {client}", package.name);
+            return Err(Error::failed(message).hint("upgrade mlpkg"));
+        }
+        Ok(package)
+    }
+
+    /// A key that sorts the package's versions oldest first.
+    pub fn version_rank(&self, version: &Version) -> impl Ord + use<> {
+        (self.version_order.iter().position(|listed| listed == version), version.pep440())
+    }
+
+    /// The version and variant of every binary and source route.
+    pub fn offers(&self) -> impl Iterator<Item = (&Version, &Variant)> {
+        let binaries = self.releases.iter().map(|release| (&release.version, &release.variant));
+        binaries.chain(self.sources.iter().map(|route| (&route.version, &route.variant)))
+    }
+
+    pub fn artifacts(&self) -> impl Iterator<Item = &Artifact> {
+        let of_releases = self.releases.iter().flat_map(|release| &release.artifacts);
+        of_releases.chain(self.components.values().flat_map(|component| &component.artifacts))
+    }
+
+    /// Newest first.
+    pub fn versions(&self) -> Vec<&Version> {
+        let mut versions: Vec<_> = self.offers().map(|(version, _)| version).collect();
+        versions.sort_by_cached_key(|version| (std::cmp::Reverse(self.version_rank(version)), version.to_string()));
+        versions.dedup();
+        versions
+    }
+
+    pub fn features(&self) -> BTreeSet<&String> {
+        let optional = self.sources.iter().flat_map(|route| &route.optional_features);
+        self.offers().flat_map(|(_, variant)| &variant.features).chain(optional).collect()
+    }
+
+    pub fn offers_gpu(&self) -> bool {
+        self.offers().any(|(_, variant)| !variant.is_cpu_only())
+    }
+}
+
+/// One prebuilt variant of one version, for one platform.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Release {
+    pub version: Version,
+    pub variant: Variant,
+    pub platform: Platform,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub licence: Option<String>,
+    /// Why it was withdrawn.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub yanked: Option<String>,
+    /// What has never been tried with it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unverified: Option<String>,
+    pub facts: Facts,
+    /// Alternative sets of components, best first; any one supplies the libraries that it needs.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub closures: Vec<Vec<Sha256>>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub python: Option<Binding>,
+    /// The R versions that can load it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub requires_r: Option<VersionSpecifiers>,
+    /// For an add-on: the exact builds of the frameworks that it was compiled against.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub built_against: BTreeMap<Name, String>,
+    /// Alternative files with the same contents, best first. Empty where a mirror left it out.
+    pub artifacts: Vec<Artifact>,
+}
+
+impl Release {
+    /// `1.9.1+cu115`
+    pub fn build(&self) -> String {
+        format!("{}+{}", self.version, self.variant)
+    }
+
+    /// The libraries that neither it nor `closure` brings, the driver's among them.
+    pub fn system_libraries<'a>(&'a self, closure: &[&'a Component]) -> BTreeSet<&'a str> {
+        let provided: BTreeSet<&str> = closure.iter().flat_map(|component| component.library_names()).collect();
+        let needs = closure.iter().flat_map(|component| &component.facts.needs).chain(&self.facts.needs);
+        needs.map(String::as_str).filter(|library| !provided.contains(library)).collect()
+    }
+}
+
+/// What a release asks of the OS and CPU. `None` means any.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Platform {
+    #[serde(skip_serializing_if = "is_default")]
+    pub os: Option<Os>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub arch: Option<Arch>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub glibc: Option<Dotted>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub musl: Option<Dotted>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub macos: Option<Dotted>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub cpu_features: BTreeSet<String>,
+}
+
+impl std::fmt::Display for Platform {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match (&self.os, &self.arch) {
+            (Some(os), Some(arch)) => f.pad(&format!("{os}-{arch}")),
+            (Some(os), None) => os.fmt(f),
+            (None, _) => f.pad("any"),
+        }
+    }
+}
+
+/// What was measured in the binaries of one artifact.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Facts {
+    /// Libraries that it loads and does not contain.
+    #[serde(skip_serializing_if = "is_default")]
+    pub needs: BTreeSet<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub glibc: Option<Dotted>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub glibcxx: Option<Dotted>,
+    /// The files that decide which GPUs it serves.
+    #[serde(skip_serializing_if = "is_default")]
+    pub kernels: Vec<KernelFile>,
+}
+
+impl Facts {
+    pub fn needs_driver(&self) -> bool {
+        self.needs.iter().any(|library| cuda::is_driver_library(library))
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KernelFile {
+    pub file: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub quorum: Quorum,
+    pub fatbins: Kernels,
+}
+
+/// Native libraries from one upstream file, such as cuDNN, that are installed beside a framework's own.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Component {
+    pub name: Name,
+    pub version: Version,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub licence: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cuda: Option<CudaVersion>,
+    /// It generates PTX at run time, which only a driver as new as its toolkit can compile.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub emits_ptx: bool,
+    pub libraries: Vec<ComponentFile>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub licence_files: Vec<RelativePath>,
+    pub facts: Facts,
+    pub artifacts: Vec<Artifact>,
+}
+
+impl Component {
+    pub fn library_names(&self) -> impl Iterator<Item = &str> {
+        self.libraries.iter().map(|library| library.name.as_str())
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ComponentFile {
+    /// Inside the archive.
+    pub path: RelativePath,
+    /// The name that the loader asks for.
+    pub name: RelativePath,
+}
+
+/// The Python side of a release: its wheel's metadata, and what its spec adds.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Binding {
+    /// The name that pip knows it by, such as `mxnet-cu115`.
+    pub distribution: Name,
+    pub tags: Vec<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub requires_python: Option<VersionSpecifiers>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub requires: Vec<Requirement>,
+    /// Requirements that the wheel should have declared. They are added to its installed metadata.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub caps: Vec<Requirement>,
+    /// The modules that the load check imports.
+    pub imports: Vec<String>,
+    /// Where the closure's libraries go, under site-packages.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub library_dir: Option<RelativePath>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub edits: Vec<Edit>,
+    /// Python source that must run without error. `ON_GPU` tells it whether to use the GPU.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub smoke_test: Option<String>,
+}
+
+/// A search and replace in text files, made on the way into an environment.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Edit {
+    pub files: Vec<RelativePath>,
+    /// A regular expression, which must match in every file.
+    pub find: String,
+    pub replace: String,
+    /// The Python versions that need it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub python: Option<VersionSpecifiers>,
+}
+
+/// A way to build a variant where no binary fits.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct SourceRoute {
+    pub version: Version,
+    /// A CUDA route leaves the toolkit and the GPUs open.
+    pub variant: Variant,
+    pub os: Os,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub optional_features: BTreeSet<String>,
+    /// Whether it has been built from its real source.
+    pub verified: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub requires_python: Option<VersionSpecifiers>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub requires_nvcc: Option<VersionSpecifiers>,
+}

@@ -1,0 +1,61 @@
+//! `NAME[@VERSION][+VARIANT]`
+
+use std::{fmt, str::FromStr};
+
+use crate::{Context, Error, Name, Result, VariantRequest, VersionRequest};
+
+const MAX_REQUEST_LENGTH: usize = 1024;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Request {
+    pub name: Name,
+    pub version: Option<VersionRequest>,
+    pub variant: VariantRequest,
+}
+
+impl Request {
+    /// The request as one shell word, for commands that the user may paste.
+    pub fn quoted(&self) -> String {
+        match self.version {
+            Some(VersionRequest::Range(_)) => format!("\"{self}\""),
+            _ => self.to_string(),
+        }
+    }
+
+    fn parse(text: &str) -> Result<Self> {
+        let (text, variant) = match text.split_once('+') {
+            Some((text, variant)) => (text, variant.trim().parse()?),
+            None => (text, VariantRequest::default()),
+        };
+        // pip's spelling, `mxnet==1.9.1`, works without the `@`.
+        let (name, version) = text.split_at(text.find(['@', '<', '>', '=', '!', '~']).unwrap_or(text.len()));
+        let version = (!version.is_empty()).then(|| version.strip_prefix('@').unwrap_or(version).trim().parse());
+        Ok(Self { name: name.trim().parse()?, version: version.transpose()?, variant })
+    }
+}
+
+impl FromStr for Request {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        if text.len() > MAX_REQUEST_LENGTH {
+            return Err(Error::usage(format!("a request can have at most {MAX_REQUEST_LENGTH} characters")));
+        }
+        Self::parse(text)
+            .context(|| format!("cannot read the request `{text}`"))
+            .hint("a request is NAME[@VERSION][+VARIANT]")
+    }
+}
+
+impl fmt::Display for Request {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.name.fmt(f)?;
+        if let Some(version) = &self.version {
+            write!(f, "@{version}")?;
+        }
+        if self.variant != VariantRequest::default() {
+            write!(f, "+{}", self.variant)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,161 @@
+//! Rules on GPUs and the driver. A build fits only if its whole closure fits, on every GPU.
+
+use super::{GpuPlan, Reason, Resolver, Verdict};
+use crate::{
+    Accelerator, Component, Dotted, Gpu, KernelFile, Os, Variant,
+    cuda::{CudaVersion, Driver, FatbinGroup, Kernels, Quorum, Runs, Support, Target, TargetSuffix, Unserved},
+};
+
+/// What each GPU will run, and the warnings that go with it.
+type GpuFit = (Vec<GpuPlan>, Vec<String>);
+
+impl Resolver<'_> {
+    /// Holds `fit` against the GPUs that the request names, or else against the host's.
+    pub(super) fn check_gpus(&self, fit: impl Fn(&[Gpu], Option<&Driver>) -> Verdict<GpuFit>) -> Verdict<GpuFit> {
+        let host = self.situation.host;
+        let on_host = || match &host.driver_fault {
+            Some(fault) => Reason::Driver.because(format!("the NVIDIA driver is not working: {fault}")),
+            None => fit(&host.gpus, host.cuda_driver().as_ref()),
+        };
+        let named: Vec<Gpu> = self.request.variant.named.sms.iter().copied().map(Gpu::from).collect();
+        if named.is_empty() {
+            return on_host();
+        }
+        let (plans, mut warnings) = fit(&named, None)?;
+        match on_host() {
+            Ok((_, local)) => {
+                warnings.extend(local.into_iter().filter(|warning| !warnings.contains(warning)).collect::<Vec<_>>())
+            }
+            Err(objection) => {
+                warnings.push(format!("this build will not run on this host's GPUs: {}", objection.detail))
+            }
+        }
+        Ok((plans, warnings))
+    }
+}
+
+/// Where no kernels were `measured`, as in a build still to be made, the GPUs that `variant` names stand in.
+pub(super) fn fit(
+    variant: &Variant,
+    measured: &[KernelFile],
+    closure: &[&Component],
+    gpus: &[Gpu],
+    driver: Option<&Driver>,
+    os: Os,
+) -> Verdict<GpuFit> {
+    let sass = variant.sms.iter().map(|sm| Target { sm: *sm, suffix: TargetSuffix::None }).collect();
+    let fatbins = Kernels(vec![FatbinGroup { count: 1, sass, ..FatbinGroup::default() }]);
+    let named = [KernelFile { file: String::new(), quorum: Quorum::NearlyAll, fatbins }];
+    let own = if measured.is_empty() && !variant.sms.is_empty() { &named } else { measured };
+    let own = own.iter().map(|file| ("it".to_owned(), file, true));
+    let brought = closure.iter().flat_map(|component| {
+        component
+            .facts
+            .kernels
+            .iter()
+            .map(|file| (format!("its {} {}", component.name, component.version), file, false))
+    });
+    let files: Vec<_> = own.chain(brought).collect();
+
+    // Missing code comes first: no driver upgrade would cure it.
+    for (owner, file, _) in &files {
+        gpus.iter().try_for_each(|gpu| serve(owner, file, gpu, gpus, None, os).map(drop))?;
+    }
+    let mut warnings = Vec::new();
+    if let Some(driver) = driver {
+        warnings = check_driver(variant.toolkit(), closure, driver, os)?;
+    }
+    let mut plans = Vec::new();
+    for gpu in gpus {
+        let mut plan = GpuPlan { sm: gpu.sm, name: gpu.name.clone(), runs: None };
+        for (owner, file, is_own) in &files {
+            let runs = serve(owner, file, gpu, gpus, driver, os)?;
+            let is_ptx = matches!(runs, Runs::Ptx(_));
+            if *is_own && (plan.runs.is_none() || is_ptx) {
+                plan.runs = Some(runs);
+            }
+            let warning = format!(
+                "{owner} has only PTX for {gpu}, which the driver compiles on first use: the first start can take minutes"
+            );
+            if is_ptx && !warnings.contains(&warning) {
+                warnings.push(warning);
+            }
+        }
+        plans.push(plan);
+    }
+    Ok((plans, warnings))
+}
+
+fn serve(owner: &str, file: &KernelFile, gpu: &Gpu, all: &[Gpu], driver: Option<&Driver>, os: Os) -> Verdict<Runs> {
+    let too_old = |what: &str, toolkit: CudaVersion| {
+        let found = driver.map(Driver::to_string).unwrap_or_default();
+        let floor = floor_text(toolkit.own_driver(os), toolkit);
+        Reason::Driver.because(format!("{owner} has only {what} for {gpu}, which needs {floor}; the host has {found}"))
+    };
+    match file.fatbins.serve(gpu.sm, driver, file.quorum) {
+        Ok(runs) => Ok(runs),
+        Err(Unserved::PtxTooNew(toolkit)) => too_old("PTX", toolkit),
+        Err(Unserved::CompressionTooNew(toolkit)) => too_old("zstd-compressed code", toolkit),
+        Err(Unserved::NoCode) => {
+            let mut detail = format!("no kernels for {gpu}: {owner} has {}", file.fatbins.describe(file.quorum));
+            if let Some(served) = all.iter().find(|other| file.fatbins.serve(other.sm, None, file.quorum).is_ok()) {
+                detail += &format!("; it serves {served}, but must serve every visible GPU");
+            }
+            Reason::GpuArch.because(detail)
+        }
+    }
+}
+
+/// Returns the warnings for a driver that is usable but older than the build.
+pub(super) fn check_driver(
+    toolkit: Option<CudaVersion>,
+    closure: &[&Component],
+    driver: &Driver,
+    os: Os,
+) -> Verdict<Vec<String>> {
+    if let Some(newest) = newest_toolkit(toolkit, closure).filter(|newest| driver.support(*newest) == Support::None) {
+        let floor = floor_text(newest.oldest_driver(os), newest);
+        return Reason::Driver.because(format!("it needs {floor}, and the host has {driver}"));
+    }
+    let mut warnings = Vec::new();
+    match toolkit.map(|toolkit| (toolkit, driver.support(toolkit))) {
+        Some((toolkit, Support::MachineCodeOnly)) => warnings.push(format!(
+            "{driver} is older than this build's CUDA {toolkit}; it runs by minor-version compatibility, and {} is safer",
+            floor_text(toolkit.own_driver(os), toolkit)
+        )),
+        Some((toolkit, Support::Presumed)) => {
+            warnings.push(format!("CUDA {toolkit} and {driver} are newer than mlpkg's tables, and are taken to match"));
+        }
+        _ => {}
+    }
+    for component in closure.iter().filter(|component| component.emits_ptx) {
+        if let Some(toolkit) = component.cuda.filter(|toolkit| !driver.compiles_ptx_of(*toolkit)) {
+            warnings.push(format!(
+                "kernels that {} {} generates at run time will fail on {driver}; they need {}",
+                component.name,
+                component.version,
+                floor_text(toolkit.own_driver(os), toolkit)
+            ));
+        }
+    }
+    Ok(warnings)
+}
+
+pub(super) fn driver_floors(
+    variant: &Variant,
+    closure: &[&Component],
+    accelerator: Accelerator,
+    os: Os,
+) -> (Option<Dotted>, Option<Dotted>) {
+    let newest = newest_toolkit(variant.toolkit(), closure).filter(|_| accelerator == Accelerator::Cuda);
+    let generator = closure.iter().filter(|component| component.emits_ptx).filter_map(|component| component.cuda).max();
+    (newest.and_then(|toolkit| toolkit.oldest_driver(os)), generator.and_then(|toolkit| toolkit.own_driver(os)))
+}
+
+fn newest_toolkit(own: Option<CudaVersion>, closure: &[&Component]) -> Option<CudaVersion> {
+    closure.iter().filter_map(|component| component.cuda).chain(own).max()
+}
+
+fn floor_text(floor: Option<Dotted>, toolkit: CudaVersion) -> String {
+    floor.map_or_else(|| format!("a driver for CUDA {toolkit}"), |floor| format!("driver {floor} or newer"))
+}

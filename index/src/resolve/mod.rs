@@ -1,0 +1,321 @@
+//! Chooses the build of a package that will run on a host, and says why each other one lost.
+//!
+//! `platform`, `gpu`, `environment` and `source` each hold one family of rules; `report` words the outcome.
+
+mod environment;
+mod gpu;
+mod platform;
+mod report;
+mod source;
+
+use std::{cmp::Reverse, collections::BTreeSet};
+
+pub use environment::{Environment, Installed};
+pub use report::{GpuPlan, Outranked, Reason, Rejected, Resolution};
+pub use source::{BuildPolicy, Toolchain};
+
+use crate::{
+    Accelerator, Artifact, Component, Dotted, Ecosystem, Error, Host, Name, Origin, Package, Release, Request, Result,
+    SourceRoute, Variant, Version, cuda::Runs, text,
+};
+
+/// Everything that a choice depends on, besides the request and the record.
+#[derive(Debug, Clone, Copy)]
+pub struct Situation<'a> {
+    pub host: &'a Host,
+    pub environment: Option<&'a Environment>,
+    /// Ecosystems whose download client this machine lacks.
+    pub missing_clients: &'a BTreeSet<Ecosystem>,
+    pub build: BuildPolicy,
+    pub toolchain: &'a Toolchain,
+}
+
+impl Situation<'_> {
+    /// The first of an artifact's alternatives that can be downloaded here.
+    pub fn pick<'r>(&self, artifacts: &'r [Artifact]) -> Option<&'r Artifact> {
+        artifacts.iter().find(|artifact| self.missing_client(artifact).is_none())
+    }
+
+    fn missing_client(&self, artifact: &Artifact) -> Option<Ecosystem> {
+        match &artifact.origin {
+            Origin::Upstream(purl) => self.missing_clients.get(&purl.ecosystem).copied(),
+            Origin::Blob | Origin::Url(_) => None,
+        }
+    }
+
+    fn check_reach(&self, artifacts: &[Artifact]) -> Verdict {
+        let Some(first) = artifacts.first() else {
+            return Reason::NotMirrored.because("the registry lists it but does not carry its files");
+        };
+        match self.missing_client(first).filter(|_| self.pick(artifacts).is_none()) {
+            Some(ecosystem) => Reason::Toolchain.because(format!(
+                "{} is downloaded by {}; install one and put it on PATH",
+                first.file,
+                ecosystem.clients()
+            )),
+            None => Ok(()),
+        }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub enum Action {
+    Binary { release: Box<Release>, closure: Vec<Component> },
+    Build(Box<SourceRoute>),
+}
+
+/// A candidate that fits.
+#[derive(Debug, Clone)]
+pub struct Choice {
+    pub name: Name,
+    pub version: Version,
+    pub variant: Variant,
+    pub accelerator: Accelerator,
+    pub gpus: Vec<GpuPlan>,
+    /// The oldest driver that runs it, and the oldest that also takes the PTX that it generates at run time.
+    pub driver_floors: (Option<Dotted>, Option<Dotted>),
+    pub action: Action,
+    pub warnings: Vec<String>,
+}
+
+impl Choice {
+    /// `1.9.1+cu115`
+    pub fn build(&self) -> String {
+        format!("{}+{}", self.version, self.variant)
+    }
+
+    pub fn closure(&self) -> &[Component] {
+        match &self.action {
+            Action::Binary { closure, .. } => closure,
+            Action::Build(_) => &[],
+        }
+    }
+
+    fn needs_ptx(&self) -> bool {
+        self.gpus.iter().any(|gpu| matches!(gpu.runs, Some(Runs::Ptx(_))))
+    }
+}
+
+/// Why one candidate is ruled out.
+#[derive(Debug, Clone)]
+struct Objection {
+    reason: Reason,
+    detail: String,
+}
+
+type Verdict<T = ()> = std::result::Result<T, Objection>;
+
+impl Reason {
+    fn because<T>(self, detail: impl Into<String>) -> Verdict<T> {
+        Err(Objection { reason: self, detail: detail.into() })
+    }
+}
+
+struct Resolver<'a> {
+    request: &'a Request,
+    package: &'a Package,
+    situation: Situation<'a>,
+    /// The accelerators that will do, best first.
+    wanted: &'static [Accelerator],
+}
+
+/// Fails only on a request that the package cannot make sense of; "nothing fits" is a `Resolution`.
+pub fn resolve(request: &Request, package: &Package, situation: Situation<'_>) -> Result<Resolution> {
+    let features = package.features();
+    if let Some(unknown) = request.variant.named.features.iter().find(|feature| !features.contains(feature)) {
+        let known =
+            std::iter::once(crate::VariantRequest::KNOWN_TOKENS).chain(features.iter().map(|name| name.as_str()));
+        return Err(Error::usage(format!("`{unknown}` is not a variant token of {}", package.name))
+            .hint(format!("known tokens: {}", text::list(known))));
+    }
+    let resolver =
+        Resolver { request, package, situation, wanted: wanted(request, package.offers_gpu(), situation.host) };
+    Ok(resolver.run())
+}
+
+/// Whether what is installed already answers `request`, judged from its receipt alone.
+pub fn recheck(
+    request: &Request,
+    installed: &Package,
+    offers_gpu: bool,
+    situation: Situation<'_>,
+) -> Option<Resolution> {
+    let resolver =
+        Resolver { request, package: installed, situation, wanted: wanted(request, offers_gpu, situation.host) };
+    Some(resolver.run()).filter(|resolution| resolution.selected.is_some())
+}
+
+fn wanted(request: &Request, offers_gpu: bool, host: &Host) -> &'static [Accelerator] {
+    let asked = &request.variant;
+    // A broken driver is no proof that there is no GPU.
+    let gpu_host = !host.gpus.is_empty() || host.driver_fault.is_some();
+    if asked.named.cuda {
+        &[Accelerator::Cuda]
+    } else if asked.named.opencl {
+        &[Accelerator::OpenCl]
+    } else if asked.any_gpu && !gpu_host {
+        &[Accelerator::OpenCl, Accelerator::Cuda]
+    } else if asked.any_gpu || (!asked.cpu && gpu_host && offers_gpu) {
+        &[Accelerator::Cuda, Accelerator::OpenCl]
+    } else {
+        &[Accelerator::Cpu]
+    }
+}
+
+impl Resolver<'_> {
+    fn run(&self) -> Resolution {
+        let asked = |version: &Version| self.request.version.as_ref().is_none_or(|wanted| wanted.matches(version));
+        let binaries = self.package.releases.iter().filter(|release| asked(&release.version)).map(|release| {
+            let verdict = self.judge(&release.variant, |accelerator| self.binary(release, accelerator));
+            verdict.map_err(|objection| Box::new(Rejected::binary(release, objection)))
+        });
+        let sources = self.package.sources.iter().filter(|route| asked(&route.version)).map(|route| {
+            let verdict = self.judge(&route.variant, |accelerator| self.source(route, accelerator));
+            verdict.map_err(|objection| Box::new(Rejected::source(route, objection)))
+        });
+        let (mut fitting, mut rejected) = (Vec::new(), Vec::new());
+        for verdict in binaries.chain(sources) {
+            match verdict {
+                Ok(choice) => fitting.push(choice),
+                Err(rejection) => rejected.push(*rejection),
+            }
+        }
+        fitting.sort_by_cached_key(|choice| self.rank(choice));
+        self.report(fitting, rejected)
+    }
+
+    /// Tries a candidate as each wanted accelerator. The objection that counts is to one that it provides.
+    fn judge(&self, variant: &Variant, fit: impl Fn(Accelerator) -> Verdict<Choice>) -> Verdict<Choice> {
+        let provided = |accelerator: &&Accelerator| provides(variant, **accelerator);
+        let first = self.wanted.iter().find(provided).unwrap_or(&self.wanted[0]);
+        let others = self.wanted.iter().filter(provided).skip(1);
+        others.fold(fit(*first), |verdict, other| verdict.or_else(|objection| fit(*other).or(Err(objection))))
+    }
+
+    /// Lowest first.
+    fn rank(&self, choice: &Choice) -> impl Ord + use<> {
+        let (is_build, specificity) = match &choice.action {
+            Action::Binary { release, .. } => {
+                (false, Some((release.facts.kernels.len(), release.platform.glibc.clone())))
+            }
+            Action::Build(_) => (true, None),
+        };
+        (
+            self.wanted.iter().position(|wanted| *wanted == choice.accelerator),
+            is_build,
+            choice.needs_ptx(),
+            choice.version.is_prerelease(),
+            Reverse(self.package.version_rank(&choice.version)),
+            choice.accelerator == Accelerator::Cpu && !choice.variant.is_cpu_only(),
+            self.outruns_driver(choice),
+            Reverse(choice.variant.toolkit()),
+            choice.variant.features.len(),
+            Reverse(specificity),
+        )
+    }
+
+    /// Whether the kernels that it generates at run time are too new for the host's driver.
+    fn outruns_driver(&self, choice: &Choice) -> bool {
+        let driver = self.situation.host.cuda_driver().filter(|_| self.request.variant.named.sms.is_empty());
+        let mut generators = choice.closure().iter().filter(|part| part.emits_ptx).filter_map(|part| part.cuda);
+        driver.is_some_and(|driver| generators.any(|toolkit| !driver.compiles_ptx_of(toolkit)))
+    }
+
+    fn binary(&self, release: &Release, accelerator: Accelerator) -> Verdict<Choice> {
+        let host = self.situation.host;
+        platform::check_machine(release.platform.os, release.platform.arch.as_ref(), host)?;
+        self.check_variant(&release.variant, accelerator)?;
+        if self.situation.build == BuildPolicy::Always {
+            return Reason::Variant.because("it is a binary, and --build always was given");
+        }
+        if let Some(why) = &release.yanked {
+            return Reason::Yanked.because(format!("it was withdrawn: {why}"));
+        }
+        let no_closure = [Vec::new()];
+        let closures = if release.closures.is_empty() { &no_closure[..] } else { &release.closures };
+        let verdicts = closures.iter().map(|closure| {
+            let components = closure.iter().map(|hash| self.package.components.get(hash)).collect::<Option<Vec<_>>>();
+            match components {
+                Some(components) => self.with_closure(release, &components, accelerator),
+                None => Reason::NotMirrored.because("the registry does not carry the libraries that it needs"),
+            }
+        });
+        // The first closure with the fewest warnings, or else the objection to the first.
+        let best = verdicts.min_by_key(|verdict| verdict.as_ref().map_or(usize::MAX, |choice| choice.warnings.len()));
+        best.expect("there is at least the empty closure")
+    }
+
+    fn with_closure(&self, release: &Release, closure: &[&Component], accelerator: Accelerator) -> Verdict<Choice> {
+        let Situation { host, environment, .. } = self.situation;
+        let facts = || std::iter::once(&release.facts).chain(closure.iter().map(|component| &component.facts));
+        let must_load_without_driver = match accelerator {
+            Accelerator::Cpu => true,
+            Accelerator::OpenCl => host.cuda_driver().is_none(),
+            Accelerator::Cuda => false,
+        };
+        if must_load_without_driver && facts().any(crate::Facts::needs_driver) {
+            return Reason::Variant.because("it is a CUDA build that does not load without an NVIDIA driver");
+        }
+        platform::check_release(release, facts(), host)?;
+        let (gpus, warnings) = match accelerator {
+            Accelerator::Cuda => self.check_gpus(|gpus, driver| {
+                gpu::fit(&release.variant, &release.facts.kernels, closure, gpus, driver, host.os)
+            })?,
+            Accelerator::Cpu | Accelerator::OpenCl => Default::default(),
+        };
+        if let Some(environment) = environment {
+            environment.check(&self.package.name, release, closure)?;
+        }
+        self.situation.check_reach(&release.artifacts)?;
+        closure.iter().try_for_each(|component| self.situation.check_reach(&component.artifacts))?;
+        Ok(Choice {
+            name: self.package.name.clone(),
+            version: release.version.clone(),
+            variant: release.variant.clone(),
+            accelerator,
+            gpus,
+            driver_floors: gpu::driver_floors(&release.variant, closure, accelerator, host.os),
+            action: Action::Binary {
+                release: Box::new(release.clone()),
+                closure: closure.iter().copied().cloned().collect(),
+            },
+            warnings,
+        })
+    }
+
+    fn check_variant(&self, variant: &Variant, accelerator: Accelerator) -> Verdict {
+        let asked = &self.request.variant.named;
+        if !provides(variant, accelerator) || (asked.opencl && !variant.opencl) {
+            let kind = match (variant.cuda, variant.opencl) {
+                (true, _) => "a CUDA",
+                (false, true) => "an OpenCL",
+                (false, false) => "a CPU",
+            };
+            return Reason::Variant
+                .because(format!("it is {kind} build, and {} is wanted", text::join(self.wanted, " or ")));
+        }
+        if asked.cuda_major.is_some() && !variant.toolkit().is_some_and(|toolkit| asked.allows_toolkit(toolkit)) {
+            return Reason::Variant.because("it is built with another CUDA version than the one asked for");
+        }
+        if asked.debug != variant.debug {
+            return Reason::Variant.because(if variant.debug {
+                "it is a debug build"
+            } else {
+                "it is not a debug build"
+            });
+        }
+        match asked.features.difference(&variant.features).next() {
+            Some(missing) => Reason::Variant.because(format!("it lacks the feature `{missing}`")),
+            None => Ok(()),
+        }
+    }
+}
+
+/// Any build computes on the CPU; whether it loads without a driver is checked with its closure.
+fn provides(variant: &Variant, accelerator: Accelerator) -> bool {
+    match accelerator {
+        Accelerator::Cpu => true,
+        Accelerator::Cuda => variant.cuda,
+        Accelerator::OpenCl => variant.opencl,
+    }
+}

@@ -1,0 +1,97 @@
+//! Rules on the OS, the CPU, the C and C++ runtimes, and the interpreter.
+
+use pep440_rs::VersionSpecifiers;
+
+use super::{Reason, Verdict};
+use crate::{Arch, Dotted, Facts, Host, Os, Release, text};
+
+pub(super) fn check_machine(os: Option<Os>, arch: Option<&Arch>, host: &Host) -> Verdict {
+    if let Some(os) = os.filter(|os| *os != host.os) {
+        return Reason::Os.because(format!("it is for {os}, and the host runs {}", host.os));
+    }
+    match arch.filter(|arch| **arch != host.arch) {
+        Some(arch) => Reason::Arch.because(format!("it is for {arch}, and the host is {}", host.arch)),
+        None => Ok(()),
+    }
+}
+
+pub(super) fn check_release<'a>(
+    release: &Release,
+    facts: impl Iterator<Item = &'a Facts> + Clone,
+    host: &Host,
+) -> Verdict {
+    let platform = &release.platform;
+    let glibc = facts.clone().filter_map(|facts| facts.glibc.as_ref()).chain(&platform.glibc).max();
+    if glibc.is_some() && host.musl.is_some() {
+        return Reason::Libc.because("it needs glibc, and the host has musl");
+    }
+    if platform.musl.is_some() && host.glibc.is_some() {
+        return Reason::Libc.because("it needs musl, and the host has glibc");
+    }
+    let floors = [
+        (Reason::Os, "macOS ", platform.macos.as_ref(), &host.macos),
+        (Reason::Libc, "glibc ", glibc, &host.glibc),
+        (Reason::Libc, "musl ", platform.musl.as_ref(), &host.musl),
+        (
+            Reason::Libc,
+            "a libstdc++ with GLIBCXX_",
+            facts.filter_map(|facts| facts.glibcxx.as_ref()).max(),
+            &host.glibcxx,
+        ),
+    ];
+    for (reason, what, floor, found) in floors {
+        if let Some((floor, found)) = floor.zip(found.as_ref()).filter(|(floor, found)| floor > found) {
+            return reason.because(format!("it needs {what}{floor} or newer, and the host has {found}"));
+        }
+    }
+    if let Some(features) = host.cpu_features.as_ref().filter(|features| !platform.cpu_features.is_subset(features)) {
+        return Reason::CpuFeature
+            .because(format!("it needs a CPU with {}", text::list(platform.cpu_features.difference(features))));
+    }
+    if let Some(binding) = &release.python {
+        check_python(binding.requires_python.as_ref(), host)?;
+        if let Some(python) = &host.python
+            && !binding.tags.iter().any(|tag| tag_fits(tag, python, host.python_abi.as_deref()))
+        {
+            return Reason::Python
+                .because(format!("it is built for {}, and the host has Python {python}", text::list(&binding.tags)));
+        }
+    }
+    check_interpreter(Reason::R, "R", release.requires_r.as_ref(), host.r.as_ref())
+}
+
+pub(super) fn check_python(required: Option<&VersionSpecifiers>, host: &Host) -> Verdict {
+    check_interpreter(Reason::Python, "Python", required, host.python.as_ref())
+}
+
+fn check_interpreter(
+    reason: Reason,
+    name: &str,
+    required: Option<&VersionSpecifiers>,
+    found: Option<&Dotted>,
+) -> Verdict {
+    match required.zip(found) {
+        Some((required, found)) if !found.satisfies(required) => {
+            reason.because(format!("it needs {name} {required}, and the host has {found}"))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Whether an interpreter accepts a tag such as `py3-none`, `cp38-abi3` or `cp311-cp311`.
+fn tag_fits(tag: &str, python: &Dotted, unusual_abi: Option<&str>) -> bool {
+    let Some((interpreter, abi)) = tag.split_once('-') else { return false };
+    let Some((kind, digits)) = interpreter.split_at_checked(2) else { return false };
+    let (major, minor) = digits.split_at_checked(1).unwrap_or_default();
+    let minor = minor.parse::<u32>().ok();
+    let this_or_older = minor.is_none_or(|minor| minor <= python.part(1));
+    let same_minor = minor == Some(python.part(1));
+    major.parse() == Ok(python.part(0))
+        && match (kind, abi, unusual_abi) {
+            ("py", "none", _) | ("cp", "abi3", None) => this_or_older,
+            ("cp", "none", _) => same_minor,
+            (_, _, Some(unusual)) => abi == unusual,
+            ("cp", _, None) => same_minor && !abi.ends_with('t'),
+            _ => false,
+        }
+}

@@ -1,0 +1,287 @@
+//! The outcome of a resolution, as `resolve --json` gives it and as a refusal words it.
+
+use serde::{Serialize, ser::SerializeMap};
+
+use super::{Action, Choice, Objection, Resolver};
+use crate::{
+    Accelerator, Error, Release, Request, SourceRoute, Variant, VariantRequest, Version,
+    cuda::{Runs, Sm},
+    text,
+};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde_with::SerializeDisplay)]
+pub enum Reason {
+    Os,
+    Arch,
+    Variant,
+    Yanked,
+    Libc,
+    CpuFeature,
+    Python,
+    R,
+    GpuArch,
+    Driver,
+    Dependency,
+    Toolchain,
+    NotMirrored,
+}
+
+impl std::fmt::Display for Reason {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(match self {
+            Self::Os => "os",
+            Self::Arch => "arch",
+            Self::Variant => "variant",
+            Self::Yanked => "yanked",
+            Self::Libc => "libc",
+            Self::CpuFeature => "cpu-feature",
+            Self::Python => "python",
+            Self::R => "r",
+            Self::GpuArch => "gpu-arch",
+            Self::Driver => "driver",
+            Self::Dependency => "dependency",
+            Self::Toolchain => "toolchain",
+            Self::NotMirrored => "not-mirrored",
+        })
+    }
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct GpuPlan {
+    pub sm: Sm,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    /// `None` for a build that holds no kernels of its own.
+    pub runs: Option<Runs>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Rejected {
+    pub version: Version,
+    pub variant: Variant,
+    pub platform: String,
+    pub action: &'static str,
+    pub reason: Reason,
+    pub detail: String,
+}
+
+impl Rejected {
+    pub(super) fn binary(release: &Release, Objection { reason, detail }: Objection) -> Self {
+        let (version, variant) = (release.version.clone(), release.variant.clone());
+        Self { version, variant, platform: release.platform.to_string(), action: "binary", reason, detail }
+    }
+
+    pub(super) fn source(route: &SourceRoute, Objection { reason, detail }: Objection) -> Self {
+        let (version, variant) = (route.version.clone(), route.variant.clone());
+        Self { version, variant, platform: route.os.to_string(), action: "build", reason, detail }
+    }
+}
+
+/// A candidate that fits, but less well than the selected one.
+#[derive(Debug, Clone, Serialize)]
+pub struct Outranked {
+    pub version: Version,
+    pub variant: Variant,
+    pub action: &'static str,
+    pub detail: &'static str,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Resolution {
+    pub selected: Option<Choice>,
+    pub rejected: Vec<Rejected>,
+    pub outranked: Vec<Outranked>,
+    pub warnings: Vec<String>,
+    /// What to try next.
+    pub hints: Vec<String>,
+    #[serde(skip)]
+    headline: String,
+}
+
+impl Action {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Binary { .. } => "binary",
+            Self::Build(_) => "build",
+        }
+    }
+}
+
+impl Serialize for Choice {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        map.serialize_entry("name", &self.name)?;
+        map.serialize_entry("version", &self.version)?;
+        map.serialize_entry("variant", &self.variant)?;
+        map.serialize_entry("accelerator", &self.accelerator)?;
+        map.serialize_entry("action", self.action.name())?;
+        map.serialize_entry("gpus", &self.gpus)?;
+        map.serialize_entry("oldest_driver", &self.driver_floors.0)?;
+        if let Action::Binary { release, closure } = &self.action {
+            let libraries = closure
+                .iter()
+                .map(|component| serde_json::json!({"name": component.name, "version": component.version}));
+            map.serialize_entry("libraries", &libraries.collect::<Vec<_>>())?;
+            map.serialize_entry("system_libraries", &release.system_libraries(&closure.iter().collect::<Vec<_>>()))?;
+        }
+        map.end()
+    }
+}
+
+impl Resolution {
+    /// One line for each distinct objection, naming the builds that it rules out.
+    pub fn objections(&self, keep: impl Fn(Reason) -> bool) -> Vec<String> {
+        let mut groups: Vec<(&Rejected, Vec<String>)> = Vec::new();
+        for rejected in self.rejected.iter().filter(|rejected| keep(rejected.reason)) {
+            let source = if rejected.action == "build" { " from source" } else { "" };
+            let build = format!("{}+{}{source}", rejected.version, rejected.variant);
+            match groups.iter_mut().find(|(first, _)| first.detail == rejected.detail) {
+                Some((_, builds)) if builds.contains(&build) => {}
+                Some((_, builds)) => builds.push(build),
+                None => groups.push((rejected, vec![build])),
+            }
+        }
+        groups
+            .iter()
+            .map(|(first, builds)| format!("{} [{}]: {}", text::list(builds), first.reason, first.detail))
+            .collect()
+    }
+
+    /// The error for when nothing fits. It names only the candidates that came closest.
+    pub fn refusal(&self) -> Error {
+        let closest =
+            self.rejected.iter().map(|rejected| rejected.reason).max().map(|reason| reason.min(Reason::Yanked));
+        let error = Error::nothing_fits(&self.headline).because_of(self.objections(|reason| Some(reason) >= closest));
+        self.hints.iter().fold(error, Error::hint)
+    }
+}
+
+impl Resolver<'_> {
+    pub(super) fn report(&self, fitting: Vec<Choice>, rejected: Vec<Rejected>) -> Resolution {
+        let mut fitting = fitting.into_iter();
+        let selected = fitting.next();
+        let outranked = selected
+            .iter()
+            .flat_map(|best| fitting.as_slice().iter().map(|other| self.outranked(best, other)))
+            .collect();
+        let (warnings, hints) = match &selected {
+            Some(choice) => (self.warnings(choice), self.gpu_offer(choice).into_iter().collect()),
+            None => (Vec::new(), self.next_steps(&rejected)),
+        };
+        let headline = format!("no build of {} fits this host ({})", self.request, self.situation.host);
+        Resolution { selected, rejected, outranked, warnings, hints, headline }
+    }
+
+    fn outranked(&self, best: &Choice, other: &Choice) -> Outranked {
+        let detail = if other.accelerator != best.accelerator {
+            "it uses a less preferred accelerator"
+        } else if other.action.name() != best.action.name() {
+            "it would have to be built"
+        } else if other.needs_ptx() != best.needs_ptx() {
+            "it has only PTX for this GPU"
+        } else if other.version != best.version {
+            if other.version.is_prerelease() { "it is a pre-release" } else { "it is an older version" }
+        } else if best.variant.is_cpu_only() && !other.variant.is_cpu_only() {
+            "it carries GPU code that is not wanted"
+        } else if self.outruns_driver(other) != self.outruns_driver(best) {
+            "the kernels that it generates at run time need a newer driver"
+        } else if other.variant.toolkit() != best.variant.toolkit() {
+            "it is built with an older CUDA"
+        } else {
+            "it is a looser match"
+        };
+        Outranked {
+            version: other.version.clone(),
+            variant: other.variant.clone(),
+            action: other.action.name(),
+            detail,
+        }
+    }
+
+    fn warnings(&self, choice: &Choice) -> Vec<String> {
+        let host = self.situation.host;
+        let mut warnings = choice.warnings.clone();
+        match choice.accelerator {
+            Accelerator::Cuda if choice.gpus.is_empty() => warnings.push(
+                "no GPU is visible, so this build was not checked against one; name the target, as in +cuda-sm61"
+                    .to_owned(),
+            ),
+            Accelerator::OpenCl => {
+                if self.wanted[0] == Accelerator::Cuda {
+                    warnings
+                        .push(format!("no CUDA build of {} fits, so the GPU will be used through OpenCL", choice.name));
+                }
+                if host.opencl == Some(false) {
+                    warnings.push("no OpenCL device was found; install your GPU vendor's OpenCL driver".to_owned());
+                }
+            }
+            Accelerator::Cpu | Accelerator::Cuda => {}
+        }
+        if let Some(fault) = host.driver_fault.as_ref().filter(|_| choice.accelerator != Accelerator::Cuda) {
+            warnings.push(format!("the NVIDIA driver is not working: {fault}"));
+        }
+        warnings
+    }
+
+    fn with_variant(&self, variant: VariantRequest) -> Request {
+        Request { variant, ..self.request.clone() }
+    }
+
+    fn gpu_offer(&self, choice: &Choice) -> Option<String> {
+        if choice.accelerator != Accelerator::Cpu || self.request.variant.cpu || !self.package.offers_gpu() {
+            return None;
+        }
+        let token = if self.package.offers().any(|(_, variant)| variant.cuda) { "cuda-sm86" } else { "opencl" };
+        let request = self.with_variant(token.parse().ok()?).quoted();
+        Some(format!(
+            "no NVIDIA GPU is visible, so this is for the CPU; to ask for a GPU build, name it, as in {request}"
+        ))
+    }
+
+    fn next_steps(&self, rejected: &[Rejected]) -> Vec<String> {
+        let name = &self.package.name;
+        if rejected.is_empty() {
+            return vec![format!("{name} has these versions: {}", text::list(self.package.versions()))];
+        }
+        let mut hints = Vec::new();
+        let fitting = |request: &Request| super::resolve(request, self.package, self.situation).ok()?.selected;
+        let met = |reason| rejected.iter().any(|rejected| rejected.reason == reason);
+        let asked = &self.request.variant;
+        if asked.named.cuda_major.is_some() {
+            let named = Variant { cuda_major: None, cuda_minor: None, ..asked.named.clone() };
+            let request = self.with_variant(VariantRequest { named, ..asked.clone() });
+            hints.extend(
+                fitting(&request).map(|choice| format!("{} fits: mlpkg install {}", choice.build(), request.quoted())),
+            );
+        }
+        if met(Reason::Driver) {
+            let repair = if self.situation.host.driver_fault.is_some() { "repair" } else { "upgrade" };
+            hints.push(format!("{repair} the NVIDIA driver; `mlpkg host` shows what was found"));
+        }
+        if rejected
+            .iter()
+            .any(|rejected| rejected.reason == Reason::GpuArch && rejected.detail.contains("every visible GPU"))
+        {
+            hints.push("to use only some of the GPUs, set CUDA_VISIBLE_DEVICES, or name one with +smXY".to_owned());
+        }
+        if met(Reason::Python) {
+            hints.push("use another Python: --python NEW_ENV --create picks one from PATH that fits".to_owned());
+        }
+        if met(Reason::Dependency) {
+            hints.push(format!(
+                "use a separate environment: mlpkg install {} --python NEW_ENV --create",
+                self.request.quoted()
+            ));
+        }
+        if self.wanted != [Accelerator::Cpu] {
+            let request = self.with_variant(VariantRequest { cpu: true, ..VariantRequest::default() });
+            hints.extend(
+                fitting(&request).map(|_| format!("to run on the CPU instead: mlpkg install {}", request.quoted())),
+            );
+        }
+        if hints.is_empty() {
+            hints.push(format!("`mlpkg info {name}` lists its builds"));
+        }
+        hints
+    }
+}

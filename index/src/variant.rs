@@ -1,0 +1,179 @@
+//! Variant tokens: what a build provides, and what a request asks of one.
+
+use std::{collections::BTreeSet, fmt, str::FromStr};
+
+use serde::{Deserialize, Serialize};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
+
+use crate::{
+    Error,
+    cuda::{CudaVersion, Sm},
+};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Accelerator {
+    Cpu,
+    Cuda,
+    OpenCl,
+}
+
+impl fmt::Display for Accelerator {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Cpu => "CPU",
+            Self::Cuda => "CUDA",
+            Self::OpenCl => "OpenCL",
+        })
+    }
+}
+
+/// The variant of one build. With neither `cuda` nor `opencl` it is a CPU build.
+#[derive(Debug, Clone, Default, PartialEq, Eq, SerializeDisplay, DeserializeFromStr)]
+pub struct Variant {
+    pub cuda: bool,
+    pub opencl: bool,
+    /// The toolkit that built it. `cu11` leaves the minor open.
+    pub cuda_major: Option<u32>,
+    pub cuda_minor: Option<u32>,
+    pub sms: BTreeSet<Sm>,
+    pub debug: bool,
+    pub features: BTreeSet<String>,
+}
+
+impl Variant {
+    pub fn is_cpu_only(&self) -> bool {
+        !self.cuda && !self.opencl
+    }
+
+    /// The oldest toolkit that the label allows.
+    pub fn toolkit(&self) -> Option<CudaVersion> {
+        self.cuda_major.map(|major| CudaVersion::new(major, self.cuda_minor.unwrap_or(0)))
+    }
+
+    pub fn set_toolkit(&mut self, toolkit: CudaVersion) {
+        (self.cuda, self.cuda_major, self.cuda_minor) = (true, Some(toolkit.major), Some(toolkit.minor));
+    }
+
+    /// Whether `toolkit` is one that the `cuXY` token names.
+    pub fn allows_toolkit(&self, toolkit: CudaVersion) -> bool {
+        self.cuda_major.is_none_or(|major| major == toolkit.major)
+            && self.cuda_minor.is_none_or(|minor| minor == toolkit.minor)
+    }
+
+    fn tokens(&self) -> Vec<String> {
+        let mut tokens = Vec::new();
+        match (self.cuda_major, self.cuda_minor) {
+            (Some(major), Some(minor)) => tokens.push(format!("cu{major}{minor}")),
+            (Some(major), None) => tokens.push(format!("cu{major}")),
+            _ if self.cuda => tokens.push("cuda".to_owned()),
+            _ => {}
+        }
+        tokens.extend(self.opencl.then(|| "opencl".to_owned()));
+        tokens.extend(self.sms.iter().map(|sm| format!("sm{}", sm.number())));
+        tokens.extend(self.features.iter().cloned());
+        tokens.extend(self.debug.then(|| "debug".to_owned()));
+        tokens
+    }
+
+    fn read_toolkit(&mut self, token: &str, digits: &str) -> Result<(), Error> {
+        let number = |digits: &str| digits.parse::<u32>().ok();
+        // `cu11` is a major and `cu92` is 9.2: two digits from 70 up were only ever a major and a minor.
+        let (major, minor) = match digits.len() {
+            2 if digits >= "70" => digits.split_at(1),
+            1 | 2 => (digits, ""),
+            3 | 4 => digits.split_at(2),
+            _ => ("", ""),
+        };
+        let (major, minor) = (number(major), number(minor));
+        if major.is_none() || digits.starts_with('0') {
+            return Err(Error::usage(format!("`{token}` is not a CUDA version such as cu11, cu115 or cu92")));
+        }
+        if self.cuda_major.is_some() && (self.cuda_major, self.cuda_minor) != (major, minor) {
+            return Err(Error::usage("a variant can name only one CUDA version"));
+        }
+        (self.cuda, self.cuda_major, self.cuda_minor) = (true, major, minor);
+        Ok(())
+    }
+}
+
+impl FromStr for Variant {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        match text.parse()? {
+            VariantRequest { any_gpu: true, .. } => {
+                Err(Error::usage("`gpu` is for requests; a build's variant says `cuda` or `opencl`"))
+            }
+            request => Ok(request.named),
+        }
+    }
+}
+
+impl fmt::Display for Variant {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let cpu = self.is_cpu_only().then(|| "cpu".to_owned());
+        f.pad(&crate::text::join(cpu.into_iter().chain(self.tokens()), "-"))
+    }
+}
+
+/// The tokens after `+` in a request. Features are checked later, against the package.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct VariantRequest {
+    pub cpu: bool,
+    pub any_gpu: bool,
+    pub named: Variant,
+}
+
+impl VariantRequest {
+    pub(crate) const KNOWN_TOKENS: &str = "cpu, cuda, opencl, gpu, cuXY (cu11, cu115), smXY (sm61), debug";
+}
+
+impl FromStr for VariantRequest {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let mut request = Self::default();
+        for token in text.to_ascii_lowercase().split(['-', '.']) {
+            let named = &mut request.named;
+            let digits_after = |prefix| {
+                token.strip_prefix(prefix).filter(|rest| !rest.is_empty() && rest.bytes().all(|b| b.is_ascii_digit()))
+            };
+            match token {
+                "cpu" => request.cpu = true,
+                "gpu" => request.any_gpu = true,
+                "cuda" => named.cuda = true,
+                "opencl" => named.opencl = true,
+                "debug" => named.debug = true,
+                _ if let Some(digits) = digits_after("cu") => named.read_toolkit(token, digits)?,
+                _ if digits_after("sm").or(digits_after("sm_")).is_some() => {
+                    named.sms.insert(token.parse()?);
+                    named.cuda = true;
+                }
+                _ if token.starts_with(|c: char| c.is_ascii_lowercase())
+                    && token.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') =>
+                {
+                    named.features.insert(token.to_owned());
+                }
+                _ => {
+                    return Err(Error::usage(format!("`{token}` in `{text}` is not a variant token"))
+                        .hint(format!("known tokens: {}, and the package's features", Self::KNOWN_TOKENS)));
+                }
+            }
+        }
+        if request.cpu && (request.any_gpu || !request.named.is_cpu_only()) {
+            return Err(
+                Error::usage(format!("`{text}` asks for both a CPU build and a GPU build")).hint("keep one of them")
+            );
+        }
+        Ok(request)
+    }
+}
+
+impl fmt::Display for VariantRequest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let general = [(self.cpu, "cpu"), (self.any_gpu, "gpu")];
+        let general = general.into_iter().filter(|(asked, _)| *asked).map(|(_, token)| token.to_owned());
+        f.write_str(&crate::text::join(general.chain(self.named.tokens()), "-"))
+    }
+}

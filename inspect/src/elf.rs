@@ -1,0 +1,227 @@
+//! What an ELF file needs from the loader, and which GPU code it carries.
+
+use std::{
+    collections::BTreeSet,
+    io::{Read, Seek, SeekFrom},
+};
+
+use mlpkg_index::{
+    Arch, Dotted, Error, Result,
+    cuda::{Kernels, Target},
+};
+use object::{
+    Endianness, ReadCache, ReadRef, StringTable, elf,
+    read::elf::{Dyn, FileHeader, SectionHeader, Sym},
+};
+use serde::Serialize;
+
+use crate::fatbin;
+
+/// MXNet's string table, the largest seen, is 27 MB.
+const MAX_TABLE_SIZE: u64 = 256 << 20;
+/// The second holds relocatable device code, which counts only where it was never linked into the first.
+const FATBIN_SECTIONS: [&[u8]; 2] = [b".nv_fatbin", b"__nv_relfatbin"];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Depth {
+    /// Only what the loader reads.
+    Linking,
+    Kernels,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Elf {
+    pub arch: Option<Arch>,
+    pub soname: Option<String>,
+    pub needs: Vec<String>,
+    pub rpath: Vec<String>,
+    pub runpath: Vec<String>,
+    pub glibc: Option<Dotted>,
+    pub glibcxx: Option<Dotted>,
+    pub cxxabi: Option<Dotted>,
+    /// For libstdc++ itself.
+    pub newest_glibcxx_defined: Option<Dotted>,
+    /// The functions that it expects from the NVIDIA driver.
+    pub driver_symbols: BTreeSet<String>,
+    pub uses_opencl: bool,
+    pub kernels: Kernels,
+}
+
+impl Elf {
+    /// `None` if the bytes are not ELF. The reader moves forward only, apart from two jumps back.
+    pub fn read(mut reader: impl Read + Seek, depth: Depth) -> Result<Option<Self>> {
+        let mut ident = Vec::new();
+        reader.by_ref().take(5).read_to_end(&mut ident)?;
+        match ident.strip_prefix(b"\x7fELF") {
+            Some([1]) => read_class::<elf::FileHeader32<Endianness>>(reader, depth).map(Some),
+            Some(_) => read_class::<elf::FileHeader64<Endianness>>(reader, depth).map(Some),
+            None => Ok(None),
+        }
+    }
+}
+
+fn read_class<H: FileHeader<Endian = Endianness>>(reader: impl Read + Seek, depth: Depth) -> Result<Elf> {
+    let cache = ReadCache::new(reader);
+    let (mut facts, fatbins) =
+        read_tables::<H>(&cache).map_err(|error| error.within("the ELF file is truncated or damaged"))?;
+    if depth == Depth::Kernels {
+        let mut reader = cache.into_inner();
+        for (offset, size) in fatbins {
+            if facts.kernels.0.is_empty() {
+                reader.seek(SeekFrom::Start(offset))?;
+                facts.kernels = fatbin::scan(&mut reader, size)?;
+            }
+        }
+    }
+    Ok(facts)
+}
+
+/// Returns the facts, and the offset and size of each fatbin section.
+fn read_tables<'a, H: FileHeader<Endian = Endianness>>(data: impl ReadRef<'a>) -> Result<(Elf, Vec<(u64, u64)>)> {
+    let header = H::parse(data)?;
+    let endian = header.endian()?;
+    let sections = header.section_headers(endian, data)?;
+    if sections.is_empty() {
+        return Err(Error::failed("it has no section table"));
+    }
+    let table = |section: &H::SectionHeader| {
+        if section.sh_size(endian).into() > MAX_TABLE_SIZE {
+            return Err(Error::failed(format!("a table is larger than {} MB", MAX_TABLE_SIZE >> 20)));
+        }
+        Ok(section.data(endian, data)?)
+    };
+    let strings_at = |index: usize| {
+        let bytes = table(sections.get(index).ok_or_else(|| Error::failed("a string table is missing"))?)?;
+        Ok::<StringTable<'a>, Error>(StringTable::new(bytes))
+    };
+    let names = strings_at(header.shstrndx(endian, data)? as usize)?;
+    let named = |name: &[u8]| sections.iter().find(|section| names.get(section.sh_name(endian)) == Ok(name));
+    let file_size = data.len().unwrap_or_default();
+    let fatbins: Vec<_> = FATBIN_SECTIONS.iter().filter_map(|name| named(name)?.file_range(endian)).collect();
+    if fatbins.iter().any(|(offset, size)| offset.saturating_add(*size) > file_size) {
+        return Err(Error::failed("the GPU code runs past the end of the file"));
+    }
+
+    let mut facts = Elf { arch: arch(header, endian), ..Elf::default() };
+    let of_type = |kind| sections.iter().find(|section| section.sh_type(endian) == kind);
+    let Some(dynamic) = of_type(elf::SHT_DYNAMIC) else { return Ok((facts, fatbins)) };
+    let [symbols, needed, defined] = [elf::SHT_DYNSYM, elf::SHT_GNU_VERNEED, elf::SHT_GNU_VERDEF].map(of_type);
+    let string_index = dynamic.sh_link(endian) as usize;
+    // Filling the cache in file order spares a compressed stream from being rewound for each table.
+    let mut tables: Vec<_> =
+        [Some(dynamic), symbols, needed, defined, sections.get(string_index)].into_iter().flatten().collect();
+    tables.sort_by_key(|section| section.sh_offset(endian).into());
+    tables.into_iter().try_for_each(|section| table(section).map(drop))?;
+    let strings = strings_at(string_index)?;
+    let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+
+    let entries: &[H::Dyn] = dynamic.data_as_array(endian, data)?;
+    for entry in entries.iter().take_while(|entry| entry.tag(endian) != elf::DT_NULL) {
+        let value = || entry.string(endian, strings).map(text);
+        let folders = || value().map(|list| list.split(':').map(str::to_owned).collect());
+        match entry.tag(endian) {
+            elf::DT_NEEDED => facts.needs.push(value()?),
+            elf::DT_SONAME => facts.soname = Some(value()?),
+            elf::DT_RPATH => facts.rpath = folders()?,
+            elf::DT_RUNPATH => facts.runpath = folders()?,
+            _ => {}
+        }
+    }
+    if let Some((mut libraries, _)) = needed.map(|section| section.gnu_verneed(endian, data)).transpose()?.flatten() {
+        while let Some((_, mut versions)) = libraries.next()? {
+            while let Some(version) = versions.next()? {
+                let name = version.name(endian, strings)?;
+                raise(&mut facts.glibc, name, "GLIBC_");
+                raise(&mut facts.glibcxx, name, "GLIBCXX_");
+                raise(&mut facts.cxxabi, name, "CXXABI_");
+            }
+        }
+    }
+    if let Some((mut versions, _)) = defined.map(|section| section.gnu_verdef(endian, data)).transpose()?.flatten() {
+        while let Some((_, mut names)) = versions.next()? {
+            if let Some(name) = names.next()? {
+                raise(&mut facts.newest_glibcxx_defined, name.name(endian, strings)?, "GLIBCXX_");
+            }
+        }
+    }
+    let symbols: &[H::Sym] =
+        symbols.map(|section| section.data_as_array(endian, data)).transpose()?.unwrap_or_default();
+    for symbol in symbols {
+        let name = symbol.name(endian, strings)?;
+        facts.uses_opencl |= name == b"clGetPlatformIDs";
+        if symbol.is_undefined(endian) && is_driver_function(name) {
+            facts.driver_symbols.insert(text(name));
+        }
+    }
+    Ok((facts, fatbins))
+}
+
+fn arch<H: FileHeader<Endian = Endianness>>(header: &H, endian: Endianness) -> Option<Arch> {
+    let name = match header.e_machine(endian) {
+        elf::EM_X86_64 => "x86_64",
+        elf::EM_AARCH64 => "aarch64",
+        elf::EM_386 => "i686",
+        elf::EM_ARM => "armv7l",
+        elf::EM_PPC64 => "ppc64le",
+        elf::EM_S390 => "s390x",
+        elf::EM_RISCV => "riscv64",
+        _ => return None,
+    };
+    name.parse().ok()
+}
+
+/// Raises `floor` to the version in a symbol version such as `GLIBC_2.17`.
+fn raise(floor: &mut Option<Dotted>, name: &[u8], prefix: &str) {
+    let version = str::from_utf8(name).ok().and_then(|name| name.strip_prefix(prefix)?.parse().ok());
+    *floor = floor.take().max(version);
+}
+
+fn is_driver_function(name: &[u8]) -> bool {
+    let rest = name.strip_prefix(b"cu").or_else(|| name.strip_prefix(b"nvml"));
+    rest.and_then(<[u8]>::first).is_some_and(u8::is_ascii_uppercase)
+}
+
+/// The shape of `inspect --json`.
+impl Serialize for Elf {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        #[derive(Serialize)]
+        struct Report<'a> {
+            format: &'static str,
+            arch: &'a Option<Arch>,
+            soname: &'a Option<String>,
+            needs: &'a [String],
+            rpath: &'a [String],
+            runpath: &'a [String],
+            glibc: &'a Option<Dotted>,
+            glibcxx: &'a Option<Dotted>,
+            cxxabi: &'a Option<Dotted>,
+            opencl: bool,
+            fatbins: u64,
+            sass: Vec<Target>,
+            ptx: Vec<Target>,
+            sass_minority: Vec<Target>,
+            ptx_minority: Vec<Target>,
+            ptx_isa: Option<&'a Dotted>,
+        }
+        let (sass, ptx) = (self.kernels.sass(), self.kernels.ptx());
+        let report = Report {
+            format: "elf",
+            arch: &self.arch,
+            soname: &self.soname,
+            needs: &self.needs,
+            rpath: &self.rpath,
+            runpath: &self.runpath,
+            glibc: &self.glibc,
+            glibcxx: &self.glibcxx,
+            cxxabi: &self.cxxabi,
+            opencl: self.uses_opencl,
+            fatbins: self.kernels.count(),
+            sass: sass.common,
+            ptx: ptx.common,
+            sass_minority: sass.minority,
+            ptx_minority: ptx.minority,
+            ptx_isa: self.kernels.ptx_isa(),
+        };
+        report.serialize(serializer)
+    }
+}

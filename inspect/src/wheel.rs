@@ -1,0 +1,94 @@
+//! A wheel, read in place.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io::{Read, Seek},
+};
+
+use mlpkg_index::{Context, Error, Result};
+use zip::CompressionMethod;
+
+use crate::{
+    Depth, Elf, Metadata, archive,
+    member::{Inflated, Stored},
+};
+
+const MAX_METADATA_SIZE: u64 = 16 << 20;
+
+#[derive(Debug)]
+pub struct Wheel {
+    pub metadata: Metadata,
+    /// The modules and packages that it puts at the top of site-packages.
+    pub top_level: BTreeSet<String>,
+    pub binaries: Vec<(String, Elf)>,
+}
+
+impl Wheel {
+    pub fn read(mut file: impl Read + Seek) -> Result<Self> {
+        let mut zip = archive::open_zip(&mut file)?;
+        let mut members = BTreeMap::new();
+        for index in 0..zip.len() {
+            let member = zip.by_index_raw(index)?;
+            if let Some(start) = member.data_start().filter(|_| !member.is_dir()) {
+                members.insert(member.name()?.into_owned(), (member.compression(), start, member.size()));
+            }
+        }
+        Self::from_members(members.keys().map(String::as_str), |name, read| match members[name] {
+            (CompressionMethod::Deflated, start, size) => read(&mut Inflated::new(&mut file, start, size)?),
+            (CompressionMethod::Stored, start, size) => read(&mut Stored { file: &mut file, start, size, position: 0 }),
+            (other, ..) => Err(Error::failed(format!("it is compressed with {other}, and wheels use deflate"))),
+        })
+    }
+
+    /// For a wheel in any form: `open` hands the named member to the function that reads it.
+    pub fn from_members<'a>(
+        names: impl Iterator<Item = &'a str>,
+        mut open: impl FnMut(&str, &mut dyn FnMut(&mut dyn Member) -> Result<()>) -> Result<()>,
+    ) -> Result<Self> {
+        let (mut metadata, mut top_level, mut binaries) = (None, BTreeSet::new(), Vec::new());
+        for name in names {
+            top_level.extend(top_level_module(name).map(str::to_owned));
+            let mut read = |member: &mut dyn Member| {
+                if Self::dist_info_of(name).is_some() {
+                    metadata = Some(read_metadata(member)?);
+                } else {
+                    binaries.extend(Elf::read(member, Depth::Kernels)?.map(|elf| (name.to_owned(), elf)));
+                }
+                Ok(())
+            };
+            open(name, &mut read).context(|| format!("cannot read {name}"))?;
+        }
+        let metadata = metadata.ok_or_else(|| Error::failed("it has no .dist-info/METADATA, so it is not a wheel"))?;
+        Ok(Self { metadata, top_level, binaries })
+    }
+
+    /// The `.dist-info` folder, if `path` is a wheel's `METADATA`.
+    pub fn dist_info_of(path: &str) -> Option<&str> {
+        path.strip_suffix("/METADATA").filter(|folder| folder.ends_with(".dist-info") && !folder.contains('/'))
+    }
+}
+
+pub trait Member: Read + Seek {}
+
+impl<T: Read + Seek> Member for T {}
+
+fn read_metadata(member: &mut dyn Member) -> Result<Metadata> {
+    let mut bytes = Vec::new();
+    if member.take(MAX_METADATA_SIZE + 1).read_to_end(&mut bytes)? as u64 > MAX_METADATA_SIZE {
+        return Err(Error::failed(format!("it is larger than {} MB", MAX_METADATA_SIZE >> 20)));
+    }
+    Metadata::parse(&bytes)
+}
+
+fn top_level_module(path: &str) -> Option<&str> {
+    let path =
+        [".data/purelib/", ".data/platlib/"].iter().find_map(|scheme| Some(path.split_once(scheme)?.1)).unwrap_or(path);
+    let module = match path.split_once('/') {
+        Some((package, file)) => (file == "__init__.py").then_some(package),
+        None if path.starts_with("lib") && !path.contains(".cpython") && path.ends_with(".so") => None,
+        None => {
+            [".py", ".so", ".pyd"].iter().any(|ending| path.ends_with(ending)).then(|| path.split('.').next()).flatten()
+        }
+    };
+    module.filter(|module| module.chars().all(|c| c.is_alphanumeric() || c == '_'))
+}

@@ -1,0 +1,162 @@
+//! Verified reads. `sigstore-tuf` applies the trust rules; this module feeds it and words its refusals.
+
+use std::{
+    collections::BTreeMap,
+    path::Path,
+    sync::{Arc, Mutex, PoisonError},
+};
+
+use jiff::Timestamp;
+use mlpkg_index::{Artifact, Context, Error, Name, Package, Result, text};
+use sigstore_tuf::{FileStore, Repository, Updater, UpdaterConfig, transport::FetchFuture};
+
+use crate::{
+    Location, crypto,
+    layout::{self, SearchIndex},
+};
+
+const MAX_ROOT_ROTATIONS: u32 = 1024;
+
+/// A registry whose metadata has been checked against a pinned root.
+pub struct Registry {
+    location: Location,
+    updater: Updater,
+    now: Timestamp,
+    transport_error: ErrorSlot,
+}
+
+/// Carries our own error, with its kind and hint, past the verifier.
+type ErrorSlot = Arc<Mutex<Option<Error>>>;
+
+struct Transport {
+    location: Location,
+    /// The verifier's own store, which keeps the newest of each role without its version.
+    is_memory: bool,
+    error: ErrorSlot,
+}
+
+impl Transport {
+    fn fetch(&self, path: String, limit: u64, must_exist: bool) -> FetchFuture<'_> {
+        let result = self.location.read(&path, limit).and_then(|bytes| match bytes {
+            None if must_exist && self.is_memory => {
+                Err(Error::failed("its index is not in the cache, and --offline was given")
+                    .hint("run once without --offline"))
+            }
+            None if must_exist => Err(Error::failed(format!("{} has no {path}", self.location))
+                .hint("check the registry's location, and that it was copied whole")),
+            bytes => Ok(bytes),
+        });
+        Box::pin(std::future::ready(result.map_err(|error| {
+            *self.error.lock().unwrap_or_else(PoisonError::into_inner) = Some(error);
+            sigstore_tuf::Error::transport(path)
+        })))
+    }
+}
+
+impl Repository for Transport {
+    fn fetch_metadata<'a>(&'a self, name: &'a str, limit: u64) -> FetchFuture<'a> {
+        // The search for newer roots ends at the first missing one.
+        let is_root = name.ends_with(".root.json");
+        let unversioned = name.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
+        let path = if self.is_memory && !is_root { unversioned.to_owned() } else { layout::metadata(name) };
+        self.fetch(path, limit, !is_root)
+    }
+
+    fn fetch_target<'a>(&'a self, path: &'a str, limit: u64) -> FetchFuture<'a> {
+        self.fetch(layout::target_file(path), limit, true)
+    }
+}
+
+impl Registry {
+    /// `memory` keeps the newest metadata seen, which is what exposes a rollback.
+    pub fn open(location: &Location, root: &[u8], memory: Option<&Path>, now: Timestamp) -> Result<Self> {
+        let error = ErrorSlot::default();
+        Self::over(Transport { location: location.clone(), is_memory: false, error }, location, root, memory, now)
+    }
+
+    /// Reads only what `memory` holds, under the same checks.
+    pub fn open_offline(location: &Location, root: &[u8], memory: &Path, now: Timestamp) -> Result<Self> {
+        let error = ErrorSlot::default();
+        let transport = Transport { location: Location::Folder(memory.to_owned()), is_memory: true, error };
+        Self::over(transport, location, root, Some(memory), now)
+    }
+
+    fn over(
+        transport: Transport,
+        location: &Location,
+        root: &[u8],
+        memory: Option<&Path>,
+        now: Timestamp,
+    ) -> Result<Self> {
+        crypto::install();
+        let transport_error = transport.error.clone();
+        let mut config = UpdaterConfig::default();
+        config.max_root_rotations = MAX_ROOT_ROTATIONS;
+        let updater = Updater::new(transport, root).map_err(|error| {
+            Error::untrusted("the root is not a validly signed TUF root")
+                .because(Error::from(error))
+                .hint("ask the registry's operator for its root.json")
+        });
+        let mut updater = updater?.with_config(config);
+        if let Some(folder) = memory {
+            updater = updater.with_store(FileStore::new(folder));
+        }
+        let refreshed = pollster::block_on(updater.refresh(now));
+        let registry = Self { location: location.clone(), updater, now, transport_error };
+        refreshed.map_err(|error| registry.explain(error))?;
+        let format =
+            registry.updater.trusted().root().extra.get(layout::FORMAT_KEY).and_then(serde_json::Value::as_u64);
+        let format = format.ok_or_else(|| Error::failed("it is a TUF repository, but not an mlpkg registry"))?;
+        text::check_format(u32::try_from(format)?, layout::FORMAT)?;
+        Ok(registry)
+    }
+
+    pub fn package(&mut self, name: &Name) -> Result<Option<Package>> {
+        let package = self.target(&layout::record_target(name))?.map(|bytes| Package::from_json(&bytes)).transpose()?;
+        match package {
+            Some(package) if package.name != *name => {
+                Err(Error::untrusted(format!("the record of {name} describes {}", package.name)))
+            }
+            package => Ok(package),
+        }
+    }
+
+    /// Every package, with its summary.
+    pub fn summaries(&mut self) -> Result<BTreeMap<Name, String>> {
+        let Some(bytes) = self.target(layout::SEARCH_TARGET)? else { return Ok(BTreeMap::new()) };
+        let index: SearchIndex =
+            text::from_versioned_json(&bytes, layout::FORMAT).context(|| "cannot read the search index")?;
+        Ok(index.summaries)
+    }
+
+    /// Blobs are vouched for by their record, so this needs no metadata. The caller checks the hash.
+    pub fn download_blob(location: &Location, artifact: &Artifact, to: &Path, on_position: &dyn Fn(u64)) -> Result<()> {
+        location.download(&layout::blob(artifact.sha256), to, artifact.size, on_position)
+    }
+
+    pub(crate) fn target(&mut self, path: &str) -> Result<Option<Vec<u8>>> {
+        match pollster::block_on(self.updater.get_target(path, self.now)) {
+            Err(sigstore_tuf::Error::TargetNotFound(_)) => Ok(None),
+            other => other.map(Some).map_err(|error| self.explain(error)),
+        }
+    }
+
+    pub(crate) fn trusted(&self) -> &sigstore_tuf::TrustedMetadataSet {
+        self.updater.trusted()
+    }
+
+    fn explain(&self, error: sigstore_tuf::Error) -> Error {
+        use sigstore_tuf::Error::{Expired, Io, Rollback, ThresholdNotMet, Transport};
+        if let Some(ours) = self.transport_error.lock().unwrap_or_else(PoisonError::into_inner).take() {
+            return ours;
+        }
+        let hint = match error {
+            Transport { .. } | Io { .. } => return error.into(),
+            Expired { .. } => "check this machine's clock; if it is right, the operator must run `mlpkg registry refresh`".to_owned(),
+            Rollback { .. } => "it serves an older index than one seen before; if its operator restored a backup, remove the registry and add it again".to_owned(),
+            ThresholdNotMet { .. } => "it is not signed by the keys in the pinned root; ask its operator for the right root.json".to_owned(),
+            _ => format!("a file at {} was changed or damaged; tell its operator", self.location),
+        };
+        Error::from(error).with_kind(mlpkg_index::ErrorKind::Untrusted).hint(hint)
+    }
+}

@@ -1,0 +1,117 @@
+//! Turns a wheel into the release that an index lists for it.
+
+use std::{
+    collections::BTreeMap,
+    io::{BufReader, Write},
+    path::Path,
+};
+
+use fs_err as fs;
+use mlpkg_index::{Binding, Component, Error, Name, Release, Result, Sha256, Variant, VariantRequest, WheelName};
+use mlpkg_inspect::{
+    Wheel,
+    archive::{self, Entry},
+};
+
+use crate::{files::file_name, interrupt};
+
+/// Long-range matching finds the kernels that repeat from one GPU target to the next.
+const ZSTD_LEVEL: i32 = 9;
+const ZSTD_WINDOW_LOG: u32 = 27;
+
+#[derive(Debug, Clone)]
+pub struct Described {
+    pub name: Name,
+    pub summary: String,
+    /// It has no artifacts yet.
+    pub release: Release,
+    /// The components that its closures name.
+    pub components: BTreeMap<Sha256, Component>,
+}
+
+/// The variant is `stated`, else in the local version or the name, else read from the binaries.
+pub fn describe_wheel(file: WheelName, wheel: Wheel, stated: Option<&Variant>) -> Result<Described> {
+    if wheel.metadata.name != file.distribution || wheel.metadata.version.parse().ok().as_ref() != Some(&file.version) {
+        let (name, version) = (&wheel.metadata.name, &wheel.metadata.version);
+        return Err(Error::failed(format!("its metadata says {name} {version}, and its file name says otherwise")));
+    }
+    let (name, in_name) = split_name(&file.distribution)?;
+    let in_version = variant_in(file.version.local().iter().map(ToString::to_string));
+    let variant =
+        stated.cloned().or(in_version).or(in_name).unwrap_or_else(|| mlpkg_inspect::variant_of(&wheel.binaries));
+
+    let mut platform = file.platform()?;
+    if platform.os.is_none()
+        && let Some((_, elf)) = wheel.binaries.first()
+    {
+        // A wheel tagged `any` that holds ELF files runs only where they do.
+        (platform.os, platform.arch) = (Some(mlpkg_index::Os::Linux), elf.arch.clone());
+    }
+    let own_module = [&name, &file.distribution].map(|name| name.as_str().replace('-', "_"));
+    let imports = match wheel.top_level.iter().find(|module| own_module.contains(&module.to_lowercase())) {
+        Some(module) => vec![module.clone()],
+        None => wheel.top_level.iter().cloned().collect(),
+    };
+    let mut requires = wheel.metadata.requires().collect::<Result<Vec<_>>>()?;
+    requires.retain(|requirement| requirement.marker.evaluate_extras(&[]));
+    let binding = Binding {
+        distribution: file.distribution,
+        tags: file.python_tags,
+        requires_python: wheel.metadata.requires_python()?,
+        requires,
+        caps: Vec::new(),
+        imports,
+        library_dir: None,
+        edits: Vec::new(),
+        smoke_test: None,
+    };
+    let release = Release {
+        version: file.version.without_local().to_string().parse()?,
+        variant,
+        platform,
+        licence: wheel.metadata.licence,
+        yanked: None,
+        unverified: None,
+        facts: mlpkg_inspect::summarize(&wheel.binaries),
+        closures: Vec::new(),
+        python: Some(binding),
+        requires_r: None,
+        built_against: BTreeMap::new(),
+        artifacts: Vec::new(),
+    };
+    Ok(Described { name, summary: wheel.metadata.summary, release, components: BTreeMap::new() })
+}
+
+/// `demo-cu115` is the package `demo`.
+fn split_name(distribution: &Name) -> Result<(Name, Option<Variant>)> {
+    match distribution.as_str().rsplit_once('-').and_then(|(name, last)| Some((name, variant_in([last.to_owned()])?))) {
+        Some((name, variant)) => Ok((name.parse()?, Some(variant))),
+        None => Ok((distribution.clone(), None)),
+    }
+}
+
+/// The variant that the well-known tokens among `words` spell. Others, such as a commit, are passed over.
+fn variant_in(words: impl IntoIterator<Item = String>) -> Option<Variant> {
+    let is_known = |word: &String| word.parse::<VariantRequest>().is_ok_and(|token| token.named.features.is_empty());
+    mlpkg_index::text::join(words.into_iter().filter(is_known), "-").parse().ok()
+}
+
+/// Writes the wheel's files as tar + zstd. The same wheel always gives the same bytes.
+pub(crate) fn repack(wheel: &Path, to: impl Write) -> Result<()> {
+    let mut encoder = zstd::Encoder::new(to, ZSTD_LEVEL)?;
+    encoder.long_distance_matching(true)?;
+    encoder.window_log(ZSTD_WINDOW_LOG)?;
+    let mut tar = tar::Builder::new(encoder);
+    archive::walk(file_name(wheel), BufReader::new(fs::File::open(wheel)?), |path, entry| {
+        interrupt::check()?;
+        if let Entry::File { size, executable, contents } = entry {
+            let mut header = tar::Header::new_gnu();
+            header.set_size(size);
+            header.set_mode(if executable { 0o755 } else { 0o644 });
+            tar.append_data(&mut header, path, contents)?;
+        }
+        Ok(())
+    })?;
+    tar.into_inner()?.finish()?;
+    Ok(())
+}
