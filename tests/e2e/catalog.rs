@@ -1,0 +1,153 @@
+//! The commands that only read, on the built-in catalog.
+
+use std::{collections::BTreeSet, fs};
+
+use serde_json::json;
+
+use crate::support::{Exits, Lab, repository};
+
+fn lab_for(host: &str) -> Lab {
+    let lab = Lab::new();
+    // It is looked for and never run.
+    lab.write("conda", "");
+    let mut facts = json!({"os": "linux", "arch": "x86_64", "glibc": "2.31", "cpu_features": ["avx"], "python": "3.11", "gpus": [], "driver": null});
+    for (key, value) in serde_json::from_str::<serde_json::Map<_, _>>(&format!("{{{host}}}")).unwrap() {
+        facts[key] = value;
+    }
+    lab.write("host.json", facts.to_string());
+    lab
+}
+
+#[test]
+fn the_headline_request() {
+    let lab = lab_for("");
+    let selected = &lab.ok("resolve mxnet@1.9+cu115-sm61 --json").json()["selected"];
+    let keys = ["name", "version", "variant", "accelerator", "action"].map(|key| &selected[key]);
+    assert_eq!(keys, ["mxnet", "1.9.1", "cu115", "cuda", "binary"]);
+    assert_eq!(selected["gpus"], json!([{"sm": "61", "runs": "sm_60"}]));
+    assert_eq!(selected["libraries"].as_array().unwrap().len(), 10);
+    lab.ok("resolve mxnet@1.9+cu115-sm61").says("sm_61 will run the sm_60 code");
+    assert!(!lab.path("home").exists(), "resolve stores nothing");
+}
+
+#[test]
+fn an_h100_is_refused_and_offered_the_cpu() {
+    let lab = lab_for(r#""gpus": [{"name": "H100", "sm": "90"}], "driver": "535.183.01""#);
+    let ran = lab.mlpkg("resolve mxnet@1.9+cu115").exits(3);
+    assert_eq!(ran.stdout, "");
+    assert_eq!(
+        ran.stderr,
+        "error: no build of mxnet@1.9+cu115 fits this host (linux x86_64, glibc 2.31, Python 3.11, driver 535.183.01, H100 (sm_90))\n  \
+         - 1.9.1+cu115 [gpu-arch]: no kernels for H100 (sm_90): it has machine code for sm_50, sm_60, sm_70, sm_80, sm_86 and no PTX\n\
+         hint: to run on the CPU instead: mlpkg install mxnet@1.9+cpu\n"
+    );
+    let bare = lab.mlpkg("resolve mxnet@1.9 --json").exits(3);
+    assert!(bare.says("sm_86").says("mxnet@1.9+cpu").json()["selected"].is_null());
+    lab.ok("resolve mxnet@1.9+cpu");
+}
+
+#[test]
+fn each_unfit_host_gets_its_own_reason() {
+    let rows = [
+        (r#""gpus": [61], "driver": "440.33""#, "driver", "needs driver 450.80.02"),
+        (r#""gpus": [61], "driver": "535", "glibc": "2.12""#, "libc", "needs glibc 2.17"),
+        (r#""gpus": [61, 90], "driver": "535""#, "gpu-arch", "it serves sm_61, but must serve every visible GPU"),
+        (r#""cpu_features": ["sse4_2"]"#, "cpu-feature", "avx"),
+        (r#""python": "3.13""#, "python", "<3.13"),
+        (r#""arch": "aarch64""#, "arch", "x86_64"),
+        (r#""os": "windows""#, "os", "linux"),
+    ];
+    for (host, reason, words) in rows {
+        let report = lab_for(host).mlpkg("resolve mxnet@1.9+cu115 --json").exits(3).json();
+        let rejected =
+            report["rejected"].as_array().unwrap().iter().find(|rejected| rejected["variant"] == "cu115").unwrap();
+        assert_eq!(rejected["reason"], reason, "{host}");
+        assert!(rejected["detail"].as_str().unwrap().contains(words), "{rejected}");
+    }
+}
+
+#[test]
+fn each_host_gets_its_build() {
+    let rows = [
+        ("", "mxnet", "1.9.1 cpu"),
+        (r#""arch": "aarch64""#, "mxnet", "1.9.1 cpu"),
+        (r#""os": "macos""#, "mxnet", "1.9.1 cpu"),
+        (r#""gpus": [86], "driver": "535""#, "mxnet", "1.9.1 cu117"),
+        // Newer builds load on this driver too, but it cannot compile what their NVRTC writes.
+        (r#""gpus": [61], "driver": "470.82""#, "mxnet", "1.9.1 cu113"),
+        ("", "lightgbm", "4.7.0 opencl"),
+        (r#""python": "3.9""#, "lightgbm", "4.6.0 opencl"),
+        (r#""os": "macos", "arch": "arm64""#, "lightgbm", "4.7.0 cpu"),
+        (r#""os": "windows""#, "lightgbm+opencl", "4.6.0 opencl"),
+    ];
+    for (host, request, expected) in rows {
+        let selected = &lab_for(host).ok(&format!("resolve {request} --json")).json()["selected"];
+        assert_eq!(format!("{} {}", selected["version"], selected["variant"]).replace('"', ""), expected, "{host}");
+    }
+}
+
+#[test]
+fn mistakes_are_met_with_the_next_step() {
+    let lab = lab_for("");
+    lab.mlpkg("resolve mxnet+cudaa").exits(2).says("`cudaa`").says("known tokens: cpu, cuda");
+    lab.mlpkg("resolve mxnet@1.90").exits(3).says("has these versions: 1.9.1");
+    lab.mlpkg("resolve mxnet-cu115").exits(3).says("mxnet+cu115");
+    lab.mlpkg("resolve mxnet --host absent.json").exits(2).says("absent.json");
+    lab.mlpkg("install mxnet").exits(2).says("--python");
+    lab.mlpkg("inspect host.json").exits(1).says("neither an ELF file nor a wheel");
+    assert_eq!(
+        lab.mlpkg("install mxnet --python absent --json").exits(1).says("--create").json()["error"]["kind"],
+        "failed"
+    );
+}
+
+#[test]
+fn search_info_and_completions() {
+    let lab = lab_for("");
+    assert_eq!(lab.ok("search BOOSTING --json").json()["packages"][0]["name"], "lightgbm");
+    lab.ok("info mxnet").says("cu115").says("50 60 70 80 86").says("unverified: never run on a GPU");
+    lab.ok("completions bash").says("--extends-catalog");
+}
+
+#[test]
+fn every_closure_leaves_only_the_driver_and_the_base_system() {
+    let base = [
+        "ld-linux",
+        "libc.",
+        "libdl.",
+        "libm.",
+        "libpthread.",
+        "librt.",
+        "libgcc_s.",
+        "libstdc++.",
+        "libgomp.",
+        "libquadmath.",
+        "libz.",
+        "libcuda.",
+    ];
+    let package = mlpkg_index::catalog::package(&"mxnet".parse().unwrap()).unwrap().unwrap();
+    for release in package.releases.iter().filter(|release| release.variant.cuda) {
+        assert!(!release.closures.is_empty());
+        for closure in &release.closures {
+            let components: Vec<_> = closure.iter().map(|hash| &package.components[hash]).collect();
+            for library in release.system_libraries(&components) {
+                assert!(base.iter().any(|known| library.starts_with(known)), "{} needs {library}", release.variant);
+            }
+        }
+    }
+}
+
+/// The long tier measures everything again; this catches a spec that was edited and never generated.
+#[test]
+fn the_catalog_pins_what_the_specs_pin() {
+    let mut in_specs = BTreeSet::new();
+    for folder in fs::read_dir(repository().join("specs")).unwrap() {
+        let spec = fs::read_to_string(folder.unwrap().path().join("spec.toml")).unwrap();
+        in_specs.extend(spec.lines().filter_map(|line| Some(line.strip_prefix("sha256 = ")?.replace('"', ""))));
+    }
+    let packages = mlpkg_index::catalog::packages().unwrap();
+    assert_eq!(
+        in_specs,
+        packages.iter().flat_map(|package| package.artifacts()).map(|artifact| artifact.sha256.to_string()).collect()
+    );
+}

@@ -1,0 +1,81 @@
+//! What users have stored keeps opening. The samples in `tests/formats/` are never regenerated: a new format adds its own.
+
+use std::fs;
+
+use mlpkg_index::{Package, Sha256};
+
+use crate::support::{Exits, Lab, repository, wheel::Wheel};
+
+fn sample(name: &str) -> String {
+    fs::read_to_string(repository().join("tests/formats").join(name)).unwrap()
+}
+
+#[test]
+fn registry_and_settings_1() {
+    let lab = Lab::new();
+    lab.venv(false);
+    lab.command("tar").arg("-xf").arg(repository().join("tests/formats/registry-1.tar.gz")).exits(0);
+    lab.write("home/config/settings.toml", sample("settings-1.toml"));
+    lab.write("home/config/registries/lab/root.json", fs::read(lab.path("reg/root.json")).unwrap());
+    assert_eq!(lab.ok("registry list --json").json()["registries"][0]["extends_catalog"], true);
+    lab.ok("search demo").says("The demo library");
+    lab.ok("install demo --python env");
+    assert_eq!(lab.python("import demo; print(demo.VERSION)"), "1.0");
+}
+
+#[test]
+fn keys_1() {
+    // The repository holds no private key, so the sample is a template, and the seed is put in here.
+    let lab = Lab::new();
+    lab.ok("registry init reg --keys keys");
+    for path in lab.files("keys").iter().filter(|path| path.extension().unwrap() == "key") {
+        let key: serde_json::Value = serde_json::from_slice(&fs::read(path).unwrap()).unwrap();
+        fs::write(path, sample("key-1.json").replace("SEED", key["seed"].as_str().unwrap())).unwrap();
+    }
+    lab.ok("registry refresh reg --keys keys");
+}
+
+#[test]
+fn record_1() {
+    let text = sample("record-1.json");
+    let package = Package::from_json(text.as_bytes()).unwrap();
+    assert_eq!(
+        serde_json::to_value(package).unwrap(),
+        serde_json::from_str::<serde_json::Value>(&text).unwrap(),
+        "nothing is lost"
+    );
+    let later = Package::from_json(text.replace("\"format\": 1", "\"format\": 99").as_bytes()).unwrap_err();
+    assert_eq!(later.hints, ["upgrade mlpkg"]);
+}
+
+#[test]
+fn receipt_1() {
+    let lab = Lab::new();
+    lab.venv(false);
+    let info = lab.site().join("demo-1.0.dist-info");
+    lab.write(info.join("METADATA"), "Name: demo\nVersion: 1.0\n");
+    lab.write(info.join("mlpkg.json"), sample("receipt-1.json"));
+    let listed = &lab.ok("list --python env --json").json()["packages"][0];
+    assert_eq!([&listed["name"], &listed["variant"], &listed["indexes"][0]], ["demo", "cpu", "lab"]);
+    assert!(listed["sha256"].as_str().unwrap().parse::<Sha256>().is_ok());
+    lab.ok("install demo --python env").says("already installed");
+}
+
+#[test]
+fn host_1() {
+    let lab = Lab::new();
+    lab.write("host.json", sample("host-1.json"));
+    let host = lab.ok("host --json").json();
+    for (key, value) in serde_json::from_str::<serde_json::Map<_, _>>(&sample("host-1.json")).unwrap() {
+        assert_eq!(host[key], value);
+    }
+}
+
+#[test]
+fn spec_1() {
+    let lab = Lab::new();
+    lab.write("spec/spec.toml", sample("spec-1.toml"));
+    lab.write("spec/smoke.py", "");
+    lab.publish(&(Wheel::new("demo", "1").save(&lab, ".") + " --spec spec"));
+    lab.ok("info demo").says("A sample of spec format 1").says(">=3.8");
+}

@@ -1,0 +1,44 @@
+//! Tests on real packages and with real clients. They download gigabytes, so they run only when asked for:
+//! `.ci/run` runs all but `long`, and `.ci/run long` runs those. Each tool is looked for under `MLPKG_TEST_TOOLS`.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod clients;
+mod long;
+mod mxnet;
+
+use std::{fs, path::PathBuf};
+
+use support::{Exits, Lab};
+
+fn tool(path: &str) -> PathBuf {
+    PathBuf::from(std::env::var_os("MLPKG_TEST_TOOLS").expect("run these tests through .ci/run")).join(path)
+}
+
+/// A lab whose cache is shared with the other tests, through a link that can be deleted.
+fn lab() -> Lab {
+    let lab = Lab::with_upstream();
+    fs::create_dir_all(tool("cache")).and_then(|()| fs::create_dir(lab.path("home"))).unwrap();
+    std::os::unix::fs::symlink(tool("cache"), lab.path("home/cache")).unwrap();
+    lab
+}
+
+/// Runs Python in `env` with the toolkit's own stub of the driver on the loader's path.
+fn python_with_stub(lab: &Lab, code: &str) -> String {
+    lab.write("stub/libcuda.so.1", fs::read(tool("cuda/targets/x86_64-linux/lib/stubs/libcuda.so")).unwrap());
+    lab.command("env/bin/python")
+        .args(["-c", code])
+        .env("LD_LIBRARY_PATH", lab.path("stub"))
+        .exits(0)
+        .stdout
+        .trim()
+        .to_owned()
+}
+
+/// The libraries that the real loader cannot find for `library`, apart from a driver that this machine has.
+fn unresolved(lab: &Lab, library: PathBuf) -> Vec<String> {
+    let listing = lab.command("ldd").arg(library).exits(0).stdout;
+    let from_outside = |line: &&str| line.contains("not found") || line.trim().starts_with("libcuda.so.1 ");
+    listing.lines().filter(from_outside).filter_map(|line| Some(line.split_whitespace().next()?.to_owned())).collect()
+}

@@ -1,0 +1,206 @@
+//! What the end-to-end tests and the tests on real packages share.
+#![allow(dead_code, reason = "each test program uses a part")]
+
+pub(crate) mod fatbin;
+pub(crate) mod server;
+pub(crate) mod wheel;
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+    time::{Duration, Instant},
+};
+
+use mlpkg_index::Sha256;
+use serde_json::Value;
+use tempfile::TempDir;
+
+pub(crate) fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+/// A folder with an mlpkg home of its own. Commands run in it, so tests name paths relative to it.
+pub(crate) struct Lab {
+    folder: TempDir,
+    reaches_upstream: bool,
+}
+
+impl Lab {
+    /// pip sees only the wheels in `pypi/`.
+    pub(crate) fn new() -> Self {
+        let folder = TempDir::with_prefix_in("lab 实验 ", env!("CARGO_TARGET_TMPDIR")).unwrap();
+        let lab = Self { folder, reaches_upstream: false };
+        lab.write("host.json", r#"{"gpus": [], "driver": null}"#);
+        fs::create_dir(lab.path("pypi")).unwrap();
+        lab
+    }
+
+    pub(crate) fn with_upstream() -> Self {
+        Self { reaches_upstream: true, ..Self::new() }
+    }
+
+    pub(crate) fn path(&self, path: impl AsRef<Path>) -> PathBuf {
+        self.folder.path().join(path)
+    }
+
+    pub(crate) fn write(&self, path: impl AsRef<Path>, contents: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(&path).parent().unwrap()).unwrap();
+        fs::write(self.path(path), contents).unwrap();
+    }
+
+    pub(crate) fn command(&self, program: impl AsRef<Path>) -> Command {
+        let program = program.as_ref();
+        let mut command =
+            Command::new(if program.components().count() > 1 { self.path(program) } else { program.to_owned() });
+        command
+            .current_dir(self.path(""))
+            .env("MLPKG_HOME", self.path("home"))
+            .env("MLPKG_HOST", self.path("host.json"));
+        for name in [
+            "VIRTUAL_ENV",
+            "CONDA_PREFIX",
+            "PYTHONPATH",
+            "LD_LIBRARY_PATH",
+            "CUDA_VISIBLE_DEVICES",
+            "CUDA_DEVICE_ORDER",
+        ] {
+            command.env_remove(name);
+        }
+        if !self.reaches_upstream {
+            command.env("CONDA_EXE", self.path("conda")).envs([
+                ("PIP_NO_INDEX", "1"),
+                ("PIP_FIND_LINKS", "pypi"),
+                ("NO_PROXY", "127.0.0.1"),
+            ]);
+        }
+        command
+    }
+
+    /// `line` is split at spaces.
+    pub(crate) fn mlpkg(&self, line: &str) -> Command {
+        let mut command = self.command(env!("CARGO_BIN_EXE_mlpkg"));
+        command.args(line.split_whitespace());
+        command
+    }
+
+    #[track_caller]
+    pub(crate) fn ok(&self, line: &str) -> Ran {
+        self.mlpkg(line).exits(0)
+    }
+
+    /// Runs `code` in the environment `env`, and returns what it prints.
+    #[track_caller]
+    pub(crate) fn python(&self, code: &str) -> String {
+        self.command("env/bin/python").args(["-c", code]).exits(0).stdout.trim().to_owned()
+    }
+
+    #[track_caller]
+    pub(crate) fn pip(&self, line: &str) -> Ran {
+        self.command("env/bin/python").args(["-m", "pip"]).args(line.split_whitespace()).exits(0)
+    }
+
+    /// Makes the environment `env`.
+    pub(crate) fn venv(&self, with_pip: bool) {
+        self.command("python3").args(["-m", "venv", "env"]).args((!with_pip).then_some("--without-pip")).exits(0);
+    }
+
+    pub(crate) fn site(&self) -> PathBuf {
+        self.python("import sysconfig; print(sysconfig.get_path('platlib'))").into()
+    }
+
+    /// Publishes wheels to the registry `reg`, which is made and trusted as `lab` on first use.
+    pub(crate) fn publish(&self, arguments: &str) -> Ran {
+        if !self.path("reg").exists() {
+            self.ok("registry init reg --keys keys");
+            self.ok("registry add lab reg --root reg/root.json");
+        }
+        self.ok(&format!("registry publish reg {arguments} --keys keys"))
+    }
+
+    pub(crate) fn files(&self, folder: &str) -> Vec<PathBuf> {
+        let entries = walkdir::WalkDir::new(self.path(folder)).sort_by_file_name().into_iter().map(Result::unwrap);
+        entries.filter(|entry| entry.file_type().is_file()).map(walkdir::DirEntry::into_path).collect()
+    }
+
+    /// Every file, link and folder of `env`, with the files' hashes.
+    pub(crate) fn snapshot(&self) -> BTreeMap<PathBuf, Option<Sha256>> {
+        let entries = walkdir::WalkDir::new(self.path("env")).into_iter().map(Result::unwrap);
+        let hash = |entry: &walkdir::DirEntry| {
+            entry.file_type().is_file().then(|| mlpkg_registry::files::hash(entry.path()).unwrap().0)
+        };
+        entries.map(|entry| (entry.path().to_owned(), hash(&entry))).collect()
+    }
+
+    /// Runs a command that must end with `code` and leave `env` as it was.
+    #[track_caller]
+    pub(crate) fn untouched(&self, command: &mut Command, code: i32) -> Ran {
+        let before = self.snapshot();
+        let ran = command.exits(code);
+        let after = self.snapshot();
+        let changed: Vec<_> =
+            before.keys().chain(after.keys()).filter(|path| before.get(*path) != after.get(*path)).take(5).collect();
+        assert!(changed.is_empty(), "changed: {changed:?}\n{}", ran.stderr);
+        ran
+    }
+
+    /// Starts a command, and sends it `signal` as soon as `is_ready`. Returns its exit code.
+    pub(crate) fn signal_when(&self, command: &mut Command, signal: &str, is_ready: impl Fn() -> bool) -> Option<i32> {
+        let mut child = command.stderr(Stdio::null()).spawn().unwrap();
+        let started = Instant::now();
+        while !is_ready() {
+            assert!(
+                child.try_wait().unwrap().is_none() && started.elapsed() < Duration::from_secs(600),
+                "it never got that far"
+            );
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        Command::new("sh").args(["-c", &format!("kill -{signal} {}", child.id())]).exits(0);
+        child.wait().unwrap().code()
+    }
+
+    /// Compiles the stand-in for the NVIDIA driver into `folder`, under each of `names`.
+    pub(crate) fn fake_driver(&self, folder: &str, names: &[&str]) -> PathBuf {
+        for name in names {
+            fatbin::compile(&self.path(folder), name, include_str!("../fixtures/nvidia_driver.c"), &[], &[]);
+        }
+        self.path(folder)
+    }
+}
+
+pub(crate) struct Ran {
+    pub(crate) stdout: String,
+    pub(crate) stderr: String,
+}
+
+impl Ran {
+    pub(crate) fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap()
+    }
+
+    #[track_caller]
+    pub(crate) fn says(&self, text: &str) -> &Self {
+        assert!(
+            self.stdout.contains(text) || self.stderr.contains(text),
+            "no {text:?} in:\n{}{}",
+            self.stdout,
+            self.stderr
+        );
+        self
+    }
+}
+
+pub(crate) trait Exits {
+    fn exits(&mut self, code: i32) -> Ran;
+}
+
+impl Exits for Command {
+    #[track_caller]
+    fn exits(&mut self, code: i32) -> Ran {
+        let output = self.output().unwrap_or_else(|error| panic!("cannot run {:?}: {error}", self.get_program()));
+        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        assert_eq!(output.status.code(), Some(code), "{:?}\n{stdout}{stderr}", self.get_args());
+        Ran { stdout, stderr }
+    }
+}

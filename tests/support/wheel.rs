@@ -1,0 +1,58 @@
+//! Builds small wheels.
+
+use std::{collections::BTreeMap, fs::File, io::Write};
+
+use zip::{ZipWriter, write::SimpleFileOptions};
+
+use super::Lab;
+
+pub(crate) struct Wheel {
+    stem: String,
+    metadata: String,
+    files: BTreeMap<String, Vec<u8>>,
+}
+
+impl Wheel {
+    /// Its module is the name up to the first `_`, and has `VERSION`.
+    pub(crate) fn new(name: &str, version: &str) -> Self {
+        let metadata =
+            format!("Metadata-Version: 2.1\nName: {name}\nVersion: {version}\nSummary: The {name} library\n");
+        let wheel = Self { stem: format!("{name}-{version}"), metadata, files: BTreeMap::new() };
+        wheel.file(&format!("{}/__init__.py", name.split('_').next().unwrap()), format!("VERSION = {version:?}\n"))
+    }
+
+    pub(crate) fn requires(mut self, requirement: &str) -> Self {
+        self.metadata += &format!("Requires-Dist: {requirement}\n");
+        self
+    }
+
+    /// In `path`, `*` stands for `NAME-VERSION`.
+    pub(crate) fn file(mut self, path: &str, contents: impl AsRef<[u8]>) -> Self {
+        self.files.insert(path.replace('*', &self.stem), contents.as_ref().to_vec());
+        self
+    }
+
+    /// Returns its path in the lab.
+    pub(crate) fn save(self, lab: &Lab, folder: &str) -> String {
+        let metadata = self.metadata.clone();
+        let wheel = self
+            .file("*.dist-info/METADATA", metadata)
+            .file("*.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+            .file("*.dist-info/RECORD", "");
+        let record: String = wheel.files.keys().map(|path| format!("{path},,\n")).collect();
+        let wheel = wheel.file("*.dist-info/RECORD", record);
+        let path = format!("{folder}/{}-py3-none-any.whl", wheel.stem);
+        let mut zip = ZipWriter::new(File::create(lab.path(&path)).unwrap());
+        for (name, contents) in &wheel.files {
+            zip.start_file(name, SimpleFileOptions::default()).unwrap();
+            zip.write_all(contents).unwrap();
+        }
+        zip.finish().unwrap();
+        path
+    }
+}
+
+/// Bytes that do not compress.
+pub(crate) fn noise(size: usize) -> Vec<u8> {
+    (0..size / 32).flat_map(|block| mlpkg_index::Sha256::of(block.to_le_bytes()).0).collect()
+}
