@@ -30,6 +30,8 @@ pub(crate) enum Command {
     Install(InstallArgs),
     /// Show which build would be installed, and why the others lost
     Resolve(ResolveArgs),
+    /// Build a variant from source, into a file that `registry publish` takes
+    Build(BuildArgs),
     /// Show what was detected about this machine; its --json is a host file
     Host {
         #[command(flatten)]
@@ -90,7 +92,10 @@ pub(crate) enum Command {
 impl Command {
     /// Whether Ctrl-C must wait for it to undo its work.
     pub(crate) fn must_clean_up(&self) -> bool {
-        matches!(self, Self::Install(_) | Self::Uninstall { .. } | Self::Registry(_) | Self::Catalog(_))
+        matches!(
+            self,
+            Self::Install(_) | Self::Build(_) | Self::Uninstall { .. } | Self::Registry(_) | Self::Catalog(_)
+        )
     }
 }
 
@@ -125,13 +130,60 @@ pub(crate) struct InstallArgs {
     /// When to build from source
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     pub(crate) build: Build,
-    /// Do not ask before building
-    #[arg(long, short)]
-    pub(crate) yes: bool,
     #[command(flatten)]
     pub(crate) network: NetworkArgs,
     #[command(flatten)]
+    pub(crate) building: BuildingArgs,
+    #[command(flatten)]
     pub(crate) host: HostArgs,
+}
+
+#[derive(Args)]
+pub(crate) struct BuildArgs {
+    /// NAME[@VERSION][+VARIANT], as in lightgbm@4.6+cuda-sm61; --matrix takes any number
+    #[arg(required_unless_present = "matrix", value_name = "REQUEST")]
+    pub(crate) requests: Vec<String>,
+    /// The folder to write the result to
+    #[arg(long, value_name = "DIR", default_value = ".")]
+    pub(crate) out: PathBuf,
+    /// For an add-on: the framework to compile it against [default: the one that fits this host]
+    #[arg(long, value_name = "REQUEST")]
+    pub(crate) against: Option<String>,
+    /// The interpreter, or version, to build a wheel for [default: the first on PATH that fits]
+    #[arg(long, value_name = "PYTHON", visible_alias = "python")]
+    pub(crate) base_python: Option<PathBuf>,
+    /// Build nothing; list the variants that have a recipe and no binary
+    #[arg(long, conflicts_with_all = ["out", "against", "from"])]
+    pub(crate) matrix: bool,
+    /// With --matrix: count only the binaries of this added registry, or registry folder
+    #[arg(long, requires = "matrix", value_name = "NAME")]
+    pub(crate) registry: Option<String>,
+    /// Neither read nor fill the cache
+    #[arg(long)]
+    pub(crate) no_cache: bool,
+    #[command(flatten)]
+    pub(crate) network: NetworkArgs,
+    #[command(flatten)]
+    pub(crate) building: BuildingArgs,
+    #[command(flatten)]
+    pub(crate) host: HostArgs,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Building from source")]
+pub(crate) struct BuildingArgs {
+    /// Your own checkout, or a tree that is already built, in place of the pinned source
+    #[arg(long, value_name = "DIR")]
+    pub(crate) from: Option<PathBuf>,
+    /// A spec whose recipes take the place of the indexes' own; repeatable
+    #[arg(long, value_name = "DIR")]
+    pub(crate) spec: Vec<PathBuf>,
+    /// How many compilers to run at once [default: as many as cores and memory allow]
+    #[arg(long, short, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    pub(crate) jobs: Option<u32>,
+    /// Do not ask before building
+    #[arg(long, short)]
+    pub(crate) yes: bool,
 }
 
 #[derive(Args)]
@@ -143,6 +195,9 @@ pub(crate) struct ResolveArgs {
     /// When to build from source
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     pub(crate) build: Build,
+    /// A spec whose recipes take the place of the indexes' own; repeatable
+    #[arg(long, value_name = "DIR")]
+    pub(crate) spec: Vec<PathBuf>,
     #[command(flatten)]
     pub(crate) network: NetworkArgs,
     #[command(flatten)]
@@ -213,12 +268,13 @@ pub(crate) enum CacheCommand {
 pub(crate) enum RegistryCommand {
     /// Make an empty registry in a folder, and its signing keys
     Init(SigningArgs),
-    /// Add wheels to a registry, and sign it
+    /// Add wheels, builds or specs to a registry, and sign it
     Publish {
         #[command(flatten)]
         signing: SigningArgs,
-        #[arg(required = true, value_name = "WHEEL")]
-        wheels: Vec<PathBuf>,
+        /// A wheel, a file from `mlpkg build`, or a spec's folder
+        #[arg(required = true, value_name = "PATH")]
+        paths: Vec<PathBuf>,
         /// The wheels' variant [default: from the local version, the name, or the binaries]
         #[arg(long, value_parser = parsed::<Variant>)]
         variant: Option<Variant>,
@@ -276,6 +332,9 @@ pub(crate) enum CatalogCommand {
         /// Write nothing, and fail if a record would change
         #[arg(long)]
         check: bool,
+        /// Update only the recipes, which fetches nothing
+        #[arg(long)]
+        recipes_only: bool,
     },
 }
 

@@ -1,17 +1,27 @@
 //! The one owner of the terminal. Data goes to stdout; progress, warnings and errors go to stderr.
 
 use std::{
+    cell::Cell,
     fmt::Display,
-    io::{self, Write},
-    sync::atomic::{AtomicBool, Ordering},
+    io::{self, IsTerminal, Write},
+    sync::{
+        atomic::{AtomicBool, Ordering},
+        mpsc,
+    },
+    thread,
+    time::Duration,
 };
 
 use indicatif::{HumanBytes, MultiProgress, ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 use mlpkg_client::Reporter;
 use mlpkg_index::{Error, ErrorKind, Result};
+use mlpkg_registry::interrupt;
 use serde::Serialize;
 
 const BAR: &str = "{wide_msg} {bar:24} {binary_bytes:>11} / {binary_total_bytes:<11}";
+const TASK_BAR: &str = "{wide_msg} {bar:24} {percent:>3}% {elapsed_precise}";
+/// Without a terminal, a task prints a line each time it has come this many percent further.
+const TASK_STEP: u64 = 20;
 
 pub(crate) struct Terminal {
     json: bool,
@@ -47,6 +57,13 @@ impl Terminal {
         let text = plain(message.to_string().trim_end().replace("\r\n", "\n")).replace('\n', "\n    ");
         // There is nowhere left to report a failure to write here.
         let _ = self.bars.suspend(|| writeln!(io::stderr(), "{prefix}{text}"));
+    }
+
+    fn bar(&self, template: &str, label: &str, total: u64) -> ProgressBar {
+        let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
+        let bar = self.bars.add(ProgressBar::new(total).with_style(style).with_finish(ProgressFinish::AndClear));
+        bar.set_message(plain(label));
+        bar
     }
 
     pub(crate) fn hint(&self, hint: impl Display) {
@@ -87,10 +104,41 @@ impl Reporter for Terminal {
             let size = if total > 0 { format!(" ({})", HumanBytes(total)) } else { String::new() };
             self.status(&format!("Fetching {label}{size}"));
         }
-        let style = ProgressStyle::with_template(BAR).unwrap_or_else(|_| ProgressStyle::default_bar());
-        let bar = self.bars.add(ProgressBar::new(total).with_style(style).with_finish(ProgressFinish::AndClear));
-        bar.set_message(plain(label));
+        let bar = self.bar(BAR, label, total);
         Box::new(move |position| bar.set_position(position))
+    }
+
+    fn task(&self, label: &str) -> Box<dyn Fn(u64) + '_> {
+        if !self.bars.is_hidden() {
+            let bar = self.bar(TASK_BAR, label, 100);
+            bar.enable_steady_tick(Duration::from_secs(1));
+            return Box::new(move |percent| bar.set_position(percent));
+        }
+        self.status(label);
+        let shown = Cell::new(0);
+        Box::new(move |percent| {
+            if percent / TASK_STEP > shown.get() {
+                shown.set(percent / TASK_STEP);
+                self.status(&format!("  {percent}%"));
+            }
+        })
+    }
+
+    fn confirm(&self, question: &str) -> Result<bool> {
+        if !io::stdin().is_terminal() || !io::stderr().is_terminal() {
+            return Ok(true);
+        }
+        write!(io::stderr(), "{question} [Y/n] ")?;
+        // Reading does not end on Ctrl-C, so another thread does it.
+        let (sender, answers) = mpsc::channel();
+        thread::spawn(move || sender.send(io::stdin().lines().next()));
+        loop {
+            if let Ok(answer) = answers.recv_timeout(interrupt::POLL) {
+                let answer = answer.transpose()?.map(|line| line.trim().to_lowercase());
+                return Ok(matches!(answer.as_deref(), Some("" | "y" | "yes")));
+            }
+            interrupt::check()?;
+        }
     }
 }
 

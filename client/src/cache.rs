@@ -17,11 +17,13 @@ use mlpkg_registry::{
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tempfile::TempDir;
 
-use crate::Reporter;
+use crate::{Reporter, build::workspace};
 
 /// The version of the layout. Another version's folder is ignored, and removed by `cache clean`.
 const LAYOUT: &str = "v1";
 const LOCK: &str = "lock";
+/// The standard mark that tells backup tools, and `--from`, to pass the folder over.
+const TAG: (&str, &str) = ("CACHEDIR.TAG", "Signature: 8a477f597d28d172789f06886806bc55\n");
 /// Smaller files are copied: they may be edited, and sharing them saves little.
 const MIN_LINKED_SIZE: u64 = 1 << 20;
 
@@ -68,6 +70,9 @@ impl Cache {
             })?;
             let root = folder.join(LAYOUT);
             fs::create_dir_all(root.join("tmp"))?;
+            if !root.join(TAG.0).exists() {
+                fs::write(root.join(TAG.0), TAG.1)?;
+            }
             Ok::<_, Error>(Self { scratch: TempDir::new_in(root.join("tmp"))?, root, _lock: Some(lock) })
         };
         open()
@@ -81,7 +86,8 @@ impl Cache {
     }
 
     pub fn usage(folder: &Path) -> Usage {
-        let sizes = walkdir::WalkDir::new(folder).into_iter().filter_map(|entry| entry.ok()?.metadata().ok());
+        let entries = [folder, &workspace::stand_in(folder)].map(walkdir::WalkDir::new).into_iter().flatten();
+        let sizes = entries.filter_map(|entry| entry.ok()?.metadata().ok());
         let sizes = sizes.filter(|metadata| metadata.is_file() && metadata.len() > 0);
         sizes.fold(Usage::default(), |sum, metadata| Usage { files: sum.files + 1, bytes: sum.bytes + metadata.len() })
     }
@@ -98,7 +104,12 @@ impl Cache {
                 fs::remove_dir_all(path)?;
             }
         }
+        files::if_present(fs::remove_dir_all(workspace::stand_in(folder)))?;
         Ok(usage)
+    }
+
+    pub(crate) fn builds_in(folder: &Path) -> PathBuf {
+        folder.join(LAYOUT).join("build")
     }
 
     pub(crate) fn folder(&self, name: &str) -> Result<PathBuf> {

@@ -27,11 +27,22 @@ use crate::{
 pub struct Generated {
     pub file: PathBuf,
     pub releases: usize,
+    pub recipes: usize,
     pub changed: bool,
 }
 
-/// Writes the records of `only`, or of every package. With `check`, it only tells which would change.
-pub fn generate(session: &Session<'_>, specs: &Path, out: &Path, only: &[Name], check: bool) -> Result<Vec<Generated>> {
+#[derive(Debug)]
+pub struct Options {
+    /// Empty for every package.
+    pub only: Vec<Name>,
+    /// Only tell which records would change.
+    pub check: bool,
+    /// Keep the measured binaries as they are, and so fetch nothing.
+    pub recipes_only: bool,
+}
+
+pub fn generate(session: &Session<'_>, specs: &Path, out: &Path, options: &Options) -> Result<Vec<Generated>> {
+    let Options { only, check, recipes_only } = options;
     let mut all = Vec::new();
     for entry in fs::read_dir(specs)? {
         let folder = entry?.path();
@@ -41,27 +52,36 @@ pub fn generate(session: &Session<'_>, specs: &Path, out: &Path, only: &[Name], 
     if let Some(unknown) = only.iter().find(|name| all.iter().all(|spec| spec.name != **name)) {
         return Err(Error::usage(format!("{} has no spec of {unknown}", specs.display())));
     }
-    let interpreter = Interpreter::for_reading(None)?
-        .ok_or_else(|| Error::failed("wheels are fetched with pip, and there is no Python on PATH"))?;
-    let cache = session.open_cache()?;
-    let pip = Pip::new(&Site::read(&interpreter)?, &cache);
-    let fetcher = Fetcher { session, cache: &cache, pip: &pip, blobs: &BTreeMap::new() };
+    let (interpreter, cache) = (Interpreter::for_reading(None)?, session.cache()?);
+    let site = interpreter.as_ref().map(Site::read).transpose()?;
+    let pip = site.as_ref().map(|site| Pip::new(site, cache));
+    let fetcher = Fetcher { session, cache, pip: pip.as_ref(), blobs: &BTreeMap::new() };
 
     let mut generated = Vec::new();
-    for spec in all.iter().filter(|spec| !spec.wheels.is_empty() && (only.is_empty() || only.contains(&spec.name))) {
-        let package =
-            record(spec, &all, &fetcher).context(|| format!("cannot generate the record of {}", spec.name))?;
-        let (file, json) = (out.join(format!("{}.json", spec.name)), serde_json::to_string_pretty(&package)? + "\n");
-        let changed = files::if_present(fs::read_to_string(&file))?.as_ref() != Some(&json);
+    for spec in all.iter().filter(|spec| only.is_empty() || only.contains(&spec.name)) {
+        let (mut package, file) = (spec.record()?, out.join(format!("{}.json", spec.name)));
+        if spec.wheels.is_empty() && package.sources.is_empty() {
+            continue;
+        }
+        let old = files::if_present(fs::read_to_string(&file))?;
+        if let Some(old) = old.as_ref().filter(|_| *recipes_only) {
+            let old = Package::from_json(old.as_bytes())?;
+            (package.releases, package.components) = (old.releases, old.components);
+        } else {
+            measure(&mut package, spec, &all, &fetcher)
+                .context(|| format!("cannot generate the record of {}", spec.name))?;
+        }
+        let json = serde_json::to_string_pretty(&package)? + "\n";
+        let changed = old.as_ref() != Some(&json);
         if changed && !check {
             files::write_atomically(&file, json.as_bytes())?;
         }
-        generated.push(Generated { file, releases: package.releases.len(), changed });
+        generated.push(Generated { file, releases: package.releases.len(), recipes: package.sources.len(), changed });
     }
     Ok(generated)
 }
 
-fn record(spec: &Spec, all: &[Spec], fetcher: &Fetcher<'_>) -> Result<Package> {
+fn measure(package: &mut Package, spec: &Spec, all: &[Spec], fetcher: &Fetcher<'_>) -> Result<()> {
     let mut used = BTreeMap::new();
     for id in spec.wheels.iter().flat_map(|wheel| wheel.closures.iter().flatten()) {
         let mut defined = all.iter().flat_map(|owner| owner.components.iter().map(move |component| (owner, component)));
@@ -76,9 +96,6 @@ fn record(spec: &Spec, all: &[Spec], fetcher: &Fetcher<'_>) -> Result<Package> {
         .collect();
     let trees = fetcher.fetch_all(&artifacts.iter().collect::<Vec<_>>())?;
 
-    let mut package = Package::new(spec.name.clone(), spec.summary.clone());
-    package.requires_client.clone_from(&spec.requires_client);
-    package.version_order.clone_from(&spec.version_order);
     for (id, (owner, component)) in &used {
         let hash = component.artifact().sha256;
         let measured = measure_component(owner, component, &trees[&hash], fetcher.cache)
@@ -94,7 +111,7 @@ fn record(spec: &Spec, all: &[Spec], fetcher: &Fetcher<'_>) -> Result<Package> {
         spec.apply(&mut release)?;
         package.releases.push(release);
     }
-    Ok(package)
+    Ok(())
 }
 
 fn measure_wheel(spec: &WheelSpec, tree: &Tree, cache: &Cache) -> Result<Release> {

@@ -28,6 +28,15 @@ pub struct Found {
     /// Says that the search stopped at a registry before it reached another index.
     pub(crate) hiding: Option<String>,
     pub(crate) blobs: BTreeMap<Sha256, Location>,
+    /// Of the whole package, also where `package` holds only one build of it.
+    pub(crate) offers_gpu: bool,
+}
+
+impl Found {
+    pub(crate) fn of(package: Package, index: &str) -> Self {
+        let (offers_gpu, indexes) = (package.offers_gpu(), vec![index.to_owned()]);
+        Self { package, indexes, hiding: None, blobs: BTreeMap::new(), offers_gpu }
+    }
 }
 
 #[derive(Debug, Serialize)]
@@ -50,8 +59,17 @@ fn with_registry<T>(
     result.context(|| format!("cannot use the registry {}", trusted.name))
 }
 
-/// A registry that cannot be read is an error: passing over it would let a later index take its names.
 pub(crate) fn find(session: &Session<'_>, name: &Name) -> Result<Option<Found>> {
+    let mut found = find_in_indexes(session, name)?;
+    if let Some(spec) = session.specs.iter().find(|spec| spec.name == *name) {
+        found.iter_mut().for_each(|found| found.package.sources.clear());
+        merge(&mut found, spec.clone(), "--spec");
+    }
+    Ok(found)
+}
+
+/// A registry that cannot be read is an error: passing over it would let a later index take its names.
+fn find_in_indexes(session: &Session<'_>, name: &Name) -> Result<Option<Found>> {
     let mut found: Option<Found> = None;
     let registries = settings::registries(&session.home)?;
     let built_in = catalog::package(name)?;
@@ -85,13 +103,13 @@ pub(crate) fn find(session: &Session<'_>, name: &Name) -> Result<Option<Found>> 
 
 fn merge<'a>(found: &'a mut Option<Found>, mut package: Package, index: &str) -> &'a mut Found {
     let found = found.get_or_insert_with(|| Found {
-        package: Package::new(package.name.clone(), package.summary.clone()),
         indexes: Vec::new(),
-        hiding: None,
-        blobs: BTreeMap::new(),
+        ..Found::of(Package::new(package.name.clone(), package.summary.clone()), index)
     });
+    found.offers_gpu |= package.offers_gpu();
     let into = &mut found.package;
     into.releases.append(&mut package.releases);
+    package.sources.retain(|route| !into.sources.iter().any(|earlier| earlier.fills_slot_of(route)));
     into.sources.append(&mut package.sources);
     if into.version_order.is_empty() {
         into.version_order = package.version_order;
@@ -134,6 +152,8 @@ pub fn search(session: &Session<'_>, words: &[String]) -> Result<Vec<Match>> {
         summary: package.summary,
         index: CATALOG.to_owned(),
     }));
+    let given = session.specs.iter().cloned();
+    all.extend(given.map(|package| Match { name: package.name, summary: package.summary, index: "--spec".to_owned() }));
     all.retain(|found| {
         let text = format!("{} {}", found.name, found.summary).to_lowercase();
         words.iter().all(|word| text.contains(&word.to_lowercase()))

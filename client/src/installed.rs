@@ -99,9 +99,11 @@ pub fn uninstall(session: &Session<'_>, python: Option<&Path>, names: &[Name]) -
     leaving.dedup_by_key(|found| &found.path);
     let environment = site.environment()?;
     for user in site.distributions.iter().filter(|user| leaving.iter().all(|gone| gone.path != user.path)) {
-        for needed in environment.active(&user.requires) {
-            if leaving.iter().any(|gone| gone.answers_to(&Name::from(&needed.name))) {
-                session.reporter.warn(&format!("{} still needs {}", user.name, needed.name));
+        let required = environment.active(&user.requires).into_iter().map(|needed| Name::from(&needed.name));
+        let frameworks = user.managed().into_iter().flat_map(|managed| managed.release.built_against.keys().cloned());
+        for needed in required.chain(frameworks) {
+            if leaving.iter().any(|gone| gone.answers_to(&needed)) {
+                session.reporter.warn(&format!("{} still needs {needed}", user.name));
             }
         }
     }
@@ -174,6 +176,9 @@ pub fn verify(session: &Session<'_>, python: Option<&Path>, names: &[Name]) -> R
             for unmet in dependencies::unmet(&site, &environment, &environment.active(&distribution.requires)) {
                 let found = site.find(&Name::from(&unmet.name)).map_or("none", |found| &found.version);
                 report("requirement", None, format!("it needs {unmet}, and the environment has {found}"), &install);
+            }
+            if let Some(mismatch) = distribution.managed().and_then(|managed| environment.mismatch(&managed.release)) {
+                report("requirement", None, mismatch, &format!("mlpkg install {package}"));
             }
             for shadow in check::shadows(&interpreter, &binding.imports)? {
                 report("shadowed", None, shadow, "remove the other copy");

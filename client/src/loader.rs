@@ -20,6 +20,11 @@ pub(crate) fn read_elf(path: &Path, depth: Depth) -> Result<Option<Elf>> {
     Elf::read(BufReader::new(fs_err::File::open(path)?), depth)
 }
 
+/// Whether a library belongs to the system's package manager.
+pub(crate) fn is_the_systems(path: &Path) -> bool {
+    path.canonicalize().is_ok_and(|real| DEFAULT_FOLDERS.iter().any(|folder| real.starts_with(folder)))
+}
+
 pub(crate) struct Loader {
     arch: Option<Arch>,
     /// The program's RPATH, which the libraries that it opens inherit.
@@ -53,6 +58,13 @@ impl Loader {
 
     pub(crate) fn find(&self, library: &str) -> Option<Elf> {
         self.search(library, &self.program_rpath, &[]).map(|(_, elf)| elf)
+    }
+
+    /// The file behind one need of `elf`, which lies at `path`. `also` is searched after its own folders.
+    pub(crate) fn locate(&self, library: &str, path: &Path, elf: &Elf, also: &[PathBuf]) -> Option<PathBuf> {
+        let beside = path.parent().map(Path::to_owned).into_iter().collect();
+        let folders = [expand(path, &elf.rpath), expand(path, &elf.runpath), also.to_vec(), beside].concat();
+        self.search(library, &folders, &[]).map(|(found, _)| found)
     }
 
     /// Follows each root's needs. Files that are not ELF for this machine are passed over.

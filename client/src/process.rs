@@ -54,13 +54,19 @@ pub(crate) fn run(command: &mut Command, limit: Option<Duration>, tick: impl FnM
 }
 
 /// Runs a command whose output the caller has directed. `None` if it ran out of time.
-pub(crate) fn wait(
-    command: &mut Command,
-    limit: Option<Duration>,
-    mut tick: impl FnMut(),
-) -> Result<Option<ExitStatus>> {
-    let spawned = command.stdin(Stdio::null()).spawn();
-    let mut child = spawned.context(|| format!("cannot run {}", command.get_program().display()))?;
+pub(crate) fn wait(command: &mut Command, limit: Option<Duration>, tick: impl FnMut()) -> Result<Option<ExitStatus>> {
+    supervise(command.stdin(Stdio::null()), limit, tick)
+}
+
+/// As `wait`, for a program whose own children must stop with it. The caller directs its input too.
+pub(crate) fn wait_for_group(command: &mut Command, tick: impl FnMut()) -> Result<ExitStatus> {
+    #[cfg(unix)]
+    std::os::unix::process::CommandExt::process_group(command, 0);
+    supervise(command, None, tick)?.ok_or_else(|| Error::failed("it was stopped"))
+}
+
+fn supervise(command: &mut Command, limit: Option<Duration>, mut tick: impl FnMut()) -> Result<Option<ExitStatus>> {
+    let mut child = command.spawn().context(|| format!("cannot run {}", command.get_program().display()))?;
     let started = Instant::now();
     loop {
         let status = child.try_wait()?;
@@ -79,9 +85,12 @@ pub(crate) fn wait(
 /// Never waits for the kill: a process that is stuck in a driver may not die.
 fn stop(child: &mut Child) {
     #[cfg(unix)]
-    if rustix::process::kill_process(rustix::process::Pid::from_child(child), rustix::process::Signal::TERM).is_ok() {
-        let asked = Instant::now();
-        while asked.elapsed() < GRACE && matches!(child.try_wait(), Ok(None)) {
+    {
+        use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+        let (pid, asked) = (Pid::from_child(child), Instant::now());
+        // Only a child that leads a group of its own has one of that number.
+        let signalled = kill_process_group(pid, Signal::TERM).or_else(|_| kill_process(pid, Signal::TERM));
+        while signalled.is_ok() && asked.elapsed() < GRACE && matches!(child.try_wait(), Ok(None)) {
             thread::sleep(interrupt::POLL);
         }
     }

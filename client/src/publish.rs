@@ -1,4 +1,4 @@
-//! `registry publish`: describes each wheel, and signs them all at once.
+//! `registry publish`: describes each wheel, build or spec, and signs them all at once.
 
 use std::{
     io::BufReader,
@@ -7,12 +7,12 @@ use std::{
 
 use fs_err as fs;
 use jiff::Timestamp;
-use mlpkg_index::{Context, Name, Result, Variant, Version, WheelName, catalog};
+use mlpkg_index::{Context, Error, Name, Result, Variant, Version, WheelName, catalog};
 use mlpkg_inspect::Wheel;
 use mlpkg_registry::{Described, Publisher, describe_wheel, files};
 use serde::Serialize;
 
-use crate::{Reporter, spec::Spec};
+use crate::{Reporter, build::product::Manifest, spec::Spec};
 
 #[derive(Debug)]
 pub struct Options {
@@ -28,41 +28,68 @@ pub struct Published {
     pub version: Version,
     pub variant: Variant,
     pub platform: String,
+    /// `binary`, or `build` for a recipe.
+    pub action: &'static str,
     /// False if the registry had this very file already.
     pub new: bool,
 }
 
 pub fn publish(
     registry: &Path,
-    wheels: &[PathBuf],
+    paths: &[PathBuf],
     options: &Options,
     reporter: &dyn Reporter,
 ) -> Result<Vec<Published>> {
     let spec = options.spec.as_deref().map(Spec::read).transpose()?;
     let mut publisher = Publisher::open(registry, &options.keys)?;
     let mut published = Vec::new();
-    for wheel in wheels {
-        reporter.status(&format!("Packing {}", wheel.display()));
-        let mut add = || {
-            let described = describe(wheel, options.variant.as_ref(), spec.as_ref())?;
-            let new = publisher.add_wheel(wheel, &described)?;
-            let Described { name, release, .. } = described;
-            Ok::<_, mlpkg_index::Error>(Published {
-                name,
-                platform: release.platform.to_string(),
-                version: release.version,
-                variant: release.variant,
-                new,
-            })
+    for path in paths {
+        let added = if path.is_dir() || path.extension().is_some_and(|kind| kind == "toml") {
+            add_recipes(&mut publisher, path)
+        } else {
+            reporter.status(&format!("Packing {}", path.display()));
+            describe(path, options.variant.as_ref(), spec.as_ref()).and_then(|found| add(&mut publisher, path, found))
         };
-        published.push(add().context(|| format!("cannot publish {}", wheel.display()))?);
+        published.extend(added.context(|| format!("cannot publish {}", path.display()))?);
     }
     publisher.commit(options.expires)?;
     Ok(published)
 }
 
+fn add(publisher: &mut Publisher, path: &Path, described: Described) -> Result<Vec<Published>> {
+    let new = publisher.add_archive(path, &described)?;
+    let Described { name, release, .. } = described;
+    let platform = release.platform.to_string();
+    Ok(vec![Published { name, version: release.version, variant: release.variant, platform, action: "binary", new }])
+}
+
+fn add_recipes(publisher: &mut Publisher, path: &Path) -> Result<Vec<Published>> {
+    let record = Spec::read(path)?.record()?;
+    if record.sources.is_empty() {
+        return Err(Error::usage("the spec has no [[route]]").hint("to apply it to wheels, name it with --spec"));
+    }
+    let published = publisher.set_recipes(&record)?.into_iter().zip(record.sources).map(|(new, route)| Published {
+        name: record.name.clone(),
+        version: route.version,
+        variant: route.variant,
+        platform: route.os.to_string(),
+        action: "build",
+        new,
+    });
+    Ok(published.collect())
+}
+
 fn describe(path: &Path, variant: Option<&Variant>, spec: Option<&Spec>) -> Result<Described> {
-    let file: WheelName = files::file_name(path).parse()?;
+    let name = files::file_name(path);
+    // Every build's version has a local part, which spares other wheels this look.
+    let manifest = if name.contains('+') || name.ends_with(".zst") { Manifest::read(path)? } else { None };
+    if let Some(mut record) = manifest.map(|manifest| manifest.record)
+        && let Some(mut release) = record.releases.pop()
+    {
+        release.variant = variant.cloned().unwrap_or(release.variant);
+        return Ok(Described { name: record.name, summary: record.summary, release, components: record.components });
+    }
+    let file: WheelName = name.parse().hint("publish a wheel, a file from `mlpkg build`, or a spec's folder")?;
     let mut described = describe_wheel(file, Wheel::read(BufReader::new(fs::File::open(path)?))?, variant)?;
     if let Some(spec) = spec {
         (described.name, described.summary) = (spec.name.clone(), spec.summary.clone());

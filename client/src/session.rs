@@ -6,10 +6,10 @@ use std::{
     sync::{Mutex, OnceLock},
 };
 
-use mlpkg_index::{Error, HostOverrides, Result};
+use mlpkg_index::{Compiler, Error, HostOverrides, Nvcc, Package, Result};
 use mlpkg_registry::files;
 
-use crate::{Cache, host::GpuReport, indexes::Memo};
+use crate::{Cache, host::GpuReport, indexes::Memo, spec::Spec};
 
 /// Host files, specs and settings are a few kilobytes.
 const MAX_USER_FILE_SIZE: u64 = 1 << 20;
@@ -29,6 +29,10 @@ pub trait Reporter: Sync {
     fn warn(&self, message: &str);
     /// Starts a bar of `total` bytes. Call the result with each new position, and drop it when done.
     fn progress(&self, label: &str, total: u64) -> Box<dyn Fn(u64) + '_>;
+    /// As `progress`, for work that is measured in percent.
+    fn task(&self, label: &str) -> Box<dyn Fn(u64) + '_>;
+    /// True where there is no terminal to ask on.
+    fn confirm(&self, question: &str) -> Result<bool>;
 }
 
 /// The folders that hold mlpkg's own state.
@@ -58,6 +62,12 @@ pub struct Session<'a> {
     pub overrides: HostOverrides,
     pub offline: bool,
     pub no_cache: bool,
+    /// How many compilers a build may run at once.
+    pub jobs: Option<u32>,
+    /// Records whose recipes take the place of the indexes' own.
+    pub(crate) specs: Vec<Package>,
+    pub(crate) compilers: OnceLock<(Vec<Compiler>, Vec<Nvcc>)>,
+    cache: OnceLock<Result<Cache>>,
     pub(crate) reporter: &'a dyn Reporter,
     pub(crate) gpus: OnceLock<GpuReport>,
     pub(crate) memo: Mutex<Memo>,
@@ -70,13 +80,33 @@ impl<'a> Session<'a> {
             overrides: HostOverrides::default(),
             offline: false,
             no_cache: false,
+            jobs: None,
+            specs: Vec::new(),
+            compilers: OnceLock::new(),
+            cache: OnceLock::new(),
             reporter,
             gpus: OnceLock::new(),
             memo: Mutex::default(),
         })
     }
 
-    pub(crate) fn open_cache(&self) -> Result<Cache> {
-        if self.no_cache { Cache::temporary() } else { Cache::open(&self.home.cache, self.reporter) }
+    /// `path` is a spec's folder or its file.
+    pub fn add_spec(&mut self, path: &Path) -> Result<()> {
+        self.specs.push(Spec::read(path)?.record()?);
+        Ok(())
+    }
+
+    pub(crate) fn cache(&self) -> Result<&Cache> {
+        let open = || if self.no_cache { Cache::temporary() } else { Cache::open(&self.home.cache, self.reporter) };
+        self.cache.get_or_init(open).as_ref().map_err(Clone::clone)
+    }
+
+    pub(crate) fn require_network(&self) -> Result<()> {
+        if self.offline {
+            return Err(
+                Error::failed("it is not in the cache, and --offline was given").hint("run once without --offline")
+            );
+        }
+        Ok(())
     }
 }

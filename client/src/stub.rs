@@ -1,15 +1,29 @@
 //! Writes a throwaway stand-in for a driver library, so that a CUDA build can be load-checked without a driver or a compiler.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, env, ffi::OsString, path::Path};
 
-use mlpkg_index::{Arch, Error, Result};
+use mlpkg_index::{Arch, Error, Result, cuda};
+
+use crate::loader::Closure;
 
 const PAGE: u64 = 0x10000;
 const HEADERS_SIZE: u64 = 64 + 4 * 56;
 const SYMBOL_SIZE: u64 = 24;
 
+/// Writes into `folder` a stub of each driver library that `closure` lacks, and returns the `LD_LIBRARY_PATH` that
+/// finds them. `None` if it lacks none.
+pub(crate) fn stand_in(closure: &Closure, arch: &Arch, folder: &Path) -> Result<Option<OsString>> {
+    let missing: Vec<_> = closure.missing.keys().filter(|library| cuda::is_driver_library(library)).collect();
+    for library in &missing {
+        fs_err::write(folder.join(library), driver_stub(arch, library, &closure.driver_symbols)?)?;
+    }
+    let users = env::var_os("LD_LIBRARY_PATH").filter(|list| !list.is_empty());
+    let folders = std::iter::once(folder.to_owned()).chain(users.iter().flat_map(env::split_paths));
+    Ok((!missing.is_empty()).then(|| env::join_paths(folders)).transpose()?)
+}
+
 /// A 64-bit ELF library in which every symbol is one function, returning CUDA's error 34, "this is a stub".
-pub(crate) fn driver_stub(arch: &Arch, soname: &str, symbols: &BTreeSet<String>) -> Result<Vec<u8>> {
+fn driver_stub(arch: &Arch, soname: &str, symbols: &BTreeSet<String>) -> Result<Vec<u8>> {
     let (machine, code): (u64, [u8; 8]) = match arch.as_str() {
         // mov eax, 34; ret
         "x86_64" => (62, [0xb8, 34, 0, 0, 0, 0xc3, 0, 0]),

@@ -16,6 +16,15 @@ pub struct Artifact {
     pub origin: Origin,
 }
 
+impl Artifact {
+    /// The size of an artifact that a spec pins by hash alone.
+    pub const UNKNOWN_SIZE: u64 = 0;
+
+    pub fn pinned(file: RelativePath, sha256: Sha256, origin: Origin) -> Self {
+        Self { file, size: Self::UNKNOWN_SIZE, sha256, origin }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Origin {
@@ -29,15 +38,17 @@ pub enum Origin {
 pub enum Ecosystem {
     Pypi,
     Conda,
+    Debian,
 }
 
 impl Ecosystem {
-    const ALL: [Self; 2] = [Self::Pypi, Self::Conda];
+    const ALL: [Self; 3] = [Self::Pypi, Self::Conda, Self::Debian];
 
     fn purl_type(self) -> &'static str {
         match self {
             Self::Pypi => "pypi",
             Self::Conda => "conda",
+            Self::Debian => "deb/debian",
         }
     }
 
@@ -46,6 +57,7 @@ impl Ecosystem {
         match self {
             Self::Pypi => "pip",
             Self::Conda => "micromamba, mamba or conda",
+            Self::Debian => "apt-get",
         }
     }
 }
@@ -65,7 +77,7 @@ impl Purl {
             let plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.+!~".contains(c));
             (plain && text.starts_with(|c: char| c.is_ascii_alphanumeric())).then(|| text.to_owned())
         };
-        let (kind, rest) = text.strip_prefix("pkg:")?.split_once('/')?;
+        let (kind, rest) = text.strip_prefix("pkg:")?.rsplit_once('/')?;
         let (coordinates, query) = rest.split_once('?').unwrap_or((rest, ""));
         let (name, version) = coordinates.split_once('@')?;
         let qualifiers = query.split_terminator('&').map(|pair| {

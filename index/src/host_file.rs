@@ -1,18 +1,18 @@
 //! Facts that the user states about a host, in a host file or by flag, laid over the detected ones.
 
-use std::{collections::BTreeMap, fmt, str::FromStr};
+use std::{collections::BTreeMap, fmt, path::PathBuf, str::FromStr};
 
 use serde::{Deserialize, de};
 use serde_json::value::RawValue;
 
 use crate::{
-    Arch, Context, Dotted, Error, ErrorKind, Gpu, Host, Os, Result,
+    Arch, Compiler, CompilerFamily, Context, Dotted, Error, ErrorKind, Gpu, Host, Nvcc, Os, Result, Toolchain,
     cuda::{CudaVersion, Sm},
     text,
 };
 
 const KEYS: &str = "format, os, arch, glibc, musl, glibcxx, macos, cpu_features, python, python_abi, r, driver, cuda, \
-                    driver_fault, gpus, opencl";
+                    driver_fault, gpus, opencl, gcc, msvc, nvcc, build_folder";
 
 /// The outer `Option` says whether a key was given; the inner one holds its `null`.
 #[derive(Debug, Clone, Default)]
@@ -32,6 +32,9 @@ pub struct HostOverrides {
     driver_fault: Option<Option<String>>,
     gpus: Option<Vec<Gpu>>,
     opencl: Option<Option<bool>>,
+    compiler: Option<Compiler>,
+    nvcc: Option<CudaVersion>,
+    build_folder: Option<String>,
 }
 
 impl HostOverrides {
@@ -69,6 +72,16 @@ impl HostOverrides {
             "cuda" => self.cuda = Some(scalar(value)?),
             "driver_fault" => self.driver_fault = Some(scalar(value)?),
             "opencl" => self.opencl = Some(scalar(value)?),
+            "gcc" => {
+                let gcc = |version| Compiler { family: CompilerFamily::Gcc, version, path: PathBuf::new() };
+                self.compiler = scalar(value)?.map(gcc).or(self.compiler.take());
+            }
+            "msvc" => {
+                let msvc = scalar(value)?.map(|version| Compiler::msvc(&version, PathBuf::new())).transpose()?;
+                self.compiler = msvc.or(self.compiler.take());
+            }
+            "nvcc" => self.nvcc = scalar(value)?,
+            "build_folder" => self.build_folder = scalar(value)?,
             "gpus" => {
                 let gpus: Vec<&RawValue> = serde_json::from_str(value.get()).map_err(|_| not_a_list())?;
                 self.gpus = Some(gpus.into_iter().map(gpu).collect::<Result<_>>()?);
@@ -95,6 +108,22 @@ impl HostOverrides {
     /// Whether the local driver has anything left to add.
     pub fn needs_gpu_probe(&self) -> bool {
         self.gpus.is_none() || self.driver.is_none()
+    }
+
+    /// Whether it describes another machine's tools, which can be judged but not run.
+    pub fn states_toolchain(&self) -> bool {
+        self.compiler.is_some() || self.nvcc.is_some() || self.build_folder.is_some()
+    }
+
+    pub fn apply_to_toolchain(&self, local: Toolchain) -> Toolchain {
+        let nvcc = self.nvcc.map(|version| vec![Nvcc { version, path: Some(PathBuf::new()) }]);
+        Toolchain {
+            compilers: self.compiler.clone().map_or(local.compilers, |compiler| vec![compiler]),
+            nvcc: nvcc.unwrap_or(local.nvcc),
+            free_bytes: local.free_bytes.filter(|_| self.build_folder.is_none()),
+            folder: self.build_folder.as_ref().map_or(local.folder, PathBuf::from),
+            ..local
+        }
     }
 
     pub fn apply(&self, local: Host) -> Host {

@@ -5,6 +5,7 @@
 //! | `request`, `version`, `variant` | What the user asks for |
 //! | `host`, `host_file` | The machine that must run it |
 //! | `record`, `artifact`, `wheel_name` | What an index knows of a package |
+//! | `recipe`, `template`, `toolchain` | How a variant is built from source, and with what |
 //! | `cuda` | The compatibility tables, and the driver and kernel rules over them |
 //! | `resolve` | Request + host + record → a choice, and why the others lost |
 //! | `catalog` | The records compiled into the binary |
@@ -21,10 +22,13 @@ mod error;
 mod host;
 mod host_file;
 mod name;
+mod recipe;
 mod record;
 mod request;
 pub mod resolve;
+mod template;
 pub mod text;
+mod toolchain;
 mod variant;
 mod version;
 mod wheel_name;
@@ -36,8 +40,11 @@ pub use error::{Context, Error, ErrorKind, Result};
 pub use host::{Arch, Gpu, Host, Os};
 pub use host_file::HostOverrides;
 pub use name::{Name, RelativePath};
-pub use record::{Binding, Component, ComponentFile, Edit, Facts, KernelFile, Package, Platform, Release, SourceRoute};
+pub use recipe::{CondaPin, Placement, Recipe, Source, SourceRoute, Step, VersionFrom};
+pub use record::{Binding, Component, ComponentFile, Edit, Facts, KernelFile, Package, Platform, Release};
 pub use request::Request;
+pub use template::{Placeholder, Template};
+pub use toolchain::{Compiler, CompilerFamily, Nvcc, Toolchain};
 pub use variant::{Accelerator, Variant, VariantRequest};
 pub use version::{Version, VersionRequest};
 pub use wheel_name::WheelName;

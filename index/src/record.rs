@@ -7,12 +7,12 @@ use pep508_rs::Requirement;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Arch, Artifact, Context, Dotted, Error, Name, Os, RelativePath, Result, Sha256, Variant, Version,
+    Arch, Artifact, Context, Dotted, Error, Name, Os, RelativePath, Result, Sha256, SourceRoute, Variant, Version,
     cuda::{self, CudaVersion, Kernels, Quorum},
     text,
 };
 
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
@@ -87,8 +87,13 @@ impl Package {
     }
 
     pub fn features(&self) -> BTreeSet<&String> {
-        let optional = self.sources.iter().flat_map(|route| &route.optional_features);
-        self.offers().flat_map(|(_, variant)| &variant.features).chain(optional).collect()
+        self.offers().flat_map(|(_, variant)| &variant.features).collect()
+    }
+
+    /// For an add-on: the package that it is compiled against.
+    pub fn framework(&self) -> Option<&Name> {
+        let of_routes = self.sources.iter().filter_map(|route| route.recipe.framework.as_ref());
+        of_routes.chain(self.releases.iter().flat_map(|release| release.built_against.keys())).next()
     }
 
     pub fn offers_gpu(&self) -> bool {
@@ -119,7 +124,10 @@ pub struct Release {
     /// The R versions that can load it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub requires_r: Option<VersionSpecifiers>,
-    /// For an add-on: the exact builds of the frameworks that it was compiled against.
+    /// For what mlpkg built: tells it from other builds of the same version and variant.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub build_id: Option<String>,
+    /// For an add-on: the `identity` of each framework that it was compiled against.
     #[serde(default, skip_serializing_if = "is_default")]
     pub built_against: BTreeMap<Name, String>,
     /// Alternative files with the same contents, best first. Empty where a mirror left it out.
@@ -127,6 +135,29 @@ pub struct Release {
 }
 
 impl Release {
+    pub fn new(version: Version, variant: Variant, platform: Platform, facts: Facts) -> Self {
+        Self {
+            version,
+            variant,
+            platform,
+            licence: None,
+            yanked: None,
+            unverified: None,
+            facts,
+            closures: Vec::new(),
+            python: None,
+            requires_r: None,
+            build_id: None,
+            built_against: BTreeMap::new(),
+            artifacts: Vec::new(),
+        }
+    }
+
+    /// What an add-on is tied to.
+    pub fn identity(&self) -> String {
+        self.build_id.iter().fold(self.build(), |build, id| format!("{build} (build {id})"))
+    }
+
     /// `1.9.1+cu115`
     pub fn build(&self) -> String {
         format!("{}+{}", self.version, self.variant)
@@ -256,6 +287,29 @@ pub struct Binding {
     pub smoke_test: Option<String>,
 }
 
+impl Binding {
+    pub fn new(distribution: Name, tags: Vec<String>, imports: Vec<String>) -> Self {
+        Self {
+            distribution,
+            tags,
+            requires_python: None,
+            requires: Vec::new(),
+            caps: Vec::new(),
+            imports,
+            library_dir: None,
+            edits: Vec::new(),
+            smoke_test: None,
+        }
+    }
+
+    /// Keeps only the Python versions that are also in `range`.
+    pub fn narrow_python(&mut self, range: Option<&VersionSpecifiers>) {
+        let parts = self.requires_python.take().into_iter().chain(range.cloned()).flatten();
+        let parts: BTreeSet<_> = parts.collect();
+        self.requires_python = (!parts.is_empty()).then(|| parts.into_iter().collect());
+    }
+}
+
 /// A search and replace in text files, made on the way into an environment.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -267,21 +321,4 @@ pub struct Edit {
     /// The Python versions that need it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub python: Option<VersionSpecifiers>,
-}
-
-/// A way to build a variant where no binary fits.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct SourceRoute {
-    pub version: Version,
-    /// A CUDA route leaves the toolkit and the GPUs open.
-    pub variant: Variant,
-    pub os: Os,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub optional_features: BTreeSet<String>,
-    /// Whether it has been built from its real source.
-    pub verified: bool,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub requires_python: Option<VersionSpecifiers>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub requires_nvcc: Option<VersionSpecifiers>,
 }

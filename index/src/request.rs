@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
-use crate::{Context, Error, Name, Result, VariantRequest, VersionRequest};
+use crate::{Context, Error, Name, Package, Result, VariantRequest, VersionRequest, text};
 
 const MAX_REQUEST_LENGTH: usize = 1024;
 
@@ -14,6 +14,21 @@ pub struct Request {
 }
 
 impl Request {
+    pub fn bare(name: Name) -> Self {
+        Self { name, version: None, variant: VariantRequest::default() }
+    }
+
+    /// Any unknown token parses as a feature; only the package can tell whether it is one.
+    pub fn check_features(&self, package: &Package) -> Result<()> {
+        let features = package.features();
+        let Some(unknown) = self.variant.named.features.iter().find(|feature| !features.contains(feature)) else {
+            return Ok(());
+        };
+        let known = std::iter::once(VariantRequest::KNOWN_TOKENS).chain(features.iter().map(|name| name.as_str()));
+        Err(Error::usage(format!("`{unknown}` is not a variant token of {}", package.name))
+            .hint(format!("known tokens: {}", text::list(known))))
+    }
+
     /// The request as one shell word, for commands that the user may paste.
     pub fn quoted(&self) -> String {
         match self.version {

@@ -127,6 +127,14 @@ pub struct VariantRequest {
 
 impl VariantRequest {
     pub(crate) const KNOWN_TOKENS: &str = "cpu, cuda, opencl, gpu, cuXY (cu11, cu115), smXY (sm61), debug";
+
+    pub(crate) fn cuda() -> Self {
+        Self { named: Variant { cuda: true, ..Variant::default() }, ..Self::default() }
+    }
+
+    pub fn names_accelerator(&self) -> bool {
+        self.cpu || self.any_gpu || !self.named.is_cpu_only()
+    }
 }
 
 impl FromStr for VariantRequest {

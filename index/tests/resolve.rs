@@ -1,90 +1,10 @@
+mod case;
 mod common;
 
-use std::collections::BTreeSet;
-
-use mlpkg_index::{
-    Ecosystem, Host, HostOverrides, Os, Package, Sha256,
-    resolve::{BuildPolicy, Environment, Installed, Reason, Resolution, Situation, Toolchain, resolve},
-};
+use case::{Case, artifact, binding, cuda, gpu, holding, kernels, merged, release};
+use mlpkg_index::{Ecosystem, Sha256, resolve::Reason};
 use proptest::prelude::*;
 use serde_json::{Value, json};
-
-fn merged(mut base: Value, changes: Value) -> Value {
-    for (key, value) in changes.as_object().unwrap() {
-        base[key] = value.clone();
-    }
-    base
-}
-
-fn artifact(origin: Value) -> Value {
-    json!([{"file": "a.whl", "size": 1, "sha256": Sha256::of(""), "origin": origin}])
-}
-
-fn release(version: &str, variant: &str, changes: Value) -> Value {
-    let platform = json!({"os": "linux", "arch": "x86_64"});
-    merged(
-        json!({"version": version, "variant": variant, "platform": platform, "facts": {}, "artifacts": artifact(json!("blob"))}),
-        changes,
-    )
-}
-
-fn kernels(fatbins: Value) -> Value {
-    json!({"needs": ["libcuda.so.1"], "kernels": [{"file": "lib.so", "fatbins": fatbins}]})
-}
-
-fn cuda(version: &str, variant: &str, group: Value) -> Value {
-    release(version, variant, json!({"facts": kernels(json!([merged(json!({"count": 10}), group)]))}))
-}
-
-fn binding(changes: Value) -> Value {
-    json!({"python": merged(json!({"distribution": "demo", "tags": ["py3-none"], "imports": []}), changes)})
-}
-
-#[derive(Default)]
-struct Case {
-    record: Value,
-    environment: Option<Environment>,
-    missing_clients: BTreeSet<Ecosystem>,
-    build: BuildPolicy,
-    toolchain: Toolchain,
-}
-
-impl Case {
-    fn of(releases: impl IntoIterator<Item = Value>) -> Self {
-        Self {
-            record: json!({"format": 1, "name": "demo", "summary": "", "releases": Vec::from_iter(releases)}),
-            ..Self::default()
-        }
-    }
-
-    fn resolve(&self, request: &str, host: Value) -> Resolution {
-        let host = merged(json!({"glibc": "2.31", "python": "3.11.7"}), host).to_string();
-        let host =
-            HostOverrides::parse(host.as_bytes()).unwrap().apply(Host::bare(Os::Linux, "x86_64".parse().unwrap()));
-        let Self { environment, missing_clients, build, toolchain, .. } = self;
-        let situation =
-            Situation { host: &host, environment: environment.as_ref(), missing_clients, build: *build, toolchain };
-        resolve(&request.parse().unwrap(), &Package::from_json(self.record.to_string().as_bytes()).unwrap(), situation)
-            .unwrap()
-    }
-
-    /// The build and the code that each GPU runs, or the reasons.
-    fn outcome(&self, request: &str, host: Value) -> String {
-        let resolution = self.resolve(request, host);
-        let words: Vec<String> = match &resolution.selected {
-            Some(choice) => [choice.build()]
-                .into_iter()
-                .chain(choice.gpus.iter().filter_map(|gpu| Some(gpu.runs?.to_string())))
-                .collect(),
-            None => resolution.rejected.iter().map(|rejected| rejected.reason.to_string()).collect(),
-        };
-        words.join(" ")
-    }
-}
-
-fn gpu(sm: u32, driver: &str) -> Value {
-    json!({"gpus": [sm], "driver": driver})
-}
 
 #[test]
 fn machine_code_ptx_and_driver_rules() {
@@ -302,25 +222,6 @@ fn a_record_can_give_the_order_of_its_versions() {
     assert_eq!(case.outcome("demo", json!({})), "1.0.0-M1+cpu");
 }
 
-fn holding(change: impl FnOnce(&mut Installed)) -> Option<Environment> {
-    let mut other = Installed {
-        name: "other".parse().unwrap(),
-        version: "3.0".to_owned(),
-        build: None,
-        requires: Vec::new(),
-        cuda_major: None,
-        libraries: BTreeSet::new(),
-        built_against: Default::default(),
-    };
-    change(&mut other);
-    let markers = json!({
-        "implementation_name": "cpython", "implementation_version": "3.11.7", "os_name": "posix", "platform_machine": "x86_64",
-        "platform_python_implementation": "CPython", "platform_release": "", "platform_system": "Linux", "platform_version": "",
-        "python_full_version": "3.11.7", "python_version": "3.11", "sys_platform": "linux",
-    });
-    Some(Environment { markers: serde_json::from_str(&markers.to_string()).unwrap(), installed: vec![other] })
-}
-
 #[test]
 fn what_is_installed_must_not_break() {
     let mut case = Case::of([release("1", "cpu", binding(json!({"caps": ["numpy<1.24"]})))]);
@@ -360,41 +261,6 @@ fn one_library_name_has_one_cuda_major() {
             holding(|other| (other.cuda_major, other.libraries) = (Some(major), [library.to_owned()].into()));
         assert_eq!(case.outcome("demo", gpu(61, "535")), expected);
     }
-}
-
-fn buildable(verified: bool, gcc: &str, nvcc: &[&str]) -> Case {
-    let mut case = Case::of([cuda("1", "cu126", json!({"sass": ["80"]}))]);
-    case.record["sources"] = json!([{"version": "2", "variant": "cuda", "os": "linux", "verified": verified}]);
-    case.toolchain = Toolchain {
-        gcc: gcc.parse().ok(),
-        msvc: None,
-        nvcc: nvcc.iter().map(|version| version.parse().unwrap()).collect(),
-    };
-    case
-}
-
-#[test]
-fn a_source_route_serves_where_no_binary_fits() {
-    let case = buildable(true, "12.2", &["13.2", "12.6"]);
-    assert_eq!(case.outcome("demo", gpu(80, "580")), "1+cu126 sm_80");
-    assert_eq!(case.outcome("demo", gpu(61, "580")), "2+cu126-sm61 sm_61");
-    assert_eq!(case.outcome("demo", gpu(61, "470")), "gpu-arch toolchain");
-    assert_eq!(buildable(true, "12.2", &["13.2"]).outcome("demo+sm61", json!({})), "gpu-arch toolchain");
-    assert_eq!(buildable(true, "12.2", &["11.5"]).outcome("demo+sm61", json!({})), "gpu-arch toolchain");
-    assert_eq!(buildable(true, "none", &["12.6"]).outcome("demo+sm61", json!({})), "gpu-arch toolchain");
-    assert_eq!(Case { build: BuildPolicy::Never, ..case }.outcome("demo+sm61", json!({})), "gpu-arch toolchain");
-}
-
-#[test]
-fn an_unverified_route_runs_only_when_asked() {
-    let case = buildable(false, "12.2", &["12.6"]);
-    assert!(
-        case.resolve("demo+sm61", json!({}))
-            .refusal()
-            .to_string()
-            .contains("mlpkg install demo+cuda-sm61 --build always")
-    );
-    assert_eq!(Case { build: BuildPolicy::Always, ..case }.outcome("demo+sm61", json!({})), "2+cu126-sm61 sm_61");
 }
 
 proptest! {

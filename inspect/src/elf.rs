@@ -29,6 +29,15 @@ pub enum Depth {
     Kernels,
 }
 
+/// Where in the file the search path stands.
+#[derive(Debug, Clone, Copy)]
+pub struct SearchPathSlot {
+    /// Of the byte that tells RPATH from RUNPATH.
+    pub tag_at: u64,
+    pub text_at: u64,
+    pub length: usize,
+}
+
 #[derive(Debug, Clone, Default)]
 pub struct Elf {
     pub arch: Option<Arch>,
@@ -36,6 +45,7 @@ pub struct Elf {
     pub needs: Vec<String>,
     pub rpath: Vec<String>,
     pub runpath: Vec<String>,
+    pub search_path_slot: Option<SearchPathSlot>,
     pub glibc: Option<Dotted>,
     pub glibcxx: Option<Dotted>,
     pub cxxabi: Option<Dotted>,
@@ -48,6 +58,8 @@ pub struct Elf {
 }
 
 impl Elf {
+    pub const RPATH_TAG: u8 = 15;
+
     /// `None` if the bytes are not ELF. The reader moves forward only, apart from two jumps back.
     pub fn read(mut reader: impl Read + Seek, depth: Depth) -> Result<Option<Self>> {
         let mut ident = Vec::new();
@@ -116,7 +128,17 @@ fn read_tables<'a, H: FileHeader<Endian = Endianness>>(data: impl ReadRef<'a>) -
     let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
 
     let entries: &[H::Dyn] = dynamic.data_as_array(endian, data)?;
-    for entry in entries.iter().take_while(|entry| entry.tag(endian) != elf::DT_NULL) {
+    for (index, entry) in entries.iter().take_while(|entry| entry.tag(endian) != elf::DT_NULL).enumerate() {
+        if [elf::DT_RPATH, elf::DT_RUNPATH].contains(&entry.tag(endian)) {
+            let size = size_of::<H::Dyn>();
+            let low_byte = if endian == Endianness::Big { size / 2 - 1 } else { 0 };
+            let strings_at: u64 = sections[string_index].sh_offset(endian).into();
+            facts.search_path_slot = Some(SearchPathSlot {
+                tag_at: dynamic.sh_offset(endian).into() + (index * size + low_byte) as u64,
+                text_at: strings_at.saturating_add(entry.d_val(endian).into()),
+                length: entry.string(endian, strings)?.len(),
+            });
+        }
         let value = || entry.string(endian, strings).map(text);
         let folders = || value().map(|list| list.split(':').map(str::to_owned).collect());
         match entry.tag(endian) {

@@ -11,7 +11,7 @@ mod metadata;
 mod summary;
 mod wheel;
 
-pub use elf::{Depth, Elf};
+pub use elf::{Depth, Elf, SearchPathSlot};
 pub use metadata::Metadata;
 pub use summary::{summarize, variant_of};
 pub use wheel::{Member, Wheel};

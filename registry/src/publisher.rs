@@ -14,6 +14,7 @@ use sigstore_tuf::{Metadata, RoleKeys, Root};
 use crate::{
     Described, Location, Registry, crypto,
     files::{self, Access},
+    interrupt,
     keys::{Key, Keyring, ROLES},
     layout::{self, SearchIndex},
     release,
@@ -130,23 +131,41 @@ impl Publisher {
         Ok(Self { folder: folder.to_owned(), keyring, current, changed: BTreeMap::new(), _lock })
     }
 
-    /// Stores a wheel as a blob and lists it. Returns false if the same file was already listed.
-    pub fn add_wheel(&mut self, wheel: &Path, described: &Described) -> Result<bool> {
+    /// The record as this change has it so far.
+    fn record(&mut self, name: &Name) -> Result<Package> {
+        let known =
+            self.changed.get(name).cloned().map_or_else(|| self.current.package(name), |known| Ok(Some(known)))?;
+        Ok(known.unwrap_or_else(|| Package::new(name.clone(), String::new())))
+    }
+
+    /// Makes the recipes of `spec` the package's own, and tells for each whether it is new or changed.
+    pub fn set_recipes(&mut self, spec: &Package) -> Result<Vec<bool>> {
+        let mut package = self.record(&spec.name)?;
+        let are_new = spec.sources.iter().map(|route| !package.sources.contains(route)).collect();
+        package.sources.clone_from(&spec.sources);
+        package.summary.clone_from(&spec.summary);
+        package.version_order.clone_from(&spec.version_order);
+        package.requires_client.clone_from(&spec.requires_client);
+        self.changed.insert(package.name.clone(), package);
+        Ok(are_new)
+    }
+
+    /// Stores a wheel or a `.tar.zst` as a blob and lists it. Returns false if the same file was already listed.
+    pub fn add_archive(&mut self, archive: &Path, described: &Described) -> Result<bool> {
         let mut blob = files::temporary_in(&self.folder)?;
         let mut hashing = Hashing::new(&mut blob);
-        release::repack(wheel, &mut hashing)?;
-        let (sha256, size) = hashing.finish();
-        let file = format!("{}.tar.zst", files::file_name(wheel).trim_end_matches(".whl")).parse()?;
+        let file = match files::file_name(archive).strip_suffix(".whl") {
+            Some(stem) => release::repack(archive, &mut hashing).map(|()| format!("{stem}.tar.zst"))?,
+            None => interrupt::copy(fs::File::open(archive)?, &mut hashing, |_| {})
+                .map(|()| files::file_name(archive).to_owned())?,
+        };
+        let (file, (sha256, size)) = (file.parse()?, hashing.finish());
         let release = Release {
             artifacts: vec![Artifact { file, size, sha256, origin: Origin::Blob }],
             ..described.release.clone()
         };
 
-        let known = match self.changed.get(&described.name) {
-            Some(package) => Some(package.clone()),
-            None => self.current.package(&described.name)?,
-        };
-        let mut package = known.unwrap_or_else(|| Package::new(described.name.clone(), String::new()));
+        let mut package = self.record(&described.name)?;
         let twin = package.releases.iter().find(|listed| fills_same_slot(listed, &release));
         let is_new = twin.is_none();
         if twin.is_some_and(|twin| !twin.artifacts.iter().any(|artifact| artifact.sha256 == sha256)) {
@@ -224,6 +243,7 @@ impl Publisher {
 fn fills_same_slot(a: &Release, b: &Release) -> bool {
     let tags = |release: &Release| release.python.as_ref().map(|binding| binding.tags.clone());
     (&a.version, &a.variant, &a.platform, tags(a)) == (&b.version, &b.variant, &b.platform, tags(b))
+        && a.built_against == b.built_against
 }
 
 /// Signs and writes TUF metadata.

@@ -55,29 +55,16 @@ pub fn describe_wheel(file: WheelName, wheel: Wheel, stated: Option<&Variant>) -
     let mut requires = wheel.metadata.requires().collect::<Result<Vec<_>>>()?;
     requires.retain(|requirement| requirement.marker.evaluate_extras(&[]));
     let binding = Binding {
-        distribution: file.distribution,
-        tags: file.python_tags,
         requires_python: wheel.metadata.requires_python()?,
         requires,
-        caps: Vec::new(),
-        imports,
-        library_dir: None,
-        edits: Vec::new(),
-        smoke_test: None,
+        ..Binding::new(file.distribution, file.python_tags, imports)
     };
+    let (version, facts) =
+        (file.version.without_local().to_string().parse()?, mlpkg_inspect::summarize(&wheel.binaries));
     let release = Release {
-        version: file.version.without_local().to_string().parse()?,
-        variant,
-        platform,
         licence: wheel.metadata.licence,
-        yanked: None,
-        unverified: None,
-        facts: mlpkg_inspect::summarize(&wheel.binaries),
-        closures: Vec::new(),
         python: Some(binding),
-        requires_r: None,
-        built_against: BTreeMap::new(),
-        artifacts: Vec::new(),
+        ..Release::new(version, variant, platform, facts)
     };
     Ok(Described { name, summary: wheel.metadata.summary, release, components: BTreeMap::new() })
 }

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, fs};
 
+use mlpkg_index::Source;
 use serde_json::json;
 
 use crate::support::{Exits, Lab, repository};
@@ -38,7 +39,10 @@ fn an_h100_is_refused_and_offered_the_cpu() {
     assert_eq!(
         ran.stderr,
         "error: no build of mxnet@1.9+cu115 fits this host (linux x86_64, glibc 2.31, Python 3.11, driver 535.183.01, H100 (sm_90))\n  \
-         - 1.9.1+cu115 [gpu-arch]: no kernels for H100 (sm_90): it has machine code for sm_50, sm_60, sm_70, sm_80, sm_86 and no PTX\n\
+         - 1.9.1+cu115 [gpu-arch]: no kernels for H100 (sm_90): it has machine code for sm_50, sm_60, sm_70, sm_80, sm_86 and no PTX\n  \
+         - 1.9.1+cuda from source [toolchain]: it cannot be built here:\n    \
+         * nvcc 11.5 cannot compile for sm_90\n    \
+         * this build is unverified: it has never been run on the real source. To try it: mlpkg install mxnet@1.9+cu115 --build always\n\
          hint: to run on the CPU instead: mlpkg install mxnet@1.9+cpu\n"
     );
     let bare = lab.mlpkg("resolve mxnet@1.9 --json").exits(3);
@@ -63,6 +67,21 @@ fn each_unfit_host_gets_its_own_reason() {
             report["rejected"].as_array().unwrap().iter().find(|rejected| rejected["variant"] == "cu115").unwrap();
         assert_eq!(rejected["reason"], reason, "{host}");
         assert!(rejected["detail"].as_str().unwrap().contains(words), "{rejected}");
+    }
+}
+
+#[test]
+fn each_doomed_toolchain_is_refused() {
+    let deep = format!(r#""os": "windows", "msvc": 2019, "nvcc": "11.5", "build_folder": "C:/{}""#, "a".repeat(60));
+    let rows = [
+        (r#""gcc": "12.2", "nvcc": "11.5""#, "lightgbm@4.6+cuda-sm61", "accepts gcc up to 10"),
+        (r#""gcc": "12.2", "nvcc": "13.0""#, "lightgbm@4.7+cuda-sm61", "nvcc 13.0 cannot compile for sm_61"),
+        (r#""gcc": 12, "nvcc": 12.6, "gpus": [61], "driver": "470.82""#, "lightgbm@4.6+cuda", "would not run"),
+        (r#""os": "windows", "msvc": 2022, "nvcc": "11.5""#, "mxnet+cu115-sm61", "not accept Visual Studio 2022"),
+        (&deep, "mxnet+cu115-sm61", "Windows allows 259"),
+    ];
+    for (host, request, cause) in rows {
+        lab_for(host).mlpkg(&format!("resolve {request} --build always")).exits(3).says(cause);
     }
 }
 
@@ -106,6 +125,8 @@ fn search_info_and_completions() {
     let lab = lab_for("");
     assert_eq!(lab.ok("search BOOSTING --json").json()["packages"][0]["name"], "lightgbm");
     lab.ok("info mxnet").says("cu115").says("50 60 70 80 86").says("unverified: never run on a GPU");
+    let recipes = lab.ok("info mxnet --json").json()["recipes"].as_array().unwrap().clone();
+    assert!(!recipes.is_empty() && recipes.iter().all(|recipe| recipe["verified"] == false));
     lab.ok("completions bash").says("--extends-catalog");
 }
 
@@ -146,8 +167,12 @@ fn the_catalog_pins_what_the_specs_pin() {
         in_specs.extend(spec.lines().filter_map(|line| Some(line.strip_prefix("sha256 = ")?.replace('"', ""))));
     }
     let packages = mlpkg_index::catalog::packages().unwrap();
-    assert_eq!(
-        in_specs,
-        packages.iter().flat_map(|package| package.artifacts()).map(|artifact| artifact.sha256.to_string()).collect()
-    );
+    let routes = packages.iter().flat_map(|package| &package.sources);
+    let sources = routes.flat_map(|route| &route.recipe.sources).filter_map(|source| match source {
+        Source::Archive(artifact) => Some(artifact),
+        Source::Git { .. } => None,
+    });
+    let pinned = packages.iter().flat_map(|package| package.artifacts()).chain(sources);
+    assert_eq!(in_specs, pinned.map(|artifact| artifact.sha256.to_string()).collect());
+    Lab::new().mlpkg("catalog generate --recipes-only --check").current_dir(repository()).exits(0);
 }

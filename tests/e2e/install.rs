@@ -176,5 +176,5 @@ fn a_specs_edits_apply_by_python_version_and_its_mistakes_name_their_line() {
     assert_eq!(lab.python("import demo; print(demo.EDITED)"), "1");
     lab.ok("verify --python env");
     lab.write("spec.toml", spec.replace("imports", "inports"));
-    lab.mlpkg(&format!("registry publish reg {arguments} --keys keys")).exits(1).says("line 7").says("inports");
+    lab.mlpkg(&format!("registry publish reg {arguments} --keys keys")).exits(2).says("line 7").says("inports");
 }

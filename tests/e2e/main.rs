@@ -1,13 +1,17 @@
-//! The binary, driven as a user drives it. These tests need `python3` and `cc`, and no network.
+//! The binary, driven as a user drives it. These tests need `python3`, `cc`, `c++` and `git`, and no network.
 
 #[path = "../support/mod.rs"]
 mod support;
 
+mod add_on;
 mod atomicity;
+mod build;
+mod build_sources;
 mod catalog;
 mod formats;
 mod host;
 mod install;
 mod native;
 mod registry;
+mod specs;
 mod swap;

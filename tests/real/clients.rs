@@ -11,6 +11,13 @@ use crate::{
     tool,
 };
 
+pub(crate) const TRAIN_LIGHTGBM: &str = "
+import lightgbm, numpy
+x = numpy.arange(99.0).reshape(-1, 1)
+predicted = lightgbm.train({'verbose': -1, 'device_type': 'cpu'}, lightgbm.Dataset(x, x[:, 0])).predict(x)
+print(lightgbm.__version__, predicted[0] < 20 < 80 < predicted[-1])
+";
+
 #[test]
 #[ignore = "downloads real packages"]
 fn a_real_wheel_goes_through_a_registry_that_python_tuf_can_read() {
@@ -42,9 +49,7 @@ fn lightgbm_from_the_catalog_trains() {
         lab.mlpkg(&format!("install lightgbm@{version} --python env --create --base-python"))
             .arg(tool("python3.11"))
             .exits(0);
-        let train = "import lightgbm as l, numpy as n; x = n.arange(99.0).reshape(-1, 1); \
-                     m = l.train({'verbose': -1}, l.Dataset(x, x[:, 0])); print(l.__version__, m.predict(x)[0] < 20 < 80 < m.predict(x)[-1])";
-        assert_eq!(lab.python(train), format!("{version}.0 True"));
+        assert_eq!(lab.python(TRAIN_LIGHTGBM), format!("{version}.0 True"));
         lab.pip("check");
     }
 }

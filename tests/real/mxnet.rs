@@ -12,7 +12,7 @@ pub(crate) const ON_CPU_BUILD: &str = "False [[7.0, 10.0], [15.0, 22.0]]";
 pub(crate) const ON_CUDA_BUILD: &str = "True [[7.0, 10.0], [15.0, 22.0]]";
 
 /// With the cache gone: libinfo is right, a C program runs, and pip can check and remove the package.
-fn works_like_any_install(lab: &Lab, distribution: &str, product: &str) {
+pub(crate) fn works_like_any_install(lab: &Lab, distribution: &str, product: &str) {
     fs::remove_file(lab.path("home/cache")).unwrap();
     assert_eq!(python_with_stub(lab, PRODUCT), product);
     let paths = python_with_stub(

@@ -2,6 +2,7 @@
 #![allow(dead_code, reason = "each test program uses a part")]
 
 pub(crate) mod fatbin;
+pub(crate) mod project;
 pub(crate) mod server;
 pub(crate) mod wheel;
 
@@ -158,6 +159,13 @@ impl Lab {
         }
         Command::new("sh").args(["-c", &format!("kill -{signal} {}", child.id())]).exits(0);
         child.wait().unwrap().code()
+    }
+
+    /// Writes a shell script that can be run.
+    pub(crate) fn script(&self, path: &str, text: &str) -> PathBuf {
+        self.write(path, format!("#!/bin/sh\n{text}\n"));
+        self.command("chmod").args(["+x", path]).exits(0);
+        self.path(path)
     }
 
     /// Compiles the stand-in for the NVIDIA driver into `folder`, under each of `names`.

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use indicatif::HumanBytes;
 use mlpkg_client::{Reporter, Session, indexes};
 use mlpkg_index::{
-    Component, Dotted, Error, Os, Package, Release, Request, Result, Variant, Version, cuda::Target, text,
+    Component, Dotted, Error, Os, Package, Release, Request, Result, SourceRoute, Variant, Version, cuda::Target, text,
 };
 use serde::Serialize;
 use serde_json::json;
@@ -77,7 +77,7 @@ impl<'a> Build<'a> {
         }
     }
 
-    fn row(&self) -> [String; 7] {
+    fn row(&self) -> [String; 8] {
         let code =
             self.sass.iter().map(ToString::to_string).chain(self.ptx.iter().map(|target| format!("ptx{target}")));
         let note = self
@@ -88,10 +88,38 @@ impl<'a> Build<'a> {
             self.version.to_string(),
             self.variant.to_string(),
             self.platform.clone(),
+            self.python.as_deref().unwrap_or_default().replace(' ', ""),
             text::join(code, " "),
             self.oldest_driver.as_ref().map(ToString::to_string).unwrap_or_default(),
             HumanBytes(self.size).to_string(),
             note.unwrap_or_default(),
+        ]
+    }
+}
+
+#[derive(Serialize)]
+struct Recipe<'a> {
+    version: &'a Version,
+    variant: &'a Variant,
+    os: Os,
+    licence: Option<&'a str>,
+    verified: bool,
+    minutes: Option<u32>,
+}
+
+impl<'a> Recipe<'a> {
+    fn of(route: &'a SourceRoute) -> Self {
+        let SourceRoute { version, variant, os, licence, verified, recipe, .. } = route;
+        Self { version, variant, os: *os, licence: licence.as_deref(), verified: *verified, minutes: recipe.minutes }
+    }
+
+    fn row(&self) -> [String; 5] {
+        [
+            self.version.to_string(),
+            self.variant.to_string(),
+            self.os.to_string(),
+            self.minutes.map(|minutes| format!("{minutes} min")).unwrap_or_default(),
+            if self.verified { "" } else { "unverified: never built from its real source" }.to_owned(),
         ]
     }
 }
@@ -108,22 +136,32 @@ pub(super) fn info(package: &str, network: &NetworkArgs, terminal: &Terminal) ->
     let releases = package.releases.iter().filter(|release| is_asked(&release.version));
     let mut builds: Vec<_> = releases.map(|release| Build::of(release, package)).collect();
     builds.sort_by_cached_key(|build| std::cmp::Reverse(package.version_rank(build.version)));
+    let mut recipes: Vec<_> = package.sources.iter().filter(|route| is_asked(&route.version)).map(Recipe::of).collect();
+    recipes.sort_by_cached_key(|recipe| std::cmp::Reverse(package.version_rank(recipe.version)));
     let report = json!({
         "name": package.name, "summary": package.summary, "indexes": found.indexes,
-        "features": package.features(), "releases": builds,
+        "features": package.features(), "framework": package.framework(), "releases": builds, "recipes": recipes,
     });
     terminal.result(&report, || {
         let distinct = |values: BTreeSet<&str>| Some(text::join(values, "; "));
+        let licences = builds.iter().filter_map(|build| build.licence);
         let mut lines = vec![format!("{}: {}", package.name, package.summary)];
         lines.extend(facts([
             ("from", Some(text::list(&found.indexes))),
-            ("licence", distinct(builds.iter().filter_map(|build| build.licence).collect())),
-            ("Python", distinct(builds.iter().filter_map(|build| build.python.as_deref()).collect())),
+            ("licence", distinct(licences.chain(recipes.iter().filter_map(|recipe| recipe.licence)).collect())),
+            ("add-on to", package.framework().map(ToString::to_string)),
             ("features", Some(text::list(package.features()))),
         ]));
-        lines.push(String::new());
-        let header = ["VERSION", "VARIANT", "PLATFORM", "GPU CODE", "DRIVER", "DOWNLOAD", ""].map(String::from);
-        lines.extend(table([header].into_iter().chain(builds.iter().map(Build::row))));
+        if !builds.is_empty() {
+            let header = ["VERSION", "VARIANT", "PLATFORM", "PYTHON", "GPU CODE", "DRIVER", "DOWNLOAD", ""];
+            lines.push("\nBinaries".to_owned());
+            lines.extend(table([header.map(String::from)].into_iter().chain(builds.iter().map(Build::row))));
+        }
+        if !recipes.is_empty() {
+            let header = ["VERSION", "VARIANT", "OS", "ON 2 CORES", ""];
+            lines.push("\nFrom source".to_owned());
+            lines.extend(table([header.map(String::from)].into_iter().chain(recipes.iter().map(Recipe::row))));
+        }
         lines
     })
 }

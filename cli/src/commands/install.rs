@@ -5,13 +5,13 @@ use mlpkg_client::{
     install::{self, LoadCheck, Options, Outcome},
 };
 use mlpkg_index::{
-    Accelerator, Request, Result,
+    Accelerator, Error, Request, Result,
     cuda::Runs,
-    resolve::{Action, Choice, Reason, Resolution},
+    resolve::{Action, BuildPolicy, Choice, Reason, Resolution},
     text,
 };
 
-use super::session_for;
+use super::{session_for, session_for_building};
 use crate::{
     args::{InstallArgs, ResolveArgs},
     terminal::Terminal,
@@ -19,7 +19,10 @@ use crate::{
 
 pub(super) fn install(args: InstallArgs, terminal: &Terminal) -> Result<()> {
     let requests = args.requests.iter().map(|text| text.parse()).collect::<Result<Vec<Request>>>()?;
-    let mut session = session_for(&args.host, terminal)?;
+    if args.building.from.is_some() && BuildPolicy::from(args.build) == BuildPolicy::Never {
+        return Err(Error::usage("--from and --build never contradict each other").hint("leave one out"));
+    }
+    let mut session = session_for_building(&args.host, &args.building, terminal)?;
     (session.offline, session.no_cache) = (args.network.offline, args.no_cache);
     let options = Options {
         python: args.environment.python,
@@ -30,6 +33,9 @@ pub(super) fn install(args: InstallArgs, terminal: &Terminal) -> Result<()> {
         dry_run: args.dry_run,
         no_deps: args.no_deps,
         build: args.build.into(),
+        from: args.building.from,
+        against: None,
+        yes: args.building.yes,
     };
     let outcome = install::install(&session, &requests, &options)?;
     terminal.result(&outcome, || describe_outcome(&outcome))?;
@@ -41,6 +47,7 @@ pub(super) fn resolve(args: &ResolveArgs, terminal: &Terminal) -> Result<()> {
     let request = args.request.parse()?;
     let mut session = session_for(&args.host, terminal)?;
     session.offline = args.network.offline;
+    args.spec.iter().try_for_each(|path| session.add_spec(path))?;
     let resolution = install::resolve(&session, &request, args.environment.python.as_deref(), args.build.into())?;
     terminal.result(&resolution, || describe_resolution(&resolution))?;
     if resolution.selected.is_none() {
@@ -70,7 +77,10 @@ fn describe_resolution(resolution: &Resolution) -> Vec<String> {
     let outranked = resolution.outranked.chunk_by(|a, b| a.detail == b.detail).map(|group| {
         format!(
             "{}: {}",
-            text::list(group.iter().map(|lost| format!("{}+{}", lost.version, lost.variant))),
+            text::list(group.iter().map(|lost| {
+                let source = if lost.action == "build" { " from source" } else { "" };
+                format!("{}+{}{source}", lost.version, lost.variant)
+            })),
             group[0].detail
         )
     });
@@ -98,6 +108,11 @@ fn describe_choice(choice: &Choice) -> Vec<String> {
         }
         (Some(floor), _) => lines.push(format!("needs NVIDIA driver {floor} or newer")),
         (None, _) => {}
+    }
+    if let Action::Build(plan) = &choice.action {
+        let nvcc = plan.nvcc.as_ref().map(|nvcc| format!(" and nvcc {}", nvcc.version)).unwrap_or_default();
+        let time = plan.route.recipe.minutes.map(|minutes| format!(", in about {minutes} minutes on two cores"));
+        lines.push(format!("built with {}{nvcc}{}", plan.compiler, time.unwrap_or_default()));
     }
     if !choice.closure().is_empty() {
         lines.push(format!(

@@ -1,6 +1,7 @@
 //! One function for each command.
 
 mod browse;
+mod build;
 mod environment;
 mod host;
 mod inspect;
@@ -14,13 +15,14 @@ use mlpkg_index::{Context, Error, ErrorKind, HostOverrides, Result, text};
 use serde_json::json;
 
 use crate::{
-    args::{CacheCommand, CatalogCommand, Cli, Command, HostArgs},
+    args::{BuildingArgs, CacheCommand, CatalogCommand, Cli, Command, HostArgs},
     terminal::Terminal,
 };
 
 pub(crate) fn run(command: Command, terminal: &Terminal) -> Result<()> {
     match command {
         Command::Install(args) => install::install(args, terminal),
+        Command::Build(args) => build::build(args, terminal),
         Command::Resolve(args) => install::resolve(&args, terminal),
         Command::Host { environment, host } => {
             host::show(&session_for(&host, terminal)?, environment.python.as_deref(), terminal)
@@ -69,6 +71,13 @@ fn session_for<'a>(args: &HostArgs, terminal: &'a Terminal) -> Result<Session<'a
     Ok(session)
 }
 
+fn session_for_building<'a>(host: &HostArgs, building: &BuildingArgs, terminal: &'a Terminal) -> Result<Session<'a>> {
+    let mut session = session_for(host, terminal)?;
+    session.jobs = building.jobs;
+    building.spec.iter().try_for_each(|path| session.add_spec(path))?;
+    Ok(session)
+}
+
 fn cache(command: &CacheCommand, terminal: &Terminal) -> Result<()> {
     let folder = Home::locate()?.cache;
     let (usage, verb) = match command {
@@ -84,10 +93,11 @@ fn cache(command: &CacheCommand, terminal: &Terminal) -> Result<()> {
 }
 
 fn generate_catalog(
-    CatalogCommand::Generate { names, specs, out, check }: CatalogCommand,
+    CatalogCommand::Generate { names, specs, out, check, recipes_only }: CatalogCommand,
     terminal: &Terminal,
 ) -> Result<()> {
-    let generated = catalog::generate(&Session::new(terminal)?, &specs, &out, &names, check)?;
+    let options = catalog::Options { only: names, check, recipes_only };
+    let generated = catalog::generate(&Session::new(terminal)?, &specs, &out, &options)?;
     terminal.result(&generated, || {
         let state = |changed: bool| {
             if !changed {
@@ -100,7 +110,9 @@ fn generate_catalog(
         };
         generated
             .iter()
-            .map(|record| format!("{}: {} releases, {}", record.file.display(), record.releases, state(record.changed)))
+            .map(|catalog::Generated { file, releases, recipes, changed }| {
+                format!("{}: {releases} releases, {recipes} recipes, {}", file.display(), state(*changed))
+            })
             .collect()
     })?;
     let stale: Vec<_> =

@@ -27,13 +27,15 @@ pub(super) fn run(command: RegistryCommand, terminal: &Terminal) -> Result<()> {
                 ]
             })
         }
-        RegistryCommand::Publish { signing, wheels, variant, spec } => {
+        RegistryCommand::Publish { signing, paths, variant, spec } => {
             let options = publish::Options { keys: signing.keys.clone(), variant, spec, expires: signing.expires };
-            let published = publish::publish(&signing.registry, &wheels, &options, terminal)?;
+            let published = publish::publish(&signing.registry, &paths, &options, terminal)?;
             terminal.result(&json!({"published": published, "expires": signing.expires}), || {
                 let lines = published.iter().map(|release| {
                     let verb = if release.new { "Published" } else { "Already published:" };
-                    format!("{verb} {} {}+{} for {}", release.name, release.version, release.variant, release.platform)
+                    let what = if release.action == "build" { "the recipe of " } else { "" };
+                    let publish::Published { name, version, variant, platform, .. } = release;
+                    format!("{verb} {what}{name} {version}+{variant} for {platform}")
                 });
                 lines.chain([expiry(&signing)]).collect()
             })

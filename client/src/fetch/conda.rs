@@ -1,4 +1,4 @@
-//! Downloads one conda package with the user's own client, so that their mirrors and credentials apply.
+//! Downloads conda packages with the user's own client, so that their mirrors and credentials apply.
 
 use std::{
     path::{Path, PathBuf},
@@ -25,6 +25,25 @@ pub(crate) fn client() -> Result<PathBuf> {
     })
 }
 
+/// `conda create` from one channel, with the cache's package folder. Hold the lock `conda` while it runs.
+fn create_command(cache: &Cache, channel: &str, prefix: &Path) -> Result<Command> {
+    let mut command = Command::new(client()?);
+    command
+        .args(["create", "--quiet", "--yes", "--override-channels", "--channel", channel, "--prefix"])
+        .arg(prefix)
+        // The folder is shared, so that the channel's index is fetched once and not for each package.
+        .env("CONDA_PKGS_DIRS", cache.folder("conda")?)
+        .envs([("CONDA_REGISTER_ENVS", "false"), ("MAMBA_REGISTER_ENVS", "false")]);
+    Ok(command)
+}
+
+/// Makes a prefix with these packages of conda-forge and what they need.
+pub(crate) fn create(cache: &Cache, pins: &[String], prefix: &Path) -> Result<()> {
+    let _lock = cache.lock("conda", || {})?;
+    let created = process::output(create_command(cache, "conda-forge", prefix)?.args(pins));
+    created.map(drop).context(|| "the conda client failed").hint("check the network and conda's settings")
+}
+
 pub(super) fn download(
     cache: &Cache,
     purl: &Purl,
@@ -33,18 +52,12 @@ pub(super) fn download(
     progress: &dyn Fn(u64),
 ) -> Result<()> {
     let qualifier = |key| purl.qualifiers.get(key).ok_or_else(|| Error::failed(format!("{purl} has no `{key}`")));
-    // The folder is shared, so that the channel's index is fetched once and not for each package.
     let _lock = cache.lock("conda", || {})?;
     let (packages, scratch) = (cache.folder("conda")?, cache.scratch()?);
-    let mut command = Command::new(client()?);
+    let mut command = create_command(cache, qualifier("channel")?, &scratch.path().join("unused"))?;
     command
-        .args(["create", "--quiet", "--yes", "--download-only", "--no-deps", "--override-channels", "--channel"])
-        .args([qualifier("channel")?, &format!("{}=={}={}", purl.name, purl.version, qualifier("build")?)])
-        .arg("--prefix")
-        .arg(scratch.path().join("unused"))
-        .env("CONDA_SUBDIR", qualifier("subdir")?)
-        .env("CONDA_PKGS_DIRS", &packages)
-        .envs([("CONDA_REGISTER_ENVS", "false"), ("MAMBA_REGISTER_ENVS", "false")]);
+        .args(["--download-only", "--no-deps", &format!("{}=={}={}", purl.name, purl.version, qualifier("build")?)])
+        .env("CONDA_SUBDIR", qualifier("subdir")?);
     let find = || largest_file(&packages, artifact.file.file_name(), MAX_PACKAGE_DEPTH);
     let finished = process::run(&mut command, None, || progress(find().map_or(0, |(size, _)| size)))?;
     finished.success().context(|| "the conda client failed")?;

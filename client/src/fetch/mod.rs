@@ -1,6 +1,7 @@
 //! Brings artifacts into the cache. Nothing is unpacked before its hash is right.
 
 pub(crate) mod conda;
+mod debian;
 
 use std::{
     collections::BTreeMap,
@@ -16,14 +17,12 @@ use mlpkg_registry::{Location, Registry, files};
 use crate::{Cache, Session, cache::Tree, python::Pip};
 
 const PARALLEL_DOWNLOADS: usize = 4;
-/// The size of an artifact that a spec pins by hash alone.
-pub(crate) const UNKNOWN_SIZE: u64 = 0;
 const MAX_UNKNOWN_SIZE: u64 = 16 << 30;
 
 pub(crate) struct Fetcher<'a> {
     pub(crate) session: &'a Session<'a>,
     pub(crate) cache: &'a Cache,
-    pub(crate) pip: &'a Pip<'a>,
+    pub(crate) pip: Option<&'a Pip<'a>>,
     /// The registry that holds each blob.
     pub(crate) blobs: &'a BTreeMap<Sha256, Location>,
 }
@@ -67,16 +66,21 @@ impl Fetcher<'_> {
     /// Finds out before any download whether this one can be made.
     fn check_reachable(&self, artifact: &Artifact) -> Result<()> {
         let is_local = self.blobs.get(&artifact.sha256).is_some_and(|location| !location.needs_network());
-        if self.session.offline && !is_local {
-            return Err(
-                Error::failed("it is not in the cache, and --offline was given").hint("run once without --offline")
-            );
+        if !is_local {
+            self.session.require_network()?;
         }
         match &artifact.origin {
-            Origin::Upstream(purl) if purl.ecosystem == Ecosystem::Pypi => self.pip.command().map(drop),
-            Origin::Upstream(_) => conda::client().map(drop),
+            Origin::Upstream(purl) if purl.ecosystem == Ecosystem::Pypi => self.pip()?.command().map(drop),
+            Origin::Upstream(purl) if purl.ecosystem == Ecosystem::Conda => conda::client().map(drop),
+            Origin::Upstream(_) => {
+                which::which("apt-get").map(drop).context(|| "it comes from Debian, through apt-get")
+            }
             Origin::Blob | Origin::Url(_) => Ok(()),
         }
+    }
+
+    fn pip(&self) -> Result<&Pip<'_>> {
+        self.pip.ok_or_else(|| Error::failed("it is fetched with pip, and there is no Python on PATH"))
     }
 
     fn fetch(&self, artifact: &Artifact) -> Result<Tree> {
@@ -108,12 +112,13 @@ impl Fetcher<'_> {
                 Registry::download_blob(location, artifact, to, progress)?;
             }
             Origin::Url(url) => {
-                let limit = if artifact.size == UNKNOWN_SIZE { MAX_UNKNOWN_SIZE } else { artifact.size };
+                let limit = if artifact.size == Artifact::UNKNOWN_SIZE { MAX_UNKNOWN_SIZE } else { artifact.size };
                 mlpkg_registry::download(url, to, limit, progress)?;
             }
             Origin::Upstream(purl) => match purl.ecosystem {
-                Ecosystem::Pypi => self.pip.download(purl, artifact, &self.cache.scratch()?, to, progress)?,
+                Ecosystem::Pypi => self.pip()?.download(purl, artifact, &self.cache.scratch()?, to, progress)?,
                 Ecosystem::Conda => conda::download(self.cache, purl, artifact, to, progress)?,
+                Ecosystem::Debian => debian::download(self.cache, purl, artifact, to)?,
             },
         }
         let (found, _) = files::hash(to)?;

@@ -14,7 +14,7 @@ use std::{
 use fs_err as fs;
 pub(crate) use gpus::GpuReport;
 pub use gpus::{PROBE_COMMAND, probe_in_this_process};
-use mlpkg_index::{Dotted, Host, Os, Result};
+use mlpkg_index::{Dotted, Error, Host, Os, Result};
 
 use crate::{Session, loader::Loader, process, python::Interpreter, session::env_path};
 
@@ -36,6 +36,21 @@ pub(crate) fn target(session: &Session<'_>, interpreter: Option<&Interpreter>) -
         without_gpus(interpreter)?
     };
     Ok(session.overrides.apply(local))
+}
+
+/// The target host of something that must run here, with the facts that the interpreter itself settles.
+pub(crate) fn target_here(session: &Session<'_>, interpreter: Option<&Interpreter>) -> Result<Host> {
+    let host = target(session, interpreter)?;
+    let arch = interpreter.map_or(consts::ARCH, |python| python.markers.platform_machine());
+    if host.os != consts::OS.parse()? || host.arch != arch.parse()? {
+        return Err(Error::usage(format!(
+            "the host file describes {} {}, which this machine is not",
+            host.os, host.arch
+        ))
+        .hint("`mlpkg resolve` answers for any host; install or build on a machine of that kind"));
+    }
+    let python_abi = interpreter.and_then(|python| python.unusual_abi.clone());
+    Ok(Host { python: interpreter.map(|python| python.version.clone()), python_abi, ..host })
 }
 
 pub(crate) fn this_machine(session: &Session<'_>, interpreter: Option<&Interpreter>) -> Result<Host> {

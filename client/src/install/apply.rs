@@ -27,17 +27,14 @@ pub(super) fn run(
     let (interpreter, reporter) = (site.interpreter, session.reporter);
     let mut outcome = Outcome::of(plan, &interpreter.prefix, options);
     let fresh: Vec<&Step<'_>> = plan.steps.iter().filter(|step| step.kept.is_none()).collect();
-    for step in &fresh {
-        reporter.status(&format!("Resolved {} to {} {}", step.request, step.choice.name, step.choice.build()));
-    }
-    let cache = session.open_cache()?;
-    let pip = Pip::new(site, &cache);
+    let cache = session.cache()?;
+    let pip = Pip::new(site, cache);
     let mut leaving: Vec<&Distribution> = fresh.iter().flat_map(|step| step.replaces.iter().copied()).collect();
     outcome.warnings.extend(renamed_requirements(site, plan, &fresh));
 
     let question = Question::new(site, &plan.environment, &plan.ordinary, &leaving);
     let mut dependencies =
-        question.as_ref().map(|question| question.ask(session, &cache, &pip)).transpose()?.unwrap_or_default();
+        question.as_ref().map(|question| question.ask(session, cache, &pip)).transpose()?.unwrap_or_default();
     // pip does not know that a variant under another name provides a package.
     dependencies.retain(|dependency| {
         !plan.provides(&dependency.name) && site.find(&dependency.name).is_none_or(|found| found.managed().is_none())
@@ -54,13 +51,13 @@ pub(super) fn run(
     let artifacts: Vec<&Artifact> = fresh.iter().flat_map(|step| &step.artifacts).collect();
     let (trees, dependency_trees) = thread::scope(|scope| {
         let wheels =
-            question.as_ref().map(|question| scope.spawn(|| question.fetch(&mut dependencies, session, &cache, &pip)));
-        let trees = Fetcher { session, cache: &cache, pip: &pip, blobs: &plan.blobs }.fetch_all(&artifacts);
+            question.as_ref().map(|question| scope.spawn(|| question.fetch(&mut dependencies, session, cache, &pip)));
+        let trees = Fetcher { session, cache, pip: Some(&pip), blobs: &plan.blobs }.fetch_all(&artifacts);
         (trees, wheels.map(|wheels| wheels.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))).transpose())
     });
     let (trees, dependency_trees) = (trees?, dependency_trees?.unwrap_or_default());
 
-    let stager = Stager { interpreter, cache: &cache, reporter };
+    let stager = Stager { interpreter, cache, reporter };
     for (dependency, tree) in dependencies.iter().zip(&dependency_trees) {
         let receipt = Receipt::new(dependency.file.clone(), tree.archive, None);
         stager.stage(transaction, tree, &[], &receipt).context(|| format!("cannot install {}", dependency.file))?;
@@ -107,7 +104,8 @@ fn load_check(
 ) -> Result<LoadCheck> {
     let name = format!("{} {}", step.choice.name, step.choice.build());
     session.reporter.status(&format!("Checking that {name} loads"));
-    check::load_check(interpreter, preview, files, &step.binding, runs_on_local_gpu(session, interpreter, step)?)
+    let gpu = runs_on_local_gpu(session, interpreter, step)?.then_some(step.choice.accelerator);
+    check::load_check(interpreter, preview, files, &step.binding, gpu)
         .context(|| format!("{name} failed its load check, so the environment is unchanged"))
 }
 
@@ -120,7 +118,7 @@ fn runs_on_local_gpu(session: &Session<'_>, interpreter: &Interpreter, step: &St
     let mut variant = VariantRequest { named: step.choice.variant.clone(), ..VariantRequest::default() };
     variant.named.sms.clear();
     let fits =
-        plan::recheck(&Request { name: step.choice.name.clone(), version: None, variant }, &step.managed, &local)
+        plan::recheck(&Request { name: step.choice.name.clone(), version: None, variant }, &step.managed, &local, None)
             .is_some();
     Ok(fits && !local.gpus.is_empty() && (step.choice.accelerator == Accelerator::Cuda || local.opencl == Some(true)))
 }

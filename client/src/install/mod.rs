@@ -1,14 +1,20 @@
 //! `mlpkg install`: finds or makes the environment, plans, and carries the plan out.
 
 mod apply;
+mod builds;
+mod overlay;
 mod plan;
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
 
 use mlpkg_index::{
     Dotted, Error, Name, Request, Result,
     resolve::{BuildPolicy, Choice},
 };
+pub(crate) use overlay::Overlay;
 use plan::Plan;
 pub use plan::resolve;
 use serde::Serialize;
@@ -16,6 +22,8 @@ use serde::Serialize;
 pub use crate::python::check::LoadCheck;
 use crate::{
     Session,
+    build::Built,
+    host,
     python::{Interpreter, Site, create},
     transaction::Transaction,
 };
@@ -31,6 +39,19 @@ pub struct Options {
     pub dry_run: bool,
     pub no_deps: bool,
     pub build: BuildPolicy,
+    /// The user's own tree, in place of the pinned source.
+    pub from: Option<PathBuf>,
+    /// A framework to install first, which `build` does not apply to.
+    pub against: Option<Request>,
+    /// Do not ask before building.
+    pub yes: bool,
+}
+
+impl Options {
+    /// Whether an installed build stays only if it is the one that would be chosen now.
+    fn chooses_anew(&self) -> bool {
+        self.upgrade || self.build == BuildPolicy::Always || self.from.is_some()
+    }
 }
 
 #[derive(Debug, Serialize)]
@@ -44,6 +65,8 @@ pub struct Outcome {
     pub removed: Vec<Change>,
     pub warnings: Vec<String>,
     pub hints: Vec<String>,
+    #[serde(skip)]
+    pub(crate) built: BTreeMap<Name, Built>,
 }
 
 #[derive(Debug, Serialize)]
@@ -51,6 +74,8 @@ pub struct PackageOutcome {
     #[serde(flatten)]
     pub choice: Choice,
     pub already_installed: bool,
+    /// On this machine, by this run or an earlier one.
+    pub built: bool,
     pub load_check: LoadCheck,
 }
 
@@ -65,6 +90,7 @@ impl Outcome {
         let packages = plan.steps.iter().map(|step| PackageOutcome {
             choice: step.choice.clone(),
             already_installed: step.kept.is_some(),
+            built: false,
             load_check: LoadCheck::Skipped,
         });
         let fresh = || plan.steps.iter().filter(|step| step.kept.is_none());
@@ -77,6 +103,7 @@ impl Outcome {
             removed: Vec::new(),
             warnings: plan.steps.iter().flat_map(|step| step.resolution.warnings.clone()).collect(),
             hints: fresh().flat_map(|step| step.resolution.hints.clone()).collect(),
+            built: BTreeMap::new(),
         }
     }
 }
@@ -93,21 +120,33 @@ pub fn install(session: &Session<'_>, requests: &[Request], options: &Options) -
             None => unique.push(request.clone()),
         }
     }
+    let mut overlay = Overlay::default();
+    if let Some(folder) = &options.from {
+        let [request] = &mut unique[..] else {
+            return Err(Error::usage("--from takes one request").hint("install the others with a command of their own"));
+        };
+        overlay.take_own_tree(session, folder, request, &host::target_here(session, None)?)?;
+    }
     let requests = &unique;
-    let fill = |interpreter: &Interpreter, transaction: Option<&mut Transaction>| {
+    let fill = |interpreter: &Interpreter, transaction: Option<&mut Transaction>, mut overlay: Overlay| {
         let site = Site::read(interpreter)?;
-        apply::run(session, &site, &Plan::new(session, &site, requests, options)?, options, transaction)
+        let plan = builds::plan_with_builds(session, &site, requests, options, &mut overlay)?;
+        let mut outcome = apply::run(session, &site, &plan, options, transaction)?;
+        for package in &mut outcome.packages {
+            package.built = overlay.built.contains_key(&package.choice.name);
+        }
+        Ok(Outcome { built: overlay.built, ..outcome })
     };
 
     if let Some(folder) = options.python.as_deref().filter(|_| options.create)
         && create::is_needed(folder)?
     {
-        let (base, preview) = choose_base(session, requests, folder, options)?;
+        let (base, preview) = choose_base(session, requests, folder, options, &overlay)?;
         if options.dry_run {
             return Ok(preview);
         }
         return create::with_new_environment(folder, &base, session.reporter, |interpreter, transaction| {
-            fill(interpreter, Some(transaction))
+            fill(interpreter, Some(transaction), overlay)
         });
     }
     let interpreter = Interpreter::require(options.python.as_deref())?;
@@ -121,7 +160,7 @@ pub fn install(session: &Session<'_>, requests: &[Request], options: &Options) -
     interpreter.check_writable()?;
     let mut transaction =
         (!options.dry_run).then(|| Transaction::begin(&interpreter.prefix, session.reporter)).transpose()?;
-    fill(&interpreter, transaction.as_mut())
+    fill(&interpreter, transaction.as_mut(), overlay)
 }
 
 /// The first Python for which the requests resolve, and what installing would do there.
@@ -130,6 +169,7 @@ fn choose_base(
     requests: &[Request],
     folder: &Path,
     options: &Options,
+    overlay: &Overlay,
 ) -> Result<(Interpreter, Outcome)> {
     let as_version = options.base_python.as_deref().and_then(|text| text.to_str()?.parse::<Dotted>().ok());
     let named = options.base_python.as_deref().filter(|_| as_version.is_none());
@@ -143,7 +183,7 @@ fn choose_base(
     };
     let mut first_refusal = None;
     for base in candidates {
-        match Plan::new(session, &Site::empty(&base), requests, options) {
+        match Plan::new(session, &Site::empty(&base), requests, options, overlay) {
             Ok(plan) => return Ok((base.clone(), Outcome::of(&plan, &std::path::absolute(folder)?, options))),
             Err(error) if error.causes.iter().any(|cause| cause.contains("[python]")) => {
                 first_refusal = first_refusal.or(Some(error))

@@ -6,19 +6,21 @@ use std::{
 };
 
 use mlpkg_index::{
-    Accelerator, Artifact, Binding, Ecosystem, Error, Host, Name, Release, Request, Result, Sha256, VariantRequest,
+    Accelerator, Artifact, Binding, Error, Host, Name, Request, Result, Sha256, Toolchain, Variant, VariantRequest,
     VersionRequest,
-    resolve::{self, Action, BuildPolicy, Choice, Environment, Installed, Resolution, Situation, Toolchain},
+    resolve::{self, Action, BuildPolicy, Choice, Environment, Installed, Resolution, Situation},
 };
 use mlpkg_registry::Location;
 use pep508_rs::{Requirement, VersionOrUrl};
 
-use super::Options;
+use super::{
+    Options, Overlay,
+    overlay::{Chosen, missing_clients, resolve_found},
+};
 use crate::{
     Session,
-    fetch::conda,
-    host,
-    indexes::{self, Found},
+    build::{Job, probe},
+    host, indexes,
     python::{Distribution, Interpreter, Managed, Site, dependencies},
     transaction::Transaction,
 };
@@ -35,6 +37,18 @@ pub(super) struct Step<'a> {
     pub(super) replaces: Vec<&'a Distribution>,
     /// Its own artifact, then one for each component of its closure.
     pub(super) artifacts: Vec<Artifact>,
+    /// Set while it is still to be built; `managed` then holds what the recipe promises.
+    pub(super) job: Option<Job>,
+}
+
+impl Step<'_> {
+    fn is_same_build(&self, other: &Self) -> bool {
+        let (ours, theirs) = (&self.managed, &other.managed);
+        match other.job {
+            Some(_) => ours.release.identity() == theirs.release.identity(),
+            None => ours.release == theirs.release && ours.closure == theirs.closure,
+        }
+    }
 }
 
 pub(super) struct Plan<'a> {
@@ -45,18 +59,6 @@ pub(super) struct Plan<'a> {
     /// The requirements that are left to pip.
     pub(super) ordinary: Vec<Requirement>,
     pub(super) blobs: BTreeMap<Sha256, Location>,
-}
-
-fn missing_clients() -> BTreeSet<Ecosystem> {
-    conda::client().is_err().then_some(Ecosystem::Conda).into_iter().collect()
-}
-
-fn resolve_found(request: &Request, found: &Found, situation: Situation<'_>) -> Result<Resolution> {
-    let mut resolution = resolve::resolve(request, &found.package, situation)?;
-    if resolution.selected.is_none() {
-        resolution.hints.extend(found.hiding.clone());
-    }
-    Ok(resolution)
 }
 
 /// `mlpkg resolve`: with an environment named or active, what it holds counts too.
@@ -73,7 +75,7 @@ pub fn resolve(
         Site::read(interpreter)?.environment()
     });
     let (host, environment) = (host::target(session, interpreter.as_ref())?, environment.transpose()?);
-    let toolchain = &Toolchain::default();
+    let toolchain = &probe::toolchain(session, &found.package)?;
     resolve_found(
         request,
         &found,
@@ -88,28 +90,20 @@ pub fn resolve(
 }
 
 /// Whether an installed build answers `request` on `host`, from its receipt alone.
-pub(super) fn recheck(request: &Request, managed: &Managed, host: &Host) -> Option<Resolution> {
+pub(super) fn recheck(
+    request: &Request,
+    managed: &Managed,
+    host: &Host,
+    environment: Option<&Environment>,
+) -> Option<Resolution> {
     let (missing_clients, toolchain) = (&BTreeSet::new(), &Toolchain::default());
-    let situation = Situation { host, environment: None, missing_clients, build: BuildPolicy::Never, toolchain };
+    let situation = Situation { host, environment, missing_clients, build: BuildPolicy::Never, toolchain };
     resolve::recheck(request, &managed.as_package(), managed.offers_gpu, situation)
-}
-
-/// The target host, with the facts that the environment itself settles.
-fn host_of(session: &Session<'_>, interpreter: &Interpreter) -> Result<Host> {
-    let host = host::target(session, Some(interpreter))?;
-    if host.os != std::env::consts::OS.parse()? || host.arch != interpreter.markers.platform_machine().parse()? {
-        return Err(Error::usage(format!(
-            "the host file describes {} {}, which this environment is not",
-            host.os, host.arch
-        ))
-        .hint("`mlpkg resolve` answers for any host; install on a machine of that kind"));
-    }
-    Ok(Host { python: Some(interpreter.version.clone()), python_abi: interpreter.unusual_abi.clone(), ..host })
 }
 
 impl<'a> Plan<'a> {
     fn start(session: &Session<'_>, site: &Site<'_>) -> Result<Self> {
-        let host = host_of(session, site.interpreter)?;
+        let host = host::target_here(session, Some(site.interpreter))?;
         Ok(Self {
             host,
             steps: Vec::new(),
@@ -126,7 +120,7 @@ impl<'a> Plan<'a> {
         requests: &[Request],
         options: &Options,
     ) -> Result<Option<Self>> {
-        if options.upgrade || requests.iter().any(|request| site.find(&request.name).is_none()) {
+        if options.chooses_anew() || requests.iter().any(|request| site.find(&request.name).is_none()) {
             return Ok(None);
         }
         let mut plan = Self::start(session, site)?;
@@ -145,20 +139,32 @@ impl<'a> Plan<'a> {
         site: &'a Site<'_>,
         requests: &[Request],
         options: &Options,
+        overlay: &Overlay,
     ) -> Result<Self> {
         let mut plan = Self::start(session, site)?;
         // What is about to be chosen anew must not hold back the packages chosen before it.
         plan.environment.installed.retain(|installed| requests.iter().all(|request| request.name != installed.name));
-        let mut queue: VecDeque<Request> = requests.iter().cloned().collect();
-        while let Some(request) = queue.pop_front() {
+        let mut queue: VecDeque<Request> = options.against.iter().chain(requests).cloned().collect();
+        let mut deferred = BTreeSet::new();
+        while let Some(mut request) = queue.pop_front() {
+            if let Some(framework) = overlay.framework_of(session, &request.name)? {
+                if let Some(first) = plan.framework_first(&framework, &request, &mut queue)
+                    && deferred.insert(request.name.clone())
+                {
+                    [request, first].into_iter().for_each(|request| queue.push_front(request));
+                    continue;
+                }
+                plan.inherit_gpus(&framework, &mut request);
+            }
+            // `--build always` is meant for the packages that were named, not for what they need.
+            let is_named = requests.iter().any(|named| named.name == request.name);
+            let is_forced = options.build == BuildPolicy::Always && !is_named;
+            let policy = if is_forced { BuildPolicy::Auto } else { options.build };
             let step = match plan.keep(site, &request, options)? {
-                Some(kept) if !options.upgrade => kept,
+                Some(kept) if !options.chooses_anew() => kept,
                 kept => {
-                    let fresh = plan.choose(session, site, request, options)?;
-                    kept.filter(|kept| {
-                        kept.managed.release == fresh.managed.release && kept.managed.closure == fresh.managed.closure
-                    })
-                    .unwrap_or(fresh)
+                    let fresh = plan.choose(session, site, request, options, overlay, policy)?;
+                    kept.filter(|kept| kept.is_same_build(&fresh)).unwrap_or(fresh)
                 }
             };
             let Managed { name, release, closure, .. } = &step.managed;
@@ -173,6 +179,27 @@ impl<'a> Plan<'a> {
             }
         }
         Ok(plan)
+    }
+
+    /// The request for an add-on's framework, where that must be planned before the add-on.
+    fn framework_first(&self, framework: &Name, add_on: &Request, queue: &mut VecDeque<Request>) -> Option<Request> {
+        if let Some(position) = queue.iter().position(|request| request.name == *framework) {
+            return queue.remove(position);
+        }
+        let is_there = self.environment.installed.iter().any(|other| other.name == *framework && other.build.is_some());
+        let named = Variant { debug: false, features: BTreeSet::new(), ..add_on.variant.named.clone() };
+        let variant = VariantRequest { named, ..add_on.variant.clone() };
+        (!is_there).then(|| Request { name: framework.clone(), version: None, variant })
+    }
+
+    /// An add-on that names no accelerator is for the GPUs that its framework's request names.
+    fn inherit_gpus(&self, framework: &Name, add_on: &mut Request) {
+        let step = self.steps.iter().find(|step| step.choice.name == *framework);
+        if let Some(step) = step.filter(|_| !add_on.variant.names_accelerator()) {
+            let named = &mut add_on.variant.named;
+            named.sms.clone_from(&step.request.variant.named.sms);
+            named.cuda = !named.sms.is_empty();
+        }
     }
 
     fn requirements(&self, step: &Step<'_>) -> Vec<Requirement> {
@@ -218,7 +245,8 @@ impl<'a> Plan<'a> {
         else {
             return Ok(None);
         };
-        let Some(resolution) = recheck(request, managed, &self.host).filter(|_| !options.reinstall) else {
+        let environment = Some(&self.environment).filter(|_| !managed.release.built_against.is_empty());
+        let Some(resolution) = recheck(request, managed, &self.host, environment).filter(|_| !options.reinstall) else {
             return Ok(None);
         };
         let (Some(choice), Some(binding)) = (resolution.selected.clone(), managed.release.python.clone()) else {
@@ -244,6 +272,7 @@ impl<'a> Plan<'a> {
             kept,
             replaces: Vec::new(),
             artifacts: Vec::new(),
+            job: None,
         }))
     }
 
@@ -253,40 +282,42 @@ impl<'a> Plan<'a> {
         site: &'a Site<'_>,
         request: Request,
         options: &Options,
+        overlay: &Overlay,
+        policy: BuildPolicy,
     ) -> Result<Step<'a>> {
-        let found = indexes::require(session, &request.name)?;
-        let (missing_clients, toolchain) = (&missing_clients(), &Toolchain::default());
-        let environment = Some(&self.environment).filter(|_| !options.no_deps);
-        let situation = Situation { host: &self.host, environment, missing_clients, build: options.build, toolchain };
-        let resolution = resolve_found(&request, &found, situation)?;
-        let choice = resolution.selected.clone().ok_or_else(|| resolution.refusal())?;
-        let Action::Binary { release, closure } = &choice.action else {
-            return Err(Error::nothing_fits(format!(
-                "{request} has to be built from source, which this mlpkg cannot do"
-            ))
-            .hint("upgrade mlpkg"));
+        // Even alone, an add-on must suit its framework.
+        let is_add_on = overlay.framework_of(session, &request.name)?.is_some();
+        let environment = Some(&self.environment).filter(|_| !options.no_deps || is_add_on);
+        let Chosen { found, resolution, choice, job } =
+            overlay.choose(session, &request, &self.host, environment, Some(site.interpreter), policy)?;
+        let (release, closure) = match (&choice.action, &job) {
+            (Action::Binary { release, closure }, _) => ((**release).clone(), closure.clone()),
+            (Action::Build(_), Some(job)) => (job.promise()?, Vec::new()),
+            (Action::Build(plan), None) => (plan.route.promise(&choice.variant), Vec::new()),
         };
-        let release: Release = (**release).clone();
-        let binding = release
-            .python
-            .clone()
-            .ok_or_else(|| Error::nothing_fits(format!("{} {} has no Python binding", choice.name, choice.build())))?;
-        let closure = if options.no_deps { Vec::new() } else { closure.clone() };
+        let binding = release.python.clone().ok_or_else(|| {
+            Error::nothing_fits(format!("{} {} has no Python binding", choice.name, choice.build())).hint(format!(
+                "`mlpkg build {}` makes an archive of its libraries, headers and tools",
+                request.quoted()
+            ))
+        })?;
+        let closure = if options.no_deps { Vec::new() } else { closure };
+        let (missing_clients, toolchain) = (&missing_clients(), &Toolchain::default());
+        let situation = Situation { host: &self.host, environment, missing_clients, build: policy, toolchain };
         let alternatives =
             std::iter::once(&release.artifacts).chain(closure.iter().map(|component| &component.artifacts));
         let artifacts = alternatives.filter_map(|alternatives| situation.pick(alternatives)).cloned().collect();
         let replaces = site.replaced_by(&choice.name, &binding)?;
-        let (name, offers_gpu) = (choice.name.clone(), found.package.offers_gpu());
         let managed = Managed {
-            name,
+            name: choice.name.clone(),
             accelerator: choice.accelerator,
             indexes: found.indexes,
-            offers_gpu,
+            offers_gpu: found.offers_gpu,
             load_checked: !options.no_deps,
             release,
             closure,
         };
         self.blobs.extend(found.blobs);
-        Ok(Step { request, resolution, choice, managed, binding, kept: None, replaces, artifacts })
+        Ok(Step { request, resolution, choice, managed, binding, kept: None, replaces, artifacts, job })
     }
 }

@@ -8,7 +8,7 @@ use std::{
 };
 
 use fs_err as fs;
-use mlpkg_index::{Binding, Context, Error, Result, cuda};
+use mlpkg_index::{Accelerator, Binding, Context, Error, Result, cuda};
 use mlpkg_registry::files::file_name;
 use serde::Serialize;
 
@@ -47,12 +47,13 @@ pub(crate) fn library_closure(interpreter: &Interpreter, files: &[PathBuf], site
 }
 
 /// `preview` stands in for site-packages, and `files` are the package's own, as they lie there.
+/// `gpu` is the accelerator that can be tried on this machine.
 pub(crate) fn load_check(
     interpreter: &Interpreter,
     preview: &Path,
     files: &[PathBuf],
     binding: &Binding,
-    has_gpu: bool,
+    gpu: Option<Accelerator>,
 ) -> Result<LoadCheck> {
     let closure = library_closure(interpreter, files, preview);
     let (driver, missing): (Vec<_>, Vec<_>) =
@@ -64,20 +65,14 @@ pub(crate) fn load_check(
     }
     let scratch = tempfile::tempdir()?;
     let mut command = interpreter.command();
-    if !driver.is_empty() {
-        let arch = interpreter.markers.platform_machine().parse()?;
-        for (library, _) in &driver {
-            fs::write(scratch.path().join(library), stub::driver_stub(&arch, library, &closure.driver_symbols)?)?;
-        }
-        let users = env::var_os("LD_LIBRARY_PATH").filter(|list| !list.is_empty());
-        let folders = std::iter::once(scratch.path().to_owned()).chain(users.iter().flat_map(env::split_paths));
-        command.env("LD_LIBRARY_PATH", env::join_paths(folders)?);
-    }
-    let on_gpu = has_gpu && driver.is_empty() && binding.smoke_test.is_some();
+    let stubs = stub::stand_in(&closure, &interpreter.markers.platform_machine().parse()?, scratch.path())?;
+    command.envs(stubs.map(|folders| ("LD_LIBRARY_PATH", folders)));
+    let on_gpu = gpu.is_some() && driver.is_empty() && binding.smoke_test.is_some();
     let sites: Vec<&Path> =
         std::iter::once(preview).chain(interpreter.sites.iter().skip(1).map(PathBuf::as_path)).collect();
     let job = serde_json::json!({
-        "prefix": interpreter.prefix, "sites": sites, "imports": binding.imports, "smoke_test": binding.smoke_test, "on_gpu": on_gpu,
+        "prefix": interpreter.prefix, "sites": sites, "imports": binding.imports, "smoke_test": binding.smoke_test,
+        "accelerator": gpu.filter(|_| on_gpu).unwrap_or(Accelerator::Cpu),
     });
     fs::write(scratch.path().join("job.json"), job.to_string())?;
     command.args(["-I", "-S", "-c", include_str!("scripts/load_check.py"), "job.json"]).current_dir(scratch.path());
@@ -109,8 +104,10 @@ pub(crate) fn shadows(interpreter: &Interpreter, modules: &[String]) -> Result<V
             )?,
         );
     }
+    // Looking for `a.b` would import `a`, which decides where `b` is anyway.
+    let tops = modules.iter().filter_map(|module| module.split('.').next());
     let output = process::output(
-        command.args(["-c", include_str!("scripts/locate.py")]).args(modules).current_dir(scratch.path()),
+        command.args(["-c", include_str!("scripts/locate.py")]).args(tops).current_dir(scratch.path()),
     )?;
     let origins: BTreeMap<String, PathBuf> = serde_json::from_str(output.lines().last().unwrap_or_default())?;
     let is_ours = |module: &str, origin: &Path| {

@@ -72,7 +72,7 @@ impl Distribution {
         self.name == *name || self.managed().is_some_and(|managed| managed.name == *name)
     }
 
-    fn site(&self) -> &Path {
+    pub(crate) fn site(&self) -> &Path {
         self.path.parent().unwrap_or(&self.path)
     }
 
@@ -150,6 +150,7 @@ impl Distribution {
             name: self.name.clone(),
             version: self.version.clone(),
             build: None,
+            variant: None,
             requires: self.requires.clone(),
             cuda_major,
             libraries: files.iter().map(|row| file_name(&row.path).to_owned()).collect(),

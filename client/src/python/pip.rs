@@ -4,7 +4,7 @@ use std::{ffi::OsString, path::Path, process::Command, sync::OnceLock};
 
 use fs_err as fs;
 use mlpkg_index::{Artifact, Context, Dotted, Error, Purl, Result, WheelName};
-use mlpkg_registry::files::file_name;
+use mlpkg_registry::files::{self, file_name};
 use tempfile::TempDir;
 
 use super::{Interpreter, Site};
@@ -34,10 +34,14 @@ impl<'a> Pip<'a> {
 
     /// A pip that acts for the environment, though it need not be installed there.
     pub(crate) fn command(&self) -> Result<Command> {
+        self.launch(|_| true)
+    }
+
+    fn launch(&self, keep: impl Fn(&&OsString) -> bool) -> Result<Command> {
         let launcher = self.launcher.get_or_init(|| self.find()).as_ref().map_err(Clone::clone)?;
         let mut command = Command::new(&launcher[0]);
         // A copy on PYTHONPATH must not count as installed.
-        command.args(&launcher[1..]).env_remove("PYTHONPATH");
+        command.args(launcher[1..].iter().filter(keep)).env_remove("PYTHONPATH");
         command.envs(
             ["PYTHONDONTWRITEBYTECODE", "PYTHONNOUSERSITE", "PIP_NO_INPUT", "PIP_DISABLE_PIP_VERSION_CHECK"]
                 .map(|name| (name, "1")),
@@ -76,7 +80,23 @@ impl<'a> Pip<'a> {
         Ok(vec![python, folder.join("pip").into()])
     }
 
-    /// Fetches one pinned wheel, for whatever platform it is made, to `to`.
+    /// Fetches one pinned source archive. pip would go on to run its build backend, so a hook stops it.
+    fn download_source(&self, purl: &Purl, artifact: &Artifact, scratch: &Path, to: &Path) -> Result<()> {
+        let (pin, hook) = (scratch.join("pin.txt"), scratch.join("hook"));
+        // Should the hook ever miss, the hash still keeps pip from running another file.
+        fs::write(&pin, format!("{}=={} --hash=sha256:{}\n", purl.name, purl.version, artifact.sha256))?;
+        files::write_atomically(&hook.join("sitecustomize.py"), include_bytes!("scripts/sitecustomize.py"))?;
+        let mut command = self.launch(|argument| *argument != "-I")?;
+        command.args(["download", "--no-deps", "--no-cache-dir", "--no-binary=:all:", "--ignore-requires-python"]);
+        command.args(["--no-build-isolation", "--requirement"]).arg(pin).arg("--dest").arg(scratch.join("output"));
+        // Without -I, `-m pip` would take a `pip.py` from the user's folder.
+        command.env("PYTHONPATH", hook).env("TMPDIR", scratch).env("PYTHONSAFEPATH", "1");
+        command.env("MLPKG_ARCHIVE_NAME", artifact.file.file_name()).env("MLPKG_ARCHIVE_COPY", to);
+        files::if_present(fs::remove_file(to))?;
+        check(process::run(&mut command, None, || {})?, artifact)
+    }
+
+    /// Fetches one pinned file to `to`; a wheel may be for any platform.
     pub(crate) fn download(
         &self,
         purl: &Purl,
@@ -85,6 +105,9 @@ impl<'a> Pip<'a> {
         to: &Path,
         progress: &dyn Fn(u64),
     ) -> Result<()> {
+        if !artifact.file.as_str().ends_with(".whl") {
+            return self.download_source(purl, artifact, scratch.path(), to);
+        }
         let wheel: WheelName = artifact.file.file_name().parse()?;
         let (pin, output) = (scratch.path().join("pin.txt"), scratch.path().join("output"));
         // The hash also picks the file where a release has several that fit.
@@ -99,14 +122,16 @@ impl<'a> Pip<'a> {
         let finished = process::run(&mut command, None, || {
             progress(fetch::largest_file(scratch.path(), "", 2).map_or(0, |(size, _)| size));
         })?;
-        if finished.stderr.contains("DO NOT MATCH THE HASHES") {
-            return Err(fetch::hash_mismatch(artifact.sha256));
-        }
-        finished
-            .success()
-            .context(|| "pip failed")
-            .hint("check the network and pip's index settings, then run the command again")?;
+        check(finished, artifact)?;
         let (_, path) = fetch::largest_file(&output, "", 1).ok_or_else(|| Error::failed("pip saved no file"))?;
         Ok(fs::rename(path, to)?)
     }
+}
+
+fn check(download: process::Finished, artifact: &Artifact) -> Result<()> {
+    if download.stderr.contains("DO NOT MATCH THE HASHES") {
+        return Err(fetch::hash_mismatch(artifact.sha256));
+    }
+    let hint = "check the network and pip's index settings, then run the command again";
+    download.success().map(drop).context(|| "pip failed").hint(hint)
 }

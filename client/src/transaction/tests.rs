@@ -5,6 +5,12 @@ use super::*;
 struct Silent;
 
 impl Reporter for Silent {
+    fn confirm(&self, _: &str) -> Result<bool> {
+        Ok(true)
+    }
+    fn task(&self, _: &str) -> Box<dyn Fn(u64) + '_> {
+        Box::new(|_| {})
+    }
     fn status(&self, _: &str) {}
     fn warn(&self, _: &str) {}
     fn progress(&self, _: &str, _: u64) -> Box<dyn Fn(u64) + '_> {

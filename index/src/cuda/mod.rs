@@ -29,6 +29,11 @@ pub fn is_shared_across_majors(file_name: &str) -> bool {
     tables::LIBRARIES_SHARED_ACROSS_MAJORS.iter().any(|stem| file_name.starts_with(stem)) && file_name.contains(".so.")
 }
 
+/// How the names begin of the libraries that this one opens from its own folder without declaring them.
+pub fn companions_of(file_name: &str) -> Option<&'static str> {
+    tables::COMPANIONS.iter().find(|(library, _)| file_name.starts_with(library)).map(|(_, companions)| *companions)
+}
+
 /// The quorum for a library that no spec speaks for. A wheel may carry a copy of one of NVIDIA's.
 pub fn default_quorum(file_name: &str) -> Quorum {
     let is_nvidias = tables::LIBRARIES_THAT_PICK_KERNELS.iter().any(|stem| file_name.starts_with(stem));
@@ -39,4 +44,8 @@ pub fn default_quorum(file_name: &str) -> Quorum {
 pub fn tegra_sm(compatible: &str) -> Option<Sm> {
     let (_, sm) = tables::TEGRA_CHIPS.iter().find(|(chip, _)| compatible.contains(chip))?;
     Some(Sm::from_number(*sm))
+}
+
+pub fn generations() -> Vec<Sm> {
+    tables::GENERATIONS.map(Sm::from_number).to_vec()
 }

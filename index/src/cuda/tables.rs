@@ -85,3 +85,13 @@ pub(super) const LIBRARIES_SHARED_ACROSS_MAJORS: [&str; 6] =
 
 pub(super) const LIBRARIES_THAT_PICK_KERNELS: [&str; 5] =
     ["libcublas", "libcudnn", "libcufft", "libcusolver", "libcusparse"];
+
+/// A library, and how the names begin of those that it opens as it works.
+pub(super) const COMPANIONS: [(&str, &str); 2] = [("libcudnn.so", "libcudnn_"), ("libnvrtc.so", "libnvrtc-builtins")];
+
+/// The first GPU of each generation that today's toolkits compile for. Its machine code serves the whole generation.
+pub(super) const GENERATIONS: [u32; 7] = [50, 60, 70, 80, 90, 100, 120];
+
+/// The toolkits whose nvcc conda-forge packages.
+pub(super) const ON_CONDA_FORGE: [(u32, u32); 10] =
+    [(12, 0), (12, 1), (12, 2), (12, 4), (12, 6), (12, 8), (12, 9), (13, 0), (13, 1), (13, 2)];

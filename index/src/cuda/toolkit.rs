@@ -6,7 +6,7 @@ use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 use super::{
     Sm,
-    tables::{LATE_SMS, MAJOR_FLOORS, TOOLKITS, Toolkit},
+    tables::{LATE_SMS, MAJOR_FLOORS, ON_CONDA_FORGE, TOOLKITS, Toolkit},
 };
 use crate::{Dotted, Error, Os};
 
@@ -24,6 +24,10 @@ impl CudaVersion {
     /// Every toolkit in the table, oldest first.
     pub fn known() -> impl DoubleEndedIterator<Item = Self> {
         TOOLKITS.iter().map(|row| row.version)
+    }
+
+    pub fn on_conda_forge() -> impl Iterator<Item = Self> {
+        ON_CONDA_FORGE.into_iter().map(|(major, minor)| Self::new(major, minor))
     }
 
     pub(super) fn newest_known() -> Self {

@@ -6,7 +6,7 @@ use pep508_rs::{ExtraName, MarkerEnvironment, Requirement, VersionOrUrl};
 use version_ranges::Ranges;
 
 use super::{Reason, Verdict};
-use crate::{Component, Name, Release, cuda};
+use crate::{Component, Name, Release, Variant, cuda};
 
 #[derive(Debug, Clone)]
 pub struct Environment {
@@ -20,8 +20,9 @@ pub struct Installed {
     /// mlpkg's name for it, where it has one; otherwise pip's.
     pub name: Name,
     pub version: String,
-    /// `1.9.1+cu115`, for what mlpkg installed.
+    /// For what mlpkg installed: `Release::identity`, and the variant.
     pub build: Option<String>,
+    pub variant: Option<Variant>,
     pub requires: Vec<Requirement>,
     pub cuda_major: Option<u32>,
     pub libraries: BTreeSet<String>,
@@ -33,7 +34,8 @@ impl Installed {
         Self {
             name: name.clone(),
             version: release.version.to_string(),
-            build: Some(release.build()),
+            build: Some(release.identity()),
+            variant: Some(release.variant.clone()),
             requires: requirements(release).cloned().collect(),
             cuda_major: release.variant.cuda_major,
             libraries: closure.iter().flat_map(Component::library_names).map(str::to_owned).collect(),
@@ -83,9 +85,11 @@ impl Environment {
                 check_requirement(name, release, &ours, &owner, &theirs)?;
             }
             check_cuda_major(release, closure, &owner, other)?;
-            if let Some(build) = other.built_against.get(name).filter(|build| **build != release.build()) {
-                return Reason::Dependency
-                    .because(format!("{owner} in the environment was compiled against {name} {build}"));
+            if let Some(build) = other.built_against.get(name).filter(|build| **build != release.identity()) {
+                return Reason::Dependency.with_hint(
+                    format!("{owner} in the environment was compiled against {name} {build}"),
+                    format!("to rebuild {} for the new {name}, name both in one install; or uninstall it", other.name),
+                );
             }
             let pinned = ours.iter().find(|ours| other.build.is_some() && Name::from(&ours.name) == other.name);
             if let Some(pinned) =
@@ -94,16 +98,17 @@ impl Environment {
                 return Reason::Dependency.because(format!("it needs {pinned}, and the environment has {owner}"));
             }
         }
-        for (framework, build) in &release.built_against {
-            let found =
-                self.installed.iter().find(|other| other.name == *framework).and_then(|other| other.build.as_ref());
-            if found != Some(build) {
-                let found = found.map_or("none from mlpkg", String::as_str);
-                return Reason::Dependency
-                    .because(format!("it was compiled against {framework} {build}, and the environment has {found}"));
-            }
-        }
-        Ok(())
+        self.mismatch(release).map_or(Ok(()), |detail| Reason::Dependency.because(detail))
+    }
+
+    /// Says how the environment differs from what an add-on was compiled against, if it does.
+    pub fn mismatch(&self, add_on: &Release) -> Option<String> {
+        add_on.built_against.iter().find_map(|(framework, build)| {
+            let found = self.installed.iter().find(|other| other.name == *framework);
+            let found = found.and_then(|other| other.build.as_deref()).unwrap_or("none from mlpkg");
+            (found != build)
+                .then(|| format!("it was compiled against {framework} {build}, and the environment has {found}"))
+        })
     }
 }
 

@@ -97,11 +97,14 @@ fn serve(owner: &str, file: &KernelFile, gpu: &Gpu, all: &[Gpu], driver: Option<
         Err(Unserved::PtxTooNew(toolkit)) => too_old("PTX", toolkit),
         Err(Unserved::CompressionTooNew(toolkit)) => too_old("zstd-compressed code", toolkit),
         Err(Unserved::NoCode) => {
-            let mut detail = format!("no kernels for {gpu}: {owner} has {}", file.fatbins.describe(file.quorum));
-            if let Some(served) = all.iter().find(|other| file.fatbins.serve(other.sm, None, file.quorum).is_ok()) {
-                detail += &format!("; it serves {served}, but must serve every visible GPU");
+            let detail = format!("no kernels for {gpu}: {owner} has {}", file.fatbins.describe(file.quorum));
+            match all.iter().find(|other| file.fatbins.serve(other.sm, None, file.quorum).is_ok()) {
+                Some(served) => Reason::GpuArch.with_hint(
+                    format!("{detail}; it serves {served}, but must serve every visible GPU"),
+                    "to use only some of the GPUs, set CUDA_VISIBLE_DEVICES, or name one with +smXY",
+                ),
+                None => Reason::GpuArch.because(detail),
             }
-            Reason::GpuArch.because(detail)
         }
     }
 }

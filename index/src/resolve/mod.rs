@@ -12,11 +12,11 @@ use std::{cmp::Reverse, collections::BTreeSet};
 
 pub use environment::{Environment, Installed};
 pub use report::{GpuPlan, Outranked, Reason, Rejected, Resolution};
-pub use source::{BuildPolicy, Toolchain};
+pub use source::{BuildPlan, BuildPolicy};
 
 use crate::{
-    Accelerator, Artifact, Component, Dotted, Ecosystem, Error, Host, Name, Origin, Package, Release, Request, Result,
-    SourceRoute, Variant, Version, cuda::Runs, text,
+    Accelerator, Artifact, Component, Dotted, Ecosystem, Host, Name, Origin, Package, Release, Request, Result,
+    Toolchain, Variant, Version, cuda::Runs, text,
 };
 
 /// Everything that a choice depends on, besides the request and the record.
@@ -61,7 +61,7 @@ impl Situation<'_> {
 #[derive(Debug, Clone)]
 pub enum Action {
     Binary { release: Box<Release>, closure: Vec<Component> },
-    Build(Box<SourceRoute>),
+    Build(Box<BuildPlan>),
 }
 
 /// A candidate that fits.
@@ -101,13 +101,19 @@ impl Choice {
 struct Objection {
     reason: Reason,
     detail: String,
+    /// A next step that only the rule which objected can know.
+    hint: Option<String>,
 }
 
 type Verdict<T = ()> = std::result::Result<T, Objection>;
 
 impl Reason {
     fn because<T>(self, detail: impl Into<String>) -> Verdict<T> {
-        Err(Objection { reason: self, detail: detail.into() })
+        Err(Objection { reason: self, detail: detail.into(), hint: None })
+    }
+
+    fn with_hint<T>(self, detail: String, hint: impl Into<String>) -> Verdict<T> {
+        Err(Objection { reason: self, detail, hint: Some(hint.into()) })
     }
 }
 
@@ -121,16 +127,8 @@ struct Resolver<'a> {
 
 /// Fails only on a request that the package cannot make sense of; "nothing fits" is a `Resolution`.
 pub fn resolve(request: &Request, package: &Package, situation: Situation<'_>) -> Result<Resolution> {
-    let features = package.features();
-    if let Some(unknown) = request.variant.named.features.iter().find(|feature| !features.contains(feature)) {
-        let known =
-            std::iter::once(crate::VariantRequest::KNOWN_TOKENS).chain(features.iter().map(|name| name.as_str()));
-        return Err(Error::usage(format!("`{unknown}` is not a variant token of {}", package.name))
-            .hint(format!("known tokens: {}", text::list(known))));
-    }
-    let resolver =
-        Resolver { request, package, situation, wanted: wanted(request, package.offers_gpu(), situation.host) };
-    Ok(resolver.run())
+    request.check_features(package)?;
+    Ok(Resolver::new(request, package, package.offers_gpu(), situation).run())
 }
 
 /// Whether what is installed already answers `request`, judged from its receipt alone.
@@ -140,9 +138,8 @@ pub fn recheck(
     offers_gpu: bool,
     situation: Situation<'_>,
 ) -> Option<Resolution> {
-    let resolver =
-        Resolver { request, package: installed, situation, wanted: wanted(request, offers_gpu, situation.host) };
-    Some(resolver.run()).filter(|resolution| resolution.selected.is_some())
+    Some(Resolver::new(request, installed, offers_gpu, situation).run())
+        .filter(|resolution| resolution.selected.is_some())
 }
 
 fn wanted(request: &Request, offers_gpu: bool, host: &Host) -> &'static [Accelerator] {
@@ -162,7 +159,24 @@ fn wanted(request: &Request, offers_gpu: bool, host: &Host) -> &'static [Acceler
     }
 }
 
-impl Resolver<'_> {
+impl<'a> Resolver<'a> {
+    fn new(request: &'a Request, package: &'a Package, offers_gpu: bool, situation: Situation<'a>) -> Self {
+        let mut resolver = Self { request, package, situation, wanted: wanted(request, offers_gpu, situation.host) };
+        if let Some(followed) = resolver.framework().and_then(|framework| framework.variant.as_ref())
+            && offers_gpu
+            && !request.variant.names_accelerator()
+        {
+            resolver.wanted = if followed.cuda { &[Accelerator::Cuda] } else { &[Accelerator::Cpu] };
+        }
+        resolver
+    }
+
+    /// For an add-on: its framework, if the environment has it.
+    fn framework(&self) -> Option<&'a Installed> {
+        let name = self.package.framework()?;
+        self.situation.environment?.installed.iter().find(|installed| installed.name == *name)
+    }
+
     fn run(&self) -> Resolution {
         let asked = |version: &Version| self.request.version.as_ref().is_none_or(|wanted| wanted.matches(version));
         let binaries = self.package.releases.iter().filter(|release| asked(&release.version)).map(|release| {
@@ -201,8 +215,8 @@ impl Resolver<'_> {
             Action::Build(_) => (true, None),
         };
         (
-            self.wanted.iter().position(|wanted| *wanted == choice.accelerator),
             is_build,
+            self.wanted.iter().position(|wanted| *wanted == choice.accelerator),
             choice.needs_ptx(),
             choice.version.is_prerelease(),
             Reverse(self.package.version_rank(&choice.version)),

@@ -1,5 +1,7 @@
 //! The outcome of a resolution, as `resolve --json` gives it and as a refusal words it.
 
+use std::collections::BTreeSet;
+
 use serde::{Serialize, ser::SerializeMap};
 
 use super::{Action, Choice, Objection, Resolver};
@@ -63,17 +65,19 @@ pub struct Rejected {
     pub action: &'static str,
     pub reason: Reason,
     pub detail: String,
+    #[serde(skip)]
+    hint: Option<String>,
 }
 
 impl Rejected {
-    pub(super) fn binary(release: &Release, Objection { reason, detail }: Objection) -> Self {
+    pub(super) fn binary(release: &Release, Objection { reason, detail, hint }: Objection) -> Self {
         let (version, variant) = (release.version.clone(), release.variant.clone());
-        Self { version, variant, platform: release.platform.to_string(), action: "binary", reason, detail }
+        Self { version, variant, platform: release.platform.to_string(), action: "binary", reason, detail, hint }
     }
 
-    pub(super) fn source(route: &SourceRoute, Objection { reason, detail }: Objection) -> Self {
+    pub(super) fn source(route: &SourceRoute, Objection { reason, detail, hint }: Objection) -> Self {
         let (version, variant) = (route.version.clone(), route.variant.clone());
-        Self { version, variant, platform: route.os.to_string(), action: "build", reason, detail }
+        Self { version, variant, platform: route.os.to_string(), action: "build", reason, detail, hint }
     }
 }
 
@@ -124,6 +128,14 @@ impl Serialize for Choice {
             map.serialize_entry("libraries", &libraries.collect::<Vec<_>>())?;
             map.serialize_entry("system_libraries", &release.system_libraries(&closure.iter().collect::<Vec<_>>()))?;
         }
+        if let Action::Build(plan) = &self.action {
+            let nvcc = plan.nvcc.as_ref().map(|nvcc| nvcc.version);
+            let (route, compiler) = (&plan.route, plan.compiler.to_string());
+            let build = serde_json::json!({
+                "verified": route.verified, "minutes": route.recipe.minutes, "compiler": compiler, "nvcc": nvcc,
+            });
+            map.serialize_entry("build", &build)?;
+        }
         map.end()
     }
 }
@@ -164,8 +176,14 @@ impl Resolver<'_> {
             .iter()
             .flat_map(|best| fitting.as_slice().iter().map(|other| self.outranked(best, other)))
             .collect();
+        let is_cuda = |choice: &Choice| choice.accelerator == Accelerator::Cuda;
+        let passed_over = self.wanted[0] == Accelerator::Cuda && !selected.iter().any(is_cuda);
+        let to_build =
+            fitting.as_slice().iter().any(is_cuda).then(|| self.with_variant(VariantRequest::cuda()).quoted());
+        let to_build =
+            to_build.filter(|_| passed_over).map(|request| format!("{request} builds it for CUDA from source"));
         let (warnings, hints) = match &selected {
-            Some(choice) => (self.warnings(choice), self.gpu_offer(choice).into_iter().collect()),
+            Some(choice) => (self.warnings(choice), self.gpu_offer(choice).or(to_build).into_iter().collect()),
             None => (Vec::new(), self.next_steps(&rejected)),
         };
         let headline = format!("no build of {} fits this host ({})", self.request, self.situation.host);
@@ -173,10 +191,10 @@ impl Resolver<'_> {
     }
 
     fn outranked(&self, best: &Choice, other: &Choice) -> Outranked {
-        let detail = if other.accelerator != best.accelerator {
-            "it uses a less preferred accelerator"
-        } else if other.action.name() != best.action.name() {
+        let detail = if other.action.name() != best.action.name() {
             "it would have to be built"
+        } else if other.accelerator != best.accelerator {
+            "it uses a less preferred accelerator"
         } else if other.needs_ptx() != best.needs_ptx() {
             "it has only PTX for this GPU"
         } else if other.version != best.version {
@@ -208,8 +226,10 @@ impl Resolver<'_> {
             ),
             Accelerator::OpenCl => {
                 if self.wanted[0] == Accelerator::Cuda {
-                    warnings
-                        .push(format!("no CUDA build of {} fits, so the GPU will be used through OpenCL", choice.name));
+                    warnings.push(format!(
+                        "no CUDA binary of {} fits, so the GPU will be used through OpenCL",
+                        choice.name
+                    ));
                 }
                 if host.opencl == Some(false) {
                     warnings.push("no OpenCL device was found; install your GPU vendor's OpenCL driver".to_owned());
@@ -228,7 +248,8 @@ impl Resolver<'_> {
     }
 
     fn gpu_offer(&self, choice: &Choice) -> Option<String> {
-        if choice.accelerator != Accelerator::Cpu || self.request.variant.cpu || !self.package.offers_gpu() {
+        let is_default = !self.request.variant.cpu && self.framework().is_none();
+        if choice.accelerator != Accelerator::Cpu || !is_default || !self.package.offers_gpu() {
             return None;
         }
         let token = if self.package.offers().any(|(_, variant)| variant.cuda) { "cuda-sm86" } else { "opencl" };
@@ -258,12 +279,7 @@ impl Resolver<'_> {
             let repair = if self.situation.host.driver_fault.is_some() { "repair" } else { "upgrade" };
             hints.push(format!("{repair} the NVIDIA driver; `mlpkg host` shows what was found"));
         }
-        if rejected
-            .iter()
-            .any(|rejected| rejected.reason == Reason::GpuArch && rejected.detail.contains("every visible GPU"))
-        {
-            hints.push("to use only some of the GPUs, set CUDA_VISIBLE_DEVICES, or name one with +smXY".to_owned());
-        }
+        hints.extend(rejected.iter().filter_map(|rejected| rejected.hint.clone()).collect::<BTreeSet<_>>());
         if met(Reason::Python) {
             hints.push("use another Python: --python NEW_ENV --create picks one from PATH that fits".to_owned());
         }

@@ -1,11 +1,20 @@
 //! Rules on building from source: whether a route may run, and whether a toolchain exists for it.
 
-use super::{Action, Choice, Reason, Resolver, Verdict, gpu, platform};
+use std::cmp::Reverse;
+
+use super::{Action, Choice, Installed, Reason, Resolver, Verdict, gpu, platform};
 use crate::{
-    Accelerator, Dotted, Gpu, Os, SourceRoute, Variant,
-    cuda::{CudaVersion, Driver},
+    Accelerator, Compiler, CompilerFamily, Dotted, Ecosystem, Gpu, Nvcc, Os, Recipe, SourceRoute, Variant,
+    cuda::{Driver, Support},
     text,
+    toolchain::visual_studio,
 };
+
+/// Windows' `MAX_PATH`, which MSBuild keeps even where long paths are turned on.
+const LONGEST_WINDOWS_PATH: usize = 259;
+/// A build's own folder below the one that builds run in: `/work/` and a key, then a separator.
+const WORK_FOLDER_LENGTH: usize = 19;
+const INSTALL_NVCC: &str = "install that CUDA toolkit, and put its nvcc on PATH or in CUDACXX";
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum BuildPolicy {
@@ -15,55 +24,70 @@ pub enum BuildPolicy {
     Always,
 }
 
-/// The compilers that this machine has or can fetch.
-#[derive(Debug, Clone, Default)]
-pub struct Toolchain {
-    pub gcc: Option<Dotted>,
-    /// `_MSC_VER`
-    pub msvc: Option<u32>,
-    /// Best first.
-    pub nvcc: Vec<CudaVersion>,
+/// A route, and the compilers chosen for it.
+#[derive(Debug, Clone)]
+pub struct BuildPlan {
+    pub route: SourceRoute,
+    pub compiler: Compiler,
+    pub nvcc: Option<Nvcc>,
 }
 
 impl Resolver<'_> {
     pub(super) fn source(&self, route: &SourceRoute, accelerator: Accelerator) -> Verdict<Choice> {
-        let host = self.situation.host;
-        let asked = &self.request.variant.named;
+        let (host, asked) = (self.situation.host, &self.request.variant.named);
         platform::check_machine(Some(route.os), None, host)?;
         if accelerator == Accelerator::Cpu && !route.variant.is_cpu_only() {
             return Reason::Variant.because("it is a GPU build, and CPU is wanted");
         }
-        let mut variant = Variant { debug: asked.debug, ..route.variant.clone() };
-        variant.features.extend(asked.features.intersection(&route.optional_features).cloned());
+        let mut variant = route.variant.clone();
         if variant.cuda {
             (variant.cuda_major, variant.cuda_minor) = (asked.cuda_major, asked.cuda_minor);
         }
         self.check_variant(&variant, accelerator)?;
-        platform::check_python(route.requires_python.as_ref(), host)?;
-        match self.situation.build {
-            BuildPolicy::Never => return Reason::Toolchain.because("it must be built, and --build never was given"),
-            BuildPolicy::Auto if !route.verified => {
-                return Reason::Toolchain.because(format!(
-                    "this build is unverified: it has never been run on the real source. To try it: mlpkg install {} --build always",
-                    self.request.quoted()
-                ));
-            }
-            BuildPolicy::Auto | BuildPolicy::Always => {}
+        if let Some(extra) = variant.features.difference(&asked.features).next() {
+            return Reason::Variant.because(format!("it adds the feature `{extra}`, which was not asked for"));
         }
-        let Toolchain { gcc, msvc, .. } = self.situation.toolchain;
-        let has_compiler = if host.os == Os::Windows { msvc.is_some() } else { gcc.is_some() };
-        if !has_compiler {
-            return Reason::Toolchain.because("it must be built, and no C++ compiler was found");
+        platform::check_python(route.python.as_ref().and_then(|binding| binding.requires_python.as_ref()), host)?;
+        if let Some(environment) = self.situation.environment {
+            environment.check(&self.package.name, &route.promise(&variant), &[])?;
         }
-        let (mut gpus, mut warnings) = Default::default();
+        if self.situation.build == BuildPolicy::Never {
+            return Reason::Toolchain.because("it must be built, and --build never was given");
+        }
+
+        let mut faults = self.machine_faults(&route.recipe);
+        let mut compiler = self.situation.toolchain.compilers.first();
+        let mut nvcc = None;
         if variant.cuda {
-            let named = asked.sms.iter().copied().map(Gpu::from).collect::<Vec<_>>();
-            let (targets, driver) = if named.is_empty() { (&host.gpus, host.cuda_driver()) } else { (&named, None) };
-            let nvcc = self.choose_nvcc(route, targets, driver.as_ref())?;
-            variant.set_toolkit(nvcc);
+            let named: Vec<Gpu> = asked.sms.iter().copied().map(Gpu::from).collect();
+            let targets = if named.is_empty() { &host.gpus } else { &named };
             variant.sms = targets.iter().map(|gpu| gpu.sm).collect();
+            if targets.is_empty() {
+                faults.push("no GPU is visible to build for; name one, as in +cuda-sm61".to_owned());
+            }
+            match self.choose_compilers(&route.recipe, &variant) {
+                Ok(pair) => (compiler, nvcc) = (pair.0, Some(pair.1)),
+                Err(found) => faults.extend(found),
+            }
+        }
+        if self.situation.build == BuildPolicy::Auto && !route.verified {
+            faults.push(format!(
+                "this build is unverified: it has never been run on the real source. To try it: mlpkg install {} --build always",
+                self.request.quoted()
+            ));
+        }
+        let Some(compiler) = compiler.filter(|_| faults.is_empty()) else {
+            let one_each = faults.iter().map(|fault| format!("\n* {fault}"));
+            let listed = || format!("it cannot be built here:{}", one_each.collect::<String>());
+            return Reason::Toolchain.because(if faults.len() == 1 { faults[0].clone() } else { listed() });
+        };
+
+        let (mut gpus, mut warnings) = Default::default();
+        if let Some(nvcc) = nvcc {
+            variant.set_toolkit(nvcc.version);
             (gpus, warnings) = self.check_gpus(|gpus, driver| gpu::fit(&variant, &[], &[], gpus, driver, host.os))?;
         }
+        let plan = BuildPlan { route: route.clone(), compiler: compiler.clone(), nvcc: nvcc.cloned() };
         Ok(Choice {
             name: self.package.name.clone(),
             version: route.version.clone(),
@@ -71,52 +95,146 @@ impl Resolver<'_> {
             variant,
             accelerator,
             gpus,
-            action: Action::Build(Box::new(route.clone())),
+            action: Action::Build(Box::new(plan)),
             warnings,
         })
     }
 
-    fn choose_nvcc(&self, route: &SourceRoute, gpus: &[Gpu], driver: Option<&Driver>) -> Verdict<CudaVersion> {
-        if gpus.is_empty() {
-            return Reason::GpuArch.because("no GPU is visible to build for; name one, as in +cuda-sm61");
+    /// Everything but CUDA that stands in the way of `recipe`.
+    fn machine_faults(&self, recipe: &Recipe) -> Vec<String> {
+        let (toolchain, is_windows) = (self.situation.toolchain, self.situation.host.os == Os::Windows);
+        let folder = toolchain.folder.display().to_string();
+        let mut faults = Vec::new();
+        if toolchain.compilers.is_empty() {
+            let cure = if is_windows { "install Visual Studio with its C++ tools" } else { "install g++, or set CXX" };
+            faults.push(format!("it must be built, and no C++ compiler was found; {cure}"));
         }
+        if let Some(found) = toolchain.only_cmake.as_ref().filter(|_| recipe.uses_cmake())
+            && !found.iter().any(|version| recipe.cmake.as_ref().is_none_or(|range| version.satisfies(range)))
+        {
+            let range = recipe.cmake.iter().map(|range| format!(" {range}")).collect::<String>();
+            let found = if found.is_empty() { "none".to_owned() } else { text::list(found) };
+            faults.push(format!(
+                "it needs CMake{range}, and this machine has {found}; another can be fetched only with Python and a network"
+            ));
+        }
+        let missing = recipe.programs.iter().filter(|name| toolchain.missing_programs.contains(name.as_str()));
+        faults.extend(missing.map(|name| format!("it needs `{name}` on PATH")));
+        let from_conda: Vec<_> = recipe.libraries.iter().chain(&recipe.cuda_libraries).map(|pin| &pin.0).collect();
+        if !from_conda.is_empty() && self.situation.missing_clients.contains(&Ecosystem::Conda) {
+            let clients = Ecosystem::Conda.clients();
+            faults.push(format!("it needs libraries from conda-forge; put {clients} on PATH"));
+        }
+        if let Some((needed, free)) = recipe.disk_gb.zip(toolchain.free_bytes)
+            && u64::from(needed) << 30 > free
+        {
+            faults.push(format!(
+                "it needs {needed} GB of disk, and {folder} has {:.1} GB free; make room, or set MLPKG_BUILD_DIR",
+                free as f64 / f64::from(1 << 30)
+            ));
+        }
+        let longest = recipe.longest_path.map(|own| own.saturating_add(folder.chars().count() + WORK_FOLDER_LENGTH));
+        if let Some(longest) = longest.filter(|longest| is_windows && *longest > LONGEST_WINDOWS_PATH) {
+            faults.push(format!(
+                "under {folder} its paths reach {longest} characters, and Windows allows {LONGEST_WINDOWS_PATH}; set MLPKG_BUILD_DIR to a short folder such as C:\\b"
+            ));
+        }
+        faults
+    }
+
+    /// The best nvcc with a host compiler that it accepts, or what is wrong with the pair that came closest.
+    fn choose_compilers(&self, recipe: &Recipe, variant: &Variant) -> Result<(Option<&Compiler>, &Nvcc), Vec<String>> {
         let (host, toolchain) = (self.situation.host, self.situation.toolchain);
-        let objections = |nvcc: CudaVersion| {
-            let mut found = Vec::new();
-            if let Some(range) = &route.requires_nvcc
-                && !Dotted::new(&[nvcc.major, nvcc.minor]).satisfies(range)
-            {
-                found.push(format!("the source needs CUDA {range}"));
-            }
-            found.extend(
-                gpus.iter()
-                    .filter(|gpu| !nvcc.compiles_for(gpu.sm))
-                    .map(|gpu| format!("it cannot compile for {}", gpu.sm)),
-            );
-            if let Some((gcc, newest)) =
-                toolchain.gcc.as_ref().zip(nvcc.newest_gcc()).filter(|(gcc, newest)| gcc.part(0) > *newest)
-            {
-                found.push(format!("it accepts gcc up to {newest}, and this is {gcc}"));
-            }
-            if let Some((msvc, range)) =
-                toolchain.msvc.zip(nvcc.accepted_msvc()).filter(|(msvc, range)| !range.contains(msvc))
-            {
-                found.push(format!("it accepts MSVC up to {}, and this is {msvc}", range.end()));
-            }
-            found.extend(
-                driver
-                    .and_then(|driver| gpu::check_driver(Some(nvcc), &[], driver, host.os).err())
-                    .map(|objection| objection.detail),
-            );
-            found
-        };
-        let offered = || toolchain.nvcc.iter().copied().filter(|nvcc| self.request.variant.named.allows_toolkit(*nvcc));
-        match offered().min_by_key(|nvcc| objections(*nvcc).len()).map(|nvcc| (nvcc, objections(nvcc))) {
-            Some((nvcc, objections)) if objections.is_empty() => Ok(nvcc),
-            Some((nvcc, objections)) => {
-                Reason::Toolchain.because(format!("nvcc {nvcc} will not do: {}", text::join(objections, "; ")))
-            }
-            None => Reason::Toolchain.because("it must be built, and no nvcc of the wanted CUDA version can be had"),
+        let framework = self.framework();
+        let followed = framework.and_then(|framework| Some((framework, framework.variant.as_ref()?)));
+        if let Some((framework, built)) = followed.filter(|(_, built)| !built.cuda) {
+            return Err(vec![format!(
+                "it would follow {} {}+{built}, which has no CUDA",
+                framework.name, framework.version
+            )]);
         }
+        let major = followed.and_then(|(_, built)| built.cuda_major);
+        let driver = host.cuda_driver();
+        // With other GPUs than the named ones this is a login node, and its driver says nothing of the target.
+        let is_target = host.gpus.is_empty() || host.gpus.iter().any(|gpu| variant.sms.contains(&gpu.sm));
+        let target_driver = driver.as_ref().filter(|_| is_target);
+
+        let offered = toolchain.nvcc.iter().filter(|nvcc| {
+            variant.allows_toolkit(nvcc.version) && major.is_none_or(|major| major == nvcc.version.major)
+        });
+        let compilers = || toolchain.compilers.iter().map(Some).chain(toolchain.compilers.is_empty().then_some(None));
+        let pairs = offered.flat_map(|nvcc| compilers().map(move |compiler| (compiler, nvcc)));
+        let judged = pairs
+            .map(|(compiler, nvcc)| (self.nvcc_faults(recipe, variant, compiler, nvcc, target_driver), compiler, nvcc));
+        let best = judged.min_by_key(|(faults, _, nvcc)| {
+            let outruns_driver = driver.as_ref().is_some_and(|driver| driver.support(nvcc.version) != Support::Full);
+            // The oldest major runs on the most drivers.
+            let fetched = nvcc.path.is_none().then_some((outruns_driver, nvcc.version.major, Reverse(nvcc.version)));
+            (faults.len(), fetched)
+        });
+        match best {
+            Some((faults, compiler, nvcc)) if faults.is_empty() => Ok((compiler, nvcc)),
+            Some((faults, ..)) => Err(faults),
+            None => Err(vec![self.no_nvcc(variant, followed)]),
+        }
+    }
+
+    fn nvcc_faults(
+        &self,
+        recipe: &Recipe,
+        variant: &Variant,
+        compiler: Option<&Compiler>,
+        nvcc: &Nvcc,
+        driver: Option<&Driver>,
+    ) -> Vec<String> {
+        let cuda = nvcc.version;
+        let mut faults = Vec::new();
+        if let Some(range) =
+            recipe.nvcc.as_ref().filter(|range| !Dotted::new(&[cuda.major, cuda.minor]).satisfies(range))
+        {
+            faults.push(format!("the source needs CUDA {range}, which nvcc {cuda} is not; {INSTALL_NVCC}"));
+        }
+        let unknown = variant.sms.iter().filter(|sm| !cuda.compiles_for(**sm));
+        faults.extend(unknown.map(|sm| format!("nvcc {cuda} cannot compile for {sm}")));
+        faults.extend(compiler.and_then(|compiler| match compiler.family {
+            CompilerFamily::Gcc => cuda.newest_gcc().filter(|newest| compiler.version.part(0) > *newest).map(|newest| {
+                format!("nvcc {cuda} accepts gcc up to {newest}, and this is {compiler}; install g++-{newest}")
+            }),
+            CompilerFamily::Msvc => cuda.accepted_msvc().filter(|range| !range.contains(&compiler.msc_ver())).map(|range| {
+                let ((year, _), newest) = (visual_studio(*range.end()), range.end());
+                format!(
+                    "nvcc {cuda} does not accept {compiler} (MSVC {}); it takes Visual Studio {year}, up to _MSC_VER {newest}",
+                    compiler.version
+                )
+            }),
+            CompilerFamily::Clang => None,
+        }));
+        let too_old =
+            driver.and_then(|driver| gpu::check_driver(Some(cuda), &[], driver, self.situation.host.os).err());
+        faults.extend(too_old.map(|objection| format!("what nvcc {cuda} builds would not run: {}", objection.detail)));
+        faults
+    }
+
+    fn no_nvcc(&self, variant: &Variant, followed: Option<(&Installed, &Variant)>) -> String {
+        let exact = variant.toolkit().filter(|_| variant.cuda_minor.is_some());
+        if let Some(toolkit) = exact
+            && let Some(sm) = variant.sms.iter().find(|sm| !toolkit.compiles_for(**sm))
+        {
+            return format!("nvcc {toolkit} cannot compile for {sm}");
+        }
+        let wanted =
+            match (followed.and_then(|(framework, built)| Some((framework, built.cuda_major?))), variant.toolkit()) {
+                (Some((framework, major)), _) => format!(" for CUDA {major}, to match {}", framework.name),
+                (None, Some(toolkit)) if exact.is_some() => format!(" for CUDA {toolkit}"),
+                (None, Some(toolkit)) => format!(" for CUDA {}", toolkit.major),
+                (None, None) => String::new(),
+            };
+        let nvcc = &self.situation.toolchain.nvcc;
+        let cure = if nvcc.is_empty() && self.situation.missing_clients.contains(&Ecosystem::Conda) {
+            format!("with {} on PATH, mlpkg fetches one", Ecosystem::Conda.clients())
+        } else {
+            INSTALL_NVCC.to_owned()
+        };
+        format!("it needs an nvcc{wanted}, and none is at hand; {cure}")
     }
 }

@@ -19,7 +19,8 @@ def main() -> None:
         importlib.import_module(module)
     if job["smoke_test"]:
         code = compile(job["smoke_test"], "<smoke test>", "exec")
-        exec(code, {"__name__": "__main__", "ON_GPU": job["on_gpu"]})
+        accelerator = job["accelerator"]
+        exec(code, {"__name__": "__main__", "ON_GPU": accelerator != "cpu", "ACCELERATOR": accelerator})
 
 
 if __name__ == "__main__":

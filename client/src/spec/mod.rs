@@ -1,20 +1,24 @@
 //! A package's spec: what is special about it, as data. `docs/specs.md` describes the format.
 
+mod routes;
+
 use std::{
     collections::BTreeSet,
     path::{Path, PathBuf},
 };
 
 use mlpkg_index::{
-    Artifact, Context, Edit, Error, Name, Origin, Purl, RelativePath, Release, Result, Sha256, Variant, Version,
+    Artifact, Binding, Context, Edit, ErrorKind, Name, Origin, Package, Purl, Recipe, RelativePath, Release, Result,
+    Sha256, Variant, Version,
     cuda::{CudaVersion, Quorum},
     text,
 };
 use pep440_rs::VersionSpecifiers;
 use pep508_rs::Requirement;
 use serde::Deserialize;
+use toml::Spanned;
 
-use crate::{fetch::UNKNOWN_SIZE, read_user_file, settings::from_versioned_toml};
+use crate::{read_user_file, settings::from_versioned_toml};
 
 pub(crate) const FILE: &str = "spec.toml";
 const FORMAT: u32 = 1;
@@ -35,8 +39,14 @@ pub(crate) struct Spec {
     pub(crate) wheels: Vec<WheelSpec>,
     #[serde(default, rename = "component")]
     pub(crate) components: Vec<ComponentSpec>,
+    #[serde(default, rename = "route")]
+    routes: Vec<Spanned<routes::RouteSpec>>,
+    #[serde(default, rename = "build")]
+    builds: Vec<Spanned<Recipe>>,
     #[serde(skip)]
-    folder: PathBuf,
+    file: PathBuf,
+    #[serde(skip)]
+    text: String,
 }
 
 #[derive(Debug, Deserialize)]
@@ -86,19 +96,15 @@ pub(crate) struct ComponentSpec {
     pub(crate) quorum: Quorum,
 }
 
-fn pinned(source: &Purl, file: &RelativePath, sha256: Sha256) -> Artifact {
-    Artifact { file: file.clone(), size: UNKNOWN_SIZE, sha256, origin: Origin::Upstream(source.clone()) }
-}
-
 impl WheelSpec {
     pub(crate) fn artifact(&self) -> Artifact {
-        pinned(&self.source, &self.file, self.sha256)
+        Artifact::pinned(self.file.clone(), self.sha256, Origin::Upstream(self.source.clone()))
     }
 }
 
 impl ComponentSpec {
     pub(crate) fn artifact(&self) -> Artifact {
-        pinned(&self.source, &self.file, self.sha256)
+        Artifact::pinned(self.file.clone(), self.sha256, Origin::Upstream(self.source.clone()))
     }
 }
 
@@ -106,31 +112,55 @@ impl Spec {
     /// `path` is a spec's folder or its file.
     pub(crate) fn read(path: &Path) -> Result<Self> {
         let file = if path.is_dir() { path.join(FILE) } else { path.to_owned() };
-        let spec: Self = from_versioned_toml(&file, FORMAT)?;
-        Ok(Self { folder: file.parent().unwrap_or(path).to_owned(), ..spec })
+        let spec: Self = from_versioned_toml(&file, FORMAT).map_err(|error| error.with_kind(ErrorKind::Usage))?;
+        Ok(Self { text: text::decode(&read_user_file(&file)?)?, file, ..spec })
+    }
+
+    /// Its record, with the source routes and as yet no binaries.
+    pub(crate) fn record(&self) -> Result<Package> {
+        let mut package = Package::new(self.name.clone(), self.summary.clone());
+        package.requires_client.clone_from(&self.requires_client);
+        package.version_order.clone_from(&self.version_order);
+        package.sources = self.routes()?;
+        Ok(package)
+    }
+
+    /// Where `word` next stands in the spec's text.
+    fn offset_of(&self, word: &str, from: usize) -> usize {
+        from + self.text.get(from..).and_then(|rest| rest.find(word)).unwrap_or(0)
+    }
+
+    /// Lays a failure at the line of `offset`.
+    fn at<T>(&self, offset: usize, result: Result<T>) -> Result<T> {
+        let line = || self.text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1;
+        let located = result.context(|| format!("there is a mistake in {} at line {}", self.file.display(), line()));
+        located.map_err(|error| error.with_kind(ErrorKind::Usage))
     }
 
     /// A text file beside the spec, with the line ends that it would have on Linux.
     fn read_beside(&self, path: &RelativePath) -> Result<String> {
-        Ok(text::decode(&read_user_file(&self.folder.join(path))?)?.replace("\r\n", "\n"))
+        Ok(text::decode(&read_user_file(&self.file.with_file_name(path.as_str()))?)?.replace("\r\n", "\n"))
     }
 
     /// Adds to a measured release what only the spec knows.
     pub(crate) fn apply(&self, release: &mut Release) -> Result<()> {
         release.licence = Some(self.licence.clone());
-        let Some((spec, binding)) = self.python.as_ref().zip(release.python.as_mut()) else { return Ok(()) };
+        release.python.iter_mut().try_for_each(|binding| self.complete(binding))
+    }
+
+    fn complete(&self, binding: &mut Binding) -> Result<()> {
+        let Some(spec) = &self.python else { return Ok(()) };
         for edit in &spec.edits {
-            regex::Regex::new(&edit.find)
-                .map_err(Error::from)
-                .context(|| format!("an edit in the spec of {} is not valid", self.name))?;
+            let pattern = regex::Regex::new(&edit.find).context(|| "an edit's `find` is not valid");
+            self.at(self.offset_of(&edit.find, 0), pattern)?;
         }
-        let ranges = binding.requires_python.take().into_iter().chain(spec.requires_python.clone());
-        binding.requires_python = ranges.reduce(|all, range| all.into_iter().chain(range).collect());
+        binding.narrow_python(spec.requires_python.as_ref());
         binding.imports.clone_from(&spec.imports);
         binding.caps.clone_from(&spec.caps);
         binding.library_dir.clone_from(&spec.library_dir);
         binding.edits.clone_from(&spec.edits);
-        binding.smoke_test = spec.smoke_test.as_ref().map(|path| self.read_beside(path)).transpose()?;
+        let read = |path| self.at(self.offset_of("smoke-test", 0), self.read_beside(path));
+        binding.smoke_test = spec.smoke_test.as_ref().map(read).transpose()?;
         Ok(())
     }
 }

@@ -1,0 +1,47 @@
+//! `build`.
+
+use indicatif::HumanBytes;
+use mlpkg_client::{Reporter, build};
+use mlpkg_index::{Error, Request, Result};
+use serde_json::json;
+
+use super::session_for_building;
+use crate::{
+    args::BuildArgs,
+    terminal::{Terminal, table},
+};
+
+pub(super) fn build(args: BuildArgs, terminal: &Terminal) -> Result<()> {
+    let requests = args.requests.iter().map(|text| text.parse()).collect::<Result<Vec<Request>>>()?;
+    let mut session = session_for_building(&args.host, &args.building, terminal)?;
+    (session.offline, session.no_cache) = (args.network.offline, args.no_cache);
+    if args.matrix {
+        return show_matrix(&build::matrix(&session, &requests, args.registry.as_deref())?, terminal);
+    }
+    let [request] = &requests[..] else {
+        return Err(Error::usage("`build` takes one request").hint("an add-on's framework follows --against"));
+    };
+    let options = build::Options {
+        out: args.out,
+        from: args.building.from,
+        against: args.against.map(|text| text.parse()).transpose()?,
+        base_python: args.base_python,
+        yes: args.building.yes,
+    };
+    let written = build::build(&session, request, &options)?;
+    terminal.result(&written, || vec![format!("Wrote {} ({})", written.file.display(), HumanBytes(written.size))])?;
+    written.warnings.iter().for_each(|warning| terminal.warn(warning));
+    Ok(())
+}
+
+fn show_matrix(lacking: &[build::Lacking], terminal: &Terminal) -> Result<()> {
+    if lacking.is_empty() {
+        terminal.status("Every variant that has a recipe has a binary.");
+    }
+    terminal.result(&json!({"include": lacking}), || {
+        table(lacking.iter().map(|entry| {
+            let minutes = entry.minutes.map(|minutes| format!("{minutes} min")).unwrap_or_default();
+            [entry.request.clone(), minutes, if entry.verified { "" } else { "unverified" }.to_owned()]
+        }))
+    })
+}

@@ -1,0 +1,106 @@
+//! `mlpkg build`: builds one variant, and writes it where `registry publish` can take it.
+
+use std::path::PathBuf;
+
+use fs_err as fs;
+use mlpkg_index::{Context, Error, Name, Request, Result, Sha256, Variant, Version, resolve::BuildPolicy};
+use mlpkg_registry::files;
+use serde::Serialize;
+
+use super::{Built, announce, layout};
+use crate::{
+    Session, host, indexes,
+    install::{self, Overlay},
+    python::Interpreter,
+};
+
+#[derive(Debug)]
+pub struct Options {
+    pub out: PathBuf,
+    pub from: Option<PathBuf>,
+    /// For an add-on: the framework to compile it against.
+    pub against: Option<Request>,
+    /// The interpreter or version that a wheel is built for and tried in.
+    pub base_python: Option<PathBuf>,
+    pub yes: bool,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Written {
+    pub name: Name,
+    pub version: Version,
+    pub variant: Variant,
+    pub platform: String,
+    pub file: PathBuf,
+    pub sha256: Sha256,
+    pub size: u64,
+    pub warnings: Vec<String>,
+}
+
+pub fn build(session: &Session<'_>, request: &Request, options: &Options) -> Result<Written> {
+    let package = indexes::require(session, &request.name)?.package;
+    if package.sources.is_empty() {
+        return Err(Error::nothing_fits(format!("{} has no recipe to build it from", request.name))
+            .hint("give one with --spec DIR"));
+    }
+    if let Some(against) = options.against.as_ref().filter(|against| package.framework() != Some(&against.name)) {
+        return Err(Error::usage(format!("{} is not built against {}", request.name, against.name)));
+    }
+    // Found out now, and not after hours of compiling.
+    let existing = options.out.ancestors().find(|path| path.exists()).unwrap_or(".".as_ref());
+    files::temporary_in(existing).context(|| format!("cannot write to {}", options.out.display()))?;
+    let (built, warnings) = if package.sources.iter().any(|route| route.python.is_some()) {
+        build_wheel(session, request, options)?
+    } else {
+        build_prefix(session, request, options)?
+    };
+
+    let file = options.out.join(files::file_name(&built.archive));
+    let copy = files::temporary_in(&options.out)?.into_temp_path();
+    layout::copy_file(&built.archive, &copy)?;
+    copy.persist(&file)?;
+    let (release, size) = (&built.record.releases[0], fs::metadata(&file)?.len());
+    Ok(Written {
+        name: package.name,
+        version: release.version.clone(),
+        variant: release.variant.clone(),
+        platform: release.platform.to_string(),
+        file,
+        sha256: release.artifacts[0].sha256,
+        size,
+        warnings,
+    })
+}
+
+/// Installs it in an environment that is thrown away, so that it meets the same checks as on a user's machine.
+fn build_wheel(session: &Session<'_>, request: &Request, options: &Options) -> Result<(Built, Vec<String>)> {
+    let scratch = session.cache()?.scratch()?;
+    let settings = install::Options {
+        python: Some(scratch.path().join("env")),
+        create: true,
+        base_python: options.base_python.clone(),
+        build: BuildPolicy::Always,
+        from: options.from.clone(),
+        against: options.against.clone(),
+        yes: options.yes,
+        ..install::Options::default()
+    };
+    let mut outcome = install::install(session, std::slice::from_ref(request), &settings)?;
+    let built = outcome.built.remove(&request.name).ok_or_else(|| Error::failed("nothing was built"))?;
+    Ok((built, outcome.warnings))
+}
+
+fn build_prefix(session: &Session<'_>, request: &Request, options: &Options) -> Result<(Built, Vec<String>)> {
+    let host = host::target_here(session, Interpreter::for_reading(None)?.as_ref())?;
+    let (mut request, mut overlay) = (request.clone(), Overlay::default());
+    if let Some(folder) = &options.from {
+        overlay.take_own_tree(session, folder, &mut request, &host)?;
+    }
+    let chosen = overlay.choose(session, &request, &host, None, None, BuildPolicy::Always)?;
+    let built = match (chosen.job, overlay.built.remove(&request.name)) {
+        (Some(job), _) if let Some(built) = job.cached(session)? => built,
+        (Some(job), _) => announce(session, &[&job], options.yes).and_then(|()| job.run(session, |_| Ok(None)))?,
+        (None, adopted) => adopted.ok_or_else(|| Error::failed("nothing was built"))?,
+    };
+    Ok((built, chosen.resolution.warnings))
+}

@@ -1,0 +1,157 @@
+//! Gathers a build's files into one folder, laid out as its wheel or prefix will be.
+
+use std::{
+    collections::BTreeMap,
+    io::BufReader,
+    path::{Path, PathBuf},
+};
+
+use fs_err as fs;
+use mlpkg_index::{Context, Error, Name, Placeholder, Placement, Result, SourceRoute, WheelName, text};
+use mlpkg_inspect::{
+    Wheel,
+    archive::{self, Entry},
+};
+use mlpkg_registry::{
+    files::{self, file_name},
+    interrupt,
+};
+
+use super::steps::Values;
+use crate::cache::set_mode;
+
+/// Where a wheel's metadata lies until the result's version is known.
+pub(super) const INFO: &str = ".dist-info";
+
+pub(super) struct Gathered {
+    pub(super) root: PathBuf,
+    pub(super) is_wheel: bool,
+    /// The wheel that the project's own backend made.
+    pub(super) backend: Option<WheelName>,
+    /// Where each copied file came from.
+    pub(super) origins: BTreeMap<PathBuf, PathBuf>,
+}
+
+impl Gathered {
+    pub(super) fn metadata_folder(&self, name: &Name) -> PathBuf {
+        self.root.join(if self.is_wheel { INFO.to_owned() } else { format!("share/mlpkg/{name}") })
+    }
+
+    /// Its files and links, in a fixed order.
+    pub(super) fn entries(&self) -> Result<Vec<walkdir::DirEntry>> {
+        let all = walkdir::WalkDir::new(&self.root).sort_by_file_name().into_iter().collect::<Result<Vec<_>, _>>()?;
+        Ok(all.into_iter().filter(|entry| !entry.file_type().is_dir()).collect())
+    }
+
+    fn unpack(&mut self, wheel: &Path) -> Result<()> {
+        self.backend = Some(file_name(wheel).parse()?);
+        let mut info = None;
+        archive::walk(file_name(wheel), BufReader::new(fs::File::open(wheel)?), |path, entry| {
+            info = info.take().or(Wheel::dist_info_of(path.as_str()).map(str::to_owned));
+            let (Entry::File { executable, contents, .. }, to) = (entry, self.root.join(path)) else { return Ok(()) };
+            make_parent(&to)?;
+            interrupt::copy(contents, fs::File::create(&to)?, |_| {})?;
+            set_mode(&to, if executable { 0o755 } else { 0o644 })
+        })?;
+        let info = info.ok_or_else(|| Error::failed("the backend's wheel has no .dist-info/METADATA"))?;
+        Ok(fs::rename(self.root.join(info), self.root.join(INFO))?)
+    }
+
+    fn place(&mut self, placement: &Placement, values: &Values) -> Result<()> {
+        let source = glob::Pattern::escape(values.get(Placeholder::Source));
+        let mut matches = Vec::new();
+        for template in &placement.from {
+            let pattern = Path::new(&source).join(template.fill(|name| glob::Pattern::escape(values.get(name))));
+            matches = glob::glob(&pattern.to_string_lossy())?.collect::<Result<_, _>>()?;
+            if !matches.is_empty() {
+                break;
+            }
+        }
+        if matches.is_empty() && !placement.optional {
+            let looked_for = placement.from.iter().map(|template| values.fill(template));
+            return Err(Error::failed(format!("there is no {}", text::join(looked_for, " or "))));
+        }
+        let into = placement.into.iter().fold(self.root.clone(), |root, folder| root.join(folder));
+        for from in matches.iter().filter(|path| !is_litter(path)) {
+            let to = into.join(from.file_name().unwrap_or_default());
+            // A library's other names stay links, where the format has them.
+            let sibling = fs::read_link(from).ok().filter(|target| matches.contains(&from.with_file_name(target)));
+            match sibling.filter(|target| !self.is_wheel && target.components().count() == 1) {
+                Some(target) => make_parent(&to).and_then(|()| link(&to.with_file_name(target), &to))?,
+                None => copy_tree(from, &to, |path| !is_litter(path), |from, to| _ = self.origins.insert(to, from))?,
+            }
+        }
+        Ok(())
+    }
+}
+
+fn is_litter(path: &Path) -> bool {
+    ["__pycache__", ".git"].contains(&file_name(path))
+}
+
+/// `wheels` holds the backend's wheel, if a step made one; the placements go on top of it.
+pub(super) fn gather(route: &SourceRoute, values: &Values, wheels: &Path, to: &Path) -> Result<Gathered> {
+    let mut gathered =
+        Gathered { root: to.to_owned(), is_wheel: route.python.is_some(), backend: None, origins: BTreeMap::new() };
+    if let Some(wheel) = files::if_present(fs::read_dir(wheels))?.into_iter().flatten().next() {
+        gathered.unpack(&wheel?.path())?;
+    }
+    let placed = route.recipe.layout.iter().try_for_each(|placement| gathered.place(placement, values));
+    placed.context(|| "the files are not where its spec expects them")?;
+    Ok(gathered)
+}
+
+pub(super) fn make_parent(path: &Path) -> Result<()> {
+    Ok(path.parent().map(fs::create_dir_all).transpose().map(drop)?)
+}
+
+/// Copies a file or a folder, following links. One that leads nowhere is left out.
+pub(super) fn copy_tree(
+    from: &Path,
+    to: &Path,
+    keep: impl Fn(&Path) -> bool,
+    mut on_file: impl FnMut(PathBuf, PathBuf),
+) -> Result<()> {
+    for entry in walkdir::WalkDir::new(from).follow_links(true).into_iter().filter_entry(|entry| keep(entry.path())) {
+        interrupt::check()?;
+        let entry = match entry {
+            Err(error) if error.path().is_some_and(|path| path.is_symlink()) => continue,
+            other => other?,
+        };
+        if entry.file_type().is_file() {
+            let to: PathBuf = to.join(entry.path().strip_prefix(from)?).components().collect();
+            copy_file(entry.path(), &to)?;
+            on_file(entry.into_path(), to);
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn is_executable(path: &Path) -> bool {
+    #[cfg(unix)]
+    return path.metadata().is_ok_and(|found| std::os::unix::fs::MetadataExt::mode(&found) & 0o111 != 0);
+    #[cfg(not(unix))]
+    path.extension().is_some_and(|kind| kind == "exe")
+}
+
+/// The copy can be written to, whether or not the original can.
+pub(super) fn copy_file(from: &Path, to: &Path) -> Result<()> {
+    make_parent(to)?;
+    files::if_present(fs::remove_file(to))?;
+    fs::copy(from, to)?;
+    set_mode(to, if is_executable(from) { 0o755 } else { 0o644 })
+}
+
+/// Makes `at` a relative link to `target`. Windows gets a copy, as links there take a privilege.
+pub(super) fn link(target: &Path, at: &Path) -> Result<()> {
+    #[cfg(unix)]
+    {
+        let real_folder = at.parent().map(fs::canonicalize).transpose()?;
+        let relative =
+            at.parent().filter(|folder| real_folder.as_deref() == Some(folder) || target.starts_with(folder));
+        let relative = relative.and_then(|folder| pathdiff::diff_paths(target, folder));
+        Ok(fs::os::unix::fs::symlink(relative.as_deref().unwrap_or(target), at)?)
+    }
+    #[cfg(not(unix))]
+    copy_tree(target, at, |_| true, |_, _| {})
+}

@@ -1,0 +1,182 @@
+//! Frees a build of the machine that made it: brings in the libraries that are not the system's, and points
+//! every search path at `$ORIGIN`.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io::{Seek, SeekFrom, Write},
+    path::{Path, PathBuf},
+};
+
+use fs_err as fs;
+use mlpkg_index::{Context, Error, Host, Release, Result, SourceRoute, cuda, text};
+use mlpkg_inspect::{Depth, Elf};
+use mlpkg_registry::files::file_name;
+
+use super::{
+    FrameworkFiles,
+    layout::{self, Gathered},
+};
+use crate::{
+    Reporter,
+    cache::is_library,
+    loader::{self, Loader, read_elf},
+};
+
+/// One process has one copy of each of these, so they are the system's wherever the build found them.
+const RUNTIMES: [&str; 11] = [
+    "libc",
+    "libm",
+    "libdl",
+    "librt",
+    "libpthread",
+    "libutil",
+    "libmvec",
+    "libresolv",
+    "libstdc++",
+    "libgcc_s",
+    "libgomp",
+];
+const PADDING_LENGTH: usize = 200;
+
+/// A folder that does not exist. Linked in as a search path, it leaves room for the real one.
+pub(super) fn padding() -> PathBuf {
+    format!("{:_<PADDING_LENGTH$}", "/mlpkg-room-for-a-search-path").into()
+}
+
+/// What a build linked to, outside its own tree.
+#[derive(Default)]
+pub(super) struct Outside<'a> {
+    pub(super) folders: Vec<PathBuf>,
+    pub(super) framework: Option<&'a FrameworkFiles>,
+}
+
+#[derive(Default)]
+pub(super) struct Relocated {
+    /// The binaries that the build made, and those brought in, by their path in the result.
+    pub(super) own: Vec<(String, Elf)>,
+    brought: Vec<(String, Elf)>,
+    /// The real files behind `brought`.
+    pub(super) bundled: BTreeSet<PathBuf>,
+    from_framework: BTreeSet<String>,
+    /// Needed libraries that this machine does not have.
+    pub(super) missing: BTreeSet<String>,
+}
+
+impl Relocated {
+    pub(super) fn describe(&self, mut release: Release, host: &Host) -> Release {
+        release.facts = mlpkg_inspect::summarize(&[&self.own[..], &self.brought].concat());
+        release.facts.needs.retain(|library| !self.from_framework.contains(library));
+        release.platform.arch = Some(host.arch.clone());
+        release
+    }
+}
+
+/// Where each library of the result lies, or will lie beside it once installed.
+fn folders_by_name<'a>(files: impl Iterator<Item = &'a Path>) -> BTreeMap<String, PathBuf> {
+    let libraries = files.filter(|path| is_library(file_name(path)));
+    libraries.filter_map(|path| Some((file_name(path).to_owned(), path.parent()?.to_owned()))).collect()
+}
+
+pub(super) fn relocate(
+    gathered: &mut Gathered,
+    route: &SourceRoute,
+    outside: &Outside<'_>,
+    reporter: &dyn Reporter,
+) -> Result<Relocated> {
+    let root = &gathered.root;
+    let bundle = root.join(route.python.as_ref().map_or("lib".to_owned(), |binding| match &binding.library_dir {
+        Some(folder) => folder.to_string(),
+        None => format!("{}.libs", binding.distribution.as_str().replace('-', "_")),
+    }));
+    let beside = outside.framework.iter().flat_map(|framework| {
+        framework.files.iter().filter_map(|path| Some(root.join(path.strip_prefix(&framework.site).ok()?)))
+    });
+    let of_framework = folders_by_name(beside.collect::<Vec<_>>().iter().map(PathBuf::as_path));
+    let entries = gathered.entries()?;
+    let mut placed = folders_by_name(entries.iter().map(walkdir::DirEntry::path));
+    let stays_outside = |library: &str| {
+        let stem = library.split(".so").next().unwrap_or(library);
+        cuda::is_driver_library(library)
+            || RUNTIMES.contains(&stem)
+            || route.recipe.system_libraries.iter().any(|name| name == stem)
+    };
+
+    let (loader, mut relocated) = (Loader::for_program(None), Relocated::default());
+    let files = entries.iter().filter(|entry| entry.file_type().is_file());
+    let mut queue: Vec<(PathBuf, bool)> = files.map(|entry| (entry.path().to_owned(), true)).collect();
+    while let Some((path, is_own)) = queue.pop() {
+        let name = text::join(path.strip_prefix(root)?.iter().map(|part| part.display()), "/");
+        let Some(elf) = read_elf(&path, Depth::Kernels).context(|| format!("cannot read {name}"))? else { continue };
+        let origin = gathered.origins.get(&path).unwrap_or(&path);
+        let (mut folders, mut wanted) = (BTreeSet::new(), Vec::new());
+        for library in elf.needs.iter().filter(|library| !stays_outside(library)) {
+            if let Some(folder) = placed.get(library) {
+                folders.insert(folder.clone());
+            } else if let Some(folder) = of_framework.get(library) {
+                folders.insert(folder.clone());
+                relocated.from_framework.insert(library.clone());
+            } else if let Some(found) = loader.locate(library, origin, &elf, &outside.folders) {
+                if !loader::is_the_systems(&found) {
+                    folders.insert(bundle.clone());
+                    wanted.extend(with_companions(found)?);
+                }
+            } else {
+                relocated.missing.insert(library.clone());
+            }
+        }
+        // A library that is brought in inherits the search path of the one that loads it.
+        if !set_search_path(&path, &elf, &folders)? && is_own && !wanted.is_empty() {
+            let names = text::list(wanted.drain(..).map(|path| file_name(&path).to_owned()));
+            reporter.warn(&format!("{name} has no room for a search path, so the system must provide {names}"));
+        }
+        for from in wanted {
+            let to = bundle.join(file_name(&from));
+            if placed.insert(file_name(&from).to_owned(), bundle.clone()).is_none() {
+                layout::copy_file(&from, &to)?;
+                relocated.bundled.insert(fs::canonicalize(&from)?);
+                gathered.origins.insert(to.clone(), from);
+                queue.push((to, false));
+            }
+        }
+        if is_own { &mut relocated.own } else { &mut relocated.brought }.push((name, elf));
+    }
+    Ok(relocated)
+}
+
+/// A library, and those beside it that it opens by name as it works.
+fn with_companions(library: PathBuf) -> Result<Vec<PathBuf>> {
+    let mut all = Vec::new();
+    if let Some((start, folder)) = cuda::companions_of(file_name(&library)).zip(library.parent()) {
+        for entry in fs::read_dir(folder)? {
+            let path = entry?.path();
+            let name = file_name(&path);
+            if name.starts_with(start)
+                && read_elf(&path, Depth::Linking)?.is_some_and(|elf| elf.soname.as_deref() == Some(name))
+            {
+                all.push(path);
+            }
+        }
+    }
+    all.push(library);
+    Ok(all)
+}
+
+/// Overwrites the search path where it stands. False if the file has none, or one too short.
+fn set_search_path(path: &Path, elf: &Elf, folders: &BTreeSet<PathBuf>) -> Result<bool> {
+    let here = path.parent().unwrap_or(path);
+    let others =
+        folders.iter().filter(|folder| *folder != here).filter_map(|folder| pathdiff::diff_paths(folder, here));
+    let list = others.fold("$ORIGIN".to_owned(), |list, folder| format!("{list}:$ORIGIN/{}", folder.display()));
+    let Some(slot) = elf.search_path_slot.filter(|slot| list.len() <= slot.length) else { return Ok(false) };
+    let write = || {
+        let mut file = fs::OpenOptions::new().write(true).open(path)?;
+        // The old text's tail stays, as the linker may have made it another string's too.
+        file.seek(SeekFrom::Start(slot.text_at))?;
+        file.write_all(format!("{list}\0").as_bytes())?;
+        // RPATH and not RUNPATH: it outranks LD_LIBRARY_PATH, and the libraries brought in inherit it.
+        file.seek(SeekFrom::Start(slot.tag_at))?;
+        file.write_all(&[Elf::RPATH_TAG])?;
+        Ok::<_, Error>(true)
+    };
+    write().context(|| format!("cannot set the search path of {}", path.display()))
+}

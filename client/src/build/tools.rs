@@ -1,0 +1,189 @@
+//! The tools and libraries of one build: the machine's own where they fit, and otherwise fetched, without root.
+
+use std::{
+    collections::BTreeSet,
+    env::consts::EXE_SUFFIX,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use fs_err as fs;
+use mlpkg_index::{CompilerFamily, CondaPin, Context, Error, Result, Sha256, Step, text};
+use mlpkg_registry::files::{self, Access};
+use serde::Deserialize;
+
+use super::{Job, probe, short, workspace::Workspace};
+use crate::{
+    Session,
+    fetch::conda,
+    process,
+    python::{Interpreter, Pip, Site},
+};
+
+/// The first with `cmake --install`.
+const OLDEST_CMAKE: &str = ">=3.15";
+/// nvcc without a host compiler of its own, and what every CUDA program links to.
+const NVCC_PACKAGES: [&str; 3] = ["cuda-nvcc-impl", "cuda-cudart-dev", "cuda-driver-dev"];
+pub(super) const FRAMEWORK_VARIABLE: &str = "MLPKG_FRAMEWORK_SITE";
+
+#[derive(Default)]
+pub(super) struct Tools {
+    pub(super) cmake: Option<PathBuf>,
+    pub(super) ninja: Option<PathBuf>,
+    pub(super) nvcc: Option<PathBuf>,
+    /// An environment with the recipe's `python-tools`.
+    pub(super) python: Option<Interpreter>,
+    /// Conda prefixes.
+    pub(super) libraries: Option<PathBuf>,
+    pub(super) cuda_libraries: Option<PathBuf>,
+}
+
+/// Makes each tool folder once, for all builds.
+struct Shelf<'a> {
+    session: &'a Session<'a>,
+    folder: &'a Path,
+}
+
+impl Shelf<'_> {
+    /// `what` is shown to the user, and with `detail` tells this folder from the others.
+    fn get(&self, what: &str, detail: &str, make: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+        let folder = self.folder.join(short(Sha256::of(format!("{what}\n{detail}"))));
+        let waiting = || self.session.reporter.status(&format!("Waiting for another mlpkg to fetch {what}"));
+        let _lock = files::lock(&folder.with_extension("lock"), Access::Exclusive, waiting)?;
+        let marker = folder.join(".mlpkg-complete");
+        if !marker.exists() {
+            self.session.require_network().context(|| format!("cannot fetch {what}"))?;
+            self.session.reporter.status(&format!("Fetching {what}"));
+            files::if_present(fs::remove_dir_all(&folder))?;
+            make(&folder).context(|| format!("cannot fetch {what}"))?;
+            fs::write(marker, "")?;
+        }
+        Ok(folder)
+    }
+
+    fn conda(&self, pins: Vec<String>) -> Result<Option<PathBuf>> {
+        let make = |prefix: &Path| conda::create(self.session.cache()?, &pins, prefix);
+        (!pins.is_empty()).then(|| self.get(&format!("{} from conda-forge", text::list(&pins)), "", make)).transpose()
+    }
+
+    fn pip_install(&self, python: &Interpreter, arguments: impl FnOnce(&mut Command)) -> Result<()> {
+        let mut command = Pip::new(&Site::read(python)?, self.session.cache()?).command()?;
+        arguments(command.args(["install", "--quiet", "--no-user", "--prefer-binary"]));
+        process::output(&mut command).map(drop).hint("check the network and pip's index settings")
+    }
+
+    /// A program that PyPI ships as a wheel, which puts it at one of `paths`.
+    fn program(&self, job: &Job, name: &str, range: &str, paths: &[&str]) -> Result<PathBuf> {
+        let requirement = &format!("{name}{range}");
+        let folder = self.get(&format!("{name} from PyPI"), range, |folder| {
+            self.pip_install(&job.some_python()?, |command| {
+                command.args(["--no-deps", "--only-binary=:all:", "--target"]).arg(folder).arg(requirement);
+            })
+        })?;
+        let mut found = paths.iter().map(|path| folder.join(format!("{path}{EXE_SUFFIX}")));
+        found.find(|path| path.is_file()).ok_or_else(|| Error::failed(format!("{requirement} has no {}", paths[0])))
+    }
+
+    fn python(&self, job: &Job) -> Result<Interpreter> {
+        let (base, wanted) = (job.some_python()?, &job.recipe().python_tools);
+        let what = format!("the Python build tools ({})", text::list(wanted));
+        // An environment's interpreter is a link to the one that it was made from, which outlives it.
+        let real = if cfg!(unix) { fs::canonicalize(&base.executable)? } else { base.executable.clone() };
+        let folder = self.get(&what, &format!("{} {}", real.display(), base.version), |folder| {
+            process::output(Command::new(&real).args(["-I", "-m", "venv", "--without-pip"]).arg(folder))?;
+            let python = Interpreter::require(Some(folder))?;
+            if !wanted.is_empty() {
+                self.pip_install(&python, |command| _ = command.args(wanted.iter().map(ToString::to_string)))?;
+            }
+            // This puts an add-on's framework on the path, behind the tools.
+            let line =
+                format!("import os, site; p = os.environ.get({FRAMEWORK_VARIABLE:?}); p and site.addsitedir(p)\n");
+            Ok(fs::write(python.prefix.join(python.folders()?[0]).join("mlpkg-framework.pth"), line)?)
+        })?;
+        Interpreter::require(Some(&folder))
+    }
+}
+
+impl Job {
+    /// The Python that the result is for, or else any.
+    pub(super) fn some_python(&self) -> Result<Interpreter> {
+        let found = self.python.clone().or_else(|| Interpreter::on_path().next());
+        found.ok_or_else(|| Error::failed("this needs Python, and none was found").hint("put python3 on PATH"))
+    }
+}
+
+impl Tools {
+    pub(super) fn gather(session: &Session<'_>, job: &Job, workspace: &Workspace) -> Result<Self> {
+        let (shelf, recipe) = (Shelf { session, folder: &workspace.tools }, job.recipe());
+        let names = |pins: &[CondaPin]| pins.iter().map(|pin| pin.0.clone()).collect::<Vec<_>>();
+        let mut tools = Self::default();
+        if recipe.uses_cmake() {
+            let range = recipe.cmake.iter().cloned().flatten().chain([OLDEST_CMAKE.parse()?]).collect();
+            let paths = ["cmake/data/bin/cmake", "cmake/data/CMake.app/Contents/bin/cmake"];
+            tools.cmake = Some(match probe::cmake().filter(|(_, version)| version.satisfies(&range)) {
+                Some((own, _)) => own,
+                None => shelf.program(job, "cmake", &range.to_string(), &paths)?,
+            });
+        }
+        if recipe.steps.iter().any(|step| matches!(step, Step::Cmake { .. }))
+            && job.plan.compiler.family != CompilerFamily::Msvc
+        {
+            let fetch = || shelf.program(job, "ninja", "", &["ninja/data/bin/ninja", "bin/ninja"]);
+            tools.ninja = Some(probe::ninja().map_or_else(fetch, Ok)?);
+        }
+        tools.libraries = shelf.conda(names(&recipe.libraries))?;
+        if let Some(nvcc) = &job.plan.nvcc {
+            let mut pins = names(&recipe.cuda_libraries);
+            if nvcc.path.is_none() {
+                pins.extend(NVCC_PACKAGES.map(String::from).into_iter().chain(names(&recipe.toolkit_parts)));
+            }
+            if !pins.is_empty() {
+                pins.push(format!("cuda-version={}", nvcc.version));
+            }
+            tools.cuda_libraries = shelf.conda(pins)?;
+            tools.nvcc = nvcc.path.clone().or_else(|| Some(tools.cuda_libraries.as_ref()?.join("bin/nvcc")));
+        }
+        tools.python = job.runs_python().then(|| shelf.python(job)).transpose()?;
+        Ok(tools)
+    }
+
+    /// The toolkit's folder, with `bin`, `include` and the libraries. Conda keeps it under `targets`.
+    pub(super) fn cuda_root(&self) -> Option<PathBuf> {
+        let root = self.nvcc.as_ref()?.parent()?.parent()?;
+        let mut targets = fs::read_dir(root.join("targets")).into_iter().flatten().flatten().map(|entry| entry.path());
+        Some(targets.find(|target| target.join("bin/nvcc").exists()).unwrap_or_else(|| root.to_owned()))
+    }
+
+    pub(super) fn prefixes(&self) -> impl Iterator<Item = &PathBuf> {
+        self.libraries.iter().chain(&self.cuda_libraries)
+    }
+
+    pub(super) fn library_folders(&self) -> Vec<PathBuf> {
+        // Debian's toolkit has the root /usr, whose libraries are the system's.
+        let roots = self.prefixes().cloned().chain(self.cuda_root().filter(|root| root != Path::new("/usr")));
+        roots.flat_map(|root| [root.join("lib"), root.join("lib64")]).filter(|folder| folder.is_dir()).collect()
+    }
+
+    /// Copies the licences of the conda packages that `bundled` came from.
+    pub(super) fn copy_licences(&self, bundled: &BTreeSet<PathBuf>, to: &Path) -> Result<()> {
+        #[derive(Deserialize)]
+        struct Installed {
+            name: String,
+            #[serde(default)]
+            files: Vec<PathBuf>,
+            #[serde(default)]
+            extracted_package_dir: PathBuf,
+        }
+        for prefix in self.prefixes() {
+            let prefix = fs::canonicalize(prefix)?;
+            for entry in fs::read_dir(prefix.join("conda-meta"))? {
+                let Ok(package) = serde_json::from_slice::<Installed>(&fs::read(entry?.path())?) else { continue };
+                let licences = package.extracted_package_dir.join("info/licenses");
+                if licences.is_dir() && package.files.iter().any(|file| bundled.contains(&prefix.join(file))) {
+                    super::layout::copy_tree(&licences, &to.join(&package.name), |_| true, |_, _| {})?;
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,84 @@
+//! Makes the builds that a plan calls for, until it holds only binaries.
+
+use std::path::Path;
+
+use mlpkg_index::{Context, Error, Name, Request, Result};
+
+use super::{
+    Options, Overlay, apply,
+    plan::{Plan, Step},
+};
+use crate::{
+    Session,
+    build::{self, FrameworkFiles, Job},
+    indexes::Found,
+    python::{Distribution, Site, create},
+};
+
+/// Each finished build goes into `overlay`, and the plan is made again on its measured facts.
+pub(super) fn plan_with_builds<'a>(
+    session: &Session<'_>,
+    site: &'a Site<'_>,
+    requests: &[Request],
+    options: &Options,
+    overlay: &mut Overlay,
+) -> Result<Plan<'a>> {
+    let mut plan = Plan::new(session, site, requests, options, overlay)?;
+    for step in plan.steps.iter().filter(|step| step.kept.is_none()) {
+        session.reporter.status(&format!("Resolved {} to {} {}", step.request, step.choice.name, step.choice.build()));
+    }
+    if options.dry_run {
+        return Ok(plan);
+    }
+    let mut coming: Vec<&Job> = Vec::new();
+    for job in plan.steps.iter().filter_map(|step| step.job.as_ref()) {
+        coming.extend((!job.is_cached(session)?).then_some(job));
+    }
+    if !coming.is_empty() {
+        // A clash among the dependencies should show before the compiling and not after it.
+        apply::run(session, site, &plan, options, None)?;
+        build::announce(session, &coming, options.yes)?;
+    }
+    while let Some((step, job)) = plan.steps.iter().find_map(|step| Some((step, step.job.as_ref()?))) {
+        let framework = |folder: &Path| {
+            job.framework.as_ref().map(|(name, _)| framework_files(session, site, &plan, name, folder)).transpose()
+        };
+        let built = match job.cached(session)? {
+            Some(built) => built,
+            None => job.run(session, framework)?,
+        };
+        overlay.add_built(built, step.managed.offers_gpu);
+        plan = Plan::new(session, site, requests, options, overlay)?;
+    }
+    Ok(plan)
+}
+
+/// The environment's own copy of the framework, or, where this install is to bring it, a copy made in `folder`.
+fn framework_files(
+    session: &Session<'_>,
+    site: &Site<'_>,
+    plan: &Plan<'_>,
+    name: &Name,
+    folder: &Path,
+) -> Result<FrameworkFiles> {
+    let files_in = |site: &Site<'_>| {
+        let found: &Distribution = site.find(name).ok_or_else(|| Error::failed(format!("{name} is not installed")))?;
+        Ok(FrameworkFiles { site: found.site().to_owned(), files: found.files()? })
+    };
+    let Some(Step { request, managed, .. }) =
+        plan.steps.iter().find(|step| step.choice.name == *name && step.kept.is_none())
+    else {
+        return files_in(site);
+    };
+    let mut overlay = Overlay::default();
+    let pinned = Found { blobs: plan.blobs.clone(), ..Found::of(managed.as_package(), "") };
+    overlay.found.insert(name.clone(), pinned);
+    // A resumed build finds it made; its objects stay fresh only if the headers do not change.
+    create::with_new_environment(folder, site.interpreter, session.reporter, |interpreter, transaction| {
+        let (site, options) = (Site::read(interpreter)?, Options::default());
+        let plan = Plan::new(session, &site, std::slice::from_ref(request), &options, &overlay)?;
+        apply::run(session, &site, &plan, &options, Some(transaction))?;
+        files_in(&Site::read(interpreter)?)
+    })
+    .context(|| format!("cannot install {name} to compile against"))
+}

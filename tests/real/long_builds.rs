@@ -1,0 +1,114 @@
+//! Every source route that a spec marks as verified, built from its real source.
+
+use std::fs;
+
+use crate::{
+    builds::{assert_allreduce, assert_self_contained, gpu_code, horovodrun, unpack},
+    clients::TRAIN_LIGHTGBM,
+    lab, python_with_stub,
+    support::{Exits, Lab, repository},
+    tool,
+};
+
+fn only_sm_61() -> std::collections::BTreeSet<String> {
+    ["sm_61".to_owned()].into()
+}
+
+#[test]
+#[ignore = "builds for ten minutes"]
+fn lightgbm_for_one_gpu_is_built_cached_and_published() {
+    let (lab, request) = (lab(), "lightgbm@4.6+cuda-sm61");
+    let install = format!("install {request} --python env --create");
+    lab.mlpkg(&format!("{install} --build never")).exits(3);
+    assert_eq!(lab.ok(&format!("{install} --yes --json")).json()["packages"][0]["built"], true);
+    assert_eq!(gpu_code(&lab, &lab.site().join("lightgbm/lib/lib_lightgbm.so")), only_sm_61());
+    assert_eq!(lab.python(TRAIN_LIGHTGBM), "4.6.0 True");
+    let second = lab.ok(&format!("install {request} --python second --create"));
+    assert!(!second.stderr.contains("will be built"), "{}", second.stderr);
+
+    let written = lab.ok(&format!("build {request} --out dist --json")).json();
+    lab.ok("registry init reg --keys keys");
+    lab.ok(&format!("registry publish reg {} --keys keys", written["file"].as_str().unwrap()));
+    let user = Lab::with_upstream();
+    user.mlpkg("registry add lab --extends-catalog")
+        .arg(lab.path("reg"))
+        .arg("--root")
+        .arg(lab.path("reg/root.json"))
+        .exits(0);
+    user.venv(true);
+    let installed = user.mlpkg(&format!("install {request} --python env --json")).env("PATH", "").exits(0).json();
+    assert_eq!(installed["packages"][0]["action"], "binary");
+    assert_self_contained(&user, user.site().join("lightgbm/lib/lib_lightgbm.so"));
+    assert_eq!(user.python(TRAIN_LIGHTGBM), "4.6.0 True");
+}
+
+#[test]
+#[ignore = "builds for half an hour"]
+fn lightgbm_in_its_other_variants() {
+    for (version, variant) in
+        [("4.6", "cpu"), ("4.6", "opencl"), ("4.7", "cpu"), ("4.7", "opencl"), ("4.7", "cuda-sm61")]
+    {
+        let lab = lab();
+        let mut install = lab.mlpkg(&format!("install lightgbm@{version}+{variant} --python env --create"));
+        // PoCL is an OpenCL device on the CPU, and its folder has the loader that such a build leaves to the machine.
+        let opencl = [("LD_LIBRARY_PATH", tool("pocl/lib"))].into_iter().filter(|_| variant == "opencl");
+        install.args(["--build", "always"]).envs(opencl.clone()).exits(0);
+        let train = TRAIN_LIGHTGBM.replace("'cpu'", if variant == "opencl" { "'gpu'" } else { "'cpu'" });
+        let trained = lab.command("env/bin/python").args(["-c", &train]).envs(opencl).exits(0);
+        trained.says(&format!("{version}.0 True"));
+        let library = lab.site().join("lightgbm/lib/lib_lightgbm.so");
+        assert_self_contained(&lab, &library);
+        if variant.starts_with("cuda") {
+            assert_eq!(gpu_code(&lab, &library), only_sm_61());
+        }
+    }
+}
+
+#[test]
+#[ignore = "builds for ten minutes"]
+fn xgboost_for_the_cpu() {
+    let lab = lab();
+    lab.ok("install xgboost+cpu --python env --create --build always").says("load check: passed");
+    assert_eq!(
+        lab.python("import xgboost; print(xgboost.__version__, xgboost.build_info()['USE_CUDA'])"),
+        "3.2.0 False"
+    );
+    lab.pip("check");
+}
+
+#[test]
+#[ignore = "builds for five minutes"]
+fn horovod_is_rebuilt_for_another_mxnet() {
+    let lab = lab();
+    lab.ok("install mxnet@1.9 horovod --python env --create");
+    lab.ok("install mxnet@1.9+cu115-sm61 horovod+cpu --python env").says("- horovod").says("Installed horovod");
+    assert_eq!(python_with_stub(&lab, "import mxnet; print(mxnet.runtime.Features().is_enabled('CUDA'))"), "True");
+    assert_allreduce(horovodrun(&lab).env("LD_LIBRARY_PATH", lab.path("stub")));
+}
+
+#[test]
+#[ignore = "builds for five minutes"]
+fn horovod_with_the_sites_mpi() {
+    let lab = lab();
+    let path = format!("{}:{}", std::env::var("PATH").unwrap(), tool("mpi/bin").display());
+    let module = [("PATH", path.into()), ("LD_LIBRARY_PATH", tool("mpi/lib"))];
+    lab.mlpkg("install mxnet@1.9 horovod+mpi --python env --create").envs(module.clone()).exits(0);
+    assert_allreduce(lab.command(tool("mpi/bin/mpiexec")).args(["-hosts", "127.0.0.1", "-n", "2"]).envs(module));
+}
+
+#[test]
+#[ignore = "builds for most of an hour"]
+fn caffe_runs_where_it_is_unpacked() {
+    for variant in ["cpu", "cuda-sm61", "cuda-sm61-cudnn"] {
+        let lab = lab();
+        unpack(&lab, lab.ok(&format!("build caffe+{variant} --json")).json()["file"].as_str().unwrap());
+        fs::remove_file(lab.path("home/cache")).unwrap();
+        assert_self_contained(&lab, "sdk/bin/caffe");
+        assert!(lab.path("sdk/include/caffe/proto/caffe.pb.h").is_file());
+        let model = repository().join("specs/caffe/smoke.prototxt");
+        lab.command("sdk/bin/caffe").args(["time", "--model"]).arg(model).exits(0).says("Benchmark ends");
+        if variant != "cpu" {
+            assert_eq!(gpu_code(&lab, &lab.path("sdk/lib/libcaffe.so")), only_sm_61());
+        }
+    }
+}
