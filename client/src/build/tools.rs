@@ -12,7 +12,7 @@ use mlpkg_index::{CompilerFamily, CondaPin, Context, Error, Result, Sha256, Step
 use mlpkg_registry::files::{self, Access};
 use serde::Deserialize;
 
-use super::{Job, probe, short, workspace::Workspace};
+use super::{Job, layout, probe, short, workspace::Workspace};
 use crate::{
     Session,
     fetch::conda,
@@ -178,9 +178,16 @@ impl Tools {
             let prefix = fs::canonicalize(prefix)?;
             for entry in fs::read_dir(prefix.join("conda-meta"))? {
                 let Ok(package) = serde_json::from_slice::<Installed>(&fs::read(entry?.path())?) else { continue };
-                let licences = package.extracted_package_dir.join("info/licenses");
-                if licences.is_dir() && package.files.iter().any(|file| bundled.contains(&prefix.join(file))) {
-                    super::layout::copy_tree(&licences, &to.join(&package.name), |_| true, |_, _| {})?;
+                if !package.files.iter().any(|file| bundled.contains(&prefix.join(file))) {
+                    continue;
+                }
+                let (licences, to) = (package.extracted_package_dir.join("info/licenses"), to.join(&package.name));
+                if licences.is_dir() {
+                    layout::copy_tree(&licences, &to, |_| true, |_, _| {})?;
+                }
+                // GCC's runtimes install theirs as files.
+                for file in package.files.iter().filter(|file| file.starts_with("share/licenses")) {
+                    layout::copy_file(&prefix.join(file), &to.join(files::file_name(file)))?;
                 }
             }
         }
