@@ -28,7 +28,7 @@ const TAG: (&str, &str) = ("CACHEDIR.TAG", "Signature: 8a477f597d28d172789f06886
 const MIN_LINKED_SIZE: u64 = 1 << 20;
 
 /// Every cached file is given this modification time, so that any later write shows.
-fn seal() -> SystemTime {
+pub(crate) fn seal() -> SystemTime {
     SystemTime::UNIX_EPOCH + Duration::from_secs(1_600_000_000)
 }
 
@@ -39,6 +39,30 @@ pub(crate) struct Tree {
     pub(crate) archive_size: u64,
     pub(crate) files: BTreeMap<RelativePath, CachedFile>,
     pub(crate) links: BTreeMap<RelativePath, RelativePath>,
+    #[serde(default)]
+    pub(crate) folders: Vec<RelativePath>,
+}
+
+impl Tree {
+    /// What lies under `folder`, with its paths counted from there.
+    pub(crate) fn within(&self, folder: &str) -> Self {
+        let inside = |path: &RelativePath| path.as_str().strip_prefix(folder)?.strip_prefix('/')?.parse().ok();
+        Self {
+            files: self.files.iter().filter_map(|(path, file)| Some((inside(path)?, *file))).collect(),
+            links: self.links.iter().filter_map(|(path, target)| inside(path).zip(inside(target))).collect(),
+            folders: self.folders.iter().filter_map(inside).collect(),
+            ..*self
+        }
+    }
+
+    /// Most source archives wrap everything in one folder.
+    pub(crate) fn without_top_folder(&self) -> Self {
+        let mut tops = self.files.keys().chain(self.links.keys()).map(|path| Some(path.as_str().split_once('/')?.0));
+        match tops.next().flatten() {
+            Some(top) if tops.all(|other| other == Some(top)) => self.within(top),
+            _ => self.clone(),
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -160,9 +184,11 @@ impl Cache {
             archive_size: archive.metadata()?.len(),
             files: BTreeMap::new(),
             links: BTreeMap::new(),
+            folders: Vec::new(),
         };
         let unpacked = archive::walk(name, BufReader::with_capacity(128 << 10, archive), |path, entry| {
             match entry {
+                Entry::Folder => tree.folders.push(path),
                 Entry::Link(target) => _ = tree.links.insert(path, target),
                 Entry::File { executable, contents, .. } => {
                     _ = tree.files.insert(path, self.store(contents, executable)?)

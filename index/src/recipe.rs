@@ -7,8 +7,8 @@ use pep508_rs::Requirement;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Artifact, Binding, Error, Facts, Name, Origin, Os, Platform, Purl, RelativePath, Release, Result, Sha256, Template,
-    Variant, Version, record::is_default,
+    Artifact, Binding, Error, Facts, Name, Origin, Os, Placeholder, Platform, Purl, RelativePath, Release, Result,
+    Sha256, Template, Variant, Version, record::is_default,
 };
 
 /// A way to build a variant where no binary fits.
@@ -114,6 +114,20 @@ impl Recipe {
             }
         }
         Ok(Self { when: None, versions: None, ..serde_json::from_value(merged.into())? })
+    }
+
+    pub fn has_backend(&self) -> bool {
+        self.steps.iter().any(|step| matches!(step, Step::Python { .. }))
+    }
+
+    /// Whether a command, option or variable holds `{python}`.
+    pub fn names_python(&self) -> bool {
+        let commands = self.steps.iter().filter_map(|step| match step {
+            Step::Run { command } => Some(command),
+            Step::Cmake { .. } | Step::Python { .. } => None,
+        });
+        let templates = commands.flatten().chain(self.cmake_options.values()).chain(self.env.values());
+        templates.flat_map(Template::placeholders).any(|used| used == Placeholder::Python)
     }
 
     pub fn uses_cmake(&self) -> bool {

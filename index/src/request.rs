@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
-use crate::{Context, Error, Name, Package, Result, VariantRequest, VersionRequest, text};
+use crate::{Context, Error, Name, Package, Result, VariantRequest, Version, VersionRequest, text};
 
 const MAX_REQUEST_LENGTH: usize = 1024;
 
@@ -16,6 +16,18 @@ pub struct Request {
 impl Request {
     pub fn bare(name: Name) -> Self {
         Self { name, version: None, variant: VariantRequest::default() }
+    }
+
+    pub fn allows(&self, version: &Version) -> bool {
+        self.version.as_ref().is_none_or(|wanted| wanted.matches(version))
+    }
+
+    pub fn check_version(&self, package: &Package) -> Result<()> {
+        if self.version.is_none() || package.offers().any(|(version, _)| self.allows(version)) {
+            return Ok(());
+        }
+        let versions = text::list(package.versions());
+        Err(Error::nothing_fits(format!("there is no {self}")).hint(format!("the versions are {versions}")))
     }
 
     /// Any unknown token parses as a feature; only the package can tell whether it is one.

@@ -15,6 +15,7 @@ pub enum Placeholder {
     Spec,
     Libraries,
     Cuda,
+    Nvcc,
     CudaLibraries,
     Python,
     Jobs,
@@ -22,13 +23,14 @@ pub enum Placeholder {
     Capabilities,
 }
 
-const NAMES: [(&str, Placeholder); 11] = [
+const NAMES: [(&str, Placeholder); 12] = [
     ("source", Placeholder::Source),
     ("build", Placeholder::Build),
     ("prefix", Placeholder::Prefix),
     ("spec", Placeholder::Spec),
     ("libraries", Placeholder::Libraries),
     ("cuda", Placeholder::Cuda),
+    ("nvcc", Placeholder::Nvcc),
     ("cuda-libraries", Placeholder::CudaLibraries),
     ("python", Placeholder::Python),
     ("jobs", Placeholder::Jobs),
@@ -46,6 +48,10 @@ enum Piece {
 pub struct Template(Vec<Piece>);
 
 impl Template {
+    pub fn placeholders(&self) -> impl Iterator<Item = Placeholder> {
+        self.0.iter().filter_map(|piece| if let Piece::Value(used) = piece { Some(*used) } else { None })
+    }
+
     pub fn fill(&self, value: impl Fn(Placeholder) -> String) -> String {
         let fill = |piece: &Piece| match piece {
             Piece::Text(text) => text.clone(),

@@ -21,9 +21,10 @@ pub enum Entry<'a> {
     },
     /// A symbolic or hard link, with its target given from the archive's top.
     Link(RelativePath),
+    Folder,
 }
 
-/// Calls `visit` for each file and link. `name` tells the format.
+/// Calls `visit` for each file, link and folder. `name` tells the format.
 pub fn walk(
     name: &str,
     mut file: impl Read + Seek,
@@ -35,6 +36,8 @@ pub fn walk(
         "zst" => walker.tar(zstd::Decoder::new(file)?),
         "gz" | "tgz" => walker.tar(flate2::read::MultiGzDecoder::new(file)),
         "bz2" => walker.tar(bzip2::read::MultiBzDecoder::new(file)),
+        "xz" => walker.tar(lzma_rust2::XzReader::new(file, true)),
+        "tar" => walker.tar(file),
         "conda" => {
             let mut zip = open_zip(file)?;
             for index in 0..zip.len() {
@@ -45,7 +48,7 @@ pub fn walk(
             }
             Ok(())
         }
-        _ => Err(Error::failed("it is not a wheel, zip, conda package or tar compressed with zstd, gzip or bzip2")),
+        _ => Err(Error::failed("it is not a wheel, zip, conda package or tar, plain or in zstd, gzip, bzip2 or xz")),
     }
 }
 
@@ -85,7 +88,9 @@ impl<V: FnMut(RelativePath, Entry<'_>) -> Result<()>> Walker<V> {
     fn zip(&mut self, mut zip: ZipArchive<impl Read + Seek>) -> Result<()> {
         for index in 0..zip.len() {
             let member = zip.by_index(index)?;
-            if !member.is_dir() {
+            if member.is_dir() {
+                self.folder(&member.name()?)?;
+            } else {
                 // As in pip, a link in a zip becomes a plain file.
                 let (path, size, mode) = (member.name()?.parse()?, member.size(), member.unix_mode().unwrap_or(0));
                 self.file(path, size, mode, member)?;
@@ -98,6 +103,9 @@ impl<V: FnMut(RelativePath, Entry<'_>) -> Result<()>> Walker<V> {
         for entry in tar::Archive::new(stream).entries()? {
             let entry = entry?;
             let kind = entry.header().entry_type();
+            if kind.is_dir() {
+                self.folder(str::from_utf8(&entry.path_bytes())?)?;
+            }
             if kind.is_dir() || kind.is_pax_global_extensions() {
                 continue;
             }
@@ -114,6 +122,12 @@ impl<V: FnMut(RelativePath, Entry<'_>) -> Result<()>> Walker<V> {
             }
         }
         Ok(())
+    }
+
+    /// Archives list their own top as `./`, and some list a folder twice.
+    fn folder(&mut self, name: &str) -> Result<()> {
+        let path = name.parse().ok().filter(|path| !self.seen.contains(path));
+        path.map_or(Ok(()), |path| self.emit(path, Entry::Folder))
     }
 
     fn file(&mut self, path: RelativePath, size: u64, mode: u32, stream: impl Read) -> Result<()> {

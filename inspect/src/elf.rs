@@ -54,6 +54,7 @@ pub struct Elf {
     /// The functions that it expects from the NVIDIA driver.
     pub driver_symbols: BTreeSet<String>,
     pub uses_opencl: bool,
+    pub is_python_module: bool,
     pub kernels: Kernels,
 }
 
@@ -171,6 +172,7 @@ fn read_tables<'a, H: FileHeader<Endian = Endianness>>(data: impl ReadRef<'a>) -
     for symbol in symbols {
         let name = symbol.name(endian, strings)?;
         facts.uses_opencl |= name == b"clGetPlatformIDs";
+        facts.is_python_module |= name.starts_with(b"PyInit_") && !symbol.is_undefined(endian);
         if symbol.is_undefined(endian) && is_driver_function(name) {
             facts.driver_symbols.insert(text(name));
         }

@@ -24,6 +24,7 @@ fn listing(name: &str, bytes: Vec<u8>) -> Result<Vec<String>, String> {
     let walked = walk(name, Cursor::new(bytes), |path, entry| {
         lines.push(match entry {
             Entry::File { contents, .. } => format!("{path} {}", std::io::copy(contents, &mut std::io::sink())?),
+            Entry::Folder => format!("{path}/"),
             Entry::Link(target) => format!("{path} -> {target}"),
         });
         Ok(())

@@ -73,6 +73,49 @@ fn a_failure_shows_the_first_error_and_the_next_run_goes_on() {
 }
 
 #[test]
+fn a_mended_layout_compiles_nothing_again() {
+    let project = Project::new();
+    project.edit_spec(r#"into = "demo""#, r#"into = "elsewhere""#);
+    let ran = project.mlpkg("build demo --spec spec").exits(1);
+    assert!(!ran.says("failed its load check").stderr.contains("--no-deps"), "{}", ran.stderr);
+    project.spec("");
+    project.install("demo").exits(0);
+    assert_eq!(project.runs(), 1);
+    let left = walkdir::WalkDir::new(&project.temporary).into_iter().flatten();
+    assert!(!left.into_iter().any(|entry| entry.file_name() == "demo.c"), "the build's folder goes once it has passed");
+}
+
+#[test]
+fn a_patch_may_change_one_file_twice() {
+    let project = Project::new();
+    project.spec("patches = ['twice.patch']");
+    let section = |old, new| {
+        let line = |value| format!("int helper(void) {{ return {value}; }}");
+        format!("--- a/helper.c\n+++ b/helper.c\n@@ -1 +1 @@\n-{}\n+{}\n", line(old), line(new))
+    };
+    project.lab.write("spec/twice.patch", section(40, 50) + &section(50, 60));
+    project.install("demo").exits(0);
+    assert_eq!(project.answer(), "62");
+}
+
+#[test]
+fn an_extension_module_ties_the_wheel_to_its_python() {
+    let project = Project::new();
+    project.lab.write("demo-1.0/module.c", "void PyInit_libdemo(void) {}");
+    project.pack();
+    project.spec("env = { EXTRA = 'module.c' }");
+    project.install("demo").exits(1).says("nothing tells for which Python");
+    project.spec("env = { EXTRA = 'module.c', PYTHON = '{python}' }");
+    let written = project.ok("build demo --spec spec --json").json();
+    assert!(written["file"].as_str().unwrap().contains("-cp3"), "{written}");
+    project.lab.publish(&format!("spec {}", written["file"].as_str().unwrap()));
+    project.ok("build --matrix demo+cpu").says("Every variant");
+    project.ok("build --matrix demo+cpu --python 3.99").says("demo@1.0+cpu");
+    project.mlpkg("build --matrix demo@9").exits(3).says("the versions are 1.0");
+    assert_eq!(project.ok("build --matrix demo+cu115 --gpu sm61,sm90").stdout.lines().count(), 1);
+}
+
+#[test]
 fn ctrl_c_stops_every_compiler_and_the_next_run_goes_on() {
     let project = Project::new();
     let lab = &project.lab;
@@ -164,7 +207,7 @@ fn a_package_without_a_binding_is_tried_where_it_was_not_built() {
     project.lab.write("demo-1.0/main.c", "int answer(void);\nint main(int n, char **_) { return answer() != 41 + n; }");
     project.lab.write("hook", "echo '$CC main.c -L. -ldemo -Wl,-rpath,$PWD $LDFLAGS -o tool' >> compile.sh");
     project.pack();
-    project.spec("smoke-commands = [['{prefix}/bin/tool', 'wrong']]");
+    project.spec("smoke-commands = [['touch', '{prefix}/junk'], ['{prefix}/bin/tool', 'wrong']]");
     project.edit_spec("[python]\nimports = [\"demo\"]", "");
     project.edit_spec(r#"{ from = ["demo"] }"#, r#"{ from = ["tool"], into = "bin" }"#);
     project.edit_spec(r#"into = "demo""#, r#"into = "lib""#);
@@ -179,4 +222,5 @@ fn a_package_without_a_binding_is_tried_where_it_was_not_built() {
     let archive = fs::File::open(project.lab.path(written["file"].as_str().unwrap())).unwrap();
     tar::Archive::new(zstd::Decoder::new(archive).unwrap()).unpack(project.lab.path("sdk")).unwrap();
     project.lab.command("sdk/bin/tool").exits(0);
+    assert!(!project.lab.path("sdk/junk").exists());
 }

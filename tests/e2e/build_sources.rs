@@ -81,3 +81,48 @@ fn a_built_tree_is_laid_out_and_can_then_be_deleted() {
     project.forget();
     assert_eq!((project.answer().as_str(), project.runs()), ("42", 0));
 }
+
+#[test]
+fn a_built_tree_with_a_short_search_path_is_freed_of_it_too() {
+    let project = Project::new();
+    // `$ORIGIN/../demo.libs` needs more room than this leaves.
+    let script = project.read("demo-1.0/compile.sh").replace("$PWD/out", "'$ORIGIN/out'");
+    project.lab.command("sh").args(["-c", &script]).current_dir(project.lab.path("demo-1.0")).env("CC", "cc").exits(0);
+    project.install("demo --from demo-1.0").exits(0);
+    project.lab.write("demo-1.0/helper.c", "int helper(void) { return 1; }");
+    fs::rename(project.lab.path("demo-1.0"), project.lab.path("moved")).unwrap();
+    assert_eq!(project.answer(), "42");
+    project.install("demo --from moved --build always").exits(0);
+    assert_eq!(project.answer(), "3");
+}
+
+#[test]
+fn a_mended_checkout_goes_on_from_what_is_compiled() {
+    let project = Project::new();
+    let lab = &project.lab;
+    lab.write(
+        "hook",
+        "test -e object || { touch object; echo PATH=compiled >> \"${0%hook}compiled\"; }; test ! -e bad",
+    );
+    lab.write("demo-1.0/bad", "");
+    project.install("demo --from demo-1.0").exits(1);
+    fs::remove_file(lab.path("demo-1.0/bad")).unwrap();
+    lab.write("demo-1.0/helper.c", "int helper(void) { return 1; }");
+    project.install("demo --from demo-1.0").exits(0).says("Resuming");
+    assert_eq!((project.answer().as_str(), project.read("compiled").lines().count()), ("3", 1));
+}
+
+#[test]
+fn empty_folders_stay_and_generated_files_are_not_stale() {
+    let project = Project::new();
+    let lab = &project.lab;
+    fs::create_dir(lab.path("demo-1.0/objects")).unwrap();
+    lab.write("demo-1.0/z.y", "");
+    lab.write("demo-1.0/a.c", "");
+    lab.write("hook", "test -d objects && test ! z.y -nt a.c");
+    project.pack();
+    project.spec("");
+    project.install("demo").exits(0);
+    project.install("demo --from demo-1.0").exits(0);
+    assert_eq!(project.runs(), 2);
+}

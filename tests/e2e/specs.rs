@@ -20,6 +20,7 @@ fn a_mistake_is_reported_with_its_line() {
         ("minutes = 1", "env = { A = '{sorce}' }", "is not one of the placeholders"),
         ("minutes = 1", "libraries = ['--channel=x']", "is not a conda package"),
         ("minutes = 1", "cmake = '3.28'", "3.28"),
+        ("minutes = 1", "smoke-commands = [['{python}']]", "only {prefix} and {spec}"),
         ("sha256 = ", "commit = ", "a source has"),
         (r"(\S+)", r"(\S+", "unclosed group"),
         (r#"["demo"] }"#, r#"["de[mo"] }"#, "is not a pattern"),

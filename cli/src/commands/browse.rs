@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use indicatif::HumanBytes;
 use mlpkg_client::{Reporter, Session, indexes};
 use mlpkg_index::{
-    Component, Dotted, Error, Os, Package, Release, Request, Result, SourceRoute, Variant, Version, cuda::Target, text,
+    Component, Dotted, Os, Package, Release, Request, Result, SourceRoute, Variant, Version, cuda::Target, text,
 };
 use serde::Serialize;
 use serde_json::json;
@@ -38,6 +38,7 @@ struct Build<'a> {
     platform: String,
     licence: Option<&'a str>,
     python: Option<String>,
+    python_tags: Vec<&'a String>,
     sass: BTreeSet<Target>,
     ptx: BTreeSet<Target>,
     oldest_driver: Option<Dotted>,
@@ -61,6 +62,7 @@ impl<'a> Build<'a> {
             platform: release.platform.to_string(),
             licence: release.licence.as_deref(),
             python: release.python.as_ref().and_then(|binding| Some(binding.requires_python.as_ref()?.to_string())),
+            python_tags: release.python.iter().flat_map(|binding| &binding.tags).collect(),
             sass: kernels().flat_map(|fatbins| fatbins.sass().common).collect(),
             ptx: kernels().flat_map(|fatbins| fatbins.ptx().common).collect(),
             oldest_driver: release
@@ -88,7 +90,10 @@ impl<'a> Build<'a> {
             self.version.to_string(),
             self.variant.to_string(),
             self.platform.clone(),
-            self.python.as_deref().unwrap_or_default().replace(' ', ""),
+            match self.python_tags.iter().find(|tag| !tag.starts_with("py")) {
+                Some(tag) => tag.to_string(),
+                None => self.python.as_deref().unwrap_or_default().replace(' ', ""),
+            },
             text::join(code, " "),
             self.oldest_driver.as_ref().map(ToString::to_string).unwrap_or_default(),
             HumanBytes(self.size).to_string(),
@@ -128,15 +133,12 @@ pub(super) fn info(package: &str, network: &NetworkArgs, terminal: &Terminal) ->
     let request: Request = package.parse()?;
     let found = indexes::require(&session(network, terminal)?, &request.name)?;
     let package = &found.package;
-    let is_asked = |version: &Version| request.version.as_ref().is_none_or(|wanted| wanted.matches(version));
-    if !package.versions().into_iter().any(is_asked) {
-        return Err(Error::nothing_fits(format!("there is no {request}"))
-            .hint(format!("the versions are {}", text::list(package.versions()))));
-    }
-    let releases = package.releases.iter().filter(|release| is_asked(&release.version));
+    request.check_version(package)?;
+    let releases = package.releases.iter().filter(|release| request.allows(&release.version));
     let mut builds: Vec<_> = releases.map(|release| Build::of(release, package)).collect();
     builds.sort_by_cached_key(|build| std::cmp::Reverse(package.version_rank(build.version)));
-    let mut recipes: Vec<_> = package.sources.iter().filter(|route| is_asked(&route.version)).map(Recipe::of).collect();
+    let mut recipes: Vec<_> =
+        package.sources.iter().filter(|route| request.allows(&route.version)).map(Recipe::of).collect();
     recipes.sort_by_cached_key(|recipe| std::cmp::Reverse(package.version_rank(recipe.version)));
     let report = json!({
         "name": package.name, "summary": package.summary, "indexes": found.indexes,

@@ -16,7 +16,8 @@ pub(super) fn build(args: BuildArgs, terminal: &Terminal) -> Result<()> {
     let mut session = session_for_building(&args.host, &args.building, terminal)?;
     (session.offline, session.no_cache) = (args.network.offline, args.no_cache);
     if args.matrix {
-        return show_matrix(&build::matrix(&session, &requests, args.registry.as_deref())?, terminal);
+        let lacking = build::matrix(&session, &requests, args.registry.as_deref(), args.base_python.as_deref())?;
+        return show_matrix(&lacking, terminal);
     }
     let [request] = &requests[..] else {
         return Err(Error::usage("`build` takes one request").hint("an add-on's framework follows --against"));

@@ -79,13 +79,17 @@ fn build_wheel(session: &Session<'_>, request: &Request, options: &Options) -> R
         python: Some(scratch.path().join("env")),
         create: true,
         base_python: options.base_python.clone(),
-        build: BuildPolicy::Always,
+        // A tree that is already built is taken as it is.
+        build: if options.from.is_some() { BuildPolicy::Auto } else { BuildPolicy::Always },
         from: options.from.clone(),
         against: options.against.clone(),
         yes: options.yes,
         ..install::Options::default()
     };
-    let mut outcome = install::install(session, std::slice::from_ref(request), &settings)?;
+    let mut outcome = install::install(session, std::slice::from_ref(request), &settings).map_err(|mut error| {
+        error.hints.retain(|hint| !hint.starts_with("--no-deps"));
+        error
+    })?;
     let built = outcome.built.remove(&request.name).ok_or_else(|| Error::failed("nothing was built"))?;
     Ok((built, outcome.warnings))
 }
@@ -94,13 +98,14 @@ fn build_prefix(session: &Session<'_>, request: &Request, options: &Options) -> 
     let host = host::target_here(session, Interpreter::for_reading(None)?.as_ref())?;
     let (mut request, mut overlay) = (request.clone(), Overlay::default());
     if let Some(folder) = &options.from {
-        overlay.take_own_tree(session, folder, &mut request, &host)?;
+        overlay.take_own_tree(session, folder, &mut request, &host, false)?;
     }
     let chosen = overlay.choose(session, &request, &host, None, None, BuildPolicy::Always)?;
-    let built = match (chosen.job, overlay.built.remove(&request.name)) {
+    let built = match (&chosen.job, overlay.built.remove(&request.name)) {
         (Some(job), _) if let Some(built) = job.cached(session)? => built,
-        (Some(job), _) => announce(session, &[&job], options.yes).and_then(|()| job.run(session, |_| Ok(None)))?,
+        (Some(job), _) => announce(session, &[job], options.yes).and_then(|()| job.run(session, |_| Ok(None)))?,
         (None, adopted) => adopted.ok_or_else(|| Error::failed("nothing was built"))?,
     };
+    chosen.job.iter().try_for_each(|job| job.tidy(session))?;
     Ok((built, chosen.resolution.warnings))
 }

@@ -4,6 +4,7 @@ use std::{
     collections::BTreeMap,
     io::BufReader,
     path::{Path, PathBuf},
+    time::SystemTime,
 };
 
 use fs_err as fs;
@@ -74,11 +75,19 @@ impl Gathered {
         let into = placement.into.iter().fold(self.root.clone(), |root, folder| root.join(folder));
         for from in matches.iter().filter(|path| !is_litter(path)) {
             let to = into.join(from.file_name().unwrap_or_default());
-            // A library's other names stay links, where the format has them.
-            let sibling = fs::read_link(from).ok().filter(|target| matches.contains(&from.with_file_name(target)));
-            match sibling.filter(|target| !self.is_wheel && target.components().count() == 1) {
-                Some(target) => make_parent(&to).and_then(|()| link(&to.with_file_name(target), &to))?,
-                None => copy_tree(from, &to, |path| !is_litter(path), |from, to| _ = self.origins.insert(to, from))?,
+            copy_tree(from, &to, |path| !is_litter(path), |from, to| _ = self.origins.insert(to, from))?;
+        }
+        Ok(())
+    }
+
+    /// A library's other names become links again, where the format has them.
+    fn restore_links(&self) -> Result<()> {
+        for (to, from) in self.origins.iter().filter(|_| !self.is_wheel) {
+            let Ok(target) = fs::read_link(from) else { continue };
+            let sibling = to.with_file_name(&target);
+            if self.origins.get(&sibling) == Some(&from.with_file_name(&target)) {
+                fs::remove_file(to)?;
+                link(&sibling, to)?;
             }
         }
         Ok(())
@@ -98,6 +107,10 @@ pub(super) fn gather(route: &SourceRoute, values: &Values, wheels: &Path, to: &P
     }
     let placed = route.recipe.layout.iter().try_for_each(|placement| gathered.place(placement, values));
     placed.context(|| "the files are not where its spec expects them")?;
+    if gathered.entries()?.is_empty() {
+        return Err(Error::failed("its spec's layout matches no file"));
+    }
+    gathered.restore_links()?;
     Ok(gathered)
 }
 
@@ -125,6 +138,11 @@ pub(super) fn copy_tree(
         }
     }
     Ok(())
+}
+
+pub(super) fn set_modified(path: &Path, time: SystemTime) -> Result<()> {
+    // Unix asks only that the file be ours, and a linked one is read-only.
+    Ok(fs::OpenOptions::new().read(true).write(cfg!(windows)).open(path)?.file().set_modified(time)?)
 }
 
 pub(super) fn is_executable(path: &Path) -> bool {

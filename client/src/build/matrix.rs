@@ -5,12 +5,12 @@ use std::path::Path;
 use jiff::Timestamp;
 use mlpkg_index::{
     Context, Error, Host, Name, Os, Package, Release, Request, Result, SourceRoute, Variant, Version,
-    cuda::{self, Runs, Sm},
+    cuda::{self, CudaVersion, Runs, Sm},
 };
 use mlpkg_registry::{Location, Registry};
 use serde::Serialize;
 
-use crate::{Session, host, indexes, read_user_file, settings};
+use crate::{Session, host, indexes, python::Interpreter, read_user_file, settings};
 
 #[derive(Debug, Serialize)]
 pub struct Lacking {
@@ -26,18 +26,28 @@ pub struct Lacking {
 }
 
 /// With no request, every package counts. With no `registry`, a binary in any index will do.
-pub fn matrix(session: &Session<'_>, requests: &[Request], registry: Option<&str>) -> Result<Vec<Lacking>> {
+pub fn matrix(
+    session: &Session<'_>,
+    requests: &[Request],
+    registry: Option<&str>,
+    python: Option<&Path>,
+) -> Result<Vec<Lacking>> {
     let mut requests = requests.to_vec();
     if requests.is_empty() {
         let mut names: Vec<Name> = indexes::search(session, &[])?.into_iter().map(|found| found.name).collect();
         names.dedup();
         requests.extend(names.into_iter().map(Request::bare));
     }
-    let (host, mut registry) = (host::target(session, None)?, registry.map(|name| open(session, name)).transpose()?);
+    let mut registry = registry.map(|name| open(session, name)).transpose()?;
+    let host = match python.and_then(|text| text.to_str()?.parse().ok()) {
+        Some(version) => Host { python: Some(version), ..host::target(session, None)? },
+        None => host::target(session, Interpreter::for_reading(python)?.as_ref())?,
+    };
     let mut lacking = Vec::new();
     for request in &requests {
         let package = indexes::require(session, &request.name)?.package;
         request.check_features(&package)?;
+        request.check_version(&package)?;
         let releases = match &mut registry {
             Some(registry) => registry.package(&request.name)?.map(|listed| listed.releases).unwrap_or_default(),
             None => package.releases.clone(),
@@ -72,10 +82,11 @@ fn wanted<'a>(package: &'a Package, request: &Request, host: &Host) -> Vec<(&'a 
     let (asked, named) = (&request.variant, &request.variant.named);
     let lists: [Vec<Sm>; 3] =
         [named.sms.iter().copied().collect(), host.gpus.iter().map(|gpu| gpu.sm).collect(), cuda::generations()];
-    let sms = lists.into_iter().find(|list| !list.is_empty()).unwrap_or_default();
+    let mut sms = lists.into_iter().find(|list| !list.is_empty()).unwrap_or_default();
+    sms.retain(|sm| CudaVersion::known().any(|toolkit| named.allows_toolkit(toolkit) && toolkit.compiles_for(*sm)));
     let allowed = package.sources.iter().filter(|SourceRoute { os, version, variant, .. }| {
         *os == host.os
-            && request.version.as_ref().is_none_or(|asked| asked.matches(version))
+            && request.allows(version)
             && if variant.is_cpu_only() { !asked.any_gpu } else { !asked.cpu }
             && (variant.cuda >= named.cuda && variant.opencl >= named.opencl && variant.debug >= named.debug)
             && variant.features.is_superset(&named.features)
@@ -96,6 +107,7 @@ fn covers(release: &Release, route: &SourceRoute, wanted: &Variant, host: &Host)
     };
     release.version == route.version
         && release.yanked.is_none()
+        && release.python.as_ref().is_none_or(|binding| binding.has_tag_for(host))
         && release.platform.os.is_none_or(|os| os == route.os)
         && release.platform.arch.as_ref().is_none_or(|arch| *arch == host.arch)
         && (has.debug, &has.features) == (wanted.debug, &wanted.features)

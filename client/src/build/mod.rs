@@ -4,11 +4,12 @@
 //! |---|---|
 //! | `probe`, `tools` | What this machine has; fetches what it lacks |
 //! | `workspace` | Where a build runs, and how far it came |
-//! | `source`, `own_tree` | The pinned source with its patches; the user's own folder in its place |
+//! | `source`, `own_tree`, `checkout` | The pinned source with its patches; the user's own folder in its place |
 //! | `steps`, `log` | Runs the drivers in a cleaned environment; reads progress and errors from their output |
 //! | `layout`, `relocate`, `product` | Gathers the result, frees it of this machine, checks and packs it |
 //! | `command`, `matrix` | `mlpkg build` and `mlpkg build --matrix` |
 
+pub(crate) mod checkout;
 mod command;
 mod layout;
 mod log;
@@ -27,13 +28,12 @@ use std::{
     time::Instant,
 };
 
+use checkout::Checkout;
 pub use command::{Options, Written, build};
 pub use matrix::{Lacking, matrix};
 use mlpkg_index::{
-    Context, Error, Host, Name, Package, Recipe, Release, Result, Sha256, SourceRoute, Step, Variant,
-    resolve::BuildPlan,
+    Context, Error, Host, Name, Package, Recipe, Release, Result, Sha256, SourceRoute, Variant, resolve::BuildPlan,
 };
-use own_tree::Checkout;
 pub(crate) use product::Built;
 use product::Manifest;
 use steps::Runner;
@@ -79,11 +79,10 @@ impl Job {
     /// Whether Python runs in the build, which ties the result to its version.
     fn runs_python(&self) -> bool {
         let recipe = self.recipe();
-        let has_backend = recipe.steps.iter().any(|step| matches!(step, Step::Python { .. }));
-        has_backend || recipe.framework.is_some() || !recipe.python_tools.is_empty()
+        recipe.has_backend() || recipe.names_python() || recipe.framework.is_some() || !recipe.python_tools.is_empty()
     }
 
-    /// Covers what is compiled, so that a mended layout or smoke test goes on from the compiled tree.
+    /// Covers what is compiled, so that a mended layout, smoke test or checkout goes on from the compiled tree.
     fn work_key(&self) -> Result<Sha256> {
         let BuildPlan { route, compiler, nvcc } = &self.plan;
         let compiled = Recipe {
@@ -100,7 +99,7 @@ impl Job {
         let inputs = serde_json::json!([
             BUILDER_VERSION,
             [self.title(), compiler.to_string(), compiler.path.display().to_string()],
-            (compiled, &route.files, self.checkout.as_ref().map(|checkout| checkout.hash)),
+            (compiled, &route.files, self.checkout.as_ref().map(|checkout| checkout.folder.to_string_lossy())),
             nvcc.as_ref().map(|nvcc| format!("{nvcc:?}")),
             (self.host.os, &self.host.arch, &self.host.glibc),
             python.map(|python| (python.version.part(0), python.version.part(1), &python.unusual_abi)),
@@ -112,7 +111,8 @@ impl Job {
     fn key(&self) -> Result<Sha256> {
         let SourceRoute { licence, python, recipe, .. } = &self.plan.route;
         let packed = (licence, python, &recipe.layout, &recipe.requires, &recipe.smoke_commands);
-        Ok(Sha256::of(serde_json::to_vec(&(self.work_key()?, packed))?))
+        let key = Sha256::of(serde_json::to_vec(&(self.work_key()?, packed))?);
+        Ok(self.checkout.iter().fold(key, |key, checkout| Sha256::of(format!("{key}{}", checkout.hash))))
     }
 
     /// What is known of the result before it is built.
@@ -167,7 +167,6 @@ impl Job {
         let workspace = Workspace::open(session, self.work_key()?, &self.title())?;
         // Another mlpkg may have built it while this one waited.
         if let Some(built) = self.cached(session)? {
-            workspace.remove()?;
             return Ok(built);
         }
         let started = Instant::now();
@@ -175,8 +174,12 @@ impl Job {
         let (seconds, log) = (started.elapsed().as_secs(), workspace.log.display());
         let title = self.title();
         session.reporter.status(&format!("Built {title} in {}m {:02}s; the log is {log}", seconds / 60, seconds % 60));
-        workspace.remove()?;
         Ok(built)
+    }
+
+    /// Removes the build's folder. Call it once the result has passed every check.
+    pub(crate) fn tidy(&self, session: &Session<'_>) -> Result<()> {
+        Workspace::discard(session, self.work_key()?)
     }
 
     fn run_in(
@@ -185,6 +188,7 @@ impl Job {
         workspace: &Workspace,
         framework: impl FnOnce(&Path) -> Result<Option<FrameworkFiles>>,
     ) -> Result<Built> {
+        self.checkout.iter().try_for_each(|checkout| workspace.expect_source(checkout.hash))?;
         workspace.once("source", || source::prepare(session, self, workspace))?;
         let tools = Tools::gather(session, self, workspace)?;
         let framework = framework(&workspace.path("framework-env"))?;
@@ -197,13 +201,14 @@ impl Job {
         let (route, stage) = (&self.plan.route, workspace.emptied("stage")?);
         let mut gathered = layout::gather(route, &runner.values, &workspace.path("wheels"), &stage)?;
         let outside = relocate::Outside { folders: tools.library_folders(), framework: framework.as_ref() };
-        let relocated = relocate::relocate(&mut gathered, route, &outside, session.reporter)?;
+        let relocated = relocate::relocate(&mut gathered, &self.name, route, &outside, session.reporter)?;
         tools.copy_licences(&relocated.bundled, &gathered.metadata_folder(&self.name).join("licenses"))?;
         product::check_kernels(&self.variant, &relocated.own)?;
         let release = relocated.describe(self.promise()?, &self.host);
         let manifest = Manifest::new(Package::new(self.name.clone(), self.summary.clone()), release);
         product::smoke_test(route, &gathered, &relocated, &self.host)?;
-        product::pack(session.cache()?, self.key()?, manifest, &gathered)
+        let tag = relocated.python_tag(tools.python.as_ref())?;
+        product::pack(session.cache()?, self.key()?, manifest, &gathered, tag)
     }
 }
 

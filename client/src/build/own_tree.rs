@@ -1,21 +1,19 @@
 //! `--from DIR`: the user's own checkout in place of the pinned source, or a tree that is already built.
 
-use std::{
-    collections::BTreeSet,
-    path::{Path, PathBuf},
-};
+use std::{collections::BTreeSet, path::Path};
 
 use fs_err as fs;
 use mlpkg_index::{
     Context, Error, Host, Package, Placeholder, Release, Request, Result, Sha256, SourceRoute, Variant, Version, text,
 };
-use mlpkg_registry::files;
 
 use super::{
-    Built, layout,
+    Built,
+    checkout::Checkout,
+    layout,
     product::{self, Manifest},
     relocate::{self, Outside},
-    short,
+    short, source,
     steps::Values,
 };
 use crate::{Session, read_user_file};
@@ -26,55 +24,26 @@ pub(crate) enum OwnTree {
     Built(Built),
 }
 
-/// Source that is built in a copy, so that the user's folder never changes.
-#[derive(Debug, Clone)]
-pub(crate) struct Checkout {
-    folder: PathBuf,
-    pub(super) hash: Sha256,
-}
-
-/// Leaves out history, environments, caches and build folders, which people keep inside a checkout.
-fn is_source(path: &Path, checkout: &Path) -> bool {
-    let marks = ["pyvenv.cfg", "conda-meta", "CACHEDIR.TAG", "CMakeCache.txt"];
-    let is_litter = [".git", "__pycache__"].contains(&files::file_name(path));
-    path == checkout || !(is_litter || marks.iter().any(|mark| path.join(mark).exists()))
-}
-
-fn hash_tree(folder: &Path) -> Result<Sha256> {
-    let walk = walkdir::WalkDir::new(folder).follow_links(true).sort_by_file_name().into_iter();
-    let mut listing = String::new();
-    for entry in walk.filter_entry(|entry| is_source(entry.path(), folder)).filter_map(Result::ok) {
-        if entry.file_type().is_file() {
-            listing += &format!("{} {:?}\n", files::hash(entry.path())?.0, entry.path().strip_prefix(folder)?);
-        }
-    }
-    Ok(Sha256::of(listing))
-}
-
-impl Checkout {
-    pub(super) fn copy_to(&self, to: &Path) -> Result<()> {
-        layout::copy_tree(&self.folder, to, |path| is_source(path, &self.folder) && path != to, |_, _| {})
-    }
-}
-
 pub(crate) fn open(
     session: &Session<'_>,
     folder: &Path,
     request: &Request,
     package: &Package,
     host: &Host,
+    rebuild: bool,
 ) -> Result<OwnTree> {
     let open = || {
         let folder = std::path::absolute(folder)?;
         fs::read_dir(&folder)?;
         let routes = routes_for(&folder, request, package, host)?;
-        let is_built = |route: &&SourceRoute| route.recipe.built.iter().any(|path| folder.join(path).exists());
+        let is_built =
+            |route: &&SourceRoute| !rebuild && route.recipe.built.iter().any(|path| folder.join(path).exists());
         if let Some(route) = routes.iter().filter(is_built).min_by_key(|route| route.variant.to_string().len()) {
             return adopt(session, &folder, route, request, package, host).map(OwnTree::Built);
         }
         let mut package = package.clone();
         (package.releases, package.sources) = (Vec::new(), routes);
-        Ok(OwnTree::Checkout(Checkout { hash: hash_tree(&folder)?, folder }, package))
+        Ok(OwnTree::Checkout(Checkout::read(&folder)?, package))
     };
     open().context(|| format!("cannot take {} from {}", request.name, folder.display()))
 }
@@ -83,12 +52,11 @@ pub(crate) fn open(
 fn routes_for(folder: &Path, request: &Request, package: &Package, host: &Host) -> Result<Vec<SourceRoute>> {
     let mut routes: Vec<_> = package.sources.iter().filter(|route| route.os == host.os).cloned().collect();
     routes.sort_by_cached_key(|route| std::cmp::Reverse(package.version_rank(&route.version)));
-    let is_asked = |version: &Version| request.version.as_ref().is_none_or(|asked| asked.matches(version));
-    let Some(default) = routes.iter().find(|route| is_asked(&route.version)).or(routes.first()) else {
+    let Some(default) = routes.iter().find(|route| request.allows(&route.version)).or(routes.first()) else {
         return Err(Error::nothing_fits(format!("its spec has no build for {}", host.os)));
     };
     let version = stated_version(folder, default)?.unwrap_or_else(|| default.version.clone());
-    if !is_asked(&version) {
+    if !request.allows(&version) {
         return Err(Error::usage(format!("it is version {version}, which is not {request}")));
     }
     let not_newer = routes.iter().find(|route| package.version_rank(&route.version) <= package.version_rank(&version));
@@ -116,14 +84,18 @@ fn adopt(
     package: &Package,
     host: &Host,
 ) -> Result<Built> {
-    session.reporter.status(&format!("Packing the finished build in {}", folder.display()));
+    session.reporter.status(&format!("Packing the finished build in {}; nothing is compiled", folder.display()));
     let (cache, mut values) = (session.cache()?, Values::default());
     values.set(Placeholder::Source, folder);
     values.set(Placeholder::Build, &folder.join("build"));
     values.set(Placeholder::Prefix, &folder.join("build/install"));
     let scratch = cache.scratch()?;
     let mut gathered = layout::gather(route, &values, &scratch.path().join("wheels"), &scratch.path().join("stage"))?;
-    let relocated = relocate::relocate(&mut gathered, route, &Outside::default(), session.reporter)?;
+    let relocated = relocate::relocate(&mut gathered, &package.name, route, &Outside::default(), session.reporter)?;
+    if !gathered.is_wheel {
+        source::write_files(&route.files, &scratch.path().join("spec"))?;
+        product::smoke_test(route, &gathered, &relocated, host)?;
+    }
     let asked = &request.variant.named;
     let mut variant =
         Variant { debug: asked.debug, features: asked.features.clone(), ..mlpkg_inspect::variant_of(&relocated.own) };
@@ -131,7 +103,7 @@ fn adopt(
     if variant.cuda_minor.is_none() && variant.cuda_major == asked.cuda_major {
         variant.cuda_minor = asked.cuda_minor;
     }
-    let key = Sha256::of(serde_json::to_vec(&(hash_tree(&gathered.root)?, route, &variant))?);
+    let key = Sha256::of(serde_json::to_vec(&(Checkout::read(&gathered.root)?.hash, route, &variant))?);
     let mut release = relocated.describe(Release { build_id: Some(short(key)), ..route.promise(&variant) }, host);
     release.platform.cpu_features.clear();
     let mut record = Package::new(package.name.clone(), package.summary.clone());
@@ -140,7 +112,7 @@ fn adopt(
     record.components.retain(|hash, _| release.closures.iter().flatten().any(|used| used == hash));
     match Built::recall(cache, key)? {
         Some(built) => Ok(built),
-        None => product::pack(cache, key, Manifest::new(record, release), &gathered),
+        None => product::pack(cache, key, Manifest::new(record, release), &gathered, relocated.python_tag(None)?),
     }
 }
 

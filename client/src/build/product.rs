@@ -1,6 +1,7 @@
 //! Checks what a build made, and packs it: a wheel, or a `.tar.zst` of a prefix, with a manifest inside.
 
 use std::{
+    collections::BTreeSet,
     io::{BufReader, BufWriter, Read, Write},
     path::{Path, PathBuf},
     time::Duration,
@@ -26,7 +27,7 @@ use super::{
     relocate::Relocated,
     steps::Values,
 };
-use crate::{Cache, cache::is_library, loader::Loader, process, python::layout::record_hash, stub};
+use crate::{Cache, loader::Loader, process, python::layout::record_hash, stub};
 
 const MANIFEST: &str = "mlpkg-build.json";
 const MAX_MANIFEST_SIZE: u64 = 16 << 20;
@@ -119,6 +120,7 @@ pub(super) fn smoke_test(route: &SourceRoute, gathered: &Gathered, relocated: &R
     }
     let scratch = tempfile::tempdir_in(gathered.root.parent().unwrap_or(&gathered.root))?;
     let (home, moved) = (gathered.root.clone(), scratch.path().join("moved"));
+    let own: BTreeSet<PathBuf> = gathered.entries()?.into_iter().map(walkdir::DirEntry::into_path).collect();
     fs::rename(&home, &moved)?;
     let binaries = relocated.own.iter().map(|(name, _)| moved.join(name));
     let closure = Loader::for_program(None).closure(&binaries.collect::<Vec<_>>());
@@ -132,11 +134,19 @@ pub(super) fn smoke_test(route: &SourceRoute, gathered: &Gathered, relocated: &R
         let finished = process::run(&mut command, Some(SMOKE_TIME_LIMIT), || {}).and_then(process::Finished::success);
         finished.context(|| format!("it fails its smoke test, `{}`", text::join(words, " ")))?;
     }
-    Ok(fs::rename(moved, home)?)
+    fs::rename(moved, home)?;
+    let mut left_by_test = gathered.entries()?.into_iter().filter(|entry| !own.contains(entry.path()));
+    Ok(left_by_test.try_for_each(|entry| fs::remove_file(entry.path()))?)
 }
 
-/// Packs the result into the cache under `key`.
-pub(super) fn pack(cache: &Cache, key: Sha256, mut manifest: Manifest, gathered: &Gathered) -> Result<Built> {
+/// Packs the result into the cache under `key`. `python_tag` is for a wheel that no backend made.
+pub(super) fn pack(
+    cache: &Cache,
+    key: Sha256,
+    mut manifest: Manifest,
+    gathered: &Gathered,
+    python_tag: String,
+) -> Result<Built> {
     let Package { name, summary, releases, .. } = &mut manifest.record;
     let (release, folder) = (&mut releases[0], gathered.metadata_folder(name));
     fs::create_dir_all(&folder)?;
@@ -144,8 +154,14 @@ pub(super) fn pack(cache: &Cache, key: Sha256, mut manifest: Manifest, gathered:
     let platform = platform_tag(release);
     let (stem, file) = match &mut release.python {
         Some(binding) => {
-            let has_modules = gathered.entries()?.iter().any(|entry| is_extension_module(entry.path()));
-            let tag = complete_wheel(binding, gathered, &version, summary, has_modules, &platform)?;
+            let made = gathered.backend.as_ref().map(|wheel| wheel.version.clone().without_local());
+            if let Some(made) = made.filter(|made| Some(made) != release.version.pep440().as_ref()) {
+                return Err(Error::failed(format!("its backend made version {made}, and not {}", release.version))
+                    .hint("mend the route's `versions`; for --from, give the spec a `version-from`"));
+            }
+            let of_backend = gathered.backend.as_ref().and_then(|wheel| wheel.python_tags.last().cloned());
+            binding.tags = vec![of_backend.unwrap_or(python_tag)];
+            let tag = complete_wheel(binding, gathered, &version, summary, &platform)?;
             let stem = format!("{}-{version}", binding.distribution.as_str().replace('-', "_"));
             (Some(stem.clone()), format!("{stem}-{tag}.whl"))
         }
@@ -178,18 +194,12 @@ fn platform_tag(release: &Release) -> String {
     }
 }
 
-fn is_extension_module(path: &Path) -> bool {
-    let name = files::file_name(path);
-    is_library(name) && [".cpython-", ".abi3.", ".cp3"].iter().any(|mark| name.contains(mark))
-}
-
 /// Writes `METADATA` and `WHEEL`, and completes `binding` from what the backend declared. Returns the wheel's tag.
 fn complete_wheel(
     binding: &mut Binding,
     gathered: &Gathered,
     version: &str,
     summary: &str,
-    has_modules: bool,
     platform: &str,
 ) -> Result<String> {
     let info = gathered.root.join(INFO);
@@ -209,13 +219,6 @@ fn complete_wheel(
     }
     binding.narrow_python(declared.requires_python()?.as_ref());
     binding.distribution = declared.name;
-    binding.tags = match &gathered.backend {
-        Some(wheel) => wheel.python_tags.last().cloned().into_iter().collect(),
-        None if has_modules => {
-            return Err(Error::failed("it holds extension modules, so a Python build backend must make its wheel"));
-        }
-        None => vec!["py3-none".to_owned()],
-    };
     let tag = format!("{}-{platform}", binding.tags.concat());
     fs::write(
         info.join("WHEEL"),

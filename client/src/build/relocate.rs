@@ -8,7 +8,7 @@ use std::{
 };
 
 use fs_err as fs;
-use mlpkg_index::{Context, Error, Host, Release, Result, SourceRoute, cuda, text};
+use mlpkg_index::{Context, Error, Host, Name, Release, Result, SourceRoute, cuda, text};
 use mlpkg_inspect::{Depth, Elf};
 use mlpkg_registry::files::file_name;
 
@@ -20,6 +20,7 @@ use crate::{
     Reporter,
     cache::is_library,
     loader::{self, Loader, read_elf},
+    python::Interpreter,
 };
 
 /// One process has one copy of each of these, so they are the system's wherever the build found them.
@@ -63,6 +64,20 @@ pub(super) struct Relocated {
 }
 
 impl Relocated {
+    /// The Pythons that can load it. `python` is the one that the build ran.
+    pub(super) fn python_tag(&self, python: Option<&Interpreter>) -> Result<String> {
+        let Some((module, _)) = self.own.iter().find(|(_, elf)| elf.is_python_module) else {
+            return Ok("py3-none".to_owned());
+        };
+        let in_name = module.split_once(".cpython-").and_then(|(_, rest)| rest.split('-').next());
+        let of_build = python.map(|python| format!("{}{}", python.version.part(0), python.version.part(1)));
+        let abi = in_name.map(str::to_owned).or(of_build).ok_or_else(|| {
+            Error::failed(format!("{module} is a Python module, and nothing tells for which Python"))
+                .hint("have the spec's steps compile it for {python}")
+        })?;
+        Ok(format!("cp{}-cp{abi}", abi.trim_end_matches(char::is_alphabetic)))
+    }
+
     pub(super) fn describe(&self, mut release: Release, host: &Host) -> Release {
         release.facts = mlpkg_inspect::summarize(&[&self.own[..], &self.brought].concat());
         release.facts.needs.retain(|library| !self.from_framework.contains(library));
@@ -79,12 +94,14 @@ fn folders_by_name<'a>(files: impl Iterator<Item = &'a Path>) -> BTreeMap<String
 
 pub(super) fn relocate(
     gathered: &mut Gathered,
+    name: &Name,
     route: &SourceRoute,
     outside: &Outside<'_>,
     reporter: &dyn Reporter,
 ) -> Result<Relocated> {
     let root = &gathered.root;
-    let bundle = root.join(route.python.as_ref().map_or("lib".to_owned(), |binding| match &binding.library_dir {
+    // A folder of its own, as two packages of one prefix may bring different libraries of one name.
+    let bundle = root.join(route.python.as_ref().map_or(format!("lib/{name}"), |binding| match &binding.library_dir {
         Some(folder) => folder.to_string(),
         None => format!("{}.libs", binding.distribution.as_str().replace('-', "_")),
     }));
@@ -103,8 +120,11 @@ pub(super) fn relocate(
 
     let (loader, mut relocated) = (Loader::for_program(None), Relocated::default());
     let files = entries.iter().filter(|entry| entry.file_type().is_file());
-    let mut queue: Vec<(PathBuf, bool)> = files.map(|entry| (entry.path().to_owned(), true)).collect();
-    while let Some((path, is_own)) = queue.pop() {
+    let mut queue: Vec<_> = files.map(|entry| (entry.path().to_owned(), None)).collect();
+    // A library that is brought in comes with the folder for those that it needs in turn.
+    while let Some((path, brought_into)) = queue.pop() {
+        let is_own = brought_into.is_none();
+        let mut bundle: PathBuf = brought_into.unwrap_or_else(|| bundle.clone());
         let name = text::join(path.strip_prefix(root)?.iter().map(|part| part.display()), "/");
         let Some(elf) = read_elf(&path, Depth::Kernels).context(|| format!("cannot read {name}"))? else { continue };
         let origin = gathered.origins.get(&path).unwrap_or(&path);
@@ -125,17 +145,27 @@ pub(super) fn relocate(
             }
         }
         // A library that is brought in inherits the search path of the one that loads it.
-        if !set_search_path(&path, &elf, &folders)? && is_own && !wanted.is_empty() {
-            let names = text::list(wanted.drain(..).map(|path| file_name(&path).to_owned()));
-            reporter.warn(&format!("{name} has no room for a search path, so the system must provide {names}"));
+        if !set_search_path(&path, &elf, &folders)? && is_own && !folders.is_empty() {
+            // In a tree that was built elsewhere, the room may do for `$ORIGIN` alone.
+            bundle = path.parent().unwrap_or(root).to_owned();
+            wanted.extend(elf.needs.iter().filter_map(|library| Some(placed.get(library)?.join(library))));
+            wanted.retain(|library| library.parent() != Some(&bundle));
+            if !set_search_path(&path, &elf, &BTreeSet::new())? {
+                write_search_path(&path, &elf, "/")?;
+                let names = text::list(wanted.drain(..).map(|path| file_name(&path).to_owned()));
+                if !names.is_empty() {
+                    reporter.warn(&format!("{name} has no room for a search path, so the system must provide {names}"));
+                }
+            }
         }
         for from in wanted {
             let to = bundle.join(file_name(&from));
-            if placed.insert(file_name(&from).to_owned(), bundle.clone()).is_none() {
+            if !to.exists() {
+                placed.entry(file_name(&from).to_owned()).or_insert_with(|| bundle.clone());
                 layout::copy_file(&from, &to)?;
                 relocated.bundled.insert(fs::canonicalize(&from)?);
-                gathered.origins.insert(to.clone(), from);
-                queue.push((to, false));
+                gathered.origins.insert(to.clone(), gathered.origins.get(&from).cloned().unwrap_or(from));
+                queue.push((to, Some(bundle.clone())));
             }
         }
         if is_own { &mut relocated.own } else { &mut relocated.brought }.push((name, elf));
@@ -161,12 +191,16 @@ fn with_companions(library: PathBuf) -> Result<Vec<PathBuf>> {
     Ok(all)
 }
 
-/// Overwrites the search path where it stands. False if the file has none, or one too short.
 fn set_search_path(path: &Path, elf: &Elf, folders: &BTreeSet<PathBuf>) -> Result<bool> {
     let here = path.parent().unwrap_or(path);
     let others =
         folders.iter().filter(|folder| *folder != here).filter_map(|folder| pathdiff::diff_paths(folder, here));
     let list = others.fold("$ORIGIN".to_owned(), |list, folder| format!("{list}:$ORIGIN/{}", folder.display()));
+    write_search_path(path, elf, &list)
+}
+
+/// Overwrites the search path where it stands. False if the file has none, or one too short.
+pub(crate) fn write_search_path(path: &Path, elf: &Elf, list: &str) -> Result<bool> {
     let Some(slot) = elf.search_path_slot.filter(|slot| list.len() <= slot.length) else { return Ok(false) };
     let write = || {
         let mut file = fs::OpenOptions::new().write(true).open(path)?;

@@ -8,25 +8,18 @@ use mlpkg_index::{Artifact, Context, Error, ErrorKind, RelativePath, Result, Sou
 use mlpkg_registry::{files, interrupt};
 
 use super::{Job, layout, workspace::Workspace};
-use crate::{
-    Session,
-    fetch::Fetcher,
-    process,
-    python::{Pip, Site},
-};
+use crate::{Session, cache, fetch, process, python::Interpreter};
 
 pub(super) fn prepare(session: &Session<'_>, job: &Job, workspace: &Workspace) -> Result<()> {
+    let (route, source) = (&job.plan.route, workspace.path("source"));
     match &job.checkout {
-        Some(checkout) => checkout.copy_to(&workspace.emptied("source")?)?,
-        None => fetch_any(session, job, workspace)?,
+        Some(checkout) => checkout.update_copy(workspace)?,
+        None => fetch_any(session, &route.recipe.sources, job.some_python().ok().as_ref(), &source)?,
     }
-    let (route, beside) = (&job.plan.route, workspace.emptied("spec")?);
-    for (path, text) in &route.files {
-        files::write_atomically(&beside.join(path), text.as_bytes())?;
-    }
+    write_files(&route.files, &workspace.emptied("spec")?)?;
     for name in &route.recipe.patches {
         let text = route.files.get(name).ok_or_else(|| Error::failed(format!("its record lacks the patch {name}")))?;
-        match apply_patch(text, &workspace.path("source")) {
+        match apply_patch(text, &source) {
             // The user's tree may have been mended already.
             Err(error) if job.checkout.is_some() => {
                 session.reporter.warn(&format!("left out the patch {name}: {error}"))
@@ -37,48 +30,52 @@ pub(super) fn prepare(session: &Session<'_>, job: &Job, workspace: &Workspace) -
     Ok(())
 }
 
+pub(super) fn write_files(files: &BTreeMap<RelativePath, String>, folder: &Path) -> Result<()> {
+    files.iter().try_for_each(|(path, text)| files::write_atomically(&folder.join(path), text.as_bytes()))
+}
+
 /// A source that cannot be had gives way to the next. One that is not the pinned file ends the build.
-fn fetch_any(session: &Session<'_>, job: &Job, workspace: &Workspace) -> Result<()> {
-    let mut failure = Error::failed("none of its sources could be fetched");
-    for source in &job.recipe().sources {
-        let to = workspace.emptied("source")?;
+pub(super) fn fetch_any(
+    session: &Session<'_>,
+    sources: &[Source],
+    python: Option<&Interpreter>,
+    to: &Path,
+) -> Result<()> {
+    let mut failure = Error::failed("none of its sources could be had");
+    for source in sources {
+        files::if_present(fs::remove_dir_all(to))?;
+        fs::create_dir_all(to)?;
         let fetched = match source {
-            Source::Archive(artifact) => unpack(session, job, artifact, &to),
+            Source::Archive(artifact) => unpack(session, python, artifact, to),
             Source::Git { url, commit } => {
-                clone(session, url, commit, &to).context(|| format!("cannot fetch commit {commit} of {url}"))
+                clone(session, url, commit, to).context(|| format!("cannot fetch commit {commit} of {url}"))
             }
         };
         match fetched {
-            Err(error) if error.kind == ErrorKind::Failed => failure = failure.because(error),
+            Err(error) if error.kind == ErrorKind::Failed => {
+                failure = error.hints.iter().fold(failure.because(&error), Error::hint);
+            }
             other => return other,
         }
     }
-    Err(failure.hint(if session.offline {
-        "run once without --offline"
-    } else {
-        "check the network, or give your own copy of the source with --from DIR"
-    }))
+    failure.hints.dedup();
+    Err(failure.hint("--from DIR takes your own copy of the source"))
 }
 
-fn unpack(session: &Session<'_>, job: &Job, artifact: &Artifact, to: &Path) -> Result<()> {
-    let (cache, python) = (session.cache()?, job.some_python().ok());
-    let site = python.as_ref().map(Site::read).transpose()?;
-    let pip = site.as_ref().map(|site| Pip::new(site, cache));
-    let trees = Fetcher { session, cache, pip: pip.as_ref(), blobs: &BTreeMap::new() }.fetch_all(&[artifact])?;
-    let tree = &trees[&artifact.sha256];
-    // Most archives wrap everything in one folder.
-    let paths = || tree.files.keys().chain(tree.links.keys()).map(RelativePath::as_str);
-    let top = paths().next().and_then(|first| first.get(..=first.find('/')?));
-    let top = top.filter(|top| paths().all(|path| path.starts_with(top))).unwrap_or_default();
-    let place = |path: &RelativePath| to.join(path.as_str().strip_prefix(top).unwrap_or(path.as_str()));
+fn unpack(session: &Session<'_>, python: Option<&Interpreter>, artifact: &Artifact, to: &Path) -> Result<()> {
+    let trees = fetch::trees(session, python, &BTreeMap::new(), &[artifact])?;
+    let tree = trees[&artifact.sha256].without_top_folder();
+    tree.folders.iter().try_for_each(|path| fs::create_dir_all(to.join(path)))?;
     for (path, file) in &tree.files {
         interrupt::check()?;
-        layout::make_parent(&place(path))?;
-        cache.place(file, &place(path))?;
+        layout::make_parent(&to.join(path))?;
+        session.cache()?.place(file, &to.join(path))?;
+        // With one time for all, make takes no generated file of the archive for stale.
+        layout::set_modified(&to.join(path), cache::seal())?;
     }
     // Every folder is made before any link, so nothing is ever written through one.
-    tree.links.keys().try_for_each(|path| layout::make_parent(&place(path)))?;
-    tree.links.iter().try_for_each(|(path, target)| layout::link(&place(target), &place(path)))
+    tree.links.keys().try_for_each(|path| layout::make_parent(&to.join(path)))?;
+    tree.links.iter().try_for_each(|(path, target)| layout::link(&to.join(target), &to.join(path)))
 }
 
 fn clone(session: &Session<'_>, url: &str, commit: &str, to: &Path) -> Result<()> {
@@ -103,7 +100,7 @@ fn clone(session: &Session<'_>, url: &str, commit: &str, to: &Path) -> Result<()
 
 /// Applies a unified diff as `patch -p1` does, wholly or not at all.
 fn apply_patch(text: &str, source: &Path) -> Result<()> {
-    let mut changed = Vec::new();
+    let mut changed = BTreeMap::new();
     for file in PatchSet::parse(text, ParseOptions::unidiff()) {
         let file = file?;
         let operation = file.operation().strip_prefix(1);
@@ -111,9 +108,13 @@ fn apply_patch(text: &str, source: &Path) -> Result<()> {
             return Err(Error::failed("a patch can only make or change files"));
         };
         let path = source.join(name.parse::<RelativePath>()?);
-        let old = if operation.is_create() { String::new() } else { fs::read_to_string(&path)?.replace("\r\n", "\n") };
+        let old = match changed.remove(&path) {
+            _ if operation.is_create() => String::new(),
+            Some(text) => text,
+            None => fs::read_to_string(&path)?.replace("\r\n", "\n"),
+        };
         let patch = file.patch().as_text().ok_or_else(|| Error::failed("a patch can only change text"))?;
-        changed.push((path, diffy::apply(&old, patch).context(|| format!("{name} differs"))?));
+        changed.insert(path, diffy::apply(&old, patch).context(|| format!("{name} differs"))?);
     }
     changed.iter().try_for_each(|(path, text)| layout::make_parent(path).and_then(|()| Ok(fs::write(path, text)?)))
 }

@@ -102,6 +102,7 @@ impl<'a> Runner<'a> {
             (Placeholder::Spec, Some(workspace.path("spec"))),
             (Placeholder::Libraries, tools.libraries.clone()),
             (Placeholder::Cuda, tools.cuda_root()),
+            (Placeholder::Nvcc, tools.nvcc.clone()),
             (Placeholder::CudaLibraries, tools.cuda_libraries.clone()),
             (Placeholder::Python, tools.python.as_ref().map(|python| python.executable.clone())),
         ];
@@ -134,6 +135,10 @@ impl<'a> Runner<'a> {
         let folders = fetched.chain(tools.prefixes().map(|prefix| prefix.join("bin"))).chain(users.iter().cloned());
         self.set("PATH", env::join_paths(folders)?);
         self.set("CMAKE_PREFIX_PATH", env::join_paths(tools.prefixes())?);
+        // Many projects find a library, and then expect its header among the system's.
+        if tools.prefixes().next().is_some() {
+            self.set("CPATH", env::join_paths(tools.prefixes().map(|prefix| prefix.join("include")))?);
+        }
         self.set("CMAKE_BUILD_PARALLEL_LEVEL", self.values.get(Placeholder::Jobs).to_owned());
         self.set("MAKEFLAGS", format!("-j{}", self.values.get(Placeholder::Jobs)));
         ["TMPDIR", "TMP", "TEMP"].iter().for_each(|name| self.set(name, self.workspace.path("tmp")));

@@ -86,7 +86,7 @@ impl Shelf<'_> {
 
     fn python(&self, job: &Job) -> Result<Interpreter> {
         let (base, wanted) = (job.some_python()?, &job.recipe().python_tools);
-        let what = format!("the Python build tools ({})", text::list(wanted));
+        let what = format!("the Python build tools ({})", text::list(wanted)).replace(" ()", "");
         // An environment's interpreter is a link to the one that it was made from, which outlives it.
         let real = if cfg!(unix) { fs::canonicalize(&base.executable)? } else { base.executable.clone() };
         let folder = self.get(&what, &format!("{} {}", real.display(), base.version), |folder| {

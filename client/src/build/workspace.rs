@@ -99,9 +99,26 @@ impl Workspace {
         Ok(())
     }
 
-    pub(super) fn remove(self) -> Result<()> {
-        // The markers go first, so that a half-removed folder is never resumed.
-        fs::remove_dir_all(self.path("done"))?;
-        Ok(fs::remove_dir_all(&self.folder)?)
+    /// Has every step run again, over what is compiled, if the source is no longer the one with `hash`.
+    pub(super) fn expect_source(&self, hash: Sha256) -> Result<()> {
+        let marker = format!("from-{hash}");
+        if !self.folder.join("done").join(&marker).exists() {
+            self.emptied("done")?;
+        }
+        self.once(&marker, || Ok(()))
+    }
+
+    /// Removes the folder of the build with this key, if there is one.
+    pub(super) fn discard(session: &Session<'_>, key: Sha256) -> Result<()> {
+        let (root, key) = (root(session)?, short(key));
+        let folder = root.join("work").join(&key);
+        if folder.exists() {
+            let _lock = files::lock(&root.join("locks").join(&key), Access::Exclusive, || {})?;
+            // The markers go first, so that a half-removed folder is never resumed.
+            for part in [folder.join("done"), folder] {
+                files::if_present(fs::remove_dir_all(part))?;
+            }
+        }
+        Ok(())
     }
 }

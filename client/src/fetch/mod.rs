@@ -14,7 +14,11 @@ use fs_err as fs;
 use mlpkg_index::{Artifact, Context, Ecosystem, Error, ErrorKind, Origin, Result, Sha256};
 use mlpkg_registry::{Location, Registry, files};
 
-use crate::{Cache, Session, cache::Tree, python::Pip};
+use crate::{
+    Cache, Session,
+    cache::Tree,
+    python::{Interpreter, Pip, Site},
+};
 
 const PARALLEL_DOWNLOADS: usize = 4;
 const MAX_UNKNOWN_SIZE: u64 = 16 << 30;
@@ -25,6 +29,18 @@ pub(crate) struct Fetcher<'a> {
     pub(crate) pip: Option<&'a Pip<'a>>,
     /// The registry that holds each blob.
     pub(crate) blobs: &'a BTreeMap<Sha256, Location>,
+}
+
+/// Fetches for no environment in particular. `python` lends its pip.
+pub(crate) fn trees(
+    session: &Session<'_>,
+    python: Option<&Interpreter>,
+    blobs: &BTreeMap<Sha256, Location>,
+    artifacts: &[&Artifact],
+) -> Result<BTreeMap<Sha256, Tree>> {
+    let (cache, site) = (session.cache()?, python.map(Site::read).transpose()?);
+    let pip = site.as_ref().map(|site| Pip::new(site, cache));
+    Fetcher { session, cache, pip: pip.as_ref(), blobs }.fetch_all(artifacts)
 }
 
 impl Fetcher<'_> {
@@ -132,7 +148,7 @@ impl Fetcher<'_> {
 
 pub(crate) fn hash_mismatch(expected: Sha256) -> Error {
     Error::untrusted(format!("it is not the file that the index vouches for, whose sha256 is {expected}"))
-        .hint("it was changed or damaged where it is served; tell whoever runs that registry or mirror")
+        .hint("unless your own spec has the hash wrong, it was changed where it is served; tell whoever serves it")
 }
 
 /// The largest file whose name starts with `prefix`: how far another program's download has come.

@@ -47,6 +47,7 @@ pub(super) fn plan_with_builds<'a>(
             Some(built) => built,
             None => job.run(session, framework)?,
         };
+        overlay.finished.push(job.clone());
         overlay.add_built(built, step.managed.offers_gpu);
         plan = Plan::new(session, site, requests, options, overlay)?;
     }

@@ -125,7 +125,8 @@ pub fn install(session: &Session<'_>, requests: &[Request], options: &Options) -
         let [request] = &mut unique[..] else {
             return Err(Error::usage("--from takes one request").hint("install the others with a command of their own"));
         };
-        overlay.take_own_tree(session, folder, request, &host::target_here(session, None)?)?;
+        let rebuild = options.build == BuildPolicy::Always;
+        overlay.take_own_tree(session, folder, request, &host::target_here(session, None)?, rebuild)?;
     }
     let requests = &unique;
     let fill = |interpreter: &Interpreter, transaction: Option<&mut Transaction>, mut overlay: Overlay| {
@@ -135,6 +136,7 @@ pub fn install(session: &Session<'_>, requests: &[Request], options: &Options) -
         for package in &mut outcome.packages {
             package.built = overlay.built.contains_key(&package.choice.name);
         }
+        overlay.finished.iter().try_for_each(|job| job.tidy(session))?;
         Ok(Outcome { built: overlay.built, ..outcome })
     };
 

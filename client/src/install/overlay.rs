@@ -15,7 +15,8 @@ use crate::{
     Session,
     build::{
         Built, Job,
-        own_tree::{self, Checkout, OwnTree},
+        checkout::Checkout,
+        own_tree::{self, OwnTree},
         probe,
     },
     fetch::conda,
@@ -31,6 +32,8 @@ pub(crate) struct Overlay {
     pub(super) found: BTreeMap<Name, Found>,
     pub(crate) built: BTreeMap<Name, Built>,
     checkouts: BTreeMap<Name, Checkout>,
+    /// Their folders stay until their results have passed the load check.
+    pub(super) finished: Vec<Job>,
 }
 
 pub(crate) struct Chosen {
@@ -76,10 +79,11 @@ impl Overlay {
         folder: &Path,
         request: &mut Request,
         host: &Host,
+        rebuild: bool,
     ) -> Result<()> {
         let found = indexes::require(session, &request.name)?;
         request.check_features(&found.package)?;
-        match own_tree::open(session, folder, request, &found.package, host)? {
+        match own_tree::open(session, folder, request, &found.package, host, rebuild)? {
             OwnTree::Checkout(checkout, package) => {
                 self.checkouts.insert(request.name.clone(), checkout);
                 self.replace(package, found.offers_gpu);

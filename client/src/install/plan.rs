@@ -285,9 +285,10 @@ impl<'a> Plan<'a> {
         overlay: &Overlay,
         policy: BuildPolicy,
     ) -> Result<Step<'a>> {
-        // Even alone, an add-on must suit its framework.
-        let is_add_on = overlay.framework_of(session, &request.name)?.is_some();
-        let environment = Some(&self.environment).filter(|_| !options.no_deps || is_add_on);
+        // Even without dependencies, an add-on and its framework must suit each other.
+        let is_paired = overlay.framework_of(session, &request.name)?.is_some()
+            || self.environment.installed.iter().any(|other| other.built_against.contains_key(&request.name));
+        let environment = Some(&self.environment).filter(|_| !options.no_deps || is_paired);
         let Chosen { found, resolution, choice, job } =
             overlay.choose(session, &request, &self.host, environment, Some(site.interpreter), policy)?;
         let (release, closure) = match (&choice.action, &job) {

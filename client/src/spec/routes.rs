@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use diffy::patch_set::{ParseOptions, PatchSet};
 use mlpkg_index::{
-    Binding, Context, Error, Os, Recipe, RelativePath, Result, SourceRoute, Step, Variant, Version, text,
+    Binding, Context, Error, Os, Placeholder, Recipe, RelativePath, Result, SourceRoute, Step, Template, Variant,
+    Version, text,
 };
 use serde::Deserialize;
 use toml::Spanned;
@@ -78,6 +79,11 @@ impl Spec {
             }
             files.insert(name.clone(), text);
         }
+        let mut in_smoke_test = part.smoke_commands.iter().flatten().flat_map(Template::placeholders);
+        if in_smoke_test.any(|used| ![Placeholder::Prefix, Placeholder::Spec].contains(&used)) {
+            let message = "a smoke test runs away from the build, so it has only {prefix} and {spec}";
+            return self.at(near("smoke-commands"), Err(Error::usage(message)));
+        }
         if let Some(place) = &part.version_from {
             self.at(near("version-from"), regex::Regex::new(&place.find).map_err(Error::from))?;
         }
@@ -96,7 +102,7 @@ impl Spec {
     ) -> Result<SourceRoute> {
         let parts = self.builds.iter().map(Spanned::get_ref).filter(|part| applies(part, version, variant, os));
         let recipe = Recipe::merge(parts)?;
-        let has_backend = recipe.steps.iter().any(|step| matches!(step, Step::Python { .. }));
+        let has_backend = recipe.has_backend();
         let is_empty_command = |step: &Step| matches!(step, Step::Run { command } if command.is_empty());
         let faults = [
             (
@@ -106,6 +112,7 @@ impl Spec {
             (recipe.sources.is_empty(), "no [[build]] gives it `sources`"),
             (recipe.steps.is_empty(), "no [[build]] gives it `steps`"),
             (recipe.layout.is_empty() && !has_backend, "no [[build]] gives it a `layout`"),
+            (has_backend && recipe.python_tools.is_empty(), "`python-tools` must name its backend, such as setuptools"),
             (recipe.steps.iter().any(is_empty_command), "a step's `command` is empty"),
             (self.python.is_none() && (has_backend || recipe.framework.is_some()), "the spec needs a [python] table"),
             (self.python.is_some() && version.pep440().is_none(), "a wheel's version must follow PEP 440"),

@@ -178,7 +178,7 @@ impl<'a> Resolver<'a> {
     }
 
     fn run(&self) -> Resolution {
-        let asked = |version: &Version| self.request.version.as_ref().is_none_or(|wanted| wanted.matches(version));
+        let asked = |version: &Version| self.request.allows(version);
         let binaries = self.package.releases.iter().filter(|release| asked(&release.version)).map(|release| {
             let verdict = self.judge(&release.variant, |accelerator| self.binary(release, accelerator));
             verdict.map_err(|objection| Box::new(Rejected::binary(release, objection)))

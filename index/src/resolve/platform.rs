@@ -3,7 +3,7 @@
 use pep440_rs::VersionSpecifiers;
 
 use super::{Reason, Verdict};
-use crate::{Arch, Dotted, Facts, Host, Os, Release, text};
+use crate::{Arch, Binding, Dotted, Facts, Host, Os, Release, text};
 
 pub(super) fn check_machine(os: Option<Os>, arch: Option<&Arch>, host: &Host) -> Verdict {
     if let Some(os) = os.filter(|os| *os != host.os) {
@@ -50,9 +50,7 @@ pub(super) fn check_release<'a>(
     }
     if let Some(binding) = &release.python {
         check_python(binding.requires_python.as_ref(), host)?;
-        if let Some(python) = &host.python
-            && !binding.tags.iter().any(|tag| tag_fits(tag, python, host.python_abi.as_deref()))
-        {
+        if let Some(python) = host.python.as_ref().filter(|_| !binding.has_tag_for(host)) {
             return Reason::Python
                 .because(format!("it is built for {}, and the host has Python {python}", text::list(&binding.tags)));
         }
@@ -75,6 +73,13 @@ fn check_interpreter(
             reason.because(format!("it needs {name} {required}, and the host has {found}"))
         }
         _ => Ok(()),
+    }
+}
+
+impl Binding {
+    pub fn has_tag_for(&self, host: &Host) -> bool {
+        let fits = |python| self.tags.iter().any(|tag| tag_fits(tag, python, host.python_abi.as_deref()));
+        host.python.as_ref().is_none_or(fits)
     }
 }
 
