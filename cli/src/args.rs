@@ -4,6 +4,7 @@ use std::{path::PathBuf, str::FromStr};
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use jiff::{Span, Timestamp, ZonedDateTime, tz::TimeZone};
+use mlpkg_client::Targets;
 use mlpkg_index::{Dotted, Error, Name, Variant, cuda::Sm, resolve::BuildPolicy};
 
 /// Installs the build of an ML library that will really run on your machine.
@@ -74,6 +75,11 @@ pub(crate) enum Command {
         #[command(flatten)]
         environment: EnvironmentArgs,
     },
+    /// Show where a package's headers and libraries are, and the flags that use them
+    Paths(PathsArgs),
+    /// Wire an environment's own installer to mlpkg
+    #[command(subcommand)]
+    Hook(HookCommand),
     /// Show or empty the download cache
     #[command(subcommand)]
     Cache(CacheCommand),
@@ -87,6 +93,10 @@ pub(crate) enum Command {
     Completions { shell: clap_complete::Shell },
     #[command(name = mlpkg_client::host::PROBE_COMMAND, hide = true)]
     ProbeGpus,
+    #[command(name = mlpkg_client::prefix::LOAD_COMMAND, hide = true)]
+    LoadLibrary { file: PathBuf },
+    #[command(name = mlpkg_client::r::hook::PACKAGES_COMMAND, hide = true)]
+    RPackages { names: Vec<String> },
 }
 
 impl Command {
@@ -106,8 +116,8 @@ pub(crate) struct InstallArgs {
     pub(crate) requests: Vec<String>,
     #[command(flatten)]
     pub(crate) environment: EnvironmentArgs,
-    /// Make the environment if it does not exist
-    #[arg(long, requires = "python")]
+    /// Make the Python environment if it does not exist; an R library or a prefix is made without this
+    #[arg(long)]
     pub(crate) create: bool,
     /// The interpreter, or version, to make it with [default: the first on PATH that fits]
     #[arg(long, requires = "create", value_name = "PYTHON")]
@@ -206,9 +216,72 @@ pub(crate) struct ResolveArgs {
 
 #[derive(Args)]
 pub(crate) struct EnvironmentArgs {
-    /// A venv, conda prefix or interpreter [default: the active environment]
+    /// A venv, conda prefix or interpreter [default: the active one, if no other environment is named]
     #[arg(long, value_name = "ENV")]
     pub(crate) python: Option<PathBuf>,
+    /// An R library, or an renv project
+    #[arg(long, value_name = "DIR")]
+    r_lib: Option<PathBuf>,
+    /// R's user library, or in an renv project that project's
+    #[arg(long, conflicts_with = "r_lib")]
+    r: bool,
+    /// The Rscript, or the folder, of the R to use [default: the one on PATH]
+    #[arg(long, value_name = "PATH")]
+    rscript: Option<PathBuf>,
+    /// A folder for bin, lib and include, with files for CMake and pkg-config
+    #[arg(long, value_name = "DIR")]
+    prefix: Option<PathBuf>,
+}
+
+impl From<EnvironmentArgs> for Targets {
+    fn from(EnvironmentArgs { python, r_lib, r, rscript, prefix }: EnvironmentArgs) -> Self {
+        Self { python, r_lib, r, rscript, prefix }
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct PathsArgs {
+    #[arg(value_parser = parsed::<Name>)]
+    pub(crate) name: Name,
+    /// Print them for a build tool
+    #[arg(long, value_enum, ignore_case = true, conflicts_with = "json")]
+    pub(crate) format: Option<PathsFormat>,
+    /// Answer for the debug build
+    #[arg(long)]
+    pub(crate) debug: bool,
+    #[command(flatten)]
+    pub(crate) environment: EnvironmentArgs,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum PathsFormat {
+    /// Variables for `eval`
+    Shell,
+    /// The compiler's flags on one line
+    Cflags,
+    /// The linker's flags on one line
+    Libs,
+    /// Variables for `include()`
+    Cmake,
+    /// Lines for an R package's src/Makevars
+    Makevars,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum HookCommand {
+    /// Have install.packages() get mlpkg's packages from mlpkg
+    #[command(alias = "R")]
+    R {
+        /// Take the hook out again
+        #[arg(long)]
+        remove: bool,
+        /// Hook this folder's .Rprofile, and not the user's
+        #[arg(long, value_name = "DIR")]
+        project: Option<PathBuf>,
+        /// The Rscript, or the folder, of the R to ask for the user's home [default: the one on PATH]
+        #[arg(long, value_name = "PATH")]
+        rscript: Option<PathBuf>,
+    },
 }
 
 #[derive(Args)]

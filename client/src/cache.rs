@@ -8,7 +8,7 @@ use std::{
 };
 
 use fs_err as fs;
-use mlpkg_index::{Context, Error, Hashing, RelativePath, Result, Sha256};
+use mlpkg_index::{Context, Error, Hashing, RelativePath, Result, Sha256, text};
 use mlpkg_inspect::archive::{self, Entry};
 use mlpkg_registry::{
     files::{self, Access},
@@ -17,7 +17,10 @@ use mlpkg_registry::{
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tempfile::TempDir;
 
-use crate::{Reporter, build::workspace};
+use crate::{
+    Reporter,
+    build::{layout, workspace},
+};
 
 /// The version of the layout. Another version's folder is ignored, and removed by `cache clean`.
 const LAYOUT: &str = "v1";
@@ -26,6 +29,8 @@ const LOCK: &str = "lock";
 const TAG: (&str, &str) = ("CACHEDIR.TAG", "Signature: 8a477f597d28d172789f06886806bc55\n");
 /// Smaller files are copied: they may be edited, and sharing them saves little.
 const MIN_LINKED_SIZE: u64 = 1 << 20;
+/// The kernel follows no more either.
+const MAX_LINKS: usize = 40;
 
 /// Every cached file is given this modification time, so that any later write shows.
 pub(crate) fn seal() -> SystemTime {
@@ -44,6 +49,39 @@ pub(crate) struct Tree {
 }
 
 impl Tree {
+    /// For files that come from no one archive.
+    pub(crate) fn empty() -> Self {
+        Self {
+            archive: Sha256::of(""),
+            archive_size: 0,
+            files: BTreeMap::new(),
+            links: BTreeMap::new(),
+            folders: Vec::new(),
+        }
+    }
+
+    /// Puts the files and links of `other` under `folder`, which may be empty.
+    pub(crate) fn graft(&mut self, folder: &str, other: &Self) -> Result<()> {
+        let moved = |path: &RelativePath| format!("./{folder}/{path}").parse::<RelativePath>();
+        for (path, file) in &other.files {
+            self.files.insert(moved(path)?, *file);
+        }
+        for (path, target) in &other.links {
+            self.links.insert(moved(path)?, moved(target)?);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn paths(&self) -> impl Iterator<Item = &RelativePath> + Clone {
+        self.files.keys().chain(self.links.keys())
+    }
+
+    /// The file at `path`, or at the end of its links.
+    pub(crate) fn file(&self, path: &RelativePath) -> Option<&CachedFile> {
+        let chain = std::iter::successors(Some(path), |path| self.links.get(path));
+        chain.take(MAX_LINKS).find_map(|path| self.files.get(path))
+    }
+
     /// What lies under `folder`, with its paths counted from there.
     pub(crate) fn within(&self, folder: &str) -> Self {
         let inside = |path: &RelativePath| path.as_str().strip_prefix(folder)?.strip_prefix('/')?.parse().ok();
@@ -65,7 +103,7 @@ impl Tree {
     }
 }
 
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct CachedFile {
     pub(crate) sha256: Sha256,
     pub(crate) size: u64,
@@ -169,7 +207,7 @@ impl Cache {
         self.recall::<Tree>("trees", archive).filter(|tree| tree.files.values().all(|file| self.is_sound(file)))
     }
 
-    fn is_sound(&self, file: &CachedFile) -> bool {
+    pub(crate) fn is_sound(&self, file: &CachedFile) -> bool {
         let path = self.path_of(file);
         let Ok(metadata) = path.metadata() else { return false };
         let is_sealed = metadata.modified().is_ok_and(|time| time == seal());
@@ -179,13 +217,7 @@ impl Cache {
     /// Unpacks an archive whose hash has been checked. `name` tells its format.
     pub(crate) fn unpack(&self, path: &Path, name: &str, hash: Sha256) -> Result<Tree> {
         let archive = fs::File::open(path)?;
-        let mut tree = Tree {
-            archive: hash,
-            archive_size: archive.metadata()?.len(),
-            files: BTreeMap::new(),
-            links: BTreeMap::new(),
-            folders: Vec::new(),
-        };
+        let mut tree = Tree { archive: hash, archive_size: archive.metadata()?.len(), ..Tree::empty() };
         let unpacked = archive::walk(name, BufReader::with_capacity(128 << 10, archive), |path, entry| {
             match entry {
                 Entry::Folder => tree.folders.push(path),
@@ -201,7 +233,28 @@ impl Cache {
         Ok(tree)
     }
 
-    fn store(&self, contents: &mut dyn std::io::Read, executable: bool) -> Result<CachedFile> {
+    /// Stores the files under `folder`, following links.
+    pub(crate) fn store_folder(&self, folder: &Path) -> Result<Tree> {
+        let mut tree = Tree::empty();
+        for entry in walkdir::WalkDir::new(folder).follow_links(true) {
+            let entry = match entry {
+                Err(error) if error.path().is_some_and(Path::is_symlink) => continue,
+                other => other?,
+            };
+            if entry.file_type().is_file() {
+                let path = text::join(entry.path().strip_prefix(folder)?.iter().map(|part| part.display()), "/");
+                let file = self.store(&mut fs::File::open(entry.path())?, layout::is_executable(entry.path()))?;
+                tree.files.insert(path.parse()?, file);
+            }
+        }
+        Ok(tree)
+    }
+
+    pub(crate) fn store_text(&self, text: impl AsRef<[u8]>) -> Result<CachedFile> {
+        self.store(&mut text.as_ref(), false)
+    }
+
+    pub(crate) fn store(&self, contents: &mut dyn std::io::Read, executable: bool) -> Result<CachedFile> {
         let mut temporary = files::temporary_in(self.scratch.path())?;
         let mut hashing = Hashing::new(&mut temporary);
         interrupt::copy(contents, &mut hashing, |_| {})?;
@@ -221,6 +274,21 @@ impl Cache {
         Ok(fs::read(self.path_of(file))?)
     }
 
+    /// Writes `tree` out at the paths that `to` gives.
+    pub(crate) fn place_tree(&self, tree: &Tree, mut to: impl FnMut(&RelativePath) -> Result<PathBuf>) -> Result<()> {
+        for path in tree.paths() {
+            interrupt::check()?;
+            // Only a link to a file of the same folder stays one, so nothing is ever written through a link.
+            let (Some(file), at) = (tree.file(path), to(path)?) else { continue };
+            layout::make_parent(&at)?;
+            match tree.links.get(path).filter(|target| cfg!(unix) && folder_of(target) == folder_of(path)) {
+                Some(target) => layout::link(&at.with_file_name(target.file_name()), &at)?,
+                None => self.place(file, &at)?,
+            }
+        }
+        Ok(())
+    }
+
     /// Puts a cached file at `to`: by reflink, else by a read-only hard link if it is a large library, else by copy.
     pub(crate) fn place(&self, file: &CachedFile, to: &Path) -> Result<()> {
         let from = self.path_of(file);
@@ -233,6 +301,11 @@ impl Cache {
         }
         set_mode(to, if file.executable { 0o755 } else { 0o644 })
     }
+}
+
+/// Empty at the top.
+pub(crate) fn folder_of(path: &RelativePath) -> &str {
+    path.as_str().rsplit_once('/').map_or("", |(folder, _)| folder)
 }
 
 pub(crate) fn is_library(name: &str) -> bool {

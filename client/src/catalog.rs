@@ -20,6 +20,7 @@ use crate::{
     fetch::Fetcher,
     loader::read_elf,
     python::{Interpreter, Pip, Site},
+    r,
     spec::{self, ComponentSpec, Spec, WheelSpec},
 };
 
@@ -67,8 +68,10 @@ pub fn generate(session: &Session<'_>, specs: &Path, out: &Path, options: &Optio
         if let Some(old) = old.as_ref().filter(|_| *recipes_only) {
             let old = Package::from_json(old.as_bytes())?;
             (package.releases, package.components) = (old.releases, old.components);
+            package.r.iter_mut().zip(old.r).for_each(|(new, old)| new.binaries = old.binaries);
         } else {
             measure(&mut package, spec, &all, &fetcher)
+                .and_then(|()| r::measure_binaries(session, spec, &mut package))
                 .context(|| format!("cannot generate the record of {}", spec.name))?;
         }
         let json = serde_json::to_string_pretty(&package)? + "\n";

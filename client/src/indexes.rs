@@ -62,7 +62,11 @@ fn with_registry<T>(
 pub(crate) fn find(session: &Session<'_>, name: &Name) -> Result<Option<Found>> {
     let mut found = find_in_indexes(session, name)?;
     if let Some(spec) = session.specs.iter().find(|spec| spec.name == *name) {
-        found.iter_mut().for_each(|found| found.package.sources.clear());
+        for Found { package, .. } in found.iter_mut() {
+            let mut own = spec.clone();
+            own.inherit_sides(package);
+            (package.sources, package.native, package.r) = (Vec::new(), own.native, own.r);
+        }
         merge(&mut found, spec.clone(), "--spec");
     }
     Ok(found)
@@ -108,6 +112,7 @@ fn merge<'a>(found: &'a mut Option<Found>, mut package: Package, index: &str) ->
     });
     found.offers_gpu |= package.offers_gpu();
     let into = &mut found.package;
+    into.inherit_sides(&package);
     into.releases.append(&mut package.releases);
     package.sources.retain(|route| !into.sources.iter().any(|earlier| earlier.fills_slot_of(route)));
     into.sources.append(&mut package.sources);

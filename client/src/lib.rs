@@ -9,6 +9,9 @@
 //! | `fetch`, `cache` | Downloads, checks hashes, unpacks into content-addressed files |
 //! | `build` | Builds from source where no binary fits |
 //! | `python` | Everything about Python environments |
+//! | `r`, `prefix`, `folder` | R libraries and prefixes, and the trait and receipt that they share |
+//! | `sdk`, `paths` | A build's libraries and headers; the flags that use them |
+//! | `targets`, `managed`, `load_check` | Which environments a command means; what all kinds have in common |
 //! | `transaction` | The lock, the stage and the journalled commit |
 //! | `loader`, `stub` | Follows needed libraries as ld.so does; stands in for a missing driver |
 //! | `install`, `installed` | `install` and `resolve`; `list`, `uninstall` and `verify` |
@@ -21,19 +24,28 @@ pub mod build;
 mod cache;
 pub mod catalog;
 mod fetch;
+mod folder;
 pub mod host;
 pub mod indexes;
 pub mod install;
 pub mod installed;
+mod load_check;
 mod loader;
+mod managed;
+pub mod paths;
+pub mod prefix;
 mod process;
 pub mod publish;
 mod python;
+pub mod r;
+mod sdk;
 mod session;
 pub mod settings;
 mod spec;
 mod stub;
+mod targets;
 mod transaction;
 
 pub use cache::{Cache, Usage};
 pub use session::{Home, Reporter, Session, read_user_file};
+pub use targets::{Kind, Targets};

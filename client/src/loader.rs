@@ -9,8 +9,9 @@ use std::{
     process::Command,
 };
 
-use mlpkg_index::{Arch, Result};
+use mlpkg_index::{Arch, Error, Result, cuda};
 use mlpkg_inspect::{Depth, Elf};
+use mlpkg_registry::files::file_name;
 
 use crate::process;
 
@@ -41,6 +42,19 @@ pub(crate) struct Closure {
     pub(crate) driver_symbols: BTreeSet<String>,
 }
 
+impl Closure {
+    /// Fails if anything but the driver is missing.
+    pub(crate) fn require_whole(&self) -> Result<()> {
+        let mut missing = self.missing.iter().filter(|(library, _)| !cuda::is_driver_library(library)).peekable();
+        if missing.peek().is_none() {
+            return Ok(());
+        }
+        Err(Error::failed("it needs libraries that this machine does not have")
+            .because_of(missing.map(|(library, user)| format!("{library}, needed by {}", file_name(user))))
+            .hint("install them with the system's package manager, then run the command again"))
+    }
+}
+
 impl Loader {
     /// The loader as it works inside `program`.
     pub(crate) fn for_program(program: Option<&Path>) -> Self {
@@ -54,6 +68,11 @@ impl Loader {
                 .unwrap_or_default(),
             cached: OnceCell::new(),
         }
+    }
+
+    /// For a program whose launcher sets `LD_LIBRARY_PATH` to `list`.
+    pub(crate) fn with_library_path(self, list: &str) -> Self {
+        Self { library_path: env::split_paths(list).collect(), ..self }
     }
 
     pub(crate) fn find(&self, library: &str) -> Option<Elf> {

@@ -7,12 +7,12 @@ use std::{
 
 use fs_err as fs;
 use jiff::Timestamp;
-use mlpkg_index::{Context, Error, Name, Result, Variant, Version, WheelName, catalog};
+use mlpkg_index::{Context, Error, Name, Package, Result, Variant, Version, WheelName, catalog};
 use mlpkg_inspect::Wheel;
 use mlpkg_registry::{Described, Publisher, describe_wheel, files};
 use serde::Serialize;
 
-use crate::{Reporter, build::product::Manifest, spec::Spec};
+use crate::{Session, build::product::Manifest, r, spec::Spec};
 
 #[derive(Debug)]
 pub struct Options {
@@ -34,21 +34,18 @@ pub struct Published {
     pub new: bool,
 }
 
-pub fn publish(
-    registry: &Path,
-    paths: &[PathBuf],
-    options: &Options,
-    reporter: &dyn Reporter,
-) -> Result<Vec<Published>> {
+pub fn publish(session: &Session<'_>, registry: &Path, paths: &[PathBuf], options: &Options) -> Result<Vec<Published>> {
     let spec = options.spec.as_deref().map(Spec::read).transpose()?;
+    let of_spec = spec.as_ref().map(|spec| measured_record(session, spec)).transpose()?;
     let mut publisher = Publisher::open(registry, &options.keys)?;
     let mut published = Vec::new();
     for path in paths {
         let added = if path.is_dir() || path.extension().is_some_and(|kind| kind == "toml") {
-            add_recipes(&mut publisher, path)
+            add_recipes(session, &mut publisher, path)
         } else {
-            reporter.status(&format!("Packing {}", path.display()));
-            describe(path, options.variant.as_ref(), spec.as_ref()).and_then(|found| add(&mut publisher, path, found))
+            session.reporter.status(&format!("Packing {}", path.display()));
+            describe(path, options.variant.as_ref(), spec.as_ref())
+                .and_then(|found| add(&mut publisher, path, found, of_spec.as_ref()))
         };
         published.extend(added.context(|| format!("cannot publish {}", path.display()))?);
     }
@@ -56,15 +53,31 @@ pub fn publish(
     Ok(published)
 }
 
-fn add(publisher: &mut Publisher, path: &Path, described: Described) -> Result<Vec<Published>> {
+fn add(
+    publisher: &mut Publisher,
+    path: &Path,
+    described: Described,
+    of_spec: Option<&Package>,
+) -> Result<Vec<Published>> {
     let new = publisher.add_archive(path, &described)?;
+    // A registry hides the catalog, and with it the headers and R bindings that go with this build.
+    if let Some(known) =
+        of_spec.cloned().or(catalog::package(&described.name)?).filter(|known| known.name == described.name)
+    {
+        publisher.inherit_sides(&known)?;
+    }
     let Described { name, release, .. } = described;
     let platform = release.platform.to_string();
     Ok(vec![Published { name, version: release.version, variant: release.variant, platform, action: "binary", new }])
 }
 
-fn add_recipes(publisher: &mut Publisher, path: &Path) -> Result<Vec<Published>> {
-    let record = Spec::read(path)?.record()?;
+fn measured_record(session: &Session<'_>, spec: &Spec) -> Result<Package> {
+    let mut record = spec.record()?;
+    r::measure_binaries(session, spec, &mut record).map(|()| record)
+}
+
+fn add_recipes(session: &Session<'_>, publisher: &mut Publisher, path: &Path) -> Result<Vec<Published>> {
+    let record = measured_record(session, &Spec::read(path)?)?;
     if record.sources.is_empty() {
         return Err(Error::usage("the spec has no [[route]]").hint("to apply it to wheels, name it with --spec"));
     }

@@ -132,7 +132,14 @@ impl Transaction {
     }
 
     fn write_journal(&self) -> Result<Journal> {
-        let is_file = |path: &&PathBuf| self.root.join(path).symlink_metadata().is_ok_and(|found| !found.is_dir());
+        // Where a link to a folder is removed, what lies behind it is not this tree's.
+        let is_gone = |folder: &Path| {
+            folder.ancestors().any(|path| self.removed.contains(path) && self.root.join(path).is_symlink())
+        };
+        let is_file = |path: &&PathBuf| {
+            !path.parent().is_some_and(is_gone)
+                && self.root.join(path).symlink_metadata().is_ok_and(|found| !found.is_dir())
+        };
         let folders = self.added.iter().flat_map(|path| path.ancestors().skip(1)).collect::<BTreeSet<_>>();
         let journal = Journal {
             format: FORMAT,
@@ -140,7 +147,7 @@ impl Transaction {
             add: self.added.iter().cloned().collect(),
             new_folders: folders
                 .into_iter()
-                .filter(|folder| !self.root.join(folder).is_dir())
+                .filter(|folder| is_gone(folder) || !self.root.join(folder).is_dir())
                 .map(Path::to_owned)
                 .collect(),
         };

@@ -113,6 +113,12 @@ pub struct Host {
     /// The ABI tag of an interpreter that is not the standard CPython: `cp313t`, `pypy310_pp73`.
     pub python_abi: Option<String>,
     pub r: Option<Dotted>,
+    /// As `R.version$platform` gives it.
+    pub r_platform: Option<String>,
+    /// As `glibcxx`, for R.
+    pub r_glibcxx: Option<Dotted>,
+    /// Whether R was built as a shared library, which bindings built elsewhere may link to.
+    pub r_shared: Option<bool>,
     pub driver: Option<Dotted>,
     /// The CUDA version that the driver itself reports. It outranks the driver table.
     pub cuda: Option<CudaVersion>,
@@ -137,6 +143,9 @@ impl Host {
             python: None,
             python_abi: None,
             r: None,
+            r_platform: None,
+            r_glibcxx: None,
+            r_shared: None,
             driver: None,
             cuda: None,
             driver_fault: None,
@@ -153,7 +162,9 @@ impl Host {
 impl fmt::Display for Host {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.os, self.arch)?;
-        for (label, version) in [("glibc", &self.glibc), ("Python", &self.python), ("driver", &self.driver)] {
+        for (label, version) in
+            [("glibc", &self.glibc), ("Python", &self.python), ("R", &self.r), ("driver", &self.driver)]
+        {
             if let Some(version) = version {
                 write!(f, ", {label} {version}")?;
             }

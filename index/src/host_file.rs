@@ -11,8 +11,8 @@ use crate::{
     text,
 };
 
-const KEYS: &str = "format, os, arch, glibc, musl, glibcxx, macos, cpu_features, python, python_abi, r, driver, cuda, \
-                    driver_fault, gpus, opencl, gcc, msvc, nvcc, build_folder";
+const KEYS: &str = "format, os, arch, glibc, musl, glibcxx, macos, cpu_features, python, python_abi, r, r_platform, \
+                    r_glibcxx, r_shared, driver, cuda, driver_fault, gpus, opencl, gcc, msvc, nvcc, build_folder";
 
 /// The outer `Option` says whether a key was given; the inner one holds its `null`.
 #[derive(Debug, Clone, Default)]
@@ -27,6 +27,9 @@ pub struct HostOverrides {
     python: Option<Option<Dotted>>,
     python_abi: Option<Option<String>>,
     r: Option<Option<Dotted>>,
+    r_platform: Option<Option<String>>,
+    r_glibcxx: Option<Option<Dotted>>,
+    r_shared: Option<Option<bool>>,
     driver: Option<Option<Dotted>>,
     cuda: Option<Option<CudaVersion>>,
     driver_fault: Option<Option<String>>,
@@ -68,6 +71,9 @@ impl HostOverrides {
             "python" => self.python = Some(scalar(value)?),
             "python_abi" => self.python_abi = Some(scalar(value)?),
             "r" => self.r = Some(scalar(value)?),
+            "r_platform" => self.r_platform = Some(scalar(value)?),
+            "r_glibcxx" => self.r_glibcxx = Some(scalar(value)?),
+            "r_shared" => self.r_shared = Some(scalar(value)?),
             "driver" => self.driver = Some(scalar(value)?),
             "cuda" => self.cuda = Some(scalar(value)?),
             "driver_fault" => self.driver_fault = Some(scalar(value)?),
@@ -105,6 +111,10 @@ impl HostOverrides {
         self.python.as_ref()?.as_ref()
     }
 
+    pub fn states_r(&self) -> bool {
+        matches!(self.r, Some(Some(_)))
+    }
+
     /// Whether the local driver has anything left to add.
     pub fn needs_gpu_probe(&self) -> bool {
         self.gpus.is_none() || self.driver.is_none()
@@ -133,6 +143,7 @@ impl HostOverrides {
         // A local fact is dropped when the fact that it hangs on is replaced.
         let same_os = os == local.os;
         let same_libc = same_os && given.glibc.is_none() && given.musl.is_none();
+        let same_r = same_os && arch == local.arch && given.r.is_none();
         let features = given
             .cpu_features
             .map(|features| features.map(|names| names.iter().map(|name| name.trim().to_ascii_lowercase()).collect()));
@@ -144,6 +155,9 @@ impl HostOverrides {
             cpu_features: features.unwrap_or(local.cpu_features.filter(|_| arch == local.arch)),
             python_abi: given.python_abi.unwrap_or(local.python_abi.filter(|_| given.python.is_none())),
             python: given.python.unwrap_or(local.python),
+            r_platform: given.r_platform.unwrap_or(local.r_platform.filter(|_| same_r)),
+            r_glibcxx: given.r_glibcxx.unwrap_or(local.r_glibcxx.filter(|_| same_r)),
+            r_shared: given.r_shared.unwrap_or(local.r_shared.filter(|_| same_r)),
             r: given.r.unwrap_or(local.r),
             cuda: given.cuda.unwrap_or(local.cuda.filter(|_| given.driver.is_none())),
             driver: given.driver.unwrap_or(local.driver),

@@ -5,6 +5,7 @@
 //! | `request`, `version`, `variant` | What the user asks for |
 //! | `host`, `host_file` | The machine that must run it |
 //! | `record`, `artifact`, `wheel_name` | What an index knows of a package |
+//! | `native`, `r` | Its headers and flags; its R bindings |
 //! | `recipe`, `template`, `toolchain` | How a variant is built from source, and with what |
 //! | `cuda` | The compatibility tables, and the driver and kernel rules over them |
 //! | `resolve` | Request + host + record → a choice, and why the others lost |
@@ -22,6 +23,8 @@ mod error;
 mod host;
 mod host_file;
 mod name;
+mod native;
+mod r;
 mod recipe;
 mod record;
 mod request;
@@ -40,6 +43,8 @@ pub use error::{Context, Error, ErrorKind, Result};
 pub use host::{Arch, Gpu, Host, Os};
 pub use host_file::HostOverrides;
 pub use name::{Name, RelativePath};
+pub use native::{Headers, Native, Word};
+pub use r::{GpuExample, RBinary, RBinding, RName, RPackage, RSource, RStep};
 pub use recipe::{CondaPin, Placement, Recipe, Source, SourceRoute, Step, VersionFrom};
 pub use record::{Binding, Component, ComponentFile, Edit, Facts, KernelFile, Package, Platform, Release};
 pub use request::Request;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use pep440_rs::VersionSpecifiers;
 use pep508_rs::Requirement;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{
     Artifact, Binding, Error, Facts, Name, Origin, Os, Placeholder, Platform, Purl, RelativePath, Release, Result,
@@ -86,6 +86,8 @@ pub struct Recipe {
     pub steps: Vec<Step>,
 
     pub layout: Vec<Placement>,
+    /// The folder that receives the headers of fetched libraries which the result's own headers include.
+    pub third_party_headers: Option<RelativePath>,
     pub requires: Vec<Requirement>,
     pub requires_python: Option<VersionSpecifiers>,
     pub cpu_features: BTreeSet<String>,
@@ -98,22 +100,28 @@ pub struct Recipe {
     pub version_from: Option<VersionFrom>,
 }
 
-impl Recipe {
-    /// Later parts add to lists and tables, and replace single values.
-    pub fn merge<'a>(parts: impl IntoIterator<Item = &'a Self>) -> Result<Self> {
-        use serde_json::Value;
-        let mut merged = serde_json::Map::new();
-        for part in parts {
-            let Value::Object(keys) = serde_json::to_value(part)? else { continue };
-            for (key, value) in keys {
-                match (merged.entry(key).or_insert(Value::Null), value) {
-                    (Value::Array(list), Value::Array(more)) => list.extend(more),
-                    (Value::Object(table), Value::Object(more)) => table.extend(more),
-                    (slot, value) => *slot = value,
-                }
+/// Later parts add to lists and tables, and replace single values.
+pub(crate) fn merge_tables<'a, T: Serialize + DeserializeOwned + 'a>(
+    parts: impl IntoIterator<Item = &'a T>,
+) -> Result<T> {
+    use serde_json::Value;
+    let mut merged = serde_json::Map::new();
+    for part in parts {
+        let Value::Object(keys) = serde_json::to_value(part)? else { continue };
+        for (key, value) in keys {
+            match (merged.entry(key).or_insert(Value::Null), value) {
+                (Value::Array(list), Value::Array(more)) => list.extend(more),
+                (Value::Object(table), Value::Object(more)) => table.extend(more),
+                (slot, value) => *slot = value,
             }
         }
-        Ok(Self { when: None, versions: None, ..serde_json::from_value(merged.into())? })
+    }
+    Ok(serde_json::from_value(merged.into())?)
+}
+
+impl Recipe {
+    pub fn merge<'a>(parts: impl IntoIterator<Item = &'a Self>) -> Result<Self> {
+        Ok(Self { when: None, versions: None, ..merge_tables(parts)? })
     }
 
     pub fn has_backend(&self) -> bool {

@@ -7,7 +7,8 @@ use pep508_rs::Requirement;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Arch, Artifact, Context, Dotted, Error, Name, Os, RelativePath, Result, Sha256, SourceRoute, Variant, Version,
+    Arch, Artifact, Context, Dotted, Error, Name, Native, Os, RPackage, RelativePath, Result, Sha256, SourceRoute,
+    Variant, Version,
     cuda::{self, CudaVersion, Kernels, Quorum},
     text,
 };
@@ -30,6 +31,10 @@ pub struct Package {
     pub releases: Vec<Release>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub sources: Vec<SourceRoute>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub native: Vec<Native>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub r: Option<RPackage>,
     /// The native dependencies of the releases, by the hash of their upstream file.
     #[serde(default, skip_serializing_if = "is_default")]
     pub components: BTreeMap<Sha256, Component>,
@@ -47,6 +52,8 @@ impl Package {
             version_order: Vec::new(),
             releases: Vec::new(),
             sources: Vec::new(),
+            native: Vec::new(),
+            r: None,
             components: BTreeMap::new(),
         }
     }
@@ -75,7 +82,20 @@ impl Package {
 
     pub fn artifacts(&self) -> impl Iterator<Item = &Artifact> {
         let of_releases = self.releases.iter().flat_map(|release| &release.artifacts);
-        of_releases.chain(self.components.values().flat_map(|component| &component.artifacts))
+        let of_r = self.r.iter().flat_map(|r| &r.binaries).flat_map(|binary| &binary.artifacts);
+        of_releases.chain(self.components.values().flat_map(|component| &component.artifacts)).chain(of_r)
+    }
+
+    /// Takes from `other` what this record lacks of the C++ and R sides.
+    pub fn inherit_sides(&mut self, other: &Self) {
+        if self.native.is_empty() {
+            self.native.clone_from(&other.native);
+        }
+        match (&mut self.r, other.r.clone()) {
+            (Some(own), Some(more)) => own.extend(more),
+            (own @ None, theirs) => *own = theirs,
+            (Some(_), None) => {}
+        }
     }
 
     /// Newest first.

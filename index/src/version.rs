@@ -18,6 +18,11 @@ impl Version {
         self.0.parse().ok()
     }
 
+    /// No range is every version.
+    pub fn is_in(&self, range: Option<&pep440_rs::VersionSpecifiers>) -> bool {
+        range.is_none_or(|range| self.pep440().is_some_and(|version| range.contains(&version)))
+    }
+
     pub fn is_prerelease(&self) -> bool {
         self.pep440().is_some_and(|version| version.any_prerelease())
     }

@@ -46,6 +46,8 @@ pub struct Elf {
     pub rpath: Vec<String>,
     pub runpath: Vec<String>,
     pub search_path_slot: Option<SearchPathSlot>,
+    /// The offset and size of the table that holds its symbols' names.
+    pub symbol_names: Option<(u64, u64)>,
     pub glibc: Option<Dotted>,
     pub glibcxx: Option<Dotted>,
     pub cxxabi: Option<Dotted>,
@@ -126,6 +128,7 @@ fn read_tables<'a, H: FileHeader<Endian = Endianness>>(data: impl ReadRef<'a>) -
     tables.sort_by_key(|section| section.sh_offset(endian).into());
     tables.into_iter().try_for_each(|section| table(section).map(drop))?;
     let strings = strings_at(string_index)?;
+    facts.symbol_names = sections[string_index].file_range(endian);
     let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
 
     let entries: &[H::Dyn] = dynamic.data_as_array(endian, data)?;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use mlpkg_index::{
-    Facts, KernelFile, Variant,
+    Dotted, Facts, KernelFile, Variant,
     cuda::{self, CudaVersion},
 };
 
@@ -11,6 +11,16 @@ use crate::Elf;
 
 fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
+}
+
+/// The `GLIBCXX_3.4.x` that came out with each `CXXABI_1.3.x`, by its last number.
+const GLIBCXX_OF_CXXABI: [(u32, u32); 8] =
+    [(8, 20), (9, 21), (10, 22), (11, 23), (12, 26), (13, 29), (14, 31), (15, 33)];
+
+/// A library can need a new `CXXABI_` and only an old `GLIBCXX_`. One number stands for both.
+fn libstdcxx_floor(elf: &Elf) -> Option<Dotted> {
+    let known = |cxxabi: &Dotted| GLIBCXX_OF_CXXABI.iter().rfind(|(abi, _)| *abi <= cxxabi.part(2));
+    elf.cxxabi.as_ref().and_then(known).map(|(_, last)| Dotted::new(&[3, 4, *last])).max(elf.glibcxx.clone())
 }
 
 pub fn summarize(binaries: &[(String, Elf)]) -> Facts {
@@ -27,7 +37,7 @@ pub fn summarize(binaries: &[(String, Elf)]) -> Facts {
     });
     Facts {
         glibc: elves().filter_map(|elf| elf.glibc.clone()).max(),
-        glibcxx: elves().filter_map(|elf| elf.glibcxx.clone()).max().filter(|_| needs.contains("libstdc++.so.6")),
+        glibcxx: elves().filter_map(libstdcxx_floor).max().filter(|_| needs.contains("libstdc++.so.6")),
         needs,
         kernels: kernels.collect(),
     }

@@ -143,11 +143,24 @@ impl Publisher {
         let mut package = self.record(&spec.name)?;
         let are_new = spec.sources.iter().map(|route| !package.sources.contains(route)).collect();
         package.sources.clone_from(&spec.sources);
+        package.native.clone_from(&spec.native);
+        package.r.clone_from(&spec.r);
         package.summary.clone_from(&spec.summary);
         package.version_order.clone_from(&spec.version_order);
         package.requires_client.clone_from(&spec.requires_client);
         self.changed.insert(package.name.clone(), package);
         Ok(are_new)
+    }
+
+    /// Gives a package what it lacks of the C++ and R sides of `known`.
+    pub fn inherit_sides(&mut self, known: &Package) -> Result<()> {
+        let mut package = self.record(&known.name)?;
+        let before = package.clone();
+        package.inherit_sides(known);
+        if package != before {
+            self.changed.insert(package.name.clone(), package);
+        }
+        Ok(())
     }
 
     /// Stores a wheel or a `.tar.zst` as a blob and lists it. Returns false if the same file was already listed.

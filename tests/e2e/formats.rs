@@ -37,11 +37,14 @@ fn keys_1() {
 
 #[test]
 fn record_1() {
-    let text = sample("record-1.json");
+    ["record-1.json", "record-1-routes.json"].map(sample).iter().for_each(|text| opens_whole(text));
+}
+
+fn opens_whole(text: &str) {
     let package = Package::from_json(text.as_bytes()).unwrap();
     assert_eq!(
         serde_json::to_value(package).unwrap(),
-        serde_json::from_str::<serde_json::Value>(&text).unwrap(),
+        serde_json::from_str::<serde_json::Value>(text).unwrap(),
         "nothing is lost"
     );
     let later = Package::from_json(text.replace("\"format\": 1", "\"format\": 99").as_bytes()).unwrap_err();
@@ -78,4 +81,41 @@ fn spec_1() {
     lab.write("spec/smoke.py", "");
     lab.publish(&(Wheel::new("demo", "1").save(&lab, ".") + " --spec spec"));
     lab.ok("info demo").says("A sample of spec format 1").says(">=3.8");
+}
+
+#[test]
+fn spec_1_with_routes() {
+    let lab = Lab::new();
+    lab.write("spec/spec.toml", sample("spec-1-routes.toml"));
+    lab.publish("spec");
+    let published = lab.files("reg/targets/packages").pop().unwrap();
+    let record = |bytes: &[u8]| Package::from_json(bytes).unwrap();
+    assert_eq!(record(&fs::read(published).unwrap()), record(sample("record-1-routes.json").as_bytes()));
+}
+
+#[test]
+fn build_manifest_1() {
+    let lab = Lab::new();
+    lab.write("demo.tar.zst", fs::read(repository().join("tests/formats/build-1.tar.zst")).unwrap());
+    lab.publish("demo.tar.zst").says("Published demo 1.0+cpu for linux-x86_64");
+}
+
+#[test]
+fn folder_receipt_1() {
+    let lab = Lab::new();
+    lab.write("sdk/share/mlpkg/demo/receipt.json", sample("folder-receipt-1.json"));
+    lab.write("sdk/include/demo.h", "int answer(void);\n");
+    lab.ok("paths demo --prefix sdk --format libs").says("-ldemo -lm");
+    let faults = lab.mlpkg("verify --prefix sdk").exits(1).stdout;
+    assert!(faults.contains("libdemo.so is missing") && !faults.contains("demo.h"), "{faults}");
+    lab.ok("uninstall demo --prefix sdk");
+    assert!(lab.files("sdk").is_empty());
+}
+
+#[test]
+fn r_hook_1() {
+    let lab = Lab::new();
+    lab.write(".Rprofile", sample("hook-1.R"));
+    lab.ok("hook r --project . --remove");
+    assert!(!lab.path(".Rprofile").exists());
 }

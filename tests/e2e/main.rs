@@ -12,6 +12,8 @@ mod formats;
 mod host;
 mod install;
 mod native;
+mod prefix;
+mod r_hook;
 mod registry;
 mod specs;
 mod swap;

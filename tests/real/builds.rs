@@ -47,10 +47,8 @@ fn horovod_is_built_against_its_mxnet() {
     lab.pip("check");
 }
 
-#[test]
-#[ignore = "downloads real packages"]
-fn a_built_mxnet_tree_gets_the_layout_of_a_wheel() {
-    let lab = lab();
+/// Makes `tree` look like MXNet's source after a build.
+pub(crate) fn arrange_mxnet_tree(lab: &Lab) {
     let python = || lab.command(tool("venv/bin/python"));
     python().args(["-m", "pip", "install", "--quiet", "--no-deps", "--target", "tree/python", "mxnet==1.9.1"]).exits(0);
     let package = lab.path("tree/python/mxnet");
@@ -61,6 +59,13 @@ fn a_built_mxnet_tree_gets_the_layout_of_a_wheel() {
             fs::rename(entry.path(), lab.path("tree/lib").join(entry.file_name())).unwrap();
         }
     }
+}
+
+#[test]
+#[ignore = "downloads real packages"]
+fn a_built_mxnet_tree_gets_the_layout_of_a_wheel() {
+    let lab = lab();
+    arrange_mxnet_tree(&lab);
     lab.ok("install mxnet --from tree --python env --create").says("Installed mxnet 1.9.1+cpu");
     fs::remove_dir_all(lab.path("tree")).unwrap();
     assert_eq!(lab.python(PRODUCT), ON_CPU_BUILD);
@@ -114,7 +119,7 @@ fn fetched_tools_build_only_the_wanted_gpus() {
 }
 
 /// Unpacks what `mlpkg build` wrote into `sdk`.
-pub(crate) fn unpack(lab: &Lab, archive: &str) {
+fn unpack(lab: &Lab, archive: &str) {
     let decoder = zstd::Decoder::new(fs::File::open(lab.path(archive)).unwrap()).unwrap();
     tar::Archive::new(decoder).unpack(lab.path("sdk")).unwrap();
 }

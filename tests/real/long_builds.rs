@@ -1,11 +1,11 @@
 //! Every source route that a spec marks as verified, built from its real source.
 
-use std::fs;
-
 use crate::{
-    builds::{assert_allreduce, assert_self_contained, gpu_code, horovodrun, unpack},
+    builds::{assert_allreduce, assert_self_contained, gpu_code, horovodrun},
     clients::TRAIN_LIGHTGBM,
     lab, python_with_stub,
+    r::{R, bound_to, train_lightgbm},
+    sdk::{MOVED, move_prefix, prints, with_cmake, with_pkg_config},
     support::{Exits, Lab, repository},
     tool,
 };
@@ -26,6 +26,12 @@ fn lightgbm_for_one_gpu_is_built_cached_and_published() {
     let second = lab.ok(&format!("install {request} --python second --create"));
     assert!(!second.stderr.contains("will be built"), "{}", second.stderr);
 
+    R::Conda.mlpkg(&lab, &format!("install {request} --r-lib r")).exits(0).says(r#"device = "cuda""#);
+    let train = format!(".libPaths('r'); {}", train_lightgbm("cpu"));
+    let core = "r/lightgbm/libs/lib_lightgbm.so";
+    assert_eq!(bound_to(&lab, R::Conda, &train, "LGBM_"), [core.to_owned()].into());
+    assert_eq!(gpu_code(&lab, &lab.path(core)), only_sm_61());
+
     let written = lab.ok(&format!("build {request} --out dist --json")).json();
     lab.ok("registry init reg --keys keys");
     lab.ok(&format!("registry publish reg {} --keys keys", written["file"].as_str().unwrap()));
@@ -40,6 +46,7 @@ fn lightgbm_for_one_gpu_is_built_cached_and_published() {
     assert_eq!(installed["packages"][0]["action"], "binary");
     assert_self_contained(&user, user.site().join("lightgbm/lib/lib_lightgbm.so"));
     assert_eq!(user.python(TRAIN_LIGHTGBM), "4.6.0 True");
+    R::Conda.mlpkg(&user, &format!("install {request} --r-lib r --build never")).exits(0);
 }
 
 #[test]
@@ -50,11 +57,10 @@ fn lightgbm_in_its_other_variants() {
     {
         let lab = lab();
         let mut install = lab.mlpkg(&format!("install lightgbm@{version}+{variant} --python env --create"));
-        // PoCL is an OpenCL device on the CPU, and its folder has the loader that such a build leaves to the machine.
-        let opencl = [("LD_LIBRARY_PATH", tool("pocl/lib"))].into_iter().filter(|_| variant == "opencl");
-        install.args(["--build", "always"]).envs(opencl.clone()).exits(0);
+        install.args(["--build", "always"]).exits(0);
+        // PoCL is an OpenCL device on the CPU.
         let train = TRAIN_LIGHTGBM.replace("'cpu'", if variant == "opencl" { "'gpu'" } else { "'cpu'" });
-        let trained = lab.command("env/bin/python").args(["-c", &train]).envs(opencl).exits(0);
+        let trained = lab.command("env/bin/python").args(["-c", &train]).exits(0);
         trained.says(&format!("{version}.0 True"));
         let library = lab.site().join("lightgbm/lib/lib_lightgbm.so");
         assert_self_contained(&lab, &library);
@@ -96,19 +102,38 @@ fn horovod_with_the_sites_mpi() {
     assert_allreduce(lab.command(tool("mpi/bin/mpiexec")).args(["-hosts", "127.0.0.1", "-n", "2"]).envs(module));
 }
 
+const CAFFE_PROGRAM: &str = include_str!("../fixtures/caffe_forward.cc");
+
 #[test]
-#[ignore = "builds for most of an hour"]
-fn caffe_runs_where_it_is_unpacked() {
-    for variant in ["cpu", "cuda-sm61", "cuda-sm61-cudnn"] {
+#[ignore = "builds for a quarter of an hour"]
+fn caffe_serves_outside_projects_in_release_and_debug() {
+    let lab = lab();
+    lab.ok("install caffe+cpu --prefix sdk");
+    lab.ok("install caffe+cpu-debug --prefix sdk");
+    assert_eq!(prints(&lab, with_cmake(&lab, "sdk", "Caffe", "caffe", "", CAFFE_PROGRAM)), "12");
+    move_prefix(&lab);
+    for (configuration, library) in [("Release", "sdk/lib/libcaffe.so"), ("Debug", "sdk/debug/lib/libcaffe-d.so")] {
+        let program = with_cmake(&lab, MOVED, "Caffe 1.0", "caffe::caffe", configuration, CAFFE_PROGRAM);
+        assert_eq!(prints(&lab, program), "12");
+        assert_self_contained(&lab, program);
+        lab.command("ldd").arg(program).exits(0).says(library);
+    }
+    for package in ["caffe", "caffe-debug"] {
+        assert_eq!(prints(&lab, with_pkg_config(&lab, MOVED, package, CAFFE_PROGRAM)), "12");
+    }
+    let model = repository().join("specs/caffe/smoke.prototxt");
+    lab.command(format!("{MOVED}/bin/caffe")).args(["time", "--model"]).arg(model).exits(0).says("Benchmark ends");
+}
+
+#[test]
+#[ignore = "builds for half an hour"]
+fn caffe_for_one_gpu() {
+    for variant in ["cuda-sm61-cudnn", "cuda-sm61"] {
         let lab = lab();
-        unpack(&lab, lab.ok(&format!("build caffe+{variant} --json")).json()["file"].as_str().unwrap());
-        fs::remove_file(lab.path("home/cache")).unwrap();
-        assert_self_contained(&lab, "sdk/bin/caffe");
-        assert!(lab.path("sdk/include/caffe/proto/caffe.pb.h").is_file());
-        let model = repository().join("specs/caffe/smoke.prototxt");
-        lab.command("sdk/bin/caffe").args(["time", "--model"]).arg(model).exits(0).says("Benchmark ends");
-        if variant != "cpu" {
-            assert_eq!(gpu_code(&lab, &lab.path("sdk/lib/libcaffe.so")), only_sm_61());
-        }
+        lab.ok(&format!("install caffe+{variant} --prefix sdk"));
+        move_prefix(&lab);
+        assert_self_contained(&lab, format!("{MOVED}/bin/caffe"));
+        assert_eq!(gpu_code(&lab, &lab.path(MOVED).join("lib/libcaffe.so")), only_sm_61());
+        assert_eq!(prints(&lab, with_cmake(&lab, MOVED, "Caffe", "caffe", "", CAFFE_PROGRAM)), "12");
     }
 }

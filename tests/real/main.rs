@@ -9,6 +9,9 @@ mod clients;
 mod long;
 mod long_builds;
 mod mxnet;
+mod r;
+mod r_hooks;
+mod sdk;
 
 use std::{fs, path::PathBuf};
 
@@ -26,12 +29,17 @@ fn lab() -> Lab {
     lab
 }
 
-/// Runs Python in `env` with the toolkit's own stub of the driver on the loader's path.
-fn python_with_stub(lab: &Lab, code: &str) -> String {
+/// A folder with the toolkit's own stub of the driver.
+fn driver_stub(lab: &Lab) -> PathBuf {
     lab.write("stub/libcuda.so.1", fs::read(tool("cuda/targets/x86_64-linux/lib/stubs/libcuda.so")).unwrap());
+    lab.path("stub")
+}
+
+/// Runs Python in `env` with that stub on the loader's path.
+fn python_with_stub(lab: &Lab, code: &str) -> String {
     lab.command("env/bin/python")
         .args(["-c", code])
-        .env("LD_LIBRARY_PATH", lab.path("stub"))
+        .env("LD_LIBRARY_PATH", driver_stub(lab))
         .exits(0)
         .stdout
         .trim()

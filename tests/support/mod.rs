@@ -22,6 +22,9 @@ pub(crate) fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
 }
 
+/// R sees only the packages in `cran/`.
+pub(crate) const R_PROFILE: &str = "options(repos = paste0('file:', getwd(), '/cran'))\n";
+
 /// A folder with an mlpkg home of its own. Commands run in it, so tests name paths relative to it.
 pub(crate) struct Lab {
     folder: TempDir,
@@ -34,6 +37,7 @@ impl Lab {
         let folder = TempDir::with_prefix_in("lab 实验 ", env!("CARGO_TARGET_TMPDIR")).unwrap();
         let lab = Self { folder, reaches_upstream: false };
         lab.write("host.json", r#"{"gpus": [], "driver": null}"#);
+        lab.write("profile.R", R_PROFILE);
         fs::create_dir(lab.path("pypi")).unwrap();
         lab
     }
@@ -58,11 +62,14 @@ impl Lab {
         command
             .current_dir(self.path(""))
             .env("MLPKG_HOME", self.path("home"))
-            .env("MLPKG_HOST", self.path("host.json"));
+            .env("MLPKG_HOST", self.path("host.json"))
+            .env("R_LIBS_USER", self.path("user-library"))
+            .env("R_PROFILE_USER", self.path("profile.R"));
         for name in [
             "VIRTUAL_ENV",
             "CONDA_PREFIX",
             "PYTHONPATH",
+            "R_LIBS",
             "LD_LIBRARY_PATH",
             "CUDA_VISIBLE_DEVICES",
             "CUDA_DEVICE_ORDER",

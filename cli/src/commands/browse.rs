@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use indicatif::HumanBytes;
 use mlpkg_client::{Reporter, Session, indexes};
 use mlpkg_index::{
-    Component, Dotted, Os, Package, Release, Request, Result, SourceRoute, Variant, Version, cuda::Target, text,
+    Component, Dotted, Os, Package, RPackage, Release, Request, Result, SourceRoute, Variant, Version, cuda::Target,
+    text,
 };
 use serde::Serialize;
 use serde_json::json;
@@ -14,6 +15,8 @@ use crate::{
     args::NetworkArgs,
     terminal::{Terminal, facts, table},
 };
+
+const UNVERIFIED: &str = "unverified: never built from its real source";
 
 fn session<'a>(network: &NetworkArgs, terminal: &'a Terminal) -> Result<Session<'a>> {
     let mut session = Session::new(terminal)?;
@@ -124,7 +127,45 @@ impl<'a> Recipe<'a> {
             self.variant.to_string(),
             self.os.to_string(),
             self.minutes.map(|minutes| format!("{minutes} min")).unwrap_or_default(),
-            if self.verified { "" } else { "unverified: never built from its real source" }.to_owned(),
+            if self.verified { "" } else { UNVERIFIED }.to_owned(),
+        ]
+    }
+}
+
+#[derive(Serialize)]
+struct RBuild<'a> {
+    version: &'a Version,
+    action: &'static str,
+    platform: String,
+    requires_r: Option<String>,
+    verified: bool,
+}
+
+impl<'a> RBuild<'a> {
+    fn all(r: &'a RPackage) -> impl Iterator<Item = Self> {
+        let binaries = r.binaries.iter().map(|binary| Self {
+            version: &binary.version,
+            action: "binary",
+            platform: binary.platform.to_string(),
+            requires_r: Some(binary.requires_r.to_string()),
+            verified: true,
+        });
+        binaries.chain(r.sources.iter().map(|source| Self {
+            version: &source.version,
+            action: "build",
+            platform: "any".to_owned(),
+            requires_r: source.requires_r.as_ref().map(ToString::to_string),
+            verified: source.verified,
+        }))
+    }
+
+    fn row(&self) -> [String; 5] {
+        [
+            self.version.to_string(),
+            if self.action == "build" { "compiled" } else { "prebuilt" }.to_owned(),
+            self.platform.clone(),
+            self.requires_r.clone().unwrap_or_default(),
+            if self.verified { "" } else { UNVERIFIED }.to_owned(),
         ]
     }
 }
@@ -140,9 +181,22 @@ pub(super) fn info(package: &str, network: &NetworkArgs, terminal: &Terminal) ->
     let mut recipes: Vec<_> =
         package.sources.iter().filter(|route| request.allows(&route.version)).map(Recipe::of).collect();
     recipes.sort_by_cached_key(|recipe| std::cmp::Reverse(package.version_rank(recipe.version)));
+    let bindings: Vec<_> =
+        package.r.iter().flat_map(RBuild::all).filter(|build| request.allows(build.version)).collect();
+    let targets = [
+        (
+            "python",
+            builds.iter().any(|build| !build.python_tags.is_empty())
+                || package.sources.iter().any(|route| route.python.is_some()),
+        ),
+        ("r", !bindings.is_empty()),
+        ("prefix", !package.native.is_empty()),
+    ];
+    let targets: Vec<_> = targets.iter().filter_map(|(name, is_offered)| is_offered.then_some(name)).collect();
     let report = json!({
         "name": package.name, "summary": package.summary, "indexes": found.indexes,
         "features": package.features(), "framework": package.framework(), "releases": builds, "recipes": recipes,
+        "r_bindings": bindings, "targets": targets,
     });
     terminal.result(&report, || {
         let distinct = |values: BTreeSet<&str>| Some(text::join(values, "; "));
@@ -152,6 +206,7 @@ pub(super) fn info(package: &str, network: &NetworkArgs, terminal: &Terminal) ->
             ("from", Some(text::list(&found.indexes))),
             ("licence", distinct(licences.chain(recipes.iter().filter_map(|recipe| recipe.licence)).collect())),
             ("add-on to", package.framework().map(ToString::to_string)),
+            ("installs with", Some(text::list(targets.iter().map(|name| format!("--{name}"))))),
             ("features", Some(text::list(package.features()))),
         ]));
         if !builds.is_empty() {
@@ -163,6 +218,11 @@ pub(super) fn info(package: &str, network: &NetworkArgs, terminal: &Terminal) ->
             let header = ["VERSION", "VARIANT", "OS", "ON 2 CORES", ""];
             lines.push("\nFrom source".to_owned());
             lines.extend(table([header.map(String::from)].into_iter().chain(recipes.iter().map(Recipe::row))));
+        }
+        if !bindings.is_empty() {
+            let header = ["VERSION", "BINDING", "PLATFORM", "R", ""];
+            lines.push("\nFor R, each with any variant of its version".to_owned());
+            lines.extend(table([header.map(String::from)].into_iter().chain(bindings.iter().map(RBuild::row))));
         }
         lines
     })

@@ -1,36 +1,38 @@
 //! `list`, `uninstall` and `verify`.
 
-use std::{collections::BTreeSet, path::Path};
+use std::collections::BTreeSet;
 
-use mlpkg_client::{Reporter, Session, installed};
+use mlpkg_client::{Reporter, Session, Targets, installed};
 use mlpkg_index::{Error, Name, Result, text};
 use serde_json::json;
 
 use crate::terminal::{Terminal, table};
 
-pub(super) fn list(python: Option<&Path>, terminal: &Terminal) -> Result<()> {
-    let listed = installed::list(&Session::new(terminal)?, python)?;
+pub(super) fn list(targets: &Targets, terminal: &Terminal) -> Result<()> {
+    let listed = installed::list(&Session::new(terminal)?, targets)?;
     let (packages, dependencies): (Vec<_>, Vec<_>) = listed.iter().partition(|entry| entry.variant.is_some());
     if listed.is_empty() {
         terminal.status("mlpkg has installed nothing here.");
     }
     terminal.result(&json!({"packages": packages, "dependencies": dependencies}), || {
+        let is_mixed = listed.iter().any(|entry| entry.target != listed[0].target);
         table(listed.iter().map(|entry| {
             let variant = entry.variant.as_ref().map_or_else(|| "(dependency)".to_owned(), ToString::to_string);
-            [entry.name.to_string(), entry.version.clone(), variant, text::list(&entry.indexes)]
+            let place = if is_mixed { entry.environment.display().to_string() } else { String::new() };
+            [entry.name.to_string(), entry.version.clone(), variant, text::list(&entry.indexes), place]
         }))
     })
 }
 
-pub(super) fn uninstall(names: &[Name], python: Option<&Path>, terminal: &Terminal) -> Result<()> {
-    let removed = installed::uninstall(&Session::new(terminal)?, python, names)?;
+pub(super) fn uninstall(names: &[Name], targets: &Targets, terminal: &Terminal) -> Result<()> {
+    let removed = installed::uninstall(&Session::new(terminal)?, targets, names)?;
     terminal.result(&json!({"removed": removed}), || {
         removed.iter().map(|gone| format!("Removed {} {}", gone.name, gone.version)).collect()
     })
 }
 
-pub(super) fn verify(names: &[Name], python: Option<&Path>, terminal: &Terminal) -> Result<()> {
-    let verified = installed::verify(&Session::new(terminal)?, python, names)?;
+pub(super) fn verify(names: &[Name], targets: &Targets, terminal: &Terminal) -> Result<()> {
+    let verified = installed::verify(&Session::new(terminal)?, targets, names)?;
     terminal.result(&verified, || match &verified.faults[..] {
         [] => vec![format!("No faults in {} packages ({} files)", verified.packages, verified.files)],
         faults => faults.iter().map(|fault| format!("{}: {}", fault.package, fault.detail)).collect(),

@@ -1,8 +1,6 @@
 //! `host`.
 
-use std::path::Path;
-
-use mlpkg_client::{Reporter, Session, host};
+use mlpkg_client::{Reporter, Session, Targets, host};
 use mlpkg_index::{Host, HostOverrides, Result, text};
 
 use crate::terminal::{Terminal, facts};
@@ -17,8 +15,8 @@ struct HostFile<'a> {
     host: &'a Host,
 }
 
-pub(super) fn show(session: &Session<'_>, python: Option<&Path>, terminal: &Terminal) -> Result<()> {
-    let host = host::describe(session, python)?;
+pub(super) fn show(session: &Session<'_>, targets: &Targets, terminal: &Terminal) -> Result<()> {
+    let host = host::describe(session, targets)?;
     terminal.result(&HostFile { format: HostOverrides::FORMAT, host: &host }, || describe(&host))?;
     if let Some(fault) = &host.driver_fault {
         terminal.warn(&format!("the NVIDIA driver is not working: {fault}"));
@@ -45,6 +43,8 @@ fn describe(host: &Host) -> Vec<String> {
         ("CPU features", features),
         ("Python", shown(&host.python)),
         ("R", shown(&host.r)),
+        ("R platform", host.r_platform.clone()),
+        ("R's libstdc++", host.r_glibcxx.as_ref().map(|version| format!("GLIBCXX_{version}"))),
         ("OpenCL driver", host.opencl.map(|found| if found { "yes" } else { "none" }.to_owned())),
         ("NVIDIA driver", Some(driver)),
         ("GPU", host.gpus.is_empty().then(|| no_gpu.to_owned())),

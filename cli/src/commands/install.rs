@@ -5,7 +5,7 @@ use mlpkg_client::{
     install::{self, LoadCheck, Options, Outcome},
 };
 use mlpkg_index::{
-    Accelerator, Error, Request, Result,
+    Accelerator, Error, RBinding, Request, Result,
     cuda::Runs,
     resolve::{Action, BuildPolicy, Choice, Reason, Resolution},
     text,
@@ -25,7 +25,7 @@ pub(super) fn install(args: InstallArgs, terminal: &Terminal) -> Result<()> {
     let mut session = session_for_building(&args.host, &args.building, terminal)?;
     (session.offline, session.no_cache) = (args.network.offline, args.no_cache);
     let options = Options {
-        python: args.environment.python,
+        targets: args.environment.into(),
         create: args.create,
         base_python: args.base_python,
         upgrade: args.upgrade,
@@ -43,12 +43,12 @@ pub(super) fn install(args: InstallArgs, terminal: &Terminal) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn resolve(args: &ResolveArgs, terminal: &Terminal) -> Result<()> {
+pub(super) fn resolve(args: ResolveArgs, terminal: &Terminal) -> Result<()> {
     let request = args.request.parse()?;
     let mut session = session_for(&args.host, terminal)?;
     session.offline = args.network.offline;
     args.spec.iter().try_for_each(|path| session.add_spec(path))?;
-    let resolution = install::resolve(&session, &request, args.environment.python.as_deref(), args.build.into())?;
+    let resolution = install::resolve(&session, &request, &args.environment.into(), args.build.into())?;
     terminal.result(&resolution, || describe_resolution(&resolution))?;
     if resolution.selected.is_none() {
         return Err(resolution.refusal());
@@ -69,7 +69,7 @@ fn describe_resolution(resolution: &Resolution) -> Vec<String> {
         Action::Build(_) => "to be built from source",
     };
     let mut lines = vec![format!("{} {} ({}, {how})", choice.name, choice.build(), choice.accelerator)];
-    lines.extend(describe_choice(choice));
+    lines.extend(describe_choice(choice).into_iter().chain(describe_binding(choice)));
     let mut section = |title: &str, items: Vec<String>| {
         lines.extend((!items.is_empty()).then(|| format!("\n{title}")));
         lines.extend(items.iter().map(|item| format!("  {item}")));
@@ -87,6 +87,14 @@ fn describe_resolution(resolution: &Resolution) -> Vec<String> {
     section("These fit too:", outranked.collect());
     section("Ruled out on this platform:", resolution.objections(|reason| reason > Reason::Arch));
     lines
+}
+
+fn describe_binding(choice: &Choice) -> Option<String> {
+    let how = match choice.r.as_ref()? {
+        RBinding::Binary(_) => "prebuilt, and made to load this build",
+        RBinding::Source(_) => "compiled against this build",
+    };
+    Some(format!("  R binding: {how}"))
 }
 
 fn describe_choice(choice: &Choice) -> Vec<String> {
@@ -125,15 +133,19 @@ fn describe_choice(choice: &Choice) -> Vec<String> {
 
 fn describe_outcome(outcome: &Outcome) -> Vec<String> {
     let mut lines = Vec::new();
-    let environment = outcome.environment.display();
-    for package in &outcome.packages {
+    for (position, package) in outcome.packages.iter().enumerate() {
+        let environment = package.environment.display();
         let name = format!("{} {}", package.choice.name, package.choice.build());
         lines.push(match (package.already_installed, outcome.dry_run) {
             (true, _) => format!("{name} is already installed in {environment}"),
             (false, true) => format!("Would install {name} into {environment}"),
             (false, false) => format!("Installed {name} into {environment}"),
         });
-        lines.extend(describe_choice(&package.choice));
+        if outcome.packages[..position].iter().all(|earlier| earlier.choice.name != package.choice.name) {
+            lines.extend(describe_choice(&package.choice));
+        }
+        lines.extend(describe_binding(&package.choice).filter(|_| !package.already_installed));
+        lines.extend(package.use_gpu.iter().map(|line| format!("  to use the GPU: {line}")));
         let check = match (package.load_check, package.choice.accelerator) {
             (LoadCheck::Skipped, _) => continue,
             (LoadCheck::Gpu, _) => "passed, and a kernel ran on the GPU",

@@ -3,9 +3,11 @@
 mod browse;
 mod build;
 mod environment;
+mod hook;
 mod host;
 mod inspect;
 mod install;
+mod paths;
 mod registry;
 
 use clap::CommandFactory;
@@ -23,18 +25,22 @@ pub(crate) fn run(command: Command, terminal: &Terminal) -> Result<()> {
     match command {
         Command::Install(args) => install::install(args, terminal),
         Command::Build(args) => build::build(args, terminal),
-        Command::Resolve(args) => install::resolve(&args, terminal),
+        Command::Resolve(args) => install::resolve(args, terminal),
         Command::Host { environment, host } => {
-            host::show(&session_for(&host, terminal)?, environment.python.as_deref(), terminal)
+            host::show(&session_for(&host, terminal)?, &environment.into(), terminal)
         }
         Command::Inspect { file } => inspect::inspect(&file, terminal),
         Command::Search { words, network } => browse::search(&words, &network, terminal),
         Command::Info { package, network } => browse::info(&package, &network, terminal),
-        Command::List(environment) => environment::list(environment.python.as_deref(), terminal),
+        Command::List(environment) => environment::list(&environment.into(), terminal),
         Command::Uninstall { names, environment, yes: _ } => {
-            environment::uninstall(&names, environment.python.as_deref(), terminal)
+            environment::uninstall(&names, &environment.into(), terminal)
         }
-        Command::Verify { names, environment } => environment::verify(&names, environment.python.as_deref(), terminal),
+        Command::Verify { names, environment } => environment::verify(&names, &environment.into(), terminal),
+        Command::Paths(args) => paths::show(args, terminal),
+        Command::Hook(command) => hook::run(command, terminal),
+        Command::RPackages { names } => hook::r_packages(&names, terminal),
+        Command::LoadLibrary { file } => mlpkg_client::prefix::load_in_this_process(&file),
         Command::Cache(command) => cache(&command, terminal),
         Command::Registry(command) => registry::run(command, terminal),
         Command::Catalog(command) => generate_catalog(command, terminal),

@@ -29,7 +29,7 @@ pub(super) fn run(command: RegistryCommand, terminal: &Terminal) -> Result<()> {
         }
         RegistryCommand::Publish { signing, paths, variant, spec } => {
             let options = publish::Options { keys: signing.keys.clone(), variant, spec, expires: signing.expires };
-            let published = publish::publish(&signing.registry, &paths, &options, terminal)?;
+            let published = publish::publish(&Session::new(terminal)?, &signing.registry, &paths, &options)?;
             terminal.result(&json!({"published": published, "expires": signing.expires}), || {
                 let lines = published.iter().map(|release| {
                     let verb = if release.new { "Published" } else { "Already published:" };

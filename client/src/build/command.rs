@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::{Built, announce, layout};
 use crate::{
-    Session, host, indexes,
+    Session, Targets, host, indexes,
     install::{self, Overlay},
     python::Interpreter,
 };
@@ -76,7 +76,7 @@ pub fn build(session: &Session<'_>, request: &Request, options: &Options) -> Res
 fn build_wheel(session: &Session<'_>, request: &Request, options: &Options) -> Result<(Built, Vec<String>)> {
     let scratch = session.cache()?.scratch()?;
     let settings = install::Options {
-        python: Some(scratch.path().join("env")),
+        targets: Targets { python: Some(scratch.path().join("env")), ..Targets::default() },
         create: true,
         base_python: options.base_python.clone(),
         // A tree that is already built is taken as it is.
@@ -102,8 +102,9 @@ fn build_prefix(session: &Session<'_>, request: &Request, options: &Options) -> 
     }
     let chosen = overlay.choose(session, &request, &host, None, None, BuildPolicy::Always)?;
     let built = match (&chosen.job, overlay.built.remove(&request.name)) {
-        (Some(job), _) if let Some(built) = job.cached(session)? => built,
-        (Some(job), _) => announce(session, &[job], options.yes).and_then(|()| job.run(session, |_| Ok(None)))?,
+        (Some(job), _) => {
+            announce(session, [job], options.yes, || Ok(())).and_then(|()| job.cached_or_run(session, |_| Ok(None)))?
+        }
         (None, adopted) => adopted.ok_or_else(|| Error::failed("nothing was built"))?,
     };
     chosen.job.iter().try_for_each(|job| job.tidy(session))?;

@@ -114,12 +114,12 @@ pub(super) fn gather(route: &SourceRoute, values: &Values, wheels: &Path, to: &P
     Ok(gathered)
 }
 
-pub(super) fn make_parent(path: &Path) -> Result<()> {
+pub(crate) fn make_parent(path: &Path) -> Result<()> {
     Ok(path.parent().map(fs::create_dir_all).transpose().map(drop)?)
 }
 
 /// Copies a file or a folder, following links. One that leads nowhere is left out.
-pub(super) fn copy_tree(
+pub(crate) fn copy_tree(
     from: &Path,
     to: &Path,
     keep: impl Fn(&Path) -> bool,
@@ -145,7 +145,7 @@ pub(super) fn set_modified(path: &Path, time: SystemTime) -> Result<()> {
     Ok(fs::OpenOptions::new().read(true).write(cfg!(windows)).open(path)?.file().set_modified(time)?)
 }
 
-pub(super) fn is_executable(path: &Path) -> bool {
+pub(crate) fn is_executable(path: &Path) -> bool {
     #[cfg(unix)]
     return path.metadata().is_ok_and(|found| std::os::unix::fs::MetadataExt::mode(&found) & 0o111 != 0);
     #[cfg(not(unix))]
@@ -161,7 +161,7 @@ pub(super) fn copy_file(from: &Path, to: &Path) -> Result<()> {
 }
 
 /// Makes `at` a relative link to `target`. Windows gets a copy, as links there take a privilege.
-pub(super) fn link(target: &Path, at: &Path) -> Result<()> {
+pub(crate) fn link(target: &Path, at: &Path) -> Result<()> {
     #[cfg(unix)]
     {
         let real_folder = at.parent().map(fs::canonicalize).transpose()?;

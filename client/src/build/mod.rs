@@ -6,19 +6,22 @@
 //! | `workspace` | Where a build runs, and how far it came |
 //! | `source`, `own_tree`, `checkout` | The pinned source with its patches; the user's own folder in its place |
 //! | `steps`, `log` | Runs the drivers in a cleaned environment; reads progress and errors from their output |
-//! | `layout`, `relocate`, `product` | Gathers the result, frees it of this machine, checks and packs it |
+//! | `layout`, `includes`, `relocate`, `product` | Gathers the result, frees it of this machine, checks and packs it |
+//! | `r_binding` | Compiles an R binding against a finished core |
 //! | `command`, `matrix` | `mlpkg build` and `mlpkg build --matrix` |
 
 pub(crate) mod checkout;
 mod command;
-mod layout;
+mod includes;
+pub(crate) mod layout;
 mod log;
 mod matrix;
 pub(crate) mod own_tree;
 pub(crate) mod probe;
 pub(crate) mod product;
-mod relocate;
-mod source;
+pub(crate) mod r_binding;
+pub(crate) mod relocate;
+pub(crate) mod source;
 mod steps;
 mod tools;
 pub(crate) mod workspace;
@@ -90,6 +93,7 @@ impl Job {
             disk_gb: None,
             memory_per_job_gb: None,
             layout: Vec::new(),
+            third_party_headers: None,
             requires: Vec::new(),
             smoke_commands: Vec::new(),
             ..route.recipe.clone()
@@ -112,6 +116,7 @@ impl Job {
         let SourceRoute { licence, python, recipe, .. } = &self.plan.route;
         let packed = (licence, python, &recipe.layout, &recipe.requires, &recipe.smoke_commands);
         let key = Sha256::of(serde_json::to_vec(&(self.work_key()?, packed))?);
+        let key = recipe.third_party_headers.iter().fold(key, |key, folder| Sha256::of(format!("{key}{folder}")));
         Ok(self.checkout.iter().fold(key, |key, checkout| Sha256::of(format!("{key}{}", checkout.hash))))
     }
 
@@ -128,7 +133,7 @@ impl Job {
         Ok(Built::is_listed(session.cache()?, self.key()?))
     }
 
-    pub(crate) fn cached(&self, session: &Session<'_>) -> Result<Option<Built>> {
+    fn cached(&self, session: &Session<'_>) -> Result<Option<Built>> {
         Built::recall(session.cache()?, self.key()?)
     }
 
@@ -159,11 +164,14 @@ impl Job {
     }
 
     /// `framework` is called once the source is known to be the pinned one.
-    pub(crate) fn run(
+    pub(crate) fn cached_or_run(
         &self,
         session: &Session<'_>,
         framework: impl FnOnce(&Path) -> Result<Option<FrameworkFiles>>,
     ) -> Result<Built> {
+        if let Some(built) = self.cached(session)? {
+            return Ok(built);
+        }
         let workspace = Workspace::open(session, self.work_key()?, &self.title())?;
         // Another mlpkg may have built it while this one waited.
         if let Some(built) = self.cached(session)? {
@@ -200,6 +208,9 @@ impl Job {
         session.reporter.status(&format!("Packing {}", self.title()));
         let (route, stage) = (&self.plan.route, workspace.emptied("stage")?);
         let mut gathered = layout::gather(route, &runner.values, &workspace.path("wheels"), &stage)?;
+        if let Some(folder) = &route.recipe.third_party_headers {
+            includes::bring(&stage.join("include"), &stage.join(folder), &tools.include_folders())?;
+        }
         let outside = relocate::Outside { folders: tools.library_folders(), framework: framework.as_ref() };
         let relocated = relocate::relocate(&mut gathered, &self.name, route, &outside, session.reporter)?;
         tools.copy_licences(&relocated.bundled, &gathered.metadata_folder(&self.name).join("licenses"))?;
@@ -216,18 +227,36 @@ fn short(key: Sha256) -> String {
     key.to_string()[..12].to_owned()
 }
 
-/// Says which builds are coming, and on a terminal asks whether to go on.
-pub(crate) fn announce(session: &Session<'_>, jobs: &[&Job], yes: bool) -> Result<()> {
+/// Says which of `jobs` are not in the cache, and on a terminal asks whether to go on. If there are any, `check` runs
+/// first.
+pub(crate) fn announce<'a>(
+    session: &Session<'_>,
+    jobs: impl IntoIterator<Item = &'a Job>,
+    yes: bool,
+    check: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    let mut coming = Vec::new();
+    for job in jobs {
+        coming.extend((!job.is_cached(session)?).then_some(job));
+    }
+    if coming.is_empty() {
+        return Ok(());
+    }
+    check()?;
     if session.overrides.states_toolchain() {
         return Err(Error::usage("the host file describes another machine's compilers, which cannot be run here")
             .hint("leave out its gcc, msvc, nvcc and build_folder; `mlpkg resolve` judges them without building"));
     }
-    for job in jobs {
+    for job in coming {
         session.reporter.status(&job.notice(session));
         if !job.plan.route.verified {
             session.reporter.warn(&format!("the recipe of {} is unverified: it has never been run", job.title()));
         }
     }
+    ask(session, yes)
+}
+
+fn ask(session: &Session<'_>, yes: bool) -> Result<()> {
     if yes || session.reporter.confirm("Build now?")? {
         return Ok(());
     }

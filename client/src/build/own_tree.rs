@@ -4,7 +4,8 @@ use std::{collections::BTreeSet, path::Path};
 
 use fs_err as fs;
 use mlpkg_index::{
-    Context, Error, Host, Package, Placeholder, Release, Request, Result, Sha256, SourceRoute, Variant, Version, text,
+    Context, Error, Host, Os, Package, Placeholder, Release, Request, Result, Sha256, SourceRoute, Variant, Version,
+    text,
 };
 
 use super::{
@@ -92,6 +93,13 @@ fn adopt(
     let scratch = cache.scratch()?;
     let mut gathered = layout::gather(route, &values, &scratch.path().join("wheels"), &scratch.path().join("stage"))?;
     let relocated = relocate::relocate(&mut gathered, &package.name, route, &Outside::default(), session.reporter)?;
+    if host.os == Os::Linux
+        && relocated.own.is_empty()
+        && gathered.origins.keys().any(|path| path.extension() == Some("dll".as_ref()))
+    {
+        return Err(Error::nothing_fits("it was built for Windows, and this is Linux")
+            .hint("install it on Windows; with --build always, its source is compiled here"));
+    }
     if !gathered.is_wheel {
         source::write_files(&route.files, &scratch.path().join("spec"))?;
         product::smoke_test(route, &gathered, &relocated, host)?;

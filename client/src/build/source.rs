@@ -35,7 +35,7 @@ pub(super) fn write_files(files: &BTreeMap<RelativePath, String>, folder: &Path)
 }
 
 /// A source that cannot be had gives way to the next. One that is not the pinned file ends the build.
-pub(super) fn fetch_any(
+pub(crate) fn fetch_any(
     session: &Session<'_>,
     sources: &[Source],
     python: Option<&Interpreter>,

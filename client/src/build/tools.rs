@@ -158,10 +158,18 @@ impl Tools {
         self.libraries.iter().chain(&self.cuda_libraries)
     }
 
-    pub(super) fn library_folders(&self) -> Vec<PathBuf> {
-        // Debian's toolkit has the root /usr, whose libraries are the system's.
+    fn folders(&self, names: &[&str]) -> Vec<PathBuf> {
+        // Debian's toolkit has the root /usr, whose files are the system's.
         let roots = self.prefixes().cloned().chain(self.cuda_root().filter(|root| root != Path::new("/usr")));
-        roots.flat_map(|root| [root.join("lib"), root.join("lib64")]).filter(|folder| folder.is_dir()).collect()
+        roots.flat_map(|root| names.iter().map(move |name| root.join(name))).filter(|folder| folder.is_dir()).collect()
+    }
+
+    pub(super) fn library_folders(&self) -> Vec<PathBuf> {
+        self.folders(&["lib", "lib64"])
+    }
+
+    pub(super) fn include_folders(&self) -> Vec<PathBuf> {
+        self.folders(&["include"])
     }
 
     /// Copies the licences of the conda packages that `bundled` came from.

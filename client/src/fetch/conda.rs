@@ -26,10 +26,11 @@ pub(crate) fn client() -> Result<PathBuf> {
 }
 
 /// `conda create` from one channel, with the cache's package folder. Hold the lock `conda` while it runs.
+/// It is not `--quiet`, under which micromamba fails without saying why.
 fn create_command(cache: &Cache, channel: &str, prefix: &Path) -> Result<Command> {
     let mut command = Command::new(client()?);
     command
-        .args(["create", "--quiet", "--yes", "--override-channels", "--channel", channel, "--prefix"])
+        .args(["create", "--yes", "--override-channels", "--channel", channel, "--prefix"])
         .arg(prefix)
         // The folder is shared, so that the channel's index is fetched once and not for each package.
         .env("CONDA_PKGS_DIRS", cache.folder("conda")?)

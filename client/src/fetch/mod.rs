@@ -4,7 +4,7 @@ pub(crate) mod conda;
 mod debian;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
     sync::atomic::{AtomicUsize, Ordering},
     thread,
@@ -29,6 +29,18 @@ pub(crate) struct Fetcher<'a> {
     pub(crate) pip: Option<&'a Pip<'a>>,
     /// The registry that holds each blob.
     pub(crate) blobs: &'a BTreeMap<Sha256, Location>,
+}
+
+pub(crate) fn missing_clients() -> BTreeSet<Ecosystem> {
+    conda::client().is_err().then_some(Ecosystem::Conda).into_iter().collect()
+}
+
+/// The first of an artifact's alternatives that can be downloaded here.
+pub(crate) fn pick(alternatives: &[Artifact]) -> Option<&Artifact> {
+    alternatives.iter().find(|artifact| match &artifact.origin {
+        Origin::Upstream(purl) => !missing_clients().contains(&purl.ecosystem),
+        Origin::Blob | Origin::Url(_) => true,
+    })
 }
 
 /// Fetches for no environment in particular. `python` lends its pip.

@@ -16,26 +16,35 @@ pub(crate) use gpus::GpuReport;
 pub use gpus::{PROBE_COMMAND, probe_in_this_process};
 use mlpkg_index::{Dotted, Error, Host, Os, Result};
 
-use crate::{Session, loader::Loader, process, python::Interpreter, session::env_path};
+use crate::{Session, Targets, loader::Loader, process, python::Interpreter, r::Runtime, session::env_path};
 
 /// A system file, under `MLPKG_SYSROOT` if that is set.
 fn system_path(path: &str) -> PathBuf {
     env_path("MLPKG_SYSROOT").unwrap_or_else(|| "/".into()).join(path)
 }
 
-/// The host as `mlpkg host` shows it, with the interpreter of `python` or else the default one.
-pub fn describe(session: &Session<'_>, python: Option<&Path>) -> Result<Host> {
-    target(session, Interpreter::for_reading(python)?.as_ref())
+/// The host as `mlpkg host` shows it, with the interpreters that are named or else the default ones.
+pub fn describe(session: &Session<'_>, targets: &Targets) -> Result<Host> {
+    let runtime = targets.runtime()?.or_else(|| Runtime::find(None, None).ok());
+    target_with_r(session, Interpreter::for_reading(targets.python.as_deref())?.as_ref(), runtime.as_ref())
 }
 
 /// The host to resolve for: this machine, under the user's overrides.
 pub(crate) fn target(session: &Session<'_>, interpreter: Option<&Interpreter>) -> Result<Host> {
+    target_with_r(session, interpreter, None)
+}
+
+pub(crate) fn target_with_r(
+    session: &Session<'_>,
+    interpreter: Option<&Interpreter>,
+    r: Option<&Runtime>,
+) -> Result<Host> {
     let local = if session.overrides.needs_gpu_probe() {
         this_machine(session, interpreter)?
     } else {
         without_gpus(interpreter)?
     };
-    Ok(session.overrides.apply(local))
+    Ok(session.overrides.apply(r.into_iter().fold(local, |host, r| r.describe(host))))
 }
 
 /// The target host of something that must run here, with the facts that the interpreter itself settles.
@@ -50,7 +59,7 @@ pub(crate) fn target_here(session: &Session<'_>, interpreter: Option<&Interprete
         .hint("`mlpkg resolve` answers for any host; install or build on a machine of that kind"));
     }
     let python_abi = interpreter.and_then(|python| python.unusual_abi.clone());
-    Ok(Host { python: interpreter.map(|python| python.version.clone()), python_abi, ..host })
+    Ok(Host { python: interpreter.map(|python| python.version.clone()), python_abi, r: None, ..host })
 }
 
 pub(crate) fn this_machine(session: &Session<'_>, interpreter: Option<&Interpreter>) -> Result<Host> {

@@ -2,17 +2,18 @@
 
 use std::{path::PathBuf, thread};
 
-use mlpkg_index::{Accelerator, Artifact, Context, Name, Request, Result, VariantRequest};
+use mlpkg_index::{Accelerator, Artifact, Context, Name, Result};
 
 use super::{
     Change, LoadCheck, Options, Outcome,
-    plan::{self, Plan, Step},
+    plan::{Plan, Step},
 };
 use crate::{
     Session,
     fetch::Fetcher,
     host,
     python::{Distribution, Interpreter, Pip, Receipt, Site, check, dependencies::Question, layout::Stager},
+    sdk,
     transaction::Transaction,
 };
 
@@ -42,13 +43,15 @@ pub(super) fn run(
     leaving.extend(site.own().filter(|found| dependencies.iter().any(|dependency| dependency.name == found.name)));
     site.check_removable(&leaving)?;
     outcome.changed |= !dependencies.is_empty();
-    outcome.dependencies =
-        dependencies.iter().map(|found| Change { name: found.name.clone(), version: found.version.clone() }).collect();
+    outcome.dependencies = dependencies
+        .iter()
+        .map(|found| Change { name: found.name.to_string(), version: found.version.clone() })
+        .collect();
     outcome.removed =
-        leaving.iter().map(|found| Change { name: found.name.clone(), version: found.version.clone() }).collect();
+        leaving.iter().map(|found| Change { name: found.name.to_string(), version: found.version.clone() }).collect();
     let Some(transaction) = transaction.filter(|_| outcome.changed) else { return Ok(outcome) };
 
-    let artifacts: Vec<&Artifact> = fresh.iter().flat_map(|step| &step.artifacts).collect();
+    let artifacts: Vec<&Artifact> = fresh.iter().flat_map(|step| step.managed.artifacts()).collect();
     let (trees, dependency_trees) = thread::scope(|scope| {
         let wheels =
             question.as_ref().map(|question| scope.spawn(|| question.fetch(&mut dependencies, session, cache, &pip)));
@@ -64,12 +67,17 @@ pub(super) fn run(
     }
     let mut files_of_steps = Vec::new();
     for step in &plan.steps {
-        let files = match (step.kept, step.artifacts.split_first()) {
+        let files = match (step.kept, step.managed.artifacts().split_first()) {
             (None, Some((own, brought))) => {
                 let closure: Vec<_> =
                     step.managed.closure.iter().zip(brought.iter().map(|artifact| &trees[&artifact.sha256])).collect();
                 let receipt = Receipt::new(own.file.to_string(), own.sha256, Some(step.managed.clone()));
-                let staged = stager.stage(transaction, &trees[&own.sha256], &closure, &receipt);
+                let shared = step
+                    .shares_core
+                    .then(|| sdk::self_contained(cache, &step.managed, &trees[&own.sha256]))
+                    .transpose()?;
+                let staged =
+                    stager.stage(transaction, shared.as_ref().unwrap_or(&trees[&own.sha256]), &closure, &receipt);
                 staged
                     .context(|| format!("cannot install {}", own.file))?
                     .iter()
@@ -104,23 +112,12 @@ fn load_check(
 ) -> Result<LoadCheck> {
     let name = format!("{} {}", step.choice.name, step.choice.build());
     session.reporter.status(&format!("Checking that {name} loads"));
-    let gpu = runs_on_local_gpu(session, interpreter, step)?.then_some(step.choice.accelerator);
+    let local = (step.choice.accelerator != Accelerator::Cpu)
+        .then(|| host::this_machine(session, Some(interpreter)))
+        .transpose()?;
+    let gpu = local.and_then(|local| step.managed.gpu_to_try(&local));
     check::load_check(interpreter, preview, files, &step.binding, gpu)
         .context(|| format!("{name} failed its load check, so the environment is unchanged"))
-}
-
-/// The machine at hand decides this, whatever host the install is for.
-fn runs_on_local_gpu(session: &Session<'_>, interpreter: &Interpreter, step: &Step<'_>) -> Result<bool> {
-    if step.choice.accelerator == Accelerator::Cpu {
-        return Ok(false);
-    }
-    let local = host::this_machine(session, Some(interpreter))?;
-    let mut variant = VariantRequest { named: step.choice.variant.clone(), ..VariantRequest::default() };
-    variant.named.sms.clear();
-    let fits =
-        plan::recheck(&Request { name: step.choice.name.clone(), version: None, variant }, &step.managed, &local, None)
-            .is_some();
-    Ok(fits && !local.gpus.is_empty() && (step.choice.accelerator == Accelerator::Cuda || local.opencl == Some(true)))
 }
 
 /// Packages keep working when a variant's name changes, but pip will no longer see their requirement as met.

@@ -10,45 +10,39 @@ use super::{
 };
 use crate::{
     Session,
-    build::{self, FrameworkFiles, Job},
+    build::{self, FrameworkFiles},
     indexes::Found,
     python::{Distribution, Site, create},
 };
 
 /// Each finished build goes into `overlay`, and the plan is made again on its measured facts.
+/// `admit` may refuse the first plan, before anything is built.
 pub(super) fn plan_with_builds<'a>(
     session: &Session<'_>,
     site: &'a Site<'_>,
     requests: &[Request],
     options: &Options,
     overlay: &mut Overlay,
+    admit: impl FnOnce(&Plan<'_>) -> Result<()>,
 ) -> Result<Plan<'a>> {
     let mut plan = Plan::new(session, site, requests, options, overlay)?;
     for step in plan.steps.iter().filter(|step| step.kept.is_none()) {
         session.reporter.status(&format!("Resolved {} to {} {}", step.request, step.choice.name, step.choice.build()));
     }
+    admit(&plan)?;
     if options.dry_run {
         return Ok(plan);
     }
-    let mut coming: Vec<&Job> = Vec::new();
-    for job in plan.steps.iter().filter_map(|step| step.job.as_ref()) {
-        coming.extend((!job.is_cached(session)?).then_some(job));
-    }
-    if !coming.is_empty() {
-        // A clash among the dependencies should show before the compiling and not after it.
-        apply::run(session, site, &plan, options, None)?;
-        build::announce(session, &coming, options.yes)?;
-    }
-    while let Some((step, job)) = plan.steps.iter().find_map(|step| Some((step, step.job.as_ref()?))) {
+    // A clash among the dependencies should show before the compiling and not after it.
+    let check = || apply::run(session, site, &plan, options, None).map(drop);
+    build::announce(session, plan.steps.iter().filter_map(|step| step.job.as_ref()), options.yes, check)?;
+    while let Some((job, known)) = plan.steps.iter().find_map(|step| step.job.as_ref().zip(step.found.as_ref())) {
         let framework = |folder: &Path| {
             job.framework.as_ref().map(|(name, _)| framework_files(session, site, &plan, name, folder)).transpose()
         };
-        let built = match job.cached(session)? {
-            Some(built) => built,
-            None => job.run(session, framework)?,
-        };
+        let built = job.cached_or_run(session, framework)?;
         overlay.finished.push(job.clone());
-        overlay.add_built(built, step.managed.offers_gpu);
+        overlay.add_built(built, known);
         plan = Plan::new(session, site, requests, options, overlay)?;
     }
     Ok(plan)

@@ -1,36 +1,31 @@
-//! `mlpkg install`: finds or makes the environment, plans, and carries the plan out.
+//! `mlpkg install`: finds or makes the environments, plans, and carries the plan out.
 
 mod apply;
 mod builds;
+mod folders;
+mod outcome;
 mod overlay;
 mod plan;
 
-use std::{
-    collections::BTreeMap,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
-use mlpkg_index::{
-    Dotted, Error, Name, Request, Result,
-    resolve::{BuildPolicy, Choice},
-};
+use folders::{Folders, Picked};
+use mlpkg_index::{Dotted, Error, Request, Result, resolve::BuildPolicy};
+pub use outcome::{Change, Outcome, PackageOutcome};
 pub(crate) use overlay::Overlay;
 use plan::Plan;
 pub use plan::resolve;
-use serde::Serialize;
 
-pub use crate::python::check::LoadCheck;
+pub use crate::load_check::LoadCheck;
 use crate::{
-    Session,
-    build::Built,
-    host,
+    Session, Targets, host,
     python::{Interpreter, Site, create},
     transaction::Transaction,
 };
 
 #[derive(Debug, Default)]
 pub struct Options {
-    pub python: Option<PathBuf>,
+    pub targets: Targets,
     pub create: bool,
     /// The interpreter or version that `create` uses.
     pub base_python: Option<PathBuf>,
@@ -54,60 +49,6 @@ impl Options {
     }
 }
 
-#[derive(Debug, Serialize)]
-pub struct Outcome {
-    pub environment: PathBuf,
-    /// With `dry_run`, whether it would.
-    pub changed: bool,
-    pub dry_run: bool,
-    pub packages: Vec<PackageOutcome>,
-    pub dependencies: Vec<Change>,
-    pub removed: Vec<Change>,
-    pub warnings: Vec<String>,
-    pub hints: Vec<String>,
-    #[serde(skip)]
-    pub(crate) built: BTreeMap<Name, Built>,
-}
-
-#[derive(Debug, Serialize)]
-pub struct PackageOutcome {
-    #[serde(flatten)]
-    pub choice: Choice,
-    pub already_installed: bool,
-    /// On this machine, by this run or an earlier one.
-    pub built: bool,
-    pub load_check: LoadCheck,
-}
-
-#[derive(Debug, Serialize)]
-pub struct Change {
-    pub name: Name,
-    pub version: String,
-}
-
-impl Outcome {
-    fn of(plan: &Plan<'_>, environment: &Path, options: &Options) -> Self {
-        let packages = plan.steps.iter().map(|step| PackageOutcome {
-            choice: step.choice.clone(),
-            already_installed: step.kept.is_some(),
-            built: false,
-            load_check: LoadCheck::Skipped,
-        });
-        let fresh = || plan.steps.iter().filter(|step| step.kept.is_none());
-        Self {
-            environment: environment.to_owned(),
-            changed: fresh().next().is_some(),
-            dry_run: options.dry_run,
-            packages: packages.collect(),
-            dependencies: Vec::new(),
-            removed: Vec::new(),
-            warnings: plan.steps.iter().flat_map(|step| step.resolution.warnings.clone()).collect(),
-            hints: fresh().flat_map(|step| step.resolution.hints.clone()).collect(),
-            built: BTreeMap::new(),
-        }
-    }
-}
-
 pub fn install(session: &Session<'_>, requests: &[Request], options: &Options) -> Result<Outcome> {
     let mut unique: Vec<Request> = Vec::new();
     for request in requests {
@@ -120,7 +61,12 @@ pub fn install(session: &Session<'_>, requests: &[Request], options: &Options) -
             None => unique.push(request.clone()),
         }
     }
-    let mut overlay = Overlay::default();
+    let (targets, mut overlay) = (&options.targets, Overlay::default());
+    overlay.runtime = targets.runtime()?;
+    let folders = targets.folders(session, overlay.runtime.clone())?;
+    if !folders.is_empty() {
+        overlay.needs = unique.iter().map(|request| (request.name.clone(), targets.needs(options.build))).collect();
+    }
     if let Some(folder) = &options.from {
         let [request] = &mut unique[..] else {
             return Err(Error::usage("--from takes one request").hint("install the others with a command of their own"));
@@ -128,41 +74,77 @@ pub fn install(session: &Session<'_>, requests: &[Request], options: &Options) -
         let rebuild = options.build == BuildPolicy::Always;
         overlay.take_own_tree(session, folder, request, &host::target_here(session, None)?, rebuild)?;
     }
-    let requests = &unique;
+    let folders = Folders::read(session, options, &folders)?;
+    if targets.has_python() {
+        with_python(session, &unique, options, &folders, overlay)
+    } else {
+        folders.install_alone(&unique, overlay)
+    }
+}
+
+/// Every target is staged and checked before any of them changes.
+fn with_python(
+    session: &Session<'_>,
+    requests: &[Request],
+    options: &Options,
+    folders: &Folders<'_>,
+    mut overlay: Overlay,
+) -> Result<Outcome> {
     let fill = |interpreter: &Interpreter, transaction: Option<&mut Transaction>, mut overlay: Overlay| {
         let site = Site::read(interpreter)?;
-        let plan = builds::plan_with_builds(session, &site, requests, options, &mut overlay)?;
+        let admit = |plan: &Plan<'_>| folders.admit(&folders.picks_of(plan)?);
+        let plan = builds::plan_with_builds(session, &site, requests, options, &mut overlay, admit)?;
+        let staged = folders.stage(&folders.picks_of(&plan)?)?;
         let mut outcome = apply::run(session, &site, &plan, options, transaction)?;
-        for package in &mut outcome.packages {
-            package.built = overlay.built.contains_key(&package.choice.name);
-        }
-        overlay.finished.iter().try_for_each(|job| job.tidy(session))?;
-        Ok(Outcome { built: overlay.built, ..outcome })
+        staged.commit(&mut outcome)?;
+        overlay.finish(session, outcome)
     };
 
-    if let Some(folder) = options.python.as_deref().filter(|_| options.create)
+    let python = options.targets.python.as_deref();
+    if let Some(folder) = python.filter(|_| options.create)
         && create::is_needed(folder)?
     {
-        let (base, preview) = choose_base(session, requests, folder, options, &overlay)?;
+        let (base, mut preview, picks) = choose_base(session, requests, folder, options, &overlay, folders)?;
         if options.dry_run {
-            return Ok(preview);
+            return folders.stage(&picks)?.commit(&mut preview).map(|()| preview);
         }
         return create::with_new_environment(folder, &base, session.reporter, |interpreter, transaction| {
             fill(interpreter, Some(transaction), overlay)
         });
     }
-    let interpreter = Interpreter::require(options.python.as_deref())?;
+    let interpreter = Interpreter::require(python)?;
     Transaction::settle(&interpreter.prefix, session.reporter)?;
     let site = Site::read(&interpreter)?;
-    if let Some(plan) = Plan::already_done(session, &site, requests, options)? {
-        let mut outcome = Outcome::of(&plan, &interpreter.prefix, options);
-        outcome.warnings.extend(apply::shadows(&interpreter, &plan));
-        return Ok(outcome);
+    let mut settled = Outcome::default();
+    if !overlay.needs.is_empty() {
+        let host = host::target_here(session, None)?;
+        for request in requests {
+            let in_python = site.find(&request.name).and_then(|found| found.managed());
+            if let Some((managed, resolution)) = folders
+                .settled(request, &host)
+                .filter(|(managed, _)| in_python.is_some_and(|own| own.is_same_build(managed)))
+            {
+                folders.report_settled(managed, &resolution, &mut settled);
+                overlay.needs.remove(&request.name);
+            }
+        }
     }
-    interpreter.check_writable()?;
-    let mut transaction =
-        (!options.dry_run).then(|| Transaction::begin(&interpreter.prefix, session.reporter)).transpose()?;
-    fill(&interpreter, transaction.as_mut(), overlay)
+    let mut outcome = match Plan::already_done(session, &site, requests, options)?.filter(|_| overlay.needs.is_empty())
+    {
+        Some(plan) => {
+            let mut outcome = Outcome::of(&plan, &interpreter.prefix, options);
+            outcome.warnings.extend(apply::shadows(&interpreter, &plan));
+            outcome
+        }
+        None => {
+            interpreter.check_writable()?;
+            let mut transaction =
+                (!options.dry_run).then(|| Transaction::begin(&interpreter.prefix, session.reporter)).transpose()?;
+            fill(&interpreter, transaction.as_mut(), overlay)?
+        }
+    };
+    outcome.packages.append(&mut settled.packages);
+    Ok(outcome)
 }
 
 /// The first Python for which the requests resolve, and what installing would do there.
@@ -172,7 +154,8 @@ fn choose_base(
     folder: &Path,
     options: &Options,
     overlay: &Overlay,
-) -> Result<(Interpreter, Outcome)> {
+    folders: &Folders<'_>,
+) -> Result<(Interpreter, Outcome, Vec<Picked>)> {
     let as_version = options.base_python.as_deref().and_then(|text| text.to_str()?.parse::<Dotted>().ok());
     let named = options.base_python.as_deref().filter(|_| as_version.is_none());
     let version = as_version.as_ref().or(session.overrides.python());
@@ -186,7 +169,13 @@ fn choose_base(
     let mut first_refusal = None;
     for base in candidates {
         match Plan::new(session, &Site::empty(&base), requests, options, overlay) {
-            Ok(plan) => return Ok((base.clone(), Outcome::of(&plan, &std::path::absolute(folder)?, options))),
+            Ok(plan) => {
+                return Ok((
+                    base.clone(),
+                    Outcome::of(&plan, &std::path::absolute(folder)?, options),
+                    folders.picks_of(&plan)?,
+                ));
+            }
             Err(error) if error.causes.iter().any(|cause| cause.contains("[python]")) => {
                 first_refusal = first_refusal.or(Some(error))
             }

@@ -1,16 +1,14 @@
 //! Chooses one package's build, from the indexes or from what this run has laid over them: a finished build,
 //! or the user's own tree.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    path::Path,
-};
+use std::{collections::BTreeMap, path::Path};
 
 use mlpkg_index::{
-    Ecosystem, Error, Host, Name, Package, Request, Result, Toolchain,
-    resolve::{self, Action, BuildPolicy, Choice, Environment, Resolution, Situation},
+    Error, Host, Name, Package, RSource, Request, Result, Toolchain,
+    resolve::{self, Action, BuildPolicy, Choice, Environment, Needs, Resolution, Situation},
 };
 
+use super::Outcome;
 use crate::{
     Session,
     build::{
@@ -19,9 +17,11 @@ use crate::{
         own_tree::{self, OwnTree},
         probe,
     },
-    fetch::conda,
+    fetch::missing_clients,
     indexes::{self, Found},
+    managed::Managed,
     python::Interpreter,
+    r::Runtime,
 };
 
 const BUILT_HERE: &str = "built from source";
@@ -34,6 +34,9 @@ pub(crate) struct Overlay {
     checkouts: BTreeMap<Name, Checkout>,
     /// Their folders stay until their results have passed the load check.
     pub(super) finished: Vec<Job>,
+    /// For the packages that also go into an R library or a prefix.
+    pub(super) needs: BTreeMap<Name, Needs>,
+    pub(super) runtime: Option<Runtime>,
 }
 
 pub(crate) struct Chosen {
@@ -44,8 +47,25 @@ pub(crate) struct Chosen {
     pub(crate) job: Option<Job>,
 }
 
-pub(super) fn missing_clients() -> BTreeSet<Ecosystem> {
-    conda::client().is_err().then_some(Ecosystem::Conda).into_iter().collect()
+impl Chosen {
+    /// While it is still to be built, this holds what the recipe promises.
+    pub(super) fn managed(&self, no_deps: bool) -> Result<Managed> {
+        let (release, closure) = match (&self.choice.action, &self.job) {
+            (Action::Binary { release, closure }, _) => ((**release).clone(), closure.clone()),
+            (Action::Build(_), Some(job)) => (job.promise()?, Vec::new()),
+            (Action::Build(plan), None) => (plan.route.promise(&self.choice.variant), Vec::new()),
+        };
+        Ok(Managed {
+            name: self.choice.name.clone(),
+            accelerator: self.choice.accelerator,
+            indexes: self.found.indexes.clone(),
+            offers_gpu: self.found.offers_gpu,
+            load_checked: !no_deps,
+            release,
+            closure: if no_deps { Vec::new() } else { closure },
+            native: self.found.package.native.clone(),
+        })
+    }
 }
 
 pub(super) fn resolve_found(request: &Request, found: &Found, situation: Situation<'_>) -> Result<Resolution> {
@@ -63,14 +83,43 @@ impl Overlay {
         Ok(found.and_then(|found| found.package.framework().cloned()))
     }
 
-    fn replace(&mut self, package: Package, offers_gpu: bool) {
-        self.found.insert(package.name.clone(), Found { offers_gpu, ..Found::of(package, BUILT_HERE) });
+    /// `known` is what the indexes hold of it.
+    fn replace(&mut self, mut package: Package, known: &Found) {
+        package.inherit_sides(&known.package);
+        let (offers_gpu, blobs) = (known.offers_gpu, known.blobs.clone());
+        self.found.insert(package.name.clone(), Found { offers_gpu, blobs, ..Found::of(package, BUILT_HERE) });
     }
 
     /// From now on the package resolves to this build, like any binary.
-    pub(super) fn add_built(&mut self, built: Built, offers_gpu: bool) {
-        self.replace(built.record.clone(), offers_gpu);
+    pub(super) fn add_built(&mut self, built: Built, known: &Found) {
+        self.replace(built.record.clone(), known);
         self.built.insert(built.record.name.clone(), built);
+    }
+
+    /// Call it once every target has its files.
+    pub(super) fn finish(self, session: &Session<'_>, mut outcome: Outcome) -> Result<Outcome> {
+        for package in &mut outcome.packages {
+            package.built = self.built.contains_key(&package.choice.name);
+        }
+        self.finished.iter().try_for_each(|job| job.tidy(session))?;
+        Ok(Outcome { built: self.built, ..outcome })
+    }
+
+    /// A tree that has an R package of its own is given that one and no other.
+    fn take_own_binding(&mut self, name: &Name, folder: &Path) {
+        let Some(package) = self.found.get_mut(name).map(|own| &mut own.package) else { return };
+        let version = package.versions().first().copied().cloned();
+        let (Some(version), Some(r)) = (version, &mut package.r) else { return };
+        let usable = r.sources.iter().filter(|source| folder.join(&source.folder).join("DESCRIPTION").is_file());
+        let closest =
+            usable.max_by_key(|source| (source.version.pep440() <= version.pep440(), source.version.pep440()));
+        // The steps of another version are a guess, and a binary of this one is not.
+        let has_binary = r.binaries.iter().any(|binary| binary.version == version);
+        if let Some(source) = closest.filter(|source| source.version == version || !has_binary).cloned() {
+            r.sources = vec![RSource { version, sources: Vec::new(), ..source }];
+            r.binaries.clear();
+            self.needs.entry(name.clone()).and_modify(|needs| needs.r = needs.r.and(Some(BuildPolicy::Always)));
+        }
     }
 
     pub(crate) fn take_own_tree(
@@ -86,16 +135,16 @@ impl Overlay {
         match own_tree::open(session, folder, request, &found.package, host, rebuild)? {
             OwnTree::Checkout(checkout, package) => {
                 self.checkouts.insert(request.name.clone(), checkout);
-                self.replace(package, found.offers_gpu);
+                self.replace(package, &found);
             }
             OwnTree::Built(built) => {
                 // The tree is what it is, whatever this host would have been given.
                 let is_cuda = built.record.offers().any(|(_, variant)| variant.cuda);
                 request.variant.named.cuda |= is_cuda && !request.variant.names_accelerator();
-                self.add_built(built, found.offers_gpu);
-                self.found.entry(request.name.clone()).and_modify(|own| own.blobs = found.blobs);
+                self.add_built(built, &found);
             }
         }
+        self.take_own_binding(&request.name, folder);
         Ok(())
     }
 
@@ -113,9 +162,10 @@ impl Overlay {
             Some(own) => (own, BuildPolicy::Always),
             None => (indexes::require(session, &request.name)?, policy),
         };
-        let missing_clients = &missing_clients();
+        let (missing_clients, needs) = (&missing_clients(), self.needs.get(&request.name).copied().unwrap_or_default());
+        let host = &self.runtime.iter().fold(host.clone(), |host, runtime| runtime.describe(host));
         let attempt = |toolchain: &Toolchain| {
-            let situation = Situation { host, environment, missing_clients, build, toolchain };
+            let situation = Situation { host, environment, missing_clients, build, toolchain, needs };
             let resolution = resolve_found(request, &found, situation)?;
             let choice = resolution.selected.clone().ok_or_else(|| resolution.refusal())?;
             let Action::Build(plan) = &choice.action else { return Ok((resolution, choice, None)) };

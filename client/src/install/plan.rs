@@ -1,27 +1,26 @@
 //! Decides what an install will do. Nothing is downloaded and nothing changes.
 
-use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
-    path::Path,
-};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use mlpkg_index::{
-    Accelerator, Artifact, Binding, Error, Host, Name, Request, Result, Sha256, Toolchain, Variant, VariantRequest,
-    VersionRequest,
-    resolve::{self, Action, BuildPolicy, Choice, Environment, Installed, Resolution, Situation},
+    Binding, Error, Host, Name, Request, Result, Sha256, Variant, VariantRequest, VersionRequest,
+    resolve::{BuildPolicy, Choice, Environment, Installed, Resolution, Situation},
 };
 use mlpkg_registry::Location;
 use pep508_rs::{Requirement, VersionOrUrl};
 
 use super::{
     Options, Overlay,
-    overlay::{Chosen, missing_clients, resolve_found},
+    overlay::{Chosen, resolve_found},
 };
 use crate::{
-    Session,
+    Session, Targets,
     build::{Job, probe},
-    host, indexes,
-    python::{Distribution, Interpreter, Managed, Site, dependencies},
+    fetch::missing_clients,
+    host,
+    indexes::{self, Found},
+    managed::Managed,
+    python::{Distribution, Interpreter, Site, dependencies},
     transaction::Transaction,
 };
 
@@ -35,8 +34,10 @@ pub(super) struct Step<'a> {
     /// Set where the environment has it already.
     pub(super) kept: Option<&'a Distribution>,
     pub(super) replaces: Vec<&'a Distribution>,
-    /// Its own artifact, then one for each component of its closure.
-    pub(super) artifacts: Vec<Artifact>,
+    /// The record that it was chosen from, unless its receipt alone was read.
+    pub(super) found: Option<Found>,
+    /// Whether the same command puts its core into an R library or a prefix.
+    pub(super) shares_core: bool,
     /// Set while it is still to be built; `managed` then holds what the recipe promises.
     pub(super) job: Option<Job>,
 }
@@ -46,7 +47,7 @@ impl Step<'_> {
         let (ours, theirs) = (&self.managed, &other.managed);
         match other.job {
             Some(_) => ours.release.identity() == theirs.release.identity(),
-            None => ours.release == theirs.release && ours.closure == theirs.closure,
+            None => ours.is_same_build(theirs),
         }
     }
 }
@@ -62,43 +63,21 @@ pub(super) struct Plan<'a> {
 }
 
 /// `mlpkg resolve`: with an environment named or active, what it holds counts too.
-pub fn resolve(
-    session: &Session<'_>,
-    request: &Request,
-    python: Option<&Path>,
-    build: BuildPolicy,
-) -> Result<Resolution> {
-    let found = indexes::require(session, &request.name)?;
-    let interpreter = Interpreter::for_reading(python)?;
+pub fn resolve(session: &Session<'_>, request: &Request, targets: &Targets, build: BuildPolicy) -> Result<Resolution> {
+    let (found, python) = (indexes::require(session, &request.name)?, targets.python.as_deref());
+    let interpreter = if targets.has_python() { Interpreter::for_reading(python)? } else { None };
     let environment = interpreter.as_ref().filter(|_| Interpreter::named(python).is_some()).map(|interpreter| {
         Transaction::settle(&interpreter.prefix, session.reporter)?;
         Site::read(interpreter)?.environment()
     });
-    let (host, environment) = (host::target(session, interpreter.as_ref())?, environment.transpose()?);
-    let toolchain = &probe::toolchain(session, &found.package)?;
-    resolve_found(
-        request,
-        &found,
-        Situation {
-            host: &host,
-            environment: environment.as_ref(),
-            missing_clients: &missing_clients(),
-            build,
-            toolchain,
-        },
-    )
-}
-
-/// Whether an installed build answers `request` on `host`, from its receipt alone.
-pub(super) fn recheck(
-    request: &Request,
-    managed: &Managed,
-    host: &Host,
-    environment: Option<&Environment>,
-) -> Option<Resolution> {
-    let (missing_clients, toolchain) = (&BTreeSet::new(), &Toolchain::default());
-    let situation = Situation { host, environment, missing_clients, build: BuildPolicy::Never, toolchain };
-    resolve::recheck(request, &managed.as_package(), managed.offers_gpu, situation)
+    let runtime = if session.overrides.states_r() { None } else { targets.runtime()? };
+    let mut host = host::target_with_r(session, interpreter.as_ref(), runtime.as_ref())?;
+    host.python = host.python.filter(|_| targets.has_python());
+    let (environment, toolchain) = (environment.transpose()?, &probe::toolchain(session, &found.package)?);
+    let (missing_clients, needs) = (&missing_clients(), targets.needs(build));
+    let situation =
+        Situation { host: &host, environment: environment.as_ref(), missing_clients, build, toolchain, needs };
+    resolve_found(request, &found, situation)
 }
 
 impl<'a> Plan<'a> {
@@ -161,10 +140,15 @@ impl<'a> Plan<'a> {
             let is_forced = options.build == BuildPolicy::Always && !is_named;
             let policy = if is_forced { BuildPolicy::Auto } else { options.build };
             let step = match plan.keep(site, &request, options)? {
-                Some(kept) if !options.chooses_anew() => kept,
+                Some(kept) if !options.chooses_anew() && !overlay.needs.contains_key(&request.name) => kept,
                 kept => {
                     let fresh = plan.choose(session, site, request, options, overlay, policy)?;
-                    kept.filter(|kept| kept.is_same_build(&fresh)).unwrap_or(fresh)
+                    match kept.filter(|kept| kept.is_same_build(&fresh)) {
+                        Some(kept) if !fresh.shares_core => kept,
+                        // The other targets need its archive, which a job first takes from the cache.
+                        Some(Step { kept, .. }) if fresh.job.is_none() => Step { kept, replaces: Vec::new(), ..fresh },
+                        _ => fresh,
+                    }
                 }
             };
             let Managed { name, release, closure, .. } = &step.managed;
@@ -246,16 +230,12 @@ impl<'a> Plan<'a> {
             return Ok(None);
         };
         let environment = Some(&self.environment).filter(|_| !managed.release.built_against.is_empty());
-        let Some(resolution) = recheck(request, managed, &self.host, environment).filter(|_| !options.reinstall) else {
+        let Some(resolution) = managed.recheck(request, &self.host, environment).filter(|_| !options.reinstall) else {
             return Ok(None);
         };
         let (Some(choice), Some(binding)) = (resolution.selected.clone(), managed.release.python.clone()) else {
             return Ok(None);
         };
-        // A GPU build may well compute on the CPU, but `+cpu` asks for the lighter one where there is one.
-        if request.variant.cpu && managed.accelerator != Accelerator::Cpu {
-            return Ok(None);
-        }
         let is_whole = distribution
             .record()?
             .iter()
@@ -271,7 +251,8 @@ impl<'a> Plan<'a> {
             binding,
             kept,
             replaces: Vec::new(),
-            artifacts: Vec::new(),
+            found: None,
+            shares_core: false,
             job: None,
         }))
     }
@@ -289,36 +270,29 @@ impl<'a> Plan<'a> {
         let is_paired = overlay.framework_of(session, &request.name)?.is_some()
             || self.environment.installed.iter().any(|other| other.built_against.contains_key(&request.name));
         let environment = Some(&self.environment).filter(|_| !options.no_deps || is_paired);
-        let Chosen { found, resolution, choice, job } =
-            overlay.choose(session, &request, &self.host, environment, Some(site.interpreter), policy)?;
-        let (release, closure) = match (&choice.action, &job) {
-            (Action::Binary { release, closure }, _) => ((**release).clone(), closure.clone()),
-            (Action::Build(_), Some(job)) => (job.promise()?, Vec::new()),
-            (Action::Build(plan), None) => (plan.route.promise(&choice.variant), Vec::new()),
-        };
-        let binding = release.python.clone().ok_or_else(|| {
-            Error::nothing_fits(format!("{} {} has no Python binding", choice.name, choice.build())).hint(format!(
-                "`mlpkg build {}` makes an archive of its libraries, headers and tools",
+        let chosen = overlay.choose(session, &request, &self.host, environment, Some(site.interpreter), policy)?;
+        let managed = chosen.managed(options.no_deps)?;
+        let Chosen { found, resolution, choice, job } = chosen;
+        let binding = managed.release.python.clone().ok_or_else(|| {
+            Error::nothing_fits(format!("{} has no Python binding", managed.title())).hint(format!(
+                "`mlpkg install {} --prefix DIR` installs its libraries, headers and tools",
                 request.quoted()
             ))
         })?;
-        let closure = if options.no_deps { Vec::new() } else { closure };
-        let (missing_clients, toolchain) = (&missing_clients(), &Toolchain::default());
-        let situation = Situation { host: &self.host, environment, missing_clients, build: policy, toolchain };
-        let alternatives =
-            std::iter::once(&release.artifacts).chain(closure.iter().map(|component| &component.artifacts));
-        let artifacts = alternatives.filter_map(|alternatives| situation.pick(alternatives)).cloned().collect();
-        let replaces = site.replaced_by(&choice.name, &binding)?;
-        let managed = Managed {
-            name: choice.name.clone(),
-            accelerator: choice.accelerator,
-            indexes: found.indexes,
-            offers_gpu: found.offers_gpu,
-            load_checked: !options.no_deps,
-            release,
-            closure,
-        };
-        self.blobs.extend(found.blobs);
-        Ok(Step { request, resolution, choice, managed, binding, kept: None, replaces, artifacts, job })
+        let (replaces, shares_core) =
+            (site.replaced_by(&choice.name, &binding)?, overlay.needs.contains_key(&request.name));
+        self.blobs.extend(found.blobs.clone());
+        Ok(Step {
+            request,
+            resolution,
+            choice,
+            managed,
+            binding,
+            kept: None,
+            replaces,
+            found: Some(found),
+            shares_core,
+            job,
+        })
     }
 }

@@ -4,35 +4,19 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     env,
     path::{Path, PathBuf},
-    time::Duration,
 };
 
 use fs_err as fs;
-use mlpkg_index::{Accelerator, Binding, Context, Error, Result, cuda};
+use mlpkg_index::{Accelerator, Binding, Context, Result, cuda};
 use mlpkg_registry::files::file_name;
-use serde::Serialize;
 
 use super::Interpreter;
 use crate::{
     cache::is_library,
+    load_check::{LoadCheck, TIME_LIMIT},
     loader::{Closure, Loader},
     process, stub,
 };
-
-/// Enough for the driver to compile a large library's PTX.
-const TIME_LIMIT: Duration = Duration::from_secs(30 * 60);
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum LoadCheck {
-    Skipped,
-    /// It loaded, and computed on the CPU if it has a smoke test.
-    Cpu,
-    /// The same, against a stand-in for the missing driver.
-    DriverStub,
-    /// Its smoke test also ran on the GPU.
-    Gpu,
-}
 
 /// Follows the needs of the libraries among `files`. `site` holds those that a binding may load by hand first.
 pub(crate) fn library_closure(interpreter: &Interpreter, files: &[PathBuf], site: &Path) -> Closure {
@@ -56,18 +40,13 @@ pub(crate) fn load_check(
     gpu: Option<Accelerator>,
 ) -> Result<LoadCheck> {
     let closure = library_closure(interpreter, files, preview);
-    let (driver, missing): (Vec<_>, Vec<_>) =
-        closure.missing.iter().partition(|(library, _)| cuda::is_driver_library(library));
-    if !missing.is_empty() {
-        return Err(Error::failed("it needs libraries that this machine does not have")
-            .because_of(missing.iter().map(|(library, user)| format!("{library}, needed by {}", file_name(user))))
-            .hint("install them with the system's package manager, then run the command again"));
-    }
+    closure.require_whole()?;
+    let has_driver = closure.missing.is_empty();
     let scratch = tempfile::tempdir()?;
     let mut command = interpreter.command();
     let stubs = stub::stand_in(&closure, &interpreter.markers.platform_machine().parse()?, scratch.path())?;
     command.envs(stubs.map(|folders| ("LD_LIBRARY_PATH", folders)));
-    let on_gpu = gpu.is_some() && driver.is_empty() && binding.smoke_test.is_some();
+    let on_gpu = gpu.is_some() && has_driver && binding.smoke_test.is_some();
     let sites: Vec<&Path> =
         std::iter::once(preview).chain(interpreter.sites.iter().skip(1).map(PathBuf::as_path)).collect();
     let job = serde_json::json!({
@@ -78,17 +57,8 @@ pub(crate) fn load_check(
     command.args(["-I", "-S", "-c", include_str!("scripts/load_check.py"), "job.json"]).current_dir(scratch.path());
     let mut finished = process::run(&mut command, Some(TIME_LIMIT), || {})?;
     finished.stderr = finished.stderr.replace(&format!("{}/", preview.display()), "");
-    let hint = if on_gpu {
-        "if the GPU is only busy, hide it with CUDA_VISIBLE_DEVICES= and name it in the request, as in +cuda-sm61"
-    } else {
-        "--no-deps installs the package alone and unchecked, so that you can look into it"
-    };
-    finished.success().context(|| "it fails in Python").hint(hint)?;
-    Ok(match (on_gpu, driver.is_empty()) {
-        (true, _) => LoadCheck::Gpu,
-        (false, true) => LoadCheck::Cpu,
-        (false, false) => LoadCheck::DriverStub,
-    })
+    finished.success().context(|| "it fails in Python").hint(LoadCheck::hint(on_gpu))?;
+    Ok(LoadCheck::passed(on_gpu, has_driver))
 }
 
 /// Describes each module for which the user's `import` finds another copy first.

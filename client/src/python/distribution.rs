@@ -7,7 +7,8 @@ use mlpkg_index::{Context, Name, Result, resolve::Installed};
 use mlpkg_inspect::Metadata;
 use mlpkg_registry::files::{self, file_name};
 
-use super::{Managed, Receipt};
+use super::Receipt;
+use crate::managed::Managed;
 
 #[derive(Debug)]
 pub(crate) struct Distribution {

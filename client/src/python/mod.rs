@@ -13,5 +13,5 @@ mod site;
 pub(crate) use distribution::Distribution;
 pub(crate) use interpreter::Interpreter;
 pub(crate) use pip::Pip;
-pub(crate) use receipt::{Managed, Receipt};
+pub(crate) use receipt::Receipt;
 pub(crate) use site::Site;

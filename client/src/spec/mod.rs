@@ -1,6 +1,7 @@
 //! A package's spec: what is special about it, as data. `docs/specs.md` describes the format.
 
 mod routes;
+mod sides;
 
 use std::{
     collections::BTreeSet,
@@ -8,8 +9,8 @@ use std::{
 };
 
 use mlpkg_index::{
-    Artifact, Binding, Context, Edit, ErrorKind, Name, Origin, Package, Purl, Recipe, RelativePath, Release, Result,
-    Sha256, Variant, Version,
+    Artifact, Binding, Context, Edit, ErrorKind, Name, Native, Origin, Package, Purl, Recipe, RelativePath, Release,
+    Result, Sha256, Variant, Version,
     cuda::{CudaVersion, Quorum},
     text,
 };
@@ -35,6 +36,9 @@ pub(crate) struct Spec {
     #[serde(default)]
     pub(crate) version_order: Vec<Version>,
     python: Option<PythonSpec>,
+    #[serde(default)]
+    native: Vec<Spanned<Native>>,
+    r: Option<Spanned<sides::RSpec>>,
     #[serde(default, rename = "wheel")]
     pub(crate) wheels: Vec<WheelSpec>,
     #[serde(default, rename = "component")]
@@ -122,6 +126,8 @@ impl Spec {
         package.requires_client.clone_from(&self.requires_client);
         package.version_order.clone_from(&self.version_order);
         package.sources = self.routes()?;
+        package.native = self.native(&package.sources)?;
+        package.r = self.r()?;
         Ok(package)
     }
 

@@ -32,8 +32,7 @@ fn conditions(part: &Recipe) -> impl Iterator<Item = (String, bool)> {
 
 fn applies(part: &Recipe, version: &Version, variant: &Variant, os: Os) -> bool {
     let tokens = format!("{os}-{variant}");
-    let in_range = |range: &pep440_rs::VersionSpecifiers| version.pep440().is_some_and(|found| range.contains(&found));
-    part.versions.as_ref().is_none_or(in_range)
+    version.is_in(part.versions.as_ref())
         && conditions(part).all(|(token, wanted)| tokens.split('-').any(|has| has == token) == wanted)
 }
 

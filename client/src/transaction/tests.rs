@@ -92,3 +92,29 @@ fn a_journal_of_format_1_is_undone() {
     Transaction::settle(root.path(), &Silent).unwrap();
     assert_eq!(snapshot(root.path()), snapshot(tree_of(&[("s/a", "old")]).path()));
 }
+
+#[cfg(unix)]
+#[test]
+fn a_link_to_a_folder_is_replaced_without_touching_what_it_leads_to() {
+    for dies_after in [Some(0), Some(1), Some(2), None] {
+        let (root, shared) = (tree_of(&[]), tree_of(&[("inner/one", "shared")]));
+        std::os::unix::fs::symlink(shared.path(), root.path().join("a")).unwrap();
+        let mut transaction = Transaction::begin(root.path(), &Silent).unwrap();
+        transaction.remove("a".into());
+        fs::write(transaction.add("a/inner/one".as_ref()).unwrap(), "own").unwrap();
+        if let Some(steps) = dies_after {
+            let (journal, mut left) = (transaction.write_journal().unwrap(), 0..steps);
+            transaction
+                .apply(&journal, &[], &mut || left.next().map(drop).ok_or_else(|| Error::failed("killed")))
+                .unwrap_err();
+        } else {
+            transaction.commit(&[]).unwrap();
+        }
+        drop(transaction);
+        Transaction::settle(root.path(), &Silent).unwrap();
+        assert_eq!(root.path().join("a").is_symlink(), dies_after.is_some());
+        let expected = if dies_after.is_some() { "shared" } else { "own" };
+        assert_eq!(fs::read_to_string(root.path().join("a/inner/one")).unwrap(), expected);
+        assert_eq!(fs::read_to_string(shared.path().join("inner/one")).unwrap(), "shared");
+    }
+}

@@ -83,8 +83,8 @@ pub(super) const LIBRARIES_NAMED_BY_TOOLKIT: [&str; 4] = ["libcudart", "libcubla
 pub(super) const LIBRARIES_SHARED_ACROSS_MAJORS: [&str; 6] =
     ["libcudnn", "libcufft", "libcurand", "libcusolver", "libcusparse", "libnccl"];
 
-pub(super) const LIBRARIES_THAT_PICK_KERNELS: [&str; 5] =
-    ["libcublas", "libcudnn", "libcufft", "libcusolver", "libcusparse"];
+pub(super) const LIBRARIES_THAT_PICK_KERNELS: [&str; 6] =
+    ["libcublas", "libcudnn", "libcufft", "libcusolver", "libcusparse", "libnccl"];
 
 /// A library, and how the names begin of those that it opens as it works.
 pub(super) const COMPANIONS: [(&str, &str); 2] = [("libcudnn.so", "libcudnn_"), ("libnvrtc.so", "libnvrtc-builtins")];

@@ -97,7 +97,8 @@ fn serve(owner: &str, file: &KernelFile, gpu: &Gpu, all: &[Gpu], driver: Option<
         Err(Unserved::PtxTooNew(toolkit)) => too_old("PTX", toolkit),
         Err(Unserved::CompressionTooNew(toolkit)) => too_old("zstd-compressed code", toolkit),
         Err(Unserved::NoCode) => {
-            let detail = format!("no kernels for {gpu}: {owner} has {}", file.fatbins.describe(file.quorum));
+            let how_many = if file.fatbins.serve(gpu.sm, None, Quorum::Any).is_ok() { "too few" } else { "no" };
+            let detail = format!("{how_many} kernels for {gpu}: {owner} has {}", file.fatbins.describe(file.quorum));
             match all.iter().find(|other| file.fatbins.serve(other.sm, None, file.quorum).is_ok()) {
                 Some(served) => Reason::GpuArch.with_hint(
                     format!("{detail}; it serves {served}, but must serve every visible GPU"),

@@ -1,7 +1,8 @@
 //! Chooses the build of a package that will run on a host, and says why each other one lost.
 //!
-//! `platform`, `gpu`, `environment` and `source` each hold one family of rules; `report` words the outcome.
+//! `platform`, `gpu`, `environment`, `binding` and `source` each hold one family of rules; `report` words the outcome.
 
+mod binding;
 mod environment;
 mod gpu;
 mod platform;
@@ -10,13 +11,14 @@ mod source;
 
 use std::{cmp::Reverse, collections::BTreeSet};
 
+pub use binding::Needs;
 pub use environment::{Environment, Installed};
 pub use report::{GpuPlan, Outranked, Reason, Rejected, Resolution};
 pub use source::{BuildPlan, BuildPolicy};
 
 use crate::{
-    Accelerator, Artifact, Component, Dotted, Ecosystem, Host, Name, Origin, Package, Release, Request, Result,
-    Toolchain, Variant, Version, cuda::Runs, text,
+    Accelerator, Artifact, Component, Dotted, Ecosystem, Host, Name, Origin, Package, RBinding, Release, Request,
+    Result, Toolchain, Variant, Version, cuda::Runs, text,
 };
 
 /// Everything that a choice depends on, besides the request and the record.
@@ -28,14 +30,10 @@ pub struct Situation<'a> {
     pub missing_clients: &'a BTreeSet<Ecosystem>,
     pub build: BuildPolicy,
     pub toolchain: &'a Toolchain,
+    pub needs: Needs,
 }
 
 impl Situation<'_> {
-    /// The first of an artifact's alternatives that can be downloaded here.
-    pub fn pick<'r>(&self, artifacts: &'r [Artifact]) -> Option<&'r Artifact> {
-        artifacts.iter().find(|artifact| self.missing_client(artifact).is_none())
-    }
-
     fn missing_client(&self, artifact: &Artifact) -> Option<Ecosystem> {
         match &artifact.origin {
             Origin::Upstream(purl) => self.missing_clients.get(&purl.ecosystem).copied(),
@@ -47,7 +45,8 @@ impl Situation<'_> {
         let Some(first) = artifacts.first() else {
             return Reason::NotMirrored.because("the registry lists it but does not carry its files");
         };
-        match self.missing_client(first).filter(|_| self.pick(artifacts).is_none()) {
+        match self.missing_client(first).filter(|_| artifacts.iter().all(|other| self.missing_client(other).is_some()))
+        {
             Some(ecosystem) => Reason::Toolchain.because(format!(
                 "{} is downloaded by {}; install one and put it on PATH",
                 first.file,
@@ -75,6 +74,8 @@ pub struct Choice {
     /// The oldest driver that runs it, and the oldest that also takes the PTX that it generates at run time.
     pub driver_floors: (Option<Dotted>, Option<Dotted>),
     pub action: Action,
+    /// Set where an R library is among the targets.
+    pub r: Option<RBinding>,
     pub warnings: Vec<String>,
 }
 
@@ -89,6 +90,10 @@ impl Choice {
             Action::Binary { closure, .. } => closure,
             Action::Build(_) => &[],
         }
+    }
+
+    fn compiles_binding(&self) -> bool {
+        matches!(self.r, Some(RBinding::Source(_)))
     }
 
     fn needs_ptx(&self) -> bool {
@@ -218,6 +223,7 @@ impl<'a> Resolver<'a> {
             is_build,
             self.wanted.iter().position(|wanted| *wanted == choice.accelerator),
             choice.needs_ptx(),
+            choice.compiles_binding(),
             choice.version.is_prerelease(),
             Reverse(self.package.version_rank(&choice.version)),
             choice.accelerator == Accelerator::Cpu && !choice.variant.is_cpu_only(),
@@ -239,7 +245,8 @@ impl<'a> Resolver<'a> {
         let host = self.situation.host;
         platform::check_machine(release.platform.os, release.platform.arch.as_ref(), host)?;
         self.check_variant(&release.variant, accelerator)?;
-        if self.situation.build == BuildPolicy::Always {
+        // For R alone, it is the binding that the user wants compiled.
+        if self.situation.build == BuildPolicy::Always && !self.situation.needs.is_only_r() {
             return Reason::Variant.because("it is a binary, and --build always was given");
         }
         if let Some(why) = &release.yanked {
@@ -271,6 +278,7 @@ impl<'a> Resolver<'a> {
             return Reason::Variant.because("it is a CUDA build that does not load without an NVIDIA driver");
         }
         platform::check_release(release, facts(), host)?;
+        let r = self.binding(&release.version, facts())?;
         let (gpus, warnings) = match accelerator {
             Accelerator::Cuda => self.check_gpus(|gpus, driver| {
                 gpu::fit(&release.variant, &release.facts.kernels, closure, gpus, driver, host.os)
@@ -293,6 +301,7 @@ impl<'a> Resolver<'a> {
                 release: Box::new(release.clone()),
                 closure: closure.iter().copied().cloned().collect(),
             },
+            r,
             warnings,
         })
     }

@@ -121,6 +121,9 @@ impl Serialize for Choice {
         map.serialize_entry("action", self.action.name())?;
         map.serialize_entry("gpus", &self.gpus)?;
         map.serialize_entry("oldest_driver", &self.driver_floors.0)?;
+        if let Some(binding) = &self.r {
+            map.serialize_entry("r_binding", binding.action())?;
+        }
         if let Action::Binary { release, closure } = &self.action {
             let libraries = closure
                 .iter()
@@ -197,6 +200,8 @@ impl Resolver<'_> {
             "it uses a less preferred accelerator"
         } else if other.needs_ptx() != best.needs_ptx() {
             "it has only PTX for this GPU"
+        } else if other.compiles_binding() != best.compiles_binding() {
+            "its R binding would have to be compiled"
         } else if other.version != best.version {
             if other.version.is_prerelease() { "it is a pre-release" } else { "it is an older version" }
         } else if best.variant.is_cpu_only() && !other.variant.is_cpu_only() {

@@ -48,6 +48,7 @@ impl Resolver<'_> {
             return Reason::Variant.because(format!("it adds the feature `{extra}`, which was not asked for"));
         }
         platform::check_python(route.python.as_ref().and_then(|binding| binding.requires_python.as_ref()), host)?;
+        let r = self.binding(&route.version, std::iter::empty())?;
         if let Some(environment) = self.situation.environment {
             environment.check(&self.package.name, &route.promise(&variant), &[])?;
         }
@@ -96,6 +97,7 @@ impl Resolver<'_> {
             accelerator,
             gpus,
             action: Action::Build(Box::new(plan)),
+            r,
             warnings,
         })
     }

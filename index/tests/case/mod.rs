@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use mlpkg_index::{
     Ecosystem, Host, HostOverrides, Os, Package, Sha256, Toolchain,
-    resolve::{BuildPolicy, Environment, Installed, Resolution, Situation, resolve},
+    resolve::{BuildPolicy, Environment, Installed, Needs, Resolution, Situation, resolve},
 };
 use serde_json::{Value, json};
 
@@ -47,6 +47,7 @@ pub(crate) struct Case {
     pub(crate) missing_clients: BTreeSet<Ecosystem>,
     pub(crate) build: BuildPolicy,
     pub(crate) toolchain: Toolchain,
+    pub(crate) needs: Needs,
 }
 
 impl Case {
@@ -61,9 +62,15 @@ impl Case {
         let host = merged(json!({"glibc": "2.31", "python": "3.11.7"}), host).to_string();
         let host =
             HostOverrides::parse(host.as_bytes()).unwrap().apply(Host::bare(Os::Linux, "x86_64".parse().unwrap()));
-        let Self { environment, missing_clients, build, toolchain, .. } = self;
-        let situation =
-            Situation { host: &host, environment: environment.as_ref(), missing_clients, build: *build, toolchain };
+        let Self { environment, missing_clients, build, toolchain, needs, .. } = self;
+        let situation = Situation {
+            host: &host,
+            environment: environment.as_ref(),
+            missing_clients,
+            build: *build,
+            toolchain,
+            needs: *needs,
+        };
         resolve(&request.parse().unwrap(), &Package::from_json(self.record.to_string().as_bytes()).unwrap(), situation)
             .unwrap()
     }

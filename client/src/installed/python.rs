@@ -1,50 +1,18 @@
-//! `list`, `uninstall` and `verify`: the commands on what is installed. None of them reads an index.
+//! `list`, `uninstall` and `verify` in a Python environment.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use mlpkg_index::{Context, Error, Name, Result, Sha256, Variant, cuda};
-use mlpkg_registry::{files, interrupt};
-use serde::Serialize;
+use mlpkg_index::{Context, Error, Name, Result, cuda};
 
+use super::{Fault, Listed, Verified, file_fault, libraries_of};
 use crate::{
-    Session,
+    Kind, Session,
     install::Change,
     python::{Distribution, Interpreter, Site, check, dependencies, layout::record_hash},
     transaction::Transaction,
 };
 
-#[derive(Debug, Serialize)]
-pub struct Listed {
-    pub name: Name,
-    pub version: String,
-    /// `None` for an ordinary dependency.
-    pub variant: Option<Variant>,
-    /// The name that pip knows it by.
-    pub distribution: Name,
-    pub indexes: Vec<String>,
-    pub file: String,
-    pub sha256: Sha256,
-    pub libraries: Vec<Change>,
-}
-
-#[derive(Debug, Serialize)]
-pub struct Fault {
-    pub kind: &'static str,
-    pub package: Name,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub file: Option<PathBuf>,
-    pub detail: String,
-    pub fix: String,
-}
-
-#[derive(Debug, Serialize)]
-pub struct Verified {
-    pub packages: usize,
-    pub files: usize,
-    pub faults: Vec<Fault>,
-}
-
-fn open(session: &Session<'_>, python: Option<&Path>) -> Result<Interpreter> {
+pub(crate) fn open(session: &Session<'_>, python: Option<&Path>) -> Result<Interpreter> {
     let interpreter = Interpreter::require(python)?;
     Transaction::settle(&interpreter.prefix, session.reporter)?;
     Ok(interpreter)
@@ -55,23 +23,22 @@ fn package_name(distribution: &Distribution) -> &Name {
 }
 
 /// Everything that mlpkg put there, the ordinary dependencies last.
-pub fn list(session: &Session<'_>, python: Option<&Path>) -> Result<Vec<Listed>> {
+pub(super) fn list(session: &Session<'_>, python: Option<&Path>) -> Result<Vec<Listed>> {
     let interpreter = open(session, python)?;
     let site = Site::read(&interpreter)?;
     let listed = site.own().filter_map(|found| {
         let (receipt, managed) = (found.receipt.as_ref()?, found.managed());
-        let closure = managed.iter().flat_map(|managed| &managed.closure);
         Some(Listed {
             name: package_name(found).clone(),
             version: managed.map_or_else(|| found.version.clone(), |managed| managed.release.version.to_string()),
             variant: managed.map(|managed| managed.release.variant.clone()),
-            distribution: found.name.clone(),
+            distribution: found.name.to_string(),
             indexes: managed.map(|managed| managed.indexes.clone()).unwrap_or_default(),
             file: receipt.file.clone(),
             sha256: receipt.sha256,
-            libraries: closure
-                .map(|part| Change { name: part.name.clone(), version: part.version.to_string() })
-                .collect(),
+            libraries: managed.map(libraries_of).unwrap_or_default(),
+            target: Kind::Python,
+            environment: interpreter.prefix.clone(),
         })
     });
     let mut listed: Vec<Listed> = listed.collect();
@@ -79,7 +46,7 @@ pub fn list(session: &Session<'_>, python: Option<&Path>) -> Result<Vec<Listed>>
     Ok(listed)
 }
 
-fn installed_by_mlpkg<'a>(site: &'a Site<'_>, name: &Name) -> Result<&'a Distribution> {
+pub(crate) fn installed_by_mlpkg<'a>(site: &'a Site<'_>, name: &Name) -> Result<&'a Distribution> {
     let prefix = site.interpreter.prefix.display();
     match site.own().filter(|found| found.answers_to(name)).max_by_key(|found| found.receipt.is_some()) {
         Some(found) if found.receipt.is_some() => Ok(found),
@@ -90,7 +57,7 @@ fn installed_by_mlpkg<'a>(site: &'a Site<'_>, name: &Name) -> Result<&'a Distrib
 }
 
 /// Like pip, it leaves the ordinary dependencies: other code may have come to use them.
-pub fn uninstall(session: &Session<'_>, python: Option<&Path>, names: &[Name]) -> Result<Vec<Change>> {
+pub(super) fn uninstall(session: &Session<'_>, python: Option<&Path>, names: &[Name]) -> Result<Vec<Change>> {
     let interpreter = Interpreter::require(python)?;
     let mut transaction = Transaction::begin(&interpreter.prefix, session.reporter)?;
     let site = Site::read(&interpreter)?;
@@ -111,11 +78,14 @@ pub fn uninstall(session: &Session<'_>, python: Option<&Path>, names: &[Name]) -
     transaction
         .commit(&interpreter.folders()?)
         .context(|| format!("cannot change {}", interpreter.prefix.display()))?;
-    Ok(leaving.iter().map(|gone| Change { name: package_name(gone).clone(), version: gone.version.clone() }).collect())
+    Ok(leaving
+        .iter()
+        .map(|gone| Change { name: package_name(gone).to_string(), version: gone.version.clone() })
+        .collect())
 }
 
 /// Checks the named packages, or all that mlpkg installed: files, libraries, requirements and shadows.
-pub fn verify(session: &Session<'_>, python: Option<&Path>, names: &[Name]) -> Result<Verified> {
+pub(super) fn verify(session: &Session<'_>, python: Option<&Path>, names: &[Name]) -> Result<Verified> {
     let interpreter = open(session, python)?;
     let site = Site::read(&interpreter)?;
     let chosen: Vec<&Distribution> = match names {
@@ -123,13 +93,14 @@ pub fn verify(session: &Session<'_>, python: Option<&Path>, names: &[Name]) -> R
         names => names.iter().map(|name| installed_by_mlpkg(&site, name)).collect::<Result<_>>()?,
     };
     let environment = site.environment()?;
+    let target = Kind::Python.arguments(&interpreter.prefix);
     let mut verified = Verified { packages: chosen.len(), files: 0, faults: Vec::new() };
     for distribution in chosen {
         let package = package_name(distribution);
         let install =
             distribution.managed().map(|managed| format!("mlpkg install {package}@{}", managed.release.build()));
         let reinstall = match &install {
-            Some(install) => format!("{install} --reinstall"),
+            Some(install) => format!("{install} --reinstall {target}"),
             None => format!("pip install --force-reinstall --no-deps {package}=={}", distribution.version),
         };
         let mut report = |kind, file: Option<&Path>, detail: String, fix: &str| {
@@ -151,14 +122,9 @@ pub fn verify(session: &Session<'_>, python: Option<&Path>, names: &[Name]) -> R
             );
         }
         for row in record.iter().filter(|row| !row.hash.is_empty()) {
-            let hashed = files::hash(&row.path);
-            interrupt::check()?;
-            let (kind, what) = match hashed {
-                Ok((hash, _)) if record_hash(hash) == row.hash => continue,
-                Ok(_) => ("changed-file", "was changed"),
-                Err(_) => ("missing-file", "is missing or unreadable"),
-            };
-            report(kind, Some(&row.path), format!("{} {what}", row.path.display()), &reinstall);
+            if let Some((kind, detail)) = file_fault(&row.path, |hash| record_hash(hash) == row.hash)? {
+                report(kind, Some(&row.path), detail, &reinstall);
+            }
         }
         if let Some((binding, install)) =
             distribution.managed().and_then(|managed| managed.release.python.as_ref()).zip(install)
@@ -175,10 +141,15 @@ pub fn verify(session: &Session<'_>, python: Option<&Path>, names: &[Name]) -> R
             }
             for unmet in dependencies::unmet(&site, &environment, &environment.active(&distribution.requires)) {
                 let found = site.find(&Name::from(&unmet.name)).map_or("none", |found| &found.version);
-                report("requirement", None, format!("it needs {unmet}, and the environment has {found}"), &install);
+                report(
+                    "requirement",
+                    None,
+                    format!("it needs {unmet}, and the environment has {found}"),
+                    &format!("{install} {target}"),
+                );
             }
             if let Some(mismatch) = distribution.managed().and_then(|managed| environment.mismatch(&managed.release)) {
-                report("requirement", None, mismatch, &format!("mlpkg install {package}"));
+                report("requirement", None, mismatch, &format!("mlpkg install {package} {target}"));
             }
             for shadow in check::shadows(&interpreter, &binding.imports)? {
                 report("shadowed", None, shadow, "remove the other copy");

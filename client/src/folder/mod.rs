@@ -1,0 +1,118 @@
+//! What an R library and a prefix share: each is a plain folder, in which a receipt lists every package's files.
+
+mod receipt;
+mod stage;
+
+use std::{
+    ffi::OsString,
+    path::{Path, PathBuf},
+};
+
+use fs_err as fs;
+use mlpkg_index::{Accelerator, Context, RBinding, RPackage, RelativePath, Result, Sha256};
+use mlpkg_registry::{Location, files};
+pub(crate) use receipt::{RBuild, Receipt};
+pub(crate) use stage::Stage;
+
+use crate::{
+    Session,
+    cache::Tree,
+    install::Change,
+    loader::Loader,
+    managed::Managed,
+    sdk::{Interface, Sdk},
+    targets::Kind,
+};
+
+/// A chosen build, with what a folder needs in order to take it.
+pub(crate) struct Core {
+    pub(crate) managed: Managed,
+    pub(crate) r: Option<(RPackage, RBinding)>,
+    /// The tree given to `--from`.
+    pub(crate) own_folder: Option<PathBuf>,
+    pub(crate) blobs: std::collections::BTreeMap<Sha256, Location>,
+}
+
+/// One package as it will lie in a folder.
+pub(crate) struct Layout {
+    pub(crate) tree: Tree,
+    pub(crate) interface: Interface,
+    /// A package whose receipt lies at the same path is replaced.
+    pub(crate) receipt: RelativePath,
+    pub(crate) r: Option<RBuild>,
+    /// The files of ordinary dependencies, which get no receipt.
+    pub(crate) dependency_files: Tree,
+    pub(crate) dependencies: Vec<Change>,
+    /// Files that go whoever put them there, and the packages that they were.
+    pub(crate) cleared: Vec<PathBuf>,
+    pub(crate) replaced: Vec<Change>,
+}
+
+impl Layout {
+    pub(crate) fn new(tree: Tree, interface: Interface, receipt: RelativePath) -> Self {
+        Self {
+            tree,
+            interface,
+            receipt,
+            r: None,
+            dependency_files: Tree::empty(),
+            dependencies: Vec::new(),
+            cleared: Vec::new(),
+            replaced: Vec::new(),
+        }
+    }
+}
+
+/// How a staged package is to be loaded.
+pub(crate) struct Trial<'a> {
+    pub(crate) stage: &'a Path,
+    /// An `LD_LIBRARY_PATH` with a stand-in for the driver.
+    pub(crate) stubs: Option<OsString>,
+    pub(crate) gpu: Option<Accelerator>,
+}
+
+pub(crate) trait Folder {
+    fn kind(&self) -> Kind;
+    /// It need not exist yet.
+    fn root(&self) -> &Path;
+    /// Patterns under the root.
+    fn receipt_patterns(&self) -> &'static [&'static str];
+    /// The loader as it works in a program that uses this folder.
+    fn loader(&self) -> Loader;
+
+    /// Why an installed package does not load here any more, apart from its files.
+    fn objection(&self, _receipt: &Receipt) -> Option<String> {
+        None
+    }
+
+    /// Refuses, before anything is fetched, what can never be installed here.
+    fn admit(&self, _core: &Core) -> Result<()> {
+        Ok(())
+    }
+
+    /// `stage` holds what the same command has laid out so far.
+    fn lay_out(&self, session: &Session<'_>, core: &Core, sdk: &Sdk, stage: &Path) -> Result<Layout>;
+
+    /// Loads it in a child process. Tells whether that used the GPU.
+    fn load(&self, core: &Core, layout: &Layout, trial: Trial<'_>) -> Result<bool>;
+
+    /// All that is to go with a package.
+    fn files_of(&self, receipt: &Receipt) -> Result<Vec<PathBuf>> {
+        Ok(receipt.paths().map(|path| path.as_ref().to_owned()).collect())
+    }
+
+    fn receipts(&self) -> Result<Vec<Receipt>> {
+        let (root, mut receipts) = (glob::Pattern::escape(&self.root().to_string_lossy()), Vec::new());
+        for pattern in self.receipt_patterns() {
+            for path in glob::glob(&format!("{root}/{pattern}"))? {
+                let path = path?;
+                let Some(bytes) = files::if_present(fs::read(&path))? else { continue };
+                let receipt = Receipt::from_json(&bytes).context(|| format!("cannot read {}", path.display()));
+                let receipt = receipt.hint("if it is damaged, delete it and the package's files, and install again")?;
+                // A copy of a package's folder under another name is not an install.
+                receipts.extend(Some(receipt).filter(|receipt| path.ends_with(&receipt.path)));
+            }
+        }
+        Ok(receipts)
+    }
+}

@@ -1,0 +1,125 @@
+//! Changes to one folder, staged and checked, and not yet committed.
+
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
+
+use fs_err as fs;
+use mlpkg_index::{Accelerator, Context, Error, Result};
+use mlpkg_registry::files::file_name;
+
+use super::{Core, Folder, Layout, Receipt, Trial};
+use crate::{Session, cache::is_library, host, load_check::LoadCheck, stub, transaction::Transaction};
+
+/// How many clashing files an error names.
+const SHOWN_CLASHES: usize = 5;
+
+/// Dropping it leaves the folder as it was.
+pub(crate) struct Stage<'a> {
+    folder: &'a dyn Folder,
+    /// As they will be after the commit.
+    pub(crate) receipts: Vec<Receipt>,
+    pub(crate) transaction: Transaction,
+    /// Dropped after the transaction, whose own files lie in them.
+    new_folders: NewFolders,
+}
+
+/// The deepest first.
+struct NewFolders(Vec<PathBuf>);
+
+impl Drop for NewFolders {
+    fn drop(&mut self) {
+        let _ = self.0.iter().try_for_each(std::fs::remove_dir);
+    }
+}
+
+impl<'a> Stage<'a> {
+    pub(crate) fn begin(session: &Session<'_>, folder: &'a dyn Folder) -> Result<Self> {
+        let new_folders =
+            NewFolders(folder.root().ancestors().take_while(|path| !path.exists()).map(Path::to_owned).collect());
+        let transaction = Transaction::begin(folder.root(), session.reporter)?;
+        Ok(Self { folder, receipts: folder.receipts()?, transaction, new_folders })
+    }
+
+    pub(crate) fn path(&self) -> PathBuf {
+        self.transaction.staged("".as_ref())
+    }
+
+    /// Takes out the packages that `leaves`, and returns them. A file that another package also lists stays.
+    pub(crate) fn remove(&mut self, leaves: impl Fn(&Receipt) -> bool) -> Result<Vec<Receipt>> {
+        let leaving: Vec<Receipt> = self.receipts.extract_if(.., |receipt| leaves(receipt)).collect();
+        let shared: BTreeSet<&Path> = self.receipts.iter().flat_map(Receipt::paths).map(AsRef::as_ref).collect();
+        for receipt in &leaving {
+            let own = self.folder.files_of(receipt)?.into_iter().filter(|path| !shared.contains(path.as_path()));
+            own.for_each(|path| self.transaction.remove(path));
+        }
+        Ok(leaving)
+    }
+
+    /// Returns the packages of mlpkg's that it replaces.
+    pub(crate) fn add(&mut self, session: &Session<'_>, core: &Core, layout: &Layout) -> Result<Vec<Receipt>> {
+        let (cache, receipt) = (session.cache()?, Receipt::new(&core.managed, layout));
+        let leaving = self.remove(|old| old.path == receipt.path)?;
+        layout.cleared.iter().for_each(|path| self.transaction.remove(path.clone()));
+        self.check_room(&receipt)?;
+        for tree in [&layout.dependency_files, &layout.tree] {
+            cache.place_tree(tree, |path| self.transaction.add(path.as_ref()))?;
+        }
+        fs::write(self.transaction.add(receipt.path.as_ref())?, serde_json::to_vec(&receipt)?)?;
+        self.receipts.push(receipt);
+        Ok(leaving)
+    }
+
+    /// Two packages may share a file, but neither may change the other's, or one that is not mlpkg's.
+    fn check_room(&self, new: &Receipt) -> Result<()> {
+        let root = self.folder.root();
+        let clashes = new.files.iter().filter_map(|(path, file)| {
+            if let Some(owner) = self.receipts.iter().find(|other| other.files.contains_key(path)) {
+                let differs = owner.files[path].sha256 != file.sha256;
+                return differs.then(|| format!("{path} belongs to {}", owner.package.title()));
+            }
+            let is_leaving =
+                || Path::new(path.as_str()).ancestors().any(|path| self.transaction.removed().contains(path));
+            (root.join(path).symlink_metadata().is_ok() && !is_leaving())
+                .then(|| format!("{path} was not put there by mlpkg"))
+        });
+        let clashes: Vec<String> = clashes.collect();
+        if clashes.is_empty() {
+            return Ok(());
+        }
+        let more = clashes.len().checked_sub(SHOWN_CLASHES + 1).map(|more| format!("and {} more", more + 1));
+        Err(Error::nothing_fits(format!("it would overwrite files in {}", root.display()))
+            .because_of(clashes.into_iter().take(SHOWN_CLASHES).chain(more))
+            .hint(format!("move them away, or give {} a folder of its own", self.folder.kind().flag())))
+    }
+
+    pub(crate) fn load_check(&self, session: &Session<'_>, core: &Core, layout: &Layout) -> Result<LoadCheck> {
+        let (stage, scratch, arch) = (self.path(), tempfile::tempdir()?, std::env::consts::ARCH.parse()?);
+        let tools =
+            layout.tree.files.iter().filter(|(path, file)| file.executable && !is_library(file_name(path.as_ref())));
+        let roots = layout.interface.libraries.iter().chain(tools.map(|(path, _)| path));
+        let closure = self.folder.loader().closure(&roots.map(|path| stage.join(path)).collect::<Vec<_>>());
+        closure.require_whole()?;
+        let stubs = stub::stand_in(&closure, &arch, scratch.path())?;
+        let has_driver = stubs.is_none();
+        let may_use_gpu = has_driver && core.managed.accelerator != Accelerator::Cpu;
+        let gpu = may_use_gpu
+            .then(|| host::this_machine(session, None))
+            .transpose()?
+            .and_then(|local| core.managed.gpu_to_try(&local));
+        let on_gpu = self.folder.load(core, layout, Trial { stage: &stage, stubs, gpu }).map_err(|mut error| {
+            error.causes.iter_mut().for_each(|cause| *cause = cause.replace(&stage.display().to_string(), ""));
+            error.hint(LoadCheck::hint(gpu.is_some()))
+        })?;
+        Ok(LoadCheck::passed(on_gpu, has_driver))
+    }
+
+    pub(crate) fn commit(mut self) -> Result<()> {
+        self.transaction
+            .commit(&["".as_ref()])
+            .context(|| format!("cannot change {}", self.folder.root().display()))?;
+        self.new_folders.0.clear();
+        Ok(())
+    }
+}

@@ -1,0 +1,87 @@
+//! What an install did, or would do.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
+
+use mlpkg_index::{Name, resolve::Choice};
+use serde::Serialize;
+
+use super::{LoadCheck, Options, plan::Plan};
+use crate::{
+    Kind,
+    build::Built,
+    folder::{Folder, Receipt},
+};
+
+#[derive(Debug, Default, Serialize)]
+pub struct Outcome {
+    /// The first of the targets.
+    pub environment: PathBuf,
+    /// With `dry_run`, whether it would.
+    pub changed: bool,
+    pub dry_run: bool,
+    pub packages: Vec<PackageOutcome>,
+    pub dependencies: Vec<Change>,
+    pub removed: Vec<Change>,
+    pub warnings: Vec<String>,
+    pub hints: Vec<String>,
+    #[serde(skip)]
+    pub(crate) built: BTreeMap<Name, Built>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct PackageOutcome {
+    #[serde(flatten)]
+    pub choice: Choice,
+    pub target: Kind,
+    pub environment: PathBuf,
+    pub already_installed: bool,
+    /// On this machine, by this run or an earlier one.
+    pub built: bool,
+    pub load_check: LoadCheck,
+    /// A line of R that computes on the GPU.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub use_gpu: Option<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Change {
+    pub name: String,
+    pub version: String,
+}
+
+impl PackageOutcome {
+    fn new(choice: &Choice, target: Kind, environment: &Path, already_installed: bool) -> Self {
+        let choice = Choice { r: choice.r.clone().filter(|_| target == Kind::R), ..choice.clone() };
+        let (environment, load_check) = (environment.to_owned(), LoadCheck::Skipped);
+        Self { choice, target, environment, already_installed, built: false, load_check, use_gpu: None }
+    }
+
+    pub(super) fn in_folder(choice: &Choice, folder: &dyn Folder, existing: Option<&Receipt>) -> Self {
+        let use_gpu = existing.and_then(|receipt| receipt.r.as_ref()?.use_gpu.get(&choice.accelerator).cloned());
+        Self { use_gpu, ..Self::new(choice, folder.kind(), folder.root(), existing.is_some()) }
+    }
+}
+
+impl Outcome {
+    pub(super) fn empty(environment: &Path, options: &Options) -> Self {
+        Self { environment: environment.to_owned(), dry_run: options.dry_run, ..Self::default() }
+    }
+
+    pub(super) fn of(plan: &Plan<'_>, environment: &Path, options: &Options) -> Self {
+        let packages = plan
+            .steps
+            .iter()
+            .map(|step| PackageOutcome::new(&step.choice, Kind::Python, environment, step.kept.is_some()));
+        let fresh = || plan.steps.iter().filter(|step| step.kept.is_none());
+        Self {
+            changed: fresh().next().is_some(),
+            packages: packages.collect(),
+            warnings: plan.steps.iter().flat_map(|step| step.resolution.warnings.clone()).collect(),
+            hints: fresh().flat_map(|step| step.resolution.hints.clone()).collect(),
+            ..Self::empty(environment, options)
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! `list`, `uninstall` and `verify` in an R library or a prefix.
+
+use mlpkg_index::{Error, Name, Result, Sha256, cuda};
+
+use super::{Fault, Listed, Verified, file_fault, libraries_of};
+use crate::{
+    Session,
+    folder::{Folder, Receipt, Stage},
+    install::Change,
+};
+
+pub(super) fn list(folder: &dyn Folder) -> Result<Vec<Listed>> {
+    let listed = folder.receipts()?.into_iter().map(|Receipt { package, r, .. }| {
+        let archive = package.release.artifacts.first();
+        Listed {
+            name: package.name.clone(),
+            version: package.release.version.to_string(),
+            variant: Some(package.release.variant.clone()),
+            distribution: r.map_or_else(|| package.name.to_string(), |r| r.package.to_string()),
+            indexes: package.indexes.clone(),
+            file: archive.map(|archive| archive.file.to_string()).unwrap_or_default(),
+            sha256: archive.map_or_else(|| Sha256::of(""), |archive| archive.sha256),
+            libraries: libraries_of(&package),
+            target: folder.kind(),
+            environment: folder.root().to_owned(),
+        }
+    });
+    Ok(listed.collect())
+}
+
+/// The receipts of `names`, each of which must have one; with no names, all.
+pub(crate) fn named(folder: &dyn Folder, names: &[Name]) -> Result<Vec<Receipt>> {
+    let mut receipts = folder.receipts()?;
+    if let Some(name) = names.iter().find(|name| receipts.iter().all(|receipt| receipt.package.name != **name)) {
+        return Err(Error::failed(format!("mlpkg has not installed {name} in {}", folder.root().display()))
+            .hint(format!("`mlpkg list {}` shows what it has", folder.kind().arguments(folder.root()))));
+    }
+    receipts.retain(|receipt| names.is_empty() || names.contains(&receipt.package.name));
+    Ok(receipts)
+}
+
+pub(super) fn uninstall(session: &Session<'_>, folder: &dyn Folder, names: &[Name]) -> Result<Vec<Change>> {
+    let mut stage = Stage::begin(session, folder)?;
+    let leaving = stage.remove(|receipt| names.contains(&receipt.package.name))?;
+    stage.commit()?;
+    Ok(leaving
+        .iter()
+        .map(|gone| Change { name: gone.package.name.to_string(), version: gone.package.release.build() })
+        .collect())
+}
+
+pub(super) fn verify(folder: &dyn Folder, names: &[Name], verified: &mut Verified) -> Result<()> {
+    let root = folder.root();
+    for receipt in named(folder, names)? {
+        let (package, target) = (&receipt.package.name, folder.kind().arguments(root));
+        let fix = format!("mlpkg install {package}@{} --reinstall {target}", receipt.package.release.build());
+        let mut report = |kind, file, detail| {
+            verified.faults.push(Fault { kind, package: package.clone(), file, detail, fix: fix.clone() });
+        };
+        for (path, file) in &receipt.files {
+            if let Some((kind, detail)) = file_fault(&root.join(path), |hash| hash == file.sha256)? {
+                report(kind, Some(root.join(path)), detail);
+            }
+        }
+        let libraries: Vec<_> = receipt.interface.libraries.iter().map(|path| root.join(path)).collect();
+        let missing = folder.loader().closure(&libraries).missing;
+        for (library, user) in missing.into_iter().filter(|(library, _)| !cuda::is_driver_library(library)) {
+            let detail = format!("{library} is missing, and {} needs it", user.display());
+            report("missing-library", Some(user), detail);
+        }
+        if let Some(detail) = folder.objection(&receipt) {
+            let fix =
+                format!("name the R that it is for with --rscript, or for this one: mlpkg install {package} {target}");
+            verified.faults.push(Fault { kind: "requirement", package: package.clone(), file: None, detail, fix });
+        }
+        verified.packages += 1;
+        verified.files += receipt.files.len();
+    }
+    Ok(())
+}

@@ -1,0 +1,103 @@
+//! `mlpkg paths`: where an installed package's headers and libraries lie, and the flags that use them.
+
+use std::path::{Path, PathBuf};
+
+use mlpkg_index::{Error, Name, RelativePath, Result, text};
+use serde::Serialize;
+
+use crate::{
+    Kind, Session, Targets,
+    installed::{folder, python},
+    managed::Managed,
+    python::Site,
+    sdk::{self, Interface},
+};
+
+#[derive(Debug, Serialize)]
+pub struct Paths {
+    pub name: Name,
+    pub version: String,
+    pub variant: String,
+    pub target: Kind,
+    pub include_dirs: Vec<PathBuf>,
+    pub library_dirs: Vec<PathBuf>,
+    /// The core first.
+    pub libraries: Vec<PathBuf>,
+    pub defines: Vec<String>,
+    pub cxx_standard: Option<u8>,
+    pub cflags: Vec<String>,
+    pub libs: Vec<String>,
+    pub cmake_dir: Option<PathBuf>,
+    pub pkg_config_dir: Option<PathBuf>,
+    pub warnings: Vec<String>,
+}
+
+impl Paths {
+    fn new(managed: &Managed, target: Kind, root: &Path, interface: &Interface) -> Self {
+        let under_root = |paths: &[RelativePath]| paths.iter().map(|path| root.join(path)).collect();
+        let (name, text) = (&managed.name, root.to_string_lossy());
+        let in_prefix = |folder: String| (target == Kind::Prefix).then(|| root.join(folder));
+        let no_headers = format!(
+            "{name} has no headers here; `mlpkg install {name}@{} --prefix DIR` brings them",
+            managed.release.build()
+        );
+        Self {
+            name: name.clone(),
+            version: managed.release.version.to_string(),
+            variant: managed.release.variant.to_string(),
+            target,
+            include_dirs: under_root(&interface.include),
+            library_dirs: interface.library_dirs().into_iter().map(|folder| root.join(folder)).collect(),
+            libraries: under_root(&interface.libraries),
+            defines: interface.defines.iter().map(ToString::to_string).collect(),
+            cxx_standard: interface.standard,
+            cflags: interface.compile_flags(&text),
+            libs: interface.link_flags(&text, &text),
+            cmake_dir: in_prefix(format!("lib/cmake/{name}")),
+            pkg_config_dir: in_prefix("lib/pkgconfig".to_owned()),
+            warnings: interface.include.is_empty().then_some(no_headers).into_iter().collect(),
+        }
+    }
+}
+
+/// Where a prefix has both builds, `debug` picks the debug one.
+pub fn paths(session: &Session<'_>, targets: &Targets, name: &Name, debug: bool) -> Result<Paths> {
+    let found = match (&targets.existing_folders(session)?[..], targets.has_python()) {
+        ([], _) => in_python(session, targets.python.as_deref(), name)?,
+        ([only], false) => {
+            let receipts = folder::named(&**only, std::slice::from_ref(name))?;
+            let best = receipts.iter().max_by_key(|receipt| receipt.package.release.variant.debug == debug);
+            let best = best.ok_or_else(|| Error::failed(format!("{name} is not installed")))?;
+            Paths::new(&best.package, only.kind(), only.root(), &best.interface)
+        }
+        _ => {
+            return Err(
+                Error::usage("`paths` answers for one environment").hint("name one of --python, --r-lib and --prefix")
+            );
+        }
+    };
+    if debug && !found.variant.split('-').any(|token| token == "debug") {
+        return Err(Error::failed(format!("the {name} that is installed there is not a debug build"))
+            .hint(format!("install {name}+{}-debug", found.variant)));
+    }
+    Ok(found)
+}
+
+fn in_python(session: &Session<'_>, environment: Option<&Path>, name: &Name) -> Result<Paths> {
+    let interpreter = python::open(session, environment)?;
+    let site = Site::read(&interpreter)?;
+    let found = python::installed_by_mlpkg(&site, name)?;
+    let managed = found
+        .managed()
+        .ok_or_else(|| Error::failed(format!("{name} is an ordinary dependency, of which mlpkg knows no paths")))?;
+    let in_site = |path: &PathBuf| {
+        text::join(path.strip_prefix(found.site()).ok()?.iter().map(|part| part.display()), "/").parse().ok()
+    };
+    let files: Vec<RelativePath> = found.files()?.iter().filter_map(in_site).collect();
+    let core = sdk::find_core(managed, files.iter())?;
+    let (native, _) = sdk::measure(managed, &found.site().join(&core))?;
+    let roots: Vec<RelativePath> = native.headers.iter().flat_map(|headers| headers.from.clone()).collect();
+    let interface =
+        Interface { needs_driver: managed.needs_driver(), ..Interface::new(&native, &core, files.iter(), &roots)? };
+    Ok(Paths::new(managed, Kind::Python, found.site(), &interface))
+}

@@ -1,0 +1,23 @@
+# Written by mlpkg. Link to @NAME@::@NAME@; a Debug configuration gets the debug build where there is one.
+get_filename_component(_mlpkg_prefix "${CMAKE_CURRENT_LIST_DIR}/../../.." ABSOLUTE)
+include("${CMAKE_CURRENT_LIST_DIR}/debug.cmake" OPTIONAL)
+include("${CMAKE_CURRENT_LIST_DIR}/release.cmake" OPTIONAL)
+
+if(NOT TARGET @NAME@::debug)
+  set(_mlpkg_build @NAME@::release)
+elseif(NOT TARGET @NAME@::release)
+  set(_mlpkg_build @NAME@::debug)
+else()
+  set(_mlpkg_build "$<IF:$<CONFIG:Debug>,@NAME@::debug,@NAME@::release>")
+endif()
+foreach(_mlpkg_name @NAME@::@NAME@ ${_mlpkg_names})
+  if(NOT TARGET ${_mlpkg_name})
+    add_library(${_mlpkg_name} INTERFACE IMPORTED)
+    set_target_properties(${_mlpkg_name} PROPERTIES INTERFACE_LINK_LIBRARIES "${_mlpkg_build}")
+  endif()
+endforeach()
+set(${CMAKE_FIND_PACKAGE_NAME}_LIBRARIES @NAME@::@NAME@)
+
+unset(_mlpkg_build)
+unset(_mlpkg_names)
+unset(_mlpkg_prefix)

@@ -1,0 +1,222 @@
+//! An R library. A package there is its binding, with the core and the headers inside its folder.
+
+use std::path::{Path, PathBuf};
+
+use fs_err as fs;
+use mlpkg_index::{Accelerator, Context, Error, RBinary, RBinding, RName, RPackage, RelativePath, Result};
+use mlpkg_registry::files;
+
+use super::{Runtime, binary, runtime};
+use crate::{
+    Session,
+    build::r_binding,
+    cache::Tree,
+    fetch,
+    folder::{Core, Folder, Layout, RBuild, Receipt, Trial},
+    install::Change,
+    load_check::TIME_LIMIT,
+    loader::Loader,
+    process,
+    sdk::{Interface, Sdk},
+    targets::{Kind, real},
+};
+
+/// Where apt, dnf and their like keep R's packages.
+const SYSTEM_LIBRARIES: [&str; 3] = ["/usr/lib/R", "/usr/lib64/R", "/usr/share/R"];
+
+pub(crate) struct Library {
+    runtime: Runtime,
+    root: PathBuf,
+}
+
+/// The text of a package's `R/NAME`, which R runs first as it loads the package, made to load the core before all else.
+///
+/// A prebuilt binding has a core of its own compiled in. Loaded globally, mlpkg's takes its calls.
+pub(crate) fn preloaded(loader: &[u8], interface: &Interface, is_global: bool, on_load: Option<&str>) -> Vec<u8> {
+    let core = interface.libraries.first().map_or("", RelativePath::as_str);
+    let local = if is_global { "FALSE" } else { "TRUE" };
+    let before = format!(
+        "# Added by mlpkg: loads the library that this package computes with.\nlocal({{\n    \
+         core <- file.path(loadingNamespaceInfo()$libname, \"{core}\")\n    \
+         dyn.load(core, local = {local}, DLLpath = dirname(core))\n}})\n"
+    );
+    [before.as_bytes(), loader, b"\n", on_load.unwrap_or_default().as_bytes()].concat()
+}
+
+fn r_of(core: &Core) -> Result<&(RPackage, RBinding)> {
+    core.r.as_ref().ok_or_else(|| Error::nothing_fits(format!("{} has no R binding", core.managed.title())))
+}
+
+impl Library {
+    pub(crate) fn new(runtime: Runtime, named: Option<&Path>) -> Result<Self> {
+        let root = named.filter(|folder| !runtime::is_project(folder)).or(runtime.default_library.as_deref());
+        let root =
+            root.ok_or_else(|| Error::usage("this R has no user library").hint("name a library with --r-lib DIR"))?;
+        Ok(Self { root: std::path::absolute(root)?, runtime })
+    }
+
+    /// renv puts a link to its shared cache in a package's place; only the link is this library's.
+    fn files_in(&self, package: &str) -> Result<Vec<PathBuf>> {
+        let folder = self.root.join(package);
+        if folder.symlink_metadata().is_err() {
+            return Ok(Vec::new());
+        }
+        let entries =
+            walkdir::WalkDir::new(&folder).follow_root_links(false).into_iter().collect::<Result<Vec<_>, _>>()?;
+        let files = entries.iter().filter(|entry| !entry.file_type().is_dir());
+        files.map(|entry| Ok(entry.path().strip_prefix(&self.root)?.to_owned())).collect()
+    }
+
+    /// Makes room for a package, and names the one that was there.
+    fn clear(&self, package: &str, layout: &mut Layout) -> Result<()> {
+        self.check_replaceable(package)?;
+        layout.cleared.extend(self.files_in(package)?);
+        let description = files::if_present(fs::read(self.root.join(package).join("DESCRIPTION")))?.unwrap_or_default();
+        layout
+            .replaced
+            .extend(binary::field(&description, "Version").map(|version| Change { name: package.to_owned(), version }));
+        Ok(())
+    }
+
+    fn check_replaceable(&self, package: &str) -> Result<()> {
+        let (root, folder) = (real(&self.root), self.root.join(package));
+        if !folder.exists() || folder.join("mlpkg.json").exists() {
+            return Ok(());
+        }
+        let pattern = glob::Pattern::new(&format!("r-{}-[0-9]*.json", package.to_lowercase()))?;
+        // Conda's library is PREFIX/lib/R/library.
+        let of_conda = root
+            .ancestors()
+            .nth(3)
+            .filter(|_| root.ends_with("R/library"))
+            .and_then(|prefix| fs::read_dir(prefix.join("conda-meta")).ok());
+        let (owner, cure) =
+            if of_conda.into_iter().flatten().flatten().any(|entry| pattern.matches(files::file_name(&entry.path()))) {
+                ("conda", "remove it with conda")
+            } else if SYSTEM_LIBRARIES.iter().any(|folder| root.starts_with(folder)) {
+                ("the system's package manager", "remove it with that")
+            } else if !folder.join("DESCRIPTION").is_file() && !self.files_in(package)?.is_empty() {
+                return Err(Error::nothing_fits(format!("{} holds files, and is not an R package", folder.display()))
+                    .hint("move it away, or name another library"));
+            } else if !folder.join("Meta").is_dir() && folder.join("DESCRIPTION").is_file() {
+                return Err(Error::nothing_fits(format!(
+                    "{} is the source of an R package, not an installed one",
+                    folder.display()
+                ))
+                .hint("give --r-lib a library, such as a new folder"));
+            } else {
+                return Ok(());
+            };
+        Err(Error::nothing_fits(format!("{} belongs to {owner}", folder.display()))
+            .hint(format!("{cure}, or use a library of your own: --r, or --r-lib DIR")))
+    }
+}
+
+fn prebuilt(session: &Session<'_>, core: &Core, package: &RName, binary: &RBinary) -> Result<Tree> {
+    let artifact =
+        fetch::pick(&binary.artifacts).ok_or_else(|| Error::failed("its R binding cannot be fetched here"))?;
+    let trees = fetch::trees(session, None, &core.blobs, &[artifact])?;
+    binary::package_in(&trees[&artifact.sha256], package)
+}
+
+impl Folder for Library {
+    fn kind(&self) -> Kind {
+        Kind::R
+    }
+
+    fn root(&self) -> &Path {
+        &self.root
+    }
+
+    fn receipt_patterns(&self) -> &'static [&'static str] {
+        &["*/mlpkg.json"]
+    }
+
+    fn loader(&self) -> Loader {
+        self.runtime.loader()
+    }
+
+    fn objection(&self, receipt: &Receipt) -> Option<String> {
+        let (then, now) = (&receipt.r.as_ref()?.version, &self.runtime.version);
+        [0, 1]
+            .iter()
+            .any(|part| then.part(*part) != now.part(*part))
+            .then(|| format!("it was installed for R {then}, and this is R {now}"))
+    }
+
+    fn admit(&self, core: &Core) -> Result<()> {
+        let (r, binding) = r_of(core)?;
+        self.check_replaceable(r.package.as_str())?;
+        if matches!(binding, RBinding::Source(_)) { self.runtime.require_compiler() } else { Ok(()) }
+    }
+
+    fn lay_out(&self, session: &Session<'_>, core: &Core, sdk: &Sdk, stage: &Path) -> Result<Layout> {
+        let ((r, binding), cache) = (r_of(core)?, session.cache()?);
+        let (name, scratch) = (r.package.as_str(), cache.scratch()?);
+        // R keeps compiled code under `libs` by sub-architecture.
+        let sub_architecture = if r.library_dir.as_str() == "libs" { &self.runtime.sub_architecture } else { "" };
+        let (core_files, interface) = sdk.flattened(name, &format!("{}/{sub_architecture}", r.library_dir))?;
+        let (libraries, mut dependency_files, mut dependencies) = ([stage, &self.root], Tree::empty(), Vec::new());
+        let mut provide = |description: &Path, tools: Option<&[RName]>, destination: &Path| {
+            if core.managed.load_checked {
+                dependencies = self.runtime.provide(session, description, tools, &libraries, destination)?;
+                dependency_files = cache.store_folder(destination)?;
+            }
+            Ok(())
+        };
+        let (mut package, on_load) = match binding {
+            RBinding::Binary(binary) => {
+                let package = prebuilt(session, core, &r.package, binary)?;
+                provide(&cache.path_of(&package.files[&"DESCRIPTION".parse()?]), None, scratch.path())?;
+                (package, &binary.on_load)
+            }
+            RBinding::Source(source) => {
+                let job = r_binding::Job {
+                    runtime: &self.runtime,
+                    core,
+                    package: &r.package,
+                    source,
+                    core_files: &core_files,
+                    interface: &interface,
+                    libraries: &libraries,
+                };
+                (job.run(session, provide).context(|| "cannot compile its R binding")?, &source.on_load)
+            }
+        };
+        let compiled = matches!(binding, RBinding::Source(_));
+        let loader: RelativePath = format!("R/{name}").parse()?;
+        let old = package.files.get(&loader).map(|file| cache.read(file)).transpose()?.unwrap_or_default();
+        package.files.insert(loader, cache.store_text(preloaded(&old, &interface, !compiled, on_load.as_deref()))?);
+
+        let mut layout =
+            Layout { dependency_files, ..Layout::new(Tree::empty(), interface, format!("{name}/mlpkg.json").parse()?) };
+        layout.tree.graft(name, &package)?;
+        layout.tree.graft("", &core_files)?;
+        let use_gpu = r.gpu_examples(&core.managed.release.version);
+        layout.r =
+            Some(RBuild { package: r.package.clone(), version: self.runtime.version.clone(), compiled, use_gpu });
+        std::iter::once(name)
+            .chain(dependencies.iter().map(|added| added.name.as_str()))
+            .try_for_each(|name| self.clear(name, &mut layout))?;
+        Ok(Layout { dependencies, ..layout })
+    }
+
+    fn load(&self, core: &Core, _layout: &Layout, trial: Trial<'_>) -> Result<bool> {
+        let ((r, _), scratch) = (r_of(core)?, tempfile::tempdir()?);
+        let gpu = trial.gpu.filter(|_| r.smoke_test.is_some());
+        let code = [include_str!("scripts/load_check.R"), r.smoke_test.as_deref().unwrap_or_default()].concat();
+        let mut command = self.runtime.rscript(&[trial.stage, &self.root])?;
+        runtime::script(&mut command, scratch.path(), &code)?
+            .current_dir(scratch.path())
+            .env("MLPKG_PACKAGE", r.package.as_str())
+            .env("MLPKG_LIBRARY", trial.stage)
+            .env("MLPKG_ACCELERATOR", gpu.unwrap_or(Accelerator::Cpu).to_string().to_lowercase())
+            .envs(trial.stubs.map(|folders| ("LD_LIBRARY_PATH", folders)));
+        process::run(&mut command, Some(TIME_LIMIT), || {})?.success().context(|| "it fails in R")?;
+        Ok(gpu.is_some())
+    }
+
+    fn files_of(&self, receipt: &Receipt) -> Result<Vec<PathBuf>> {
+        self.files_in(crate::cache::folder_of(&receipt.path))
+    }
+}

@@ -1,0 +1,108 @@
+//! What a compiler and a linker must be told in order to use an installed build.
+
+use mlpkg_index::{Context, Native, RelativePath, Result, Word};
+use serde::{Deserialize, Serialize};
+
+use crate::cache::folder_of;
+
+/// Its paths count from the environment's folder. Each of their parts is a `Word`.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Interface {
+    pub(crate) include: Vec<RelativePath>,
+    /// The core first.
+    pub(crate) libraries: Vec<RelativePath>,
+    /// Libraries that the headers call into, and that the build left to the system.
+    pub(crate) system_libraries: Vec<Word>,
+    pub(crate) defines: Vec<Word>,
+    pub(crate) standard: Option<u8>,
+    pub(crate) has_soname: bool,
+    pub(crate) needs_driver: bool,
+}
+
+impl Interface {
+    /// `paths` are all of the build's files, and `roots` the folders that hold its headers.
+    pub(crate) fn new<'a>(
+        native: &Native,
+        core: &RelativePath,
+        paths: impl Iterator<Item = &'a RelativePath> + Clone,
+        roots: &[RelativePath],
+    ) -> Result<Self> {
+        let mut interface = Self {
+            libraries: vec![core.clone()],
+            defines: native.defines.clone(),
+            standard: native.standard,
+            ..Self::default()
+        };
+        for root in roots {
+            // These come first: another package may have headers of the same names at the top.
+            for folder in
+                native.include_dirs.iter().map(|folder| format!("{root}/{folder}/")).chain([format!("{root}/")])
+            {
+                if paths.clone().any(|path| path.as_str().starts_with(&folder)) {
+                    interface.include.push(folder.parse()?);
+                }
+            }
+        }
+        for name in &native.links {
+            let start = format!("lib{name}.so");
+            match paths.clone().find(|path| path.file_name().starts_with(&start)) {
+                Some(path) => interface.libraries.push(path.clone()),
+                None => interface.system_libraries.push(name.clone()),
+            }
+        }
+        for path in interface.include.iter().chain(&interface.libraries) {
+            let is_plain = path.as_str().split('/').try_for_each(|part| part.parse::<Word>().map(drop));
+            is_plain.context(|| format!("the path {path} cannot be given to a build tool"))?;
+        }
+        Ok(interface)
+    }
+
+    pub(crate) fn under(self, folder: &str) -> Result<Self> {
+        let moved = |paths: &[RelativePath]| {
+            paths.iter().map(|path| format!("./{folder}/{path}").parse()).collect::<Result<_>>()
+        };
+        Ok(Self { include: moved(&self.include)?, libraries: moved(&self.libraries)?, ..self })
+    }
+
+    pub(crate) fn library_dirs(&self) -> Vec<&str> {
+        let mut folders: Vec<&str> = self.libraries.iter().map(folder_of).collect();
+        folders.dedup();
+        folders
+    }
+
+    /// `root` is spelled as the reader of the flags needs it. The C++ standard is left out, as C programs take them too.
+    pub(crate) fn compile_flags(&self, root: &str) -> Vec<String> {
+        let includes = self.include.iter().map(|folder| format!("-I{root}/{folder}"));
+        includes.chain(self.defines.iter().map(|define| format!("-D{define}"))).collect()
+    }
+
+    /// A program linked with these finds the libraries under `run_time_root`, with no `LD_LIBRARY_PATH`.
+    pub(crate) fn link_flags(&self, root: &str, run_time_root: &str) -> Vec<String> {
+        let mut flags = Vec::new();
+        for folder in self.library_dirs() {
+            flags.push(format!("-L{root}/{folder}"));
+            let found_at = format!("{run_time_root}/{folder}");
+            match () {
+                () if cfg!(windows) => {}
+                // `-Wl` splits at commas.
+                () if found_at.contains(',') => flags.extend(["-Xlinker".to_owned(), format!("-rpath={found_at}")]),
+                () => flags.push(format!("-Wl,-rpath,{found_at}")),
+            }
+        }
+        flags.extend(self.libraries.iter().map(|path| {
+            let name = path
+                .file_name()
+                .strip_prefix("lib")
+                .and_then(|rest| rest.strip_suffix(".so").or(rest.strip_suffix(".dylib")));
+            name.map_or_else(|| format!("-l:{}", path.file_name()), |name| format!("-l{name}"))
+        }));
+        flags.extend(self.system_libraries.iter().map(|name| format!("-l{name}")));
+        flags.extend(self.link_options().map(str::to_owned));
+        flags
+    }
+
+    /// A machine that compiles need not have the NVIDIA driver.
+    pub(crate) fn link_options(&self) -> Option<&'static str> {
+        self.needs_driver.then_some("-Wl,--allow-shlib-undefined")
+    }
+}

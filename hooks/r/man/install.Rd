@@ -1,0 +1,34 @@
+\name{install}
+\alias{install}
+\title{Install the Build that Fits this Machine}
+\description{
+Installs packages with their native libraries into a library of this R. Each is loaded once in another R process before anything changes. It does not ask before it compiles.
+}
+\usage{
+install(requests, lib = NULL, python = NULL, prefix = NULL,
+        build = c("auto", "never", "always"), from = NULL,
+        upgrade = FALSE, dry_run = FALSE, quiet = FALSE)
+}
+\arguments{
+  \item{requests}{Each is \code{NAME[@VERSION][+VARIANT]}, as in \code{"lightgbm@4.6+opencl"}.}
+  \item{lib}{An R library, or the folder of an \pkg{renv} project. The default is the first of \code{.libPaths()} if that can be written to, and else the user's library.}
+  \item{python}{A Python environment that also gets the same build.}
+  \item{prefix}{A folder for C and C++ programs that also gets the same build.}
+  \item{build}{When to compile: where nothing prebuilt fits, never, or always. For an R library alone, \code{"always"} compiles the binding and takes a prebuilt core.}
+  \item{from}{Your own checkout or finished build, in place of the pinned source.}
+  \item{upgrade}{Whether to move to the best build even if the installed one answers the request.}
+  \item{dry_run}{Whether only to say what would change.}
+  \item{quiet}{Whether to leave out the progress.}
+}
+\value{
+Invisibly, a list with the keys of \code{mlpkg install --json}, such as \code{changed} and \code{packages}.
+}
+\seealso{
+\link{mlpkg-package} for the errors that it signals.
+}
+\examples{
+\dontrun{
+mlpkg::install("xgboost")
+mlpkg::install("lightgbm@4.6+opencl", python = "env")
+}
+}

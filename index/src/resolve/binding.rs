@@ -1,0 +1,116 @@
+//! Rules on what the targets need beside the core: an R binding that loads in their R, and headers.
+
+use super::{BuildPolicy, Reason, Resolver, Verdict, platform};
+use crate::{Facts, Host, RBinary, RBinding, RSource, Version, text};
+
+const LIBR: &str = "libR.so";
+
+/// The kinds of environment that one build must serve.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Needs {
+    pub python: bool,
+    /// For an R library: when to compile the binding.
+    pub r: Option<BuildPolicy>,
+    pub prefix: bool,
+}
+
+impl Needs {
+    pub(super) fn is_only_r(self) -> bool {
+        self.r.is_some() && !self.python && !self.prefix
+    }
+}
+
+impl Resolver<'_> {
+    /// The R binding for a core of `version` with these facts, if one is needed.
+    pub(super) fn binding<'f>(
+        &self,
+        version: &Version,
+        core: impl Iterator<Item = &'f Facts>,
+    ) -> Verdict<Option<RBinding>> {
+        let (name, needs, host) = (&self.package.name, self.situation.needs, self.situation.host);
+        if needs.prefix && self.package.native.is_empty() {
+            let detail = format!("{name} has no C or C++ library for a prefix");
+            return Reason::Variant.with_hint(detail, "leave out --prefix");
+        }
+        let Some(policy) = needs.r else { return Ok(None) };
+        let Some(r) = &self.package.r else {
+            return Reason::R.with_hint(format!("{name} has no R binding"), "leave out --r-lib and --r");
+        };
+        check_runtime("it", core, host)?;
+        let binaries = r.binaries.iter().filter(|binary| binary.version == *version && policy != BuildPolicy::Always);
+        let binaries =
+            binaries.map(|binary| self.r_binary(binary).map(|()| RBinding::Binary(Box::new(binary.clone()))));
+        let sources = r.sources.iter().filter(|source| source.version == *version);
+        let sources = sources.map(|source| self.r_source(source, policy).map(|()| RBinding::Source(source.clone())));
+        let mut objections = Vec::new();
+        for verdict in binaries.chain(sources) {
+            match verdict {
+                Ok(binding) => return Ok(Some(binding)),
+                Err(objection) => objections.push(objection),
+            }
+        }
+        if objections.is_empty() {
+            let kind = if policy == BuildPolicy::Always { "source for an R binding" } else { "R binding" };
+            return Reason::R.because(format!("this version has no {kind}"));
+        }
+        let detail = text::join(objections.iter().map(|objection| &objection.detail), "; ");
+        let hints: Vec<_> = objections.into_iter().filter_map(|objection| objection.hint).collect();
+        if hints.is_empty() { Reason::R.because(detail) } else { Reason::R.with_hint(detail, hints.join("\nor ")) }
+    }
+
+    fn r_binary(&self, binary: &RBinary) -> Verdict {
+        let host = self.situation.host;
+        let of_r = host.r_platform.as_ref().and_then(|platform| platform.split('-').next()?.parse().ok());
+        let r_host = Host { arch: of_r.unwrap_or_else(|| host.arch.clone()), ..host.clone() };
+        if platform::check_machine(binary.platform.os, binary.platform.arch.as_ref(), &r_host).is_err() {
+            return Reason::R.because(format!("the prebuilt R binding is for {}", binary.platform));
+        }
+        if let Some(found) = host.r.as_ref().filter(|found| !found.satisfies(&binary.requires_r)) {
+            let wanted = binary.requires_r.to_string().replace("==", "").replace(".*", "");
+            return Reason::R.with_hint(
+                format!("the prebuilt R binding is for R {wanted}, and this is R {found}"),
+                format!("use R {wanted}: put it first on PATH, or name it with --rscript"),
+            );
+        }
+        if binary.facts.needs.contains(LIBR) && host.r_shared == Some(false) {
+            return Reason::R.because(format!("the prebuilt R binding needs {LIBR}, and this R was built without it"));
+        }
+        if let Some((floor, found)) = binary.facts.glibc.as_ref().zip(host.glibc.as_ref()).filter(|(a, b)| a > b) {
+            return Reason::R.because(format!("the prebuilt R binding needs glibc {floor}, and the host has {found}"));
+        }
+        if binary.facts.glibc.is_some() && host.musl.is_some() {
+            return Reason::R.because("the prebuilt R binding needs glibc, and the host has musl");
+        }
+        check_runtime("the prebuilt R binding", std::iter::once(&binary.facts), host)?;
+        self.situation.check_reach(&binary.artifacts)
+    }
+
+    fn r_source(&self, source: &RSource, policy: BuildPolicy) -> Verdict {
+        if let Some((range, found)) = source.requires_r.as_ref().zip(self.situation.host.r.as_ref())
+            && !found.satisfies(range)
+        {
+            return Reason::R.because(format!("the R binding's source needs R {range}, and this is R {found}"));
+        }
+        match policy {
+            BuildPolicy::Never => Reason::R.because("the R binding must be compiled, and --build never was given"),
+            BuildPolicy::Auto if !source.verified => Reason::R.with_hint(
+                "compiling the R binding is unverified: that has never been run on the real source".to_owned(),
+                format!(
+                    "to compile the binding all the same: mlpkg install {} --build always --r-lib DIR",
+                    self.request.quoted()
+                ),
+            ),
+            BuildPolicy::Auto | BuildPolicy::Always => Ok(()),
+        }
+    }
+}
+
+fn check_runtime<'f>(subject: &str, facts: impl Iterator<Item = &'f Facts>, host: &Host) -> Verdict {
+    match facts.filter_map(|facts| facts.glibcxx.as_ref()).max().zip(host.r_glibcxx.as_ref()) {
+        Some((floor, found)) if floor > found => Reason::R.with_hint(
+            format!("{subject} needs a libstdc++ with GLIBCXX_{floor}, and the one that this R loads has {found}"),
+            "use an R with a newer C++ runtime, such as conda-forge's r-base",
+        ),
+        _ => Ok(()),
+    }
+}

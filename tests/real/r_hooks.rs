@@ -1,0 +1,76 @@
+//! The R package in `hooks/r`, and `mlpkg hook r`.
+
+use std::fs;
+
+use crate::{
+    lab,
+    r::{R, TRAIN_XGBOOST, add_to_cran},
+    support::{Exits, R_PROFILE, repository},
+};
+
+#[test]
+#[ignore = "downloads real packages"]
+fn under_the_hook_install_packages_gets_the_variant_that_fits() {
+    for (r, version) in [(R::Debian, "2.0.3"), (R::Conda, "3.2.0")] {
+        let lab = lab();
+        add_to_cran(&lab, "plain", "1.0");
+        fs::create_dir(lab.path("env")).unwrap();
+        lab.ok("hook r");
+        let code =
+            format!("wanted <- c('xgboost', 'plain'); install.packages(wanted); library(plain)\n{TRAIN_XGBOOST}");
+        r.run(&lab, &code).exits(0).says(&format!("Installed xgboost {version}")).says(" 0 1");
+
+        lab.write("host.json", r#"{"gpus": ["sm_35"], "driver": "470.82"}"#);
+        r.run(&lab, "install.packages('xgboost', lib = 'other')")
+            .exits(1)
+            .says("no kernels for sm_35")
+            .says("mlpkg did not install xgboost");
+        lab.ok("hook r --remove");
+        assert_eq!(fs::read_to_string(lab.path("profile.R")).unwrap(), R_PROFILE);
+        r.run(&lab, "cat(environmentName(environment(install.packages)))").exits(0).says("utils");
+    }
+}
+
+const USE_THE_PACKAGE: &str = r#"
+    kind <- function(code) class(tryCatch(code, error = identity))[1:2]
+    stopifnot(mlpkg::resolve("xgboost", gpu = "sm61")$selected$accelerator == "cuda")
+    refusal <- tryCatch(mlpkg::resolve("lightgbm"), mlpkg_nothing_fits = identity)
+    stopifnot(refusal$status == 3, grepl("is for R 4.5", conditionMessage(refusal)), length(refusal$result$rejected) > 0)
+    stopifnot(kind(mlpkg::install("lightgbm")) == c("mlpkg_nothing_fits", "mlpkg_error"))
+    stopifnot(kind(mlpkg::install("xgboost+'$(touch ran)"))[1] == "mlpkg_usage", !file.exists("ran"))
+    stopifnot(kind(mlpkg::uninstall("xgboost"))[1] == "mlpkg_failed")
+
+    stopifnot(mlpkg::install("xgboost+cuda-sm61", prefix = "sdk")$changed, requireNamespace("xgboost"))
+    found <- mlpkg::paths("xgboost")
+    stopifnot(file.exists(found$libraries), any(file.exists(file.path(found$include_dirs, "xgboost/c_api.h"))))
+    stopifnot(mlpkg::paths("xgboost", prefix = "sdk")$target == "prefix")
+    mlpkg::uninstall("xgboost")
+    stopifnot(!dir.exists("env/xgboost"), dir.exists("sdk/lib"))
+    options(mlpkg.program = "absent")
+    stopifnot(kind(mlpkg::resolve("xgboost"))[1] == "mlpkg_not_found")
+"#;
+
+#[test]
+#[ignore = "downloads real packages"]
+fn the_r_package_passes_its_check_and_drives_the_binary() {
+    let lab = lab();
+    // R's own tools want a plain path, and `check` reads the index of the repository.
+    let plain = tempfile::tempdir().unwrap();
+    add_to_cran(&lab, "plain", "1.0");
+    lab.write("profile.R", format!("options(repos = {:?})", format!("file:{}", lab.path("cran").display())));
+    let tool = |arguments: &[&str]| {
+        let mut command = lab.command("/usr/bin/R");
+        command.arg("CMD").args(arguments).current_dir(plain.path());
+        command
+    };
+    tool(&["build"]).arg(repository().join("hooks/r")).exits(0);
+    let archive = concat!("mlpkg_", env!("CARGO_PKG_VERSION"), ".tar.gz");
+    tool(&["check", "--no-manual", archive]).exits(0).says("Status: OK");
+    fs::create_dir(lab.path("env")).unwrap();
+    tool(&["INSTALL", archive, "-l"]).arg(lab.path("env")).exits(0);
+    R::Debian
+        .run(&lab, USE_THE_PACKAGE)
+        .env("MLPKG_PROGRAM", env!("CARGO_BIN_EXE_mlpkg"))
+        .exits(0)
+        .says("To use the GPU: xgb.train");
+}
