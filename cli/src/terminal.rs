@@ -41,6 +41,10 @@ impl Terminal {
         Self { json, quiet, bars: MultiProgress::with_draw_target(target), printed_data: AtomicBool::new(false) }
     }
 
+    pub(crate) fn is_quiet(&self) -> bool {
+        self.quiet
+    }
+
     /// Prints a command's result: `data` under `--json`, and otherwise the lines that `text` gives.
     pub(crate) fn result(&self, data: &impl Serialize, text: impl FnOnce() -> Vec<String>) -> Result<()> {
         let lines =

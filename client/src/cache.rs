@@ -8,7 +8,7 @@ use std::{
 };
 
 use fs_err as fs;
-use mlpkg_index::{Context, Error, Hashing, RelativePath, Result, Sha256, text};
+use mlpkg_index::{Component, Context, Error, Hashing, RelativePath, Result, Sha256, text};
 use mlpkg_inspect::archive::{self, Entry};
 use mlpkg_registry::{
     files::{self, Access},
@@ -68,6 +68,25 @@ impl Tree {
         }
         for (path, target) in &other.links {
             self.links.insert(moved(path)?, moved(target)?);
+        }
+        Ok(())
+    }
+
+    /// Adds a component's libraries and licences, from its `archive`.
+    pub(crate) fn add_component(
+        &mut self,
+        component: &Component,
+        archive: &Self,
+        libraries: &str,
+        licences: &str,
+    ) -> Result<()> {
+        let file_at =
+            |path| archive.files.get(path).ok_or_else(|| Error::failed(format!("{} has no {path}", component.name)));
+        for library in &component.libraries {
+            self.files.insert(format!("{libraries}/{}", library.name).parse()?, *file_at(&library.path)?);
+        }
+        for path in &component.licence_files {
+            self.files.insert(format!("{licences}/{}/{}", component.name, path.file_name()).parse()?, *file_at(path)?);
         }
         Ok(())
     }

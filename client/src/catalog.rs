@@ -56,7 +56,7 @@ pub fn generate(session: &Session<'_>, specs: &Path, out: &Path, options: &Optio
     let (interpreter, cache) = (Interpreter::for_reading(None)?, session.cache()?);
     let site = interpreter.as_ref().map(Site::read).transpose()?;
     let pip = site.as_ref().map(|site| Pip::new(site, cache));
-    let fetcher = Fetcher { session, cache, pip: pip.as_ref(), blobs: &BTreeMap::new() };
+    let fetcher = Fetcher { session, cache, pip: pip.as_ref() };
 
     let mut generated = Vec::new();
     for spec in all.iter().filter(|spec| only.is_empty() || only.contains(&spec.name)) {

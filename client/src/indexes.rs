@@ -1,24 +1,25 @@
 //! Finds a package's record: in the trusted registries, in order, and then in the built-in catalog.
 
 use std::{
-    collections::{BTreeMap, btree_map::Entry},
+    collections::{BTreeMap, BTreeSet, btree_map::Entry},
     sync::PoisonError,
 };
 
-use mlpkg_index::{Context, Error, Name, Origin, Package, Result, Sha256, catalog};
-use mlpkg_registry::{Location, Registry};
+use mlpkg_index::{Artifact, Context, Error, Name, Origin, Package, Result, Sha256, Shelf, ShelfKind, Source, catalog};
+use mlpkg_registry::{Location, Registry, copy};
 use serde::Serialize;
 
-use crate::{
-    Session,
-    settings::{self, TrustedRegistry},
-};
+use crate::{Session, settings::TrustedRegistry};
 
 const CATALOG: &str = "built-in catalog";
 
 /// Registries that this run has already refreshed.
 #[derive(Default)]
-pub(crate) struct Memo(BTreeMap<Name, Registry>);
+pub(crate) struct Memo {
+    registries: BTreeMap<Name, (Registry, Option<BTreeSet<Sha256>>)>,
+    /// The registry that holds each blob named so far.
+    holders: BTreeMap<Sha256, Location>,
+}
 
 #[derive(Debug, Clone)]
 pub struct Found {
@@ -27,7 +28,6 @@ pub struct Found {
     pub indexes: Vec<String>,
     /// Says that the search stopped at a registry before it reached another index.
     pub(crate) hiding: Option<String>,
-    pub(crate) blobs: BTreeMap<Sha256, Location>,
     /// Of the whole package, also where `package` holds only one build of it.
     pub(crate) offers_gpu: bool,
 }
@@ -35,7 +35,7 @@ pub struct Found {
 impl Found {
     pub(crate) fn of(package: Package, index: &str) -> Self {
         let (offers_gpu, indexes) = (package.offers_gpu(), vec![index.to_owned()]);
-        Self { package, indexes, hiding: None, blobs: BTreeMap::new(), offers_gpu }
+        Self { package, indexes, hiding: None, offers_gpu }
     }
 }
 
@@ -46,17 +46,72 @@ pub struct Match {
     pub index: String,
 }
 
+/// `read` also gets a test of whether a file that the registry names can be had.
 fn with_registry<T>(
     session: &Session<'_>,
     trusted: &TrustedRegistry,
-    read: impl FnOnce(&mut Registry) -> Result<T>,
+    read: impl FnOnce(&mut Registry, &dyn Fn(&Source) -> bool) -> Result<T>,
 ) -> Result<T> {
+    let has_upstream = session.settings()?.upstream_off_by.is_none();
     let mut memo = session.memo.lock().unwrap_or_else(PoisonError::into_inner);
-    let result = match memo.0.entry(trusted.name.clone()) {
-        Entry::Occupied(open) => read(open.into_mut()),
-        Entry::Vacant(slot) => trusted.open(session).and_then(|registry| read(slot.insert(registry))),
+    let open = || {
+        let registry = trusted.open(session)?;
+        let is_asked = trusted.partial && !(session.offline && registry.location().needs_network());
+        let carried = if is_asked { copy::carried(registry.location())? } else { None };
+        Ok((registry, carried))
     };
+    let opened = match memo.registries.entry(trusted.name.clone()) {
+        Entry::Occupied(open) => Ok(open.into_mut()),
+        Entry::Vacant(slot) => open().map(|opened| slot.insert(opened)),
+    };
+    let result = opened.and_then(|(registry, carried)| {
+        read(registry, &|source| match source {
+            Source::Archive(Artifact { origin: Origin::Blob, sha256, .. }) => {
+                carried.as_ref().is_none_or(|carried| carried.contains(sha256))
+            }
+            _ => has_upstream,
+        })
+    });
     result.context(|| format!("cannot use the registry {}", trusted.name))
+}
+
+pub(crate) fn note_holder<'a>(
+    session: &Session<'_>,
+    location: &Location,
+    artifacts: impl Iterator<Item = &'a Artifact>,
+) {
+    let mut memo = session.memo.lock().unwrap_or_else(PoisonError::into_inner);
+    for blob in artifacts.filter(|artifact| artifact.origin == Origin::Blob) {
+        memo.holders.entry(blob.sha256).or_insert_with(|| location.clone());
+    }
+}
+
+pub(crate) fn holder_of(session: &Session<'_>, artifact: &Artifact) -> Option<Location> {
+    let memo = session.memo.lock().unwrap_or_else(PoisonError::into_inner);
+    memo.holders.get(&artifact.sha256).filter(|_| artifact.origin == Origin::Blob).cloned()
+}
+
+/// The files that the trusted registries hold for another installer, as one shelf.
+pub(crate) fn shelf(session: &Session<'_>, kind: ShelfKind) -> Result<Shelf> {
+    let mut all = Shelf::default();
+    for trusted in session.settings()?.registries.iter().rev() {
+        let mut shelf = with_registry(session, trusted, |registry, can_be_had| {
+            let mut shelf = registry.shelf(kind)?;
+            shelf.files.retain(|file| file.made_from.is_none() && can_be_had(&Source::Archive(file.artifact.clone())));
+            Ok(shelf)
+        })?;
+        note_holder(session, &trusted.location()?, shelf.files.iter().map(|file| &file.artifact));
+        all.files.append(&mut shelf.files);
+        all.sets.append(&mut shelf.sets);
+    }
+    Ok(all)
+}
+
+fn built_in(session: &Session<'_>, name: &Name) -> Result<Option<Package>> {
+    let settings = session.settings()?;
+    let mut package = catalog::package(name)?.filter(|_| settings.catalog_off_by.is_none());
+    package.iter_mut().filter(|_| settings.upstream_off_by.is_some()).for_each(|package| package.map_files(|_| None));
+    Ok(package)
 }
 
 pub(crate) fn find(session: &Session<'_>, name: &Name) -> Result<Option<Found>> {
@@ -75,15 +130,16 @@ pub(crate) fn find(session: &Session<'_>, name: &Name) -> Result<Option<Found>> 
 /// A registry that cannot be read is an error: passing over it would let a later index take its names.
 fn find_in_indexes(session: &Session<'_>, name: &Name) -> Result<Option<Found>> {
     let mut found: Option<Found> = None;
-    let registries = settings::registries(&session.home)?;
-    let built_in = catalog::package(name)?;
+    let (registries, built_in) = (&session.settings()?.registries, built_in(session, name)?);
     for (position, trusted) in registries.iter().enumerate() {
-        let Some(package) = with_registry(session, trusted, |registry| registry.package(name))? else { continue };
-        let location = trusted.location()?;
-        let blobs = package.artifacts().filter(|artifact| artifact.origin == Origin::Blob);
-        let blobs: Vec<_> = blobs.map(|artifact| (artifact.sha256, location.clone())).collect();
+        let listed = with_registry(session, trusted, |registry, can_be_had| {
+            let mut package = registry.package(name)?;
+            package.iter_mut().for_each(|package| package.map_files(|source| Some(source).filter(can_be_had)));
+            Ok(package)
+        })?;
+        let Some(package) = listed else { continue };
+        note_holder(session, &trusted.location()?, package.artifacts());
         let merged = merge(&mut found, package, trusted.name.as_str());
-        merged.blobs.extend(blobs);
         if !trusted.extends_catalog {
             let others = if built_in.is_some() {
                 Some("the built-in catalog")
@@ -120,7 +176,9 @@ fn merge<'a>(found: &'a mut Option<Found>, mut package: Package, index: &str) ->
         into.version_order = package.version_order;
     }
     for (hash, component) in package.components {
-        into.components.entry(hash).or_insert(component);
+        if into.components.get(&hash).is_none_or(|earlier| earlier.artifacts.is_empty()) {
+            into.components.insert(hash, component);
+        }
     }
     found.indexes.push(index.to_owned());
     found
@@ -137,21 +195,26 @@ pub fn require(session: &Session<'_>, name: &Name) -> Result<Found> {
     {
         error = error.hint(format!("a variant follows a plus sign: {base}+{variant}"));
     }
-    Err(error.hint("`mlpkg search` lists the packages; install ordinary ones with pip"))
+    if let Some(file) = &session.settings()?.catalog_off_by {
+        error = error.because(format!("{} turns the built-in catalog off", file.display()));
+    }
+    Err(error.hint("`mlpkg search` lists the packages; install ordinary ones with pip or R"))
 }
 
 /// The packages whose name or summary holds every word.
 pub fn search(session: &Session<'_>, words: &[String]) -> Result<Vec<Match>> {
     let mut all = Vec::new();
-    for trusted in settings::registries(&session.home)? {
-        let summaries = with_registry(session, &trusted, Registry::summaries)?;
+    for trusted in &session.settings()?.registries {
+        let summaries = with_registry(session, trusted, |registry, _| registry.summaries())?;
         all.extend(summaries.into_iter().map(|(name, summary)| Match {
             name,
             summary,
             index: trusted.name.to_string(),
         }));
     }
-    let built_in = catalog::packages()?.into_iter();
+    let built_in = catalog::packages()?
+        .into_iter()
+        .filter(|_| session.settings().is_ok_and(|settings| settings.catalog_off_by.is_none()));
     all.extend(built_in.map(|package| Match {
         name: package.name,
         summary: package.summary,

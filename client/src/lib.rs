@@ -15,6 +15,7 @@
 //! | `transaction` | The lock, the stage and the journalled commit |
 //! | `loader`, `stub` | Follows needed libraries as ld.so does; stands in for a missing driver |
 //! | `install`, `installed` | `install` and `resolve`; `list`, `uninstall` and `verify` |
+//! | `mirror`, `shelves`, `named` | Fills a mirror; takes dependencies and tools from one; opens an operator's registry |
 //! | `spec`, `catalog`, `publish` | Specs, and the records that are made from them and from wheels |
 //!
 //! The crate is internal to the `mlpkg` binary; `docs/architecture.md` maps the workspace.
@@ -32,6 +33,8 @@ pub mod installed;
 mod load_check;
 mod loader;
 mod managed;
+pub mod mirror;
+mod named;
 pub mod paths;
 pub mod prefix;
 mod process;
@@ -41,11 +44,13 @@ pub mod r;
 mod sdk;
 mod session;
 pub mod settings;
+mod shelves;
 mod spec;
 mod stub;
 mod targets;
 mod transaction;
 
 pub use cache::{Cache, Usage};
+pub use named::Named;
 pub use session::{Home, Reporter, Session, read_user_file};
 pub use targets::{Kind, Targets};

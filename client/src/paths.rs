@@ -77,8 +77,9 @@ pub fn paths(session: &Session<'_>, targets: &Targets, name: &Name, debug: bool)
         }
     };
     if debug && !found.variant.split('-').any(|token| token == "debug") {
-        return Err(Error::failed(format!("the {name} that is installed there is not a debug build"))
-            .hint(format!("install {name}+{}-debug", found.variant)));
+        return Err(Error::failed(format!("the {name} that is installed there is not a debug build")).hint(format!(
+            "`mlpkg info {name}` shows whether it has one; a prefix takes it beside the release build"
+        )));
     }
     Ok(found)
 }
@@ -96,7 +97,8 @@ fn in_python(session: &Session<'_>, environment: Option<&Path>, name: &Name) -> 
     let files: Vec<RelativePath> = found.files()?.iter().filter_map(in_site).collect();
     let core = sdk::find_core(managed, files.iter())?;
     let (native, _) = sdk::measure(managed, &found.site().join(&core))?;
-    let roots: Vec<RelativePath> = native.headers.iter().flat_map(|headers| headers.from.clone()).collect();
+    let roots: Vec<RelativePath> =
+        native.headers.iter().filter(|headers| headers.in_wheel).flat_map(|headers| headers.from.clone()).collect();
     let interface =
         Interface { needs_driver: managed.needs_driver(), ..Interface::new(&native, &core, files.iter(), &roots)? };
     Ok(Paths::new(managed, Kind::Python, found.site(), &interface))

@@ -1,4 +1,4 @@
-//! `registry publish`: describes each wheel, build or spec, and signs them all at once.
+//! `registry publish`: describes and stores each wheel, build, spec or R package, and signs them all at once.
 
 use std::{
     io::BufReader,
@@ -7,16 +7,16 @@ use std::{
 
 use fs_err as fs;
 use jiff::Timestamp;
-use mlpkg_index::{Context, Error, Name, Package, Result, Variant, Version, WheelName, catalog};
+use mlpkg_index::{Artifact, Context, Error, Package, Result, ShelfKind, Shelved, Variant, WheelName, catalog};
 use mlpkg_inspect::Wheel;
-use mlpkg_registry::{Described, Publisher, describe_wheel, files};
+use mlpkg_registry::{Described, Draft, Keys, Location, Publisher, describe_wheel, files, parallel};
 use serde::Serialize;
 
 use crate::{Session, build::product::Manifest, r, spec::Spec};
 
 #[derive(Debug)]
 pub struct Options {
-    pub keys: PathBuf,
+    pub keys: Keys,
     pub variant: Option<Variant>,
     pub spec: Option<PathBuf>,
     pub expires: Timestamp,
@@ -24,9 +24,10 @@ pub struct Options {
 
 #[derive(Debug, Serialize)]
 pub struct Published {
-    pub name: Name,
-    pub version: Version,
-    pub variant: Variant,
+    pub name: String,
+    pub version: String,
+    /// `None` for a plain R package.
+    pub variant: Option<Variant>,
     pub platform: String,
     /// `binary`, or `build` for a recipe.
     pub action: &'static str,
@@ -34,62 +35,102 @@ pub struct Published {
     pub new: bool,
 }
 
-pub fn publish(session: &Session<'_>, registry: &Path, paths: &[PathBuf], options: &Options) -> Result<Vec<Published>> {
-    let spec = options.spec.as_deref().map(Spec::read).transpose()?;
-    let of_spec = spec.as_ref().map(|spec| measured_record(session, spec)).transpose()?;
-    let mut publisher = Publisher::open(registry, &options.keys)?;
-    let mut published = Vec::new();
-    for path in paths {
-        let added = if path.is_dir() || path.extension().is_some_and(|kind| kind == "toml") {
-            add_recipes(session, &mut publisher, path)
-        } else {
-            session.reporter.status(&format!("Packing {}", path.display()));
-            describe(path, options.variant.as_ref(), spec.as_ref())
-                .and_then(|found| add(&mut publisher, path, found, of_spec.as_ref()))
-        };
-        published.extend(added.context(|| format!("cannot publish {}", path.display()))?);
-    }
-    publisher.commit(options.expires)?;
-    Ok(published)
+/// One path, with its files stored, and still to be listed.
+enum Prepared {
+    /// With the record whose headers and R bindings go with it: a registry hides the catalog's.
+    Release(Box<Described>, Vec<Artifact>, Option<Box<Package>>),
+    Recipes(Box<Package>),
+    ForR(Box<Shelved>),
 }
 
-fn add(
-    publisher: &mut Publisher,
-    path: &Path,
-    described: Described,
-    of_spec: Option<&Package>,
+pub fn publish(
+    session: &Session<'_>,
+    registry: &Location,
+    paths: &[PathBuf],
+    options: &Options,
 ) -> Result<Vec<Published>> {
-    let new = publisher.add_archive(path, &described)?;
-    // A registry hides the catalog, and with it the headers and R bindings that go with this build.
-    if let Some(known) =
-        of_spec.cloned().or(catalog::package(&described.name)?).filter(|known| known.name == described.name)
-    {
-        publisher.inherit_sides(&known)?;
-    }
-    let Described { name, release, .. } = described;
-    let platform = release.platform.to_string();
-    Ok(vec![Published { name, version: release.version, variant: release.variant, platform, action: "binary", new }])
+    let spec = options.spec.as_deref().map(Spec::read).transpose()?;
+    let of_spec = spec.as_ref().map(|spec| measured_record(session, spec)).transpose()?;
+    let publisher = Publisher::open(registry, &options.keys)?;
+    let prepare = |path: &PathBuf| {
+        if path.is_dir() || path.extension().is_some_and(|kind| kind == "toml") {
+            let record = measured_record(session, &Spec::read(path)?)?;
+            if record.sources.is_empty() {
+                return Err(
+                    Error::usage("the spec has no [[route]]").hint("to apply it to wheels, name it with --spec")
+                );
+            }
+            return Ok(Prepared::Recipes(Box::new(record)));
+        }
+        session.reporter.status(&format!("Packing {}", path.display()));
+        if files::file_name(path).ends_with(".tar.gz") {
+            let described = r::archive::describe(path, files::as_blob(path)?)?;
+            return registry.put_blob(&described.artifact, path).map(|()| Prepared::ForR(Box::new(described)));
+        }
+        let described = describe(path, options.variant.as_ref(), spec.as_ref())?;
+        let known = of_spec.clone().or(catalog::package(&described.name)?).filter(|known| known.name == described.name);
+        Ok(Prepared::Release(Box::new(described), publisher.add_archive(path)?, known.map(Box::new)))
+    };
+    let failure = |path: &Path| format!("cannot publish {}", path.display());
+    let prepared = parallel::map(paths, |path| prepare(path).context(|| failure(path)))?;
+    publisher.commit(options.expires, |draft| {
+        let listed = prepared.iter().zip(paths).map(|(one, path)| list(draft, one).context(|| failure(path)));
+        Ok(listed.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
+    })
+}
+
+fn list(draft: &mut Draft<'_>, prepared: &Prepared) -> Result<Vec<Published>> {
+    Ok(match prepared {
+        Prepared::Release(described, artifacts, known) => {
+            let (new, Described { name, release, .. }) = (draft.add_release(described, artifacts)?, &**described);
+            known.iter().try_for_each(|known| draft.package(name).map(|package| package.inherit_sides(known)))?;
+            let (version, variant) = (release.version.to_string(), Some(release.variant.clone()));
+            vec![Published {
+                name: name.to_string(),
+                version,
+                variant,
+                platform: release.platform.to_string(),
+                action: "binary",
+                new,
+            }]
+        }
+        Prepared::Recipes(record) => {
+            let routes = draft.set_recipes(record)?.into_iter().zip(&record.sources).map(|(new, route)| Published {
+                name: record.name.to_string(),
+                version: route.version.to_string(),
+                variant: Some(route.variant.clone()),
+                platform: route.os.to_string(),
+                action: "build",
+                new,
+            });
+            routes.collect()
+        }
+        Prepared::ForR(file) => {
+            let shelf = draft.shelf(ShelfKind::R)?;
+            let built =
+                |file: &Shelved| file.fields.get("Built").map(|built| built.split(';').take(2).collect::<String>());
+            let is_twin = |other: &Shelved| other.artifact.file == file.artifact.file && built(other) == built(file);
+            if shelf.find(file.artifact.sha256).is_none() && shelf.files.iter().any(is_twin) {
+                return Err(Error::failed(format!("{} is already published, with other contents", file.artifact.file))
+                    .hint("a published release never changes: give this one a new version"));
+            }
+            let (name, version, new) = (file.name.clone(), file.version.clone(), shelf.add((**file).clone()));
+            let action = if built(file).is_some() { "binary" } else { "build" };
+            vec![Published {
+                name,
+                version,
+                variant: None,
+                platform: built(file).unwrap_or_else(|| "R".to_owned()),
+                action,
+                new,
+            }]
+        }
+    })
 }
 
 fn measured_record(session: &Session<'_>, spec: &Spec) -> Result<Package> {
     let mut record = spec.record()?;
     r::measure_binaries(session, spec, &mut record).map(|()| record)
-}
-
-fn add_recipes(session: &Session<'_>, publisher: &mut Publisher, path: &Path) -> Result<Vec<Published>> {
-    let record = measured_record(session, &Spec::read(path)?)?;
-    if record.sources.is_empty() {
-        return Err(Error::usage("the spec has no [[route]]").hint("to apply it to wheels, name it with --spec"));
-    }
-    let published = publisher.set_recipes(&record)?.into_iter().zip(record.sources).map(|(new, route)| Published {
-        name: record.name.clone(),
-        version: route.version,
-        variant: route.variant,
-        platform: route.os.to_string(),
-        action: "build",
-        new,
-    });
-    Ok(published.collect())
 }
 
 fn describe(path: &Path, variant: Option<&Variant>, spec: Option<&Spec>) -> Result<Described> {
@@ -102,7 +143,8 @@ fn describe(path: &Path, variant: Option<&Variant>, spec: Option<&Spec>) -> Resu
         release.variant = variant.cloned().unwrap_or(release.variant);
         return Ok(Described { name: record.name, summary: record.summary, release, components: record.components });
     }
-    let file: WheelName = name.parse().hint("publish a wheel, a file from `mlpkg build`, or a spec's folder")?;
+    let file: WheelName =
+        name.parse().hint("publish a wheel, a file from `mlpkg build`, a spec's folder, or an R package")?;
     let mut described = describe_wheel(file, Wheel::read(BufReader::new(fs::File::open(path)?))?, variant)?;
     if let Some(spec) = spec {
         (described.name, described.summary) = (spec.name.clone(), spec.summary.clone());

@@ -9,7 +9,7 @@ use std::{
 use mlpkg_index::{Compiler, Error, HostOverrides, Nvcc, Package, Result};
 use mlpkg_registry::files;
 
-use crate::{Cache, host::GpuReport, indexes::Memo, spec::Spec};
+use crate::{Cache, host::GpuReport, indexes::Memo, settings::Settings, spec::Spec};
 
 /// Host files, specs and settings are a few kilobytes.
 const MAX_USER_FILE_SIZE: u64 = 1 << 20;
@@ -41,19 +41,24 @@ pub struct Home {
     pub cache: PathBuf,
     /// Settings, pinned roots, and the newest metadata seen of each registry.
     pub config: PathBuf,
+    /// The same for every user of this machine.
+    pub site: PathBuf,
 }
 
 impl Home {
     pub fn locate() -> Result<Self> {
+        let shared =
+            env_path("ProgramData").filter(|_| cfg!(windows)).unwrap_or_else(|| crate::host::system_path("etc"));
+        let site = shared.join("mlpkg");
         if let Some(home) = env_path("MLPKG_HOME") {
             let home = std::path::absolute(home)?;
-            return Ok(Self { cache: home.join("cache"), config: home.join("config") });
+            return Ok(Self { cache: home.join("cache"), config: home.join("config"), site });
         }
         let (cache, config) = dirs::cache_dir().zip(dirs::config_dir()).ok_or_else(|| {
             Error::failed("cannot find this user's home folder")
                 .hint("set MLPKG_HOME to a folder for mlpkg's cache and settings")
         })?;
-        Ok(Self { cache: cache.join("mlpkg"), config: config.join("mlpkg") })
+        Ok(Self { cache: cache.join("mlpkg"), config: config.join("mlpkg"), site })
     }
 }
 
@@ -68,6 +73,7 @@ pub struct Session<'a> {
     pub(crate) specs: Vec<Package>,
     pub(crate) compilers: OnceLock<(Vec<Compiler>, Vec<Nvcc>)>,
     cache: OnceLock<Result<Cache>>,
+    settings: OnceLock<Result<Settings>>,
     pub(crate) reporter: &'a dyn Reporter,
     pub(crate) gpus: OnceLock<GpuReport>,
     pub(crate) memo: Mutex<Memo>,
@@ -84,6 +90,7 @@ impl<'a> Session<'a> {
             specs: Vec::new(),
             compilers: OnceLock::new(),
             cache: OnceLock::new(),
+            settings: OnceLock::new(),
             reporter,
             gpus: OnceLock::new(),
             memo: Mutex::default(),
@@ -99,6 +106,21 @@ impl<'a> Session<'a> {
     pub(crate) fn cache(&self) -> Result<&Cache> {
         let open = || if self.no_cache { Cache::temporary() } else { Cache::open(&self.home.cache, self.reporter) };
         self.cache.get_or_init(open).as_ref().map_err(Clone::clone)
+    }
+
+    pub fn settings(&self) -> Result<&Settings> {
+        self.settings.get_or_init(|| Settings::read(&self.home)).as_ref().map_err(Clone::clone)
+    }
+
+    /// Fails where nothing may be fetched but from the trusted registries.
+    pub(crate) fn require_upstream(&self) -> Result<()> {
+        match &self.settings()?.upstream_off_by {
+            Some(file) => {
+                Err(Error::failed(format!("no registry has it, and {} turns upstream access off", file.display()))
+                    .hint("ask whoever runs your site's registry to mirror it"))
+            }
+            None => self.require_network(),
+        }
     }
 
     pub(crate) fn require_network(&self) -> Result<()> {

@@ -6,6 +6,7 @@ use mlpkg_index::{
     Error, Result,
     resolve::{BuildPolicy, Needs},
 };
+use mlpkg_registry::files::real;
 use serde::Serialize;
 
 use crate::{
@@ -33,11 +34,24 @@ impl Kind {
         }
     }
 
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Python => "Python",
+            Self::R => "R",
+            Self::Prefix => "a prefix",
+        }
+    }
+
     /// The arguments that name the environment at `root`, for a hint.
     pub(crate) fn arguments(self, root: &Path) -> String {
-        let root = root.to_string_lossy();
-        format!("{} {}", self.flag(), shlex::try_quote(&root).unwrap_or_else(|_| root.clone()))
+        format!("{} {}", self.flag(), quoted(root))
     }
+}
+
+/// As one word to a shell.
+pub(crate) fn quoted(path: &Path) -> String {
+    let path = path.to_string_lossy();
+    shlex::try_quote(&path).unwrap_or_else(|_| path.clone()).into_owned()
 }
 
 #[derive(Debug, Clone, Default)]
@@ -72,6 +86,13 @@ impl Targets {
 
     /// The R library and the prefix, each made whole if a change to it was cut short.
     pub(crate) fn folders(&self, session: &Session<'_>, runtime: Option<r::Runtime>) -> Result<Vec<Box<dyn Folder>>> {
+        // A shell expands `~` only at the start of a word, so not in `--prefix=~/sdk`.
+        if let Some(path) =
+            [&self.python, &self.r_lib, &self.prefix].into_iter().flatten().find(|path| path.starts_with("~"))
+        {
+            return Err(Error::usage(format!("the shell did not expand the ~ in {}", path.display()))
+                .hint("write $HOME in its place"));
+        }
         let mut folders: Vec<Box<dyn Folder>> = Vec::new();
         if let Some(runtime) = runtime {
             folders.push(Box::new(Library::new(runtime, self.r_lib.as_deref())?));
@@ -84,6 +105,13 @@ impl Targets {
             let (root, flag) = (folder.root(), folder.kind().flag());
             if root.exists() && !root.is_dir() {
                 return Err(Error::usage(format!("{} is a file", root.display())).hint(format!("give {flag} a folder")));
+            }
+            if std::env::join_paths([root]).is_err() {
+                return Err(Error::usage(format!(
+                    "{} cannot stand in a search path, as it holds the sign that divides one",
+                    root.display()
+                ))
+                .hint(format!("give {flag} a folder without a colon in its path")));
             }
             if taken.contains(&real(root)) {
                 return Err(Error::usage(format!("{} is named for two kinds of environment", root.display()))
@@ -102,12 +130,4 @@ impl Targets {
         }
         self.folders(session, self.runtime()?)
     }
-}
-
-/// With its links resolved, as far as it exists.
-pub(crate) fn real(path: &Path) -> PathBuf {
-    let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
-    let resolved =
-        path.ancestors().find_map(|start| Some(start.canonicalize().ok()?.join(path.strip_prefix(start).ok()?)));
-    resolved.unwrap_or(path).components().collect()
 }

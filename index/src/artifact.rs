@@ -20,6 +20,11 @@ impl Artifact {
     /// The size of an artifact that a spec pins by hash alone.
     pub const UNKNOWN_SIZE: u64 = 0;
 
+    /// The same file, as a registry's own.
+    pub fn as_blob(&self, size: u64) -> Self {
+        Self { size, origin: Origin::Blob, ..self.clone() }
+    }
+
     pub fn pinned(file: RelativePath, sha256: Sha256, origin: Origin) -> Self {
         Self { file, size: Self::UNKNOWN_SIZE, sha256, origin }
     }

@@ -5,6 +5,7 @@
 //! | `request`, `version`, `variant` | What the user asks for |
 //! | `host`, `host_file` | The machine that must run it |
 //! | `record`, `artifact`, `wheel_name` | What an index knows of a package |
+//! | `carried`, `shelf` | Which of its files a mirror has; the files that it holds for pip, R and conda |
 //! | `native`, `r` | Its headers and flags; its R bindings |
 //! | `recipe`, `template`, `toolchain` | How a variant is built from source, and with what |
 //! | `cuda` | The compatibility tables, and the driver and kernel rules over them |
@@ -15,6 +16,7 @@
 #![doc(hidden)]
 
 mod artifact;
+mod carried;
 pub mod catalog;
 pub mod cuda;
 mod digest;
@@ -29,6 +31,7 @@ mod recipe;
 mod record;
 mod request;
 pub mod resolve;
+mod shelf;
 mod template;
 pub mod text;
 mod toolchain;
@@ -48,6 +51,7 @@ pub use r::{GpuExample, RBinary, RBinding, RName, RPackage, RSource, RStep};
 pub use recipe::{CondaPin, Placement, Recipe, Source, SourceRoute, Step, VersionFrom};
 pub use record::{Binding, Component, ComponentFile, Edit, Facts, KernelFile, Package, Platform, Release};
 pub use request::Request;
+pub use shelf::{Shelf, ShelfKind, Shelved};
 pub use template::{Placeholder, Template};
 pub use toolchain::{Compiler, CompilerFamily, Nvcc, Toolchain};
 pub use variant::{Accelerator, Variant, VariantRequest};

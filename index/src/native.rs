@@ -62,12 +62,15 @@ pub struct Native {
 
 /// A folder whose contents go under `include/`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Headers {
     /// The first that is there is taken.
     pub from: Vec<RelativePath>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub into: Option<RelativePath>,
+    /// Otherwise it is in the source.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub in_wheel: bool,
 }
 
 impl Native {

@@ -226,6 +226,8 @@ struct SourceKeys {
     file: Option<RelativePath>,
     sha256: Option<Sha256>,
     commit: Option<String>,
+    /// Of a registry's own blob.
+    size: Option<u64>,
 }
 
 impl TryFrom<SourceKeys> for Source {
@@ -233,12 +235,15 @@ impl TryFrom<SourceKeys> for Source {
 
     fn try_from(keys: SourceKeys) -> Result<Self> {
         let archive = |file, sha256, origin| Ok(Self::Archive(Artifact::pinned(file, sha256, origin)));
-        let SourceKeys { source, url, git, file, sha256, commit } = keys;
+        let SourceKeys { source, url, git, file, sha256, commit, size } = keys;
         match (source, url, git, file, sha256, commit) {
             (Some(purl), None, None, Some(file), Some(sha256), None) => archive(file, sha256, Origin::Upstream(purl)),
             (None, Some(url), None, file, Some(sha256), None) => {
                 let in_url = || url.split(['?', '#']).next().and_then(|path| path.rsplit('/').next());
                 archive(file.map_or_else(|| in_url().unwrap_or_default().parse(), Ok)?, sha256, Origin::Url(url))
+            }
+            (None, None, None, Some(file), Some(sha256), None) if let Some(size) = size => {
+                Ok(Self::Archive(Artifact { file, size, sha256, origin: Origin::Blob }))
             }
             (None, None, Some(url), None, None, Some(commit)) => {
                 if !["https://", "http://", "ssh://", "file://"].iter().any(|scheme| url.starts_with(scheme)) {
@@ -260,13 +265,14 @@ impl From<Source> for SourceKeys {
     fn from(source: Source) -> Self {
         match source {
             Source::Git { url, commit } => Self { git: Some(url), commit: Some(commit), ..Self::default() },
-            Source::Archive(Artifact { file, sha256, origin, .. }) => {
+            Source::Archive(Artifact { file, sha256, origin, size }) => {
+                let size = (origin == Origin::Blob).then_some(size);
                 let (source, url) = match origin {
                     Origin::Upstream(purl) => (Some(purl), None),
                     Origin::Url(url) => (None, Some(url)),
                     Origin::Blob => (None, None),
                 };
-                Self { source, url, file: Some(file), sha256: Some(sha256), ..Self::default() }
+                Self { source, url, file: Some(file), sha256: Some(sha256), size, ..Self::default() }
             }
         }
     }

@@ -80,12 +80,6 @@ impl Package {
         binaries.chain(self.sources.iter().map(|route| (&route.version, &route.variant)))
     }
 
-    pub fn artifacts(&self) -> impl Iterator<Item = &Artifact> {
-        let of_releases = self.releases.iter().flat_map(|release| &release.artifacts);
-        let of_r = self.r.iter().flat_map(|r| &r.binaries).flat_map(|binary| &binary.artifacts);
-        of_releases.chain(self.components.values().flat_map(|component| &component.artifacts)).chain(of_r)
-    }
-
     /// Takes from `other` what this record lacks of the C++ and R sides.
     pub fn inherit_sides(&mut self, other: &Self) {
         if self.native.is_empty() {
@@ -171,6 +165,14 @@ impl Release {
             built_against: BTreeMap::new(),
             artifacts: Vec::new(),
         }
+    }
+
+    /// Whether an index can list only one of the two.
+    pub fn fills_slot_of(&self, other: &Self) -> bool {
+        let tags = |release: &Self| release.python.as_ref().map(|binding| binding.tags.clone());
+        (&self.version, &self.variant, &self.platform, tags(self))
+            == (&other.version, &other.variant, &other.platform, tags(other))
+            && self.built_against == other.built_against
     }
 
     /// What an add-on is tied to.

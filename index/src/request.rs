@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
-use crate::{Context, Error, Name, Package, Result, VariantRequest, Version, VersionRequest, text};
+use crate::{Context, Error, Name, Package, Result, Variant, VariantRequest, Version, VersionRequest, text};
 
 const MAX_REQUEST_LENGTH: usize = 1024;
 
@@ -20,6 +20,23 @@ impl Request {
 
     pub fn allows(&self, version: &Version) -> bool {
         self.version.as_ref().is_none_or(|wanted| wanted.matches(version))
+    }
+
+    /// Whether it names a listed build: the version matches, and the build's label has each of its tokens.
+    pub fn names(&self, version: &Version, variant: &Variant) -> bool {
+        let VariantRequest { cpu, any_gpu, named } = &self.variant;
+        let implications = [
+            (*cpu, variant.is_cpu_only()),
+            (*any_gpu, !variant.is_cpu_only()),
+            (named.cuda, variant.cuda),
+            (named.opencl, variant.opencl),
+            (named.debug, variant.debug),
+            (named.cuda_major.is_some(), variant.toolkit().is_some_and(|toolkit| named.allows_toolkit(toolkit))),
+        ];
+        self.allows(version)
+            && implications.iter().all(|(is_asked, is_so)| !is_asked || *is_so)
+            && named.sms.is_subset(&variant.sms)
+            && named.features.is_subset(&variant.features)
     }
 
     pub fn check_version(&self, package: &Package) -> Result<()> {

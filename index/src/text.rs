@@ -37,3 +37,8 @@ pub fn from_versioned_json<T: serde::de::DeserializeOwned>(bytes: &[u8], support
     check_format(serde_json::from_slice::<Header>(bytes)?.format, supported)?;
     Ok(serde_json::from_slice(bytes)?)
 }
+
+/// `1 file`, `2 files`.
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}

@@ -40,6 +40,18 @@ impl Wheel {
         })
     }
 
+    /// Reads no other member.
+    pub fn metadata(mut file: impl Read + Seek) -> Result<Metadata> {
+        let mut zip = archive::open_zip(&mut file)?;
+        for index in 0..zip.len() {
+            let mut member = zip.by_index(index)?;
+            if Self::dist_info_of(&member.name()?).is_some() {
+                return read_metadata(&mut member);
+            }
+        }
+        Err(Error::failed("it has no .dist-info/METADATA, so it is not a wheel"))
+    }
+
     /// For a wheel in any form: `open` hands the named member to the function that reads it.
     pub fn from_members<'a>(
         names: impl Iterator<Item = &'a str>,
@@ -72,7 +84,7 @@ pub trait Member: Read + Seek {}
 
 impl<T: Read + Seek> Member for T {}
 
-fn read_metadata(member: &mut dyn Member) -> Result<Metadata> {
+fn read_metadata(member: impl Read) -> Result<Metadata> {
     let mut bytes = Vec::new();
     if member.take(MAX_METADATA_SIZE + 1).read_to_end(&mut bytes)? as u64 > MAX_METADATA_SIZE {
         return Err(Error::failed(format!("it is larger than {} MB", MAX_METADATA_SIZE >> 20)));

@@ -3,11 +3,11 @@
 use std::{
     fs::TryLockError,
     io::{self, Read, Write},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use fs_err as fs;
-use mlpkg_index::{Context, Error, Hashing, Result, Sha256};
+use mlpkg_index::{Artifact, Context, Error, Hashing, Origin, Result, Sha256};
 use tempfile::NamedTempFile;
 
 use crate::interrupt;
@@ -81,4 +81,18 @@ pub fn lock(path: &Path, access: Access, on_wait: impl FnOnce()) -> Result<std::
         interrupt::check()?;
         std::thread::sleep(interrupt::POLL);
     }
+}
+
+/// With its links resolved, as far as it exists.
+pub fn real(path: &Path) -> PathBuf {
+    let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+    let resolved =
+        path.ancestors().find_map(|start| Some(start.canonicalize().ok()?.join(path.strip_prefix(start).ok()?)));
+    resolved.unwrap_or(path).components().collect()
+}
+
+/// The file at `path`, as a registry would list it.
+pub fn as_blob(path: &Path) -> Result<Artifact> {
+    let (sha256, size) = hash(path)?;
+    Ok(Artifact { file: file_name(path).parse()?, size, sha256, origin: Origin::Blob })
 }

@@ -1,53 +1,101 @@
-//! HTTP reads, with retries, resume, size limits and prompt Ctrl-C.
+//! Reads over a network, with retries, resume, limits on size and slowness, and prompt Ctrl-C.
 
-use std::{
-    future::Future,
-    io::{Seek, Write},
-    path::Path,
-    sync::LazyLock,
-    time::Duration,
-};
+use std::{fmt, future::Future, io::Write, path::Path, pin::pin, sync::LazyLock, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use fs_err as fs;
+use futures_util::{Stream, StreamExt, TryStreamExt};
 use mlpkg_index::{Context, Error, Result};
-use reqwest::{Client, Response, StatusCode, header};
-use tokio::runtime::Runtime;
+use percent_encoding::percent_decode_str;
+use reqwest::{Client, Response, StatusCode, header, redirect};
+use tokio::{runtime::Runtime, time::Instant};
 use url::Url;
 
 use crate::interrupt;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
-const STALL_TIMEOUT: Duration = Duration::from_secs(30);
-const METADATA_TIMEOUT: Duration = Duration::from_secs(120);
 const RETRIES: usize = 4;
+const MAX_REDIRECTS: usize = 10;
+const DEFAULT_PATIENCE: u64 = 15;
+/// A transfer must bring this much within each span of `patience`: about 1 kB a second.
+const LEAST_PROGRESS: u64 = 16 << 10;
 
-static SESSION: LazyLock<Result<(Runtime, Client)>> = LazyLock::new(|| {
+static RUNTIME: LazyLock<Result<Runtime>> =
+    LazyLock::new(|| Ok(tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?));
+
+static CLIENT: LazyLock<Result<Client>> = LazyLock::new(|| {
+    install_tls();
+    // Redirects are followed by hand, so that no credential goes along.
+    Ok(Client::builder()
+        .user_agent(concat!("mlpkg/", env!("CARGO_PKG_VERSION")))
+        .redirect(redirect::Policy::none())
+        .build()?)
+});
+
+pub(crate) fn install_tls() {
     // It fails only when already installed.
     #[allow(deprecated, reason = "the other provider needs CMake and NASM to build")]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
-    let client = Client::builder()
-        .user_agent(concat!("mlpkg/", env!("CARGO_PKG_VERSION")))
-        .connect_timeout(CONNECT_TIMEOUT)
-        .read_timeout(STALL_TIMEOUT)
-        .build()?;
-    Ok((runtime, client))
-});
+}
 
-enum Failure {
+pub(crate) fn patience() -> Duration {
+    let seconds = std::env::var("MLPKG_HTTP_TIMEOUT").ok().and_then(|text| text.trim().parse::<u16>().ok());
+    Duration::from_secs(seconds.filter(|seconds| *seconds > 0).map_or(DEFAULT_PATIENCE, u64::from))
+}
+
+/// A URL with the credentials that are for it alone. Neither `Display` nor `Debug` shows them.
+#[derive(Clone)]
+pub struct Address {
+    pub(crate) url: Url,
+    pub(crate) token: Option<String>,
+}
+
+impl Address {
+    pub(crate) fn join(&self, path: &str) -> Result<Self> {
+        Ok(Self { url: self.url.join(path)?, token: self.token.clone() })
+    }
+}
+
+fn without_password(url: &Url) -> Url {
+    let mut url = url.clone();
+    let _ = (url.set_username(""), url.set_password(None));
+    url
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        without_password(&self.url).fmt(f)
+    }
+}
+
+impl fmt::Debug for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+pub(crate) enum Failure {
     Transient(Error),
     /// The connection broke after it had brought new bytes, which earns a fresh round of retries.
     Cut(Error),
+    /// It is tried only once more, as each try costs the whole wait.
+    Slow,
     Final(Error),
 }
 
 impl From<reqwest::Error> for Failure {
     fn from(error: reqwest::Error) -> Self {
-        let retry = [StatusCode::REQUEST_TIMEOUT, StatusCode::TOO_MANY_REQUESTS];
-        let transient = error.status().is_none_or(|status| status.is_server_error() || retry.contains(&status));
-        let kind = if transient && !error.is_redirect() { Self::Transient } else { Self::Final };
-        kind(error.without_url().into())
+        let (status, error) = (error.status(), Error::from(error.without_url()));
+        match status {
+            Some(StatusCode::UNAUTHORIZED) => {
+                Self::Final(error.hint("give the registry's token with `mlpkg registry add … --token-file FILE`"))
+            }
+            Some(StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS) => Self::Transient(error),
+            Some(status) if !status.is_server_error() => Self::Final(error),
+            _ if error.to_string().contains("certificate") => Self::Final(
+                error.hint("if your site has its own CA, add it to the system's store, or name it in SSL_CERT_FILE"),
+            ),
+            _ => Self::Transient(error),
+        }
     }
 }
 
@@ -57,101 +105,180 @@ impl From<std::io::Error> for Failure {
     }
 }
 
-/// The URL without its credentials.
-pub(crate) fn redacted(url: &Url) -> Url {
-    let mut url = url.clone();
-    let _ = (url.set_username(""), url.set_password(None));
-    url
+/// Ends a transfer that has stopped, or only trickles.
+pub(crate) struct Pace {
+    deadline: Instant,
+    owed: u64,
 }
 
-fn retrying<T>(url: &Url, mut attempt: impl AsyncFnMut(&Client) -> Result<T, Failure>) -> Result<T> {
-    let (runtime, client) = SESSION.as_ref().map_err(Clone::clone)?;
-    let backoff = ExponentialBuilder::new().with_min_delay(Duration::from_millis(200)).with_max_times(RETRIES);
-    let work = async {
-        let mut delays = backoff.build();
-        loop {
-            let error = match attempt(client).await {
-                Ok(value) => return Ok(value),
-                Err(Failure::Final(error)) => return Err(error),
-                Err(Failure::Transient(error)) => error,
-                Err(Failure::Cut(error)) => {
-                    delays = backoff.build();
-                    error
-                }
-            };
-            let give_up = || error.hint("check the network and any proxy settings, then run the command again");
-            tokio::time::sleep(delays.next().ok_or_else(give_up)?).await;
+impl Pace {
+    pub(crate) fn start() -> Self {
+        Self { deadline: Instant::now() + patience(), owed: LEAST_PROGRESS }
+    }
+
+    pub(crate) async fn wait<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Failure> {
+        tokio::time::timeout_at(self.deadline, work).await.map_err(|_| Failure::Slow)
+    }
+
+    fn note(&mut self, count: usize) {
+        self.owed = self.owed.saturating_sub(count as u64);
+        if self.owed == 0 {
+            *self = Self::start();
         }
-    };
-    runtime.block_on(interruptible(work)).context(|| format!("cannot fetch {}", redacted(url)))
+    }
 }
 
-async fn interruptible<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+/// Runs `work` until it ends, or Ctrl-C does.
+pub(crate) fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     let watch = async {
         loop {
             interrupt::check()?;
             tokio::time::sleep(interrupt::POLL).await;
         }
     };
-    tokio::select! { result = work => result, stopped = watch => stopped }
-}
-
-/// A small file, or `None` if the server has none. Past `limit` it is cut, one byte over.
-pub(crate) fn get(url: &Url, limit: u64) -> Result<Option<Vec<u8>>> {
-    retrying(url, async |client| {
-        let response = client.get(url.clone()).timeout(METADATA_TIMEOUT).send().await?;
-        // Buckets answer 403 for a missing key.
-        if [StatusCode::NOT_FOUND, StatusCode::FORBIDDEN].contains(&response.status()) {
-            return Ok(None);
-        }
-        let (mut response, mut bytes) = (response.error_for_status()?, Vec::new());
-        while bytes.len() as u64 <= limit
-            && let Some(chunk) = response.chunk().await?
-        {
-            bytes.extend_from_slice(&chunk);
-        }
-        Ok(Some(bytes))
+    RUNTIME.as_ref().map_err(Clone::clone)?.block_on(async {
+        tokio::select! { result = work => result, stopped = watch => stopped }
     })
 }
 
-/// Continues the partial file at `path`. It stops once past `limit`; the caller checks size and hash.
-pub fn download(url: &str, path: &Path, limit: u64, on_position: &dyn Fn(u64)) -> Result<()> {
-    let url = &Url::parse(url).context(|| "an artifact's URL is not valid")?;
-    let mut file = fs::OpenOptions::new().create(true).append(true).open(path)?;
-    let mut furthest = file.metadata()?.len();
-    retrying(url, async |client| {
-        let mut position = file.metadata()?.len();
-        let mut request = client.get(url.clone());
+pub(crate) async fn retrying<T>(mut attempt: impl AsyncFnMut() -> Result<T, Failure>) -> Result<T> {
+    let backoff = ExponentialBuilder::new().with_min_delay(Duration::from_millis(200)).with_max_times(RETRIES);
+    let (mut delays, mut was_slow) = (backoff.build(), false);
+    loop {
+        let error = match attempt().await {
+            Ok(value) => return Ok(value),
+            Err(Failure::Final(error)) => return Err(error),
+            Err(Failure::Transient(error)) => error,
+            Err(Failure::Cut(error)) => {
+                (delays, was_slow) = (backoff.build(), false);
+                error
+            }
+            Err(Failure::Slow) if std::mem::replace(&mut was_slow, true) => return Err(too_slow()),
+            Err(Failure::Slow) => continue,
+        };
+        let give_up = || error.hint("check the network and any proxy settings, then run the command again");
+        tokio::time::sleep(delays.next().ok_or_else(give_up)?).await;
+    }
+}
+
+fn too_slow() -> Error {
+    Error::failed(format!(
+        "the server is too slow: it sent under {} kB in {} s",
+        LEAST_PROGRESS >> 10,
+        patience().as_secs()
+    ))
+    .hint("run the command again; on a link that is this slow, set MLPKG_HTTP_TIMEOUT to more seconds")
+}
+
+/// All of a small answer. Past `limit` it is cut.
+pub(crate) async fn collect(
+    pieces: impl Stream<Item = Result<impl AsRef<[u8]>, Failure>>,
+    limit: u64,
+    pace: Pace,
+) -> Result<Vec<u8>, Failure> {
+    let mut bytes = Vec::new();
+    match append(pieces, &mut bytes, (0, limit), pace, &|_| {}).await {
+        // The next try starts from nothing, so what came earns none.
+        Err(Failure::Cut(error)) => Err(Failure::Transient(error)),
+        other => other.map(|()| bytes),
+    }
+}
+
+/// Writes an answer to `to`, which holds `start` bytes, until it ends or is past `limit`.
+pub(crate) async fn append(
+    pieces: impl Stream<Item = Result<impl AsRef<[u8]>, Failure>>,
+    to: &mut impl Write,
+    (start, limit): (u64, u64),
+    mut pace: Pace,
+    on_position: &dyn Fn(u64),
+) -> Result<(), Failure> {
+    let (mut pieces, mut position) = (pin!(pieces), start);
+    while position <= limit {
+        let has_advanced = position - start >= LEAST_PROGRESS;
+        let piece = match pace.wait(pieces.next()).await.and_then(Option::transpose) {
+            Ok(Some(piece)) => piece,
+            Ok(None) => break,
+            Err(Failure::Transient(error)) if has_advanced => return Err(Failure::Cut(error)),
+            Err(Failure::Slow) if has_advanced => return Err(Failure::Cut(too_slow())),
+            Err(failure) => return Err(failure),
+        };
+        to.write_all(piece.as_ref())?;
+        position += piece.as_ref().len() as u64;
+        pace.note(piece.as_ref().len());
+        on_position(position);
+    }
+    Ok(())
+}
+
+/// Asks for `address` from the byte `position` on. Only the first request carries its credentials.
+async fn send(address: &Address, position: u64) -> Result<Response, Failure> {
+    let client = CLIENT.as_ref().map_err(|error| Failure::Final(error.clone()))?;
+    let (mut url, decoded) = (without_password(&address.url), |text| percent_decode_str(text).decode_utf8_lossy());
+    let mut request = match (&address.token, address.url.username(), address.url.password()) {
+        (Some(token), ..) => client.get(url.clone()).bearer_auth(token),
+        (None, "", None) => client.get(url.clone()),
+        (None, user, password) => client.get(url.clone()).basic_auth(decoded(user), password.map(decoded)),
+    };
+    for _ in 0..=MAX_REDIRECTS {
         if position > 0 {
             request = request.header(header::RANGE, format!("bytes={position}-"));
         }
         let response = request.send().await?;
+        let target = response.headers().get(header::LOCATION).filter(|_| response.status().is_redirection());
+        let Some(target) = target.and_then(|target| url.join(target.to_str().ok()?).ok()) else { return Ok(response) };
+        (request, url) = (client.get(target.clone()), target);
+    }
+    Err(Failure::Final(Error::failed(format!("it redirects more than {MAX_REDIRECTS} times"))))
+}
+
+fn body(response: Response) -> impl Stream<Item = Result<impl AsRef<[u8]>, Failure>> {
+    response.bytes_stream().map_err(Failure::from)
+}
+
+/// A small file, or `None` if the server has none. Past `limit` it is cut.
+pub(crate) fn get(address: &Address, limit: u64) -> Result<Option<Vec<u8>>> {
+    let work = retrying(async || {
+        let mut pace = Pace::start();
+        let response = pace.wait(send(address, 0)).await??;
+        // Buckets answer 403 for a missing key.
+        if [StatusCode::NOT_FOUND, StatusCode::FORBIDDEN].contains(&response.status()) {
+            return Ok(None);
+        }
+        collect(body(response.error_for_status()?), limit, pace).await.map(Some)
+    });
+    block_on(work).context(|| format!("cannot fetch {address}"))
+}
+
+/// Continues the partial file at `path`. It stops once past `limit`; the caller checks size and hash.
+pub fn download(url: &str, path: &Path, limit: u64, on_position: &dyn Fn(u64)) -> Result<()> {
+    let url = Url::parse(url).context(|| "an artifact's URL is not valid")?;
+    download_from(&Address { url, token: None }, path, limit, on_position)
+}
+
+pub(crate) fn download_from(address: &Address, path: &Path, limit: u64, on_position: &dyn Fn(u64)) -> Result<()> {
+    let mut file = fs::OpenOptions::new().create(true).append(true).open(path)?;
+    let mut furthest = 0;
+    let work = retrying(async || {
+        let (mut position, mut pace) = (file.metadata()?.len(), Pace::start());
+        furthest = furthest.max(position);
+        let response = pace.wait(send(address, position)).await??;
         if response.status() == StatusCode::RANGE_NOT_SATISFIABLE && position > 0 {
             return Ok(());
         }
-        let mut response = response.error_for_status()?;
+        let response = response.error_for_status()?;
         if !resumes_at(&response, position) {
             file.set_len(0)?;
-            file.rewind()?;
             position = 0;
         }
-        while position <= limit {
-            match response.chunk().await.map_err(Failure::from) {
-                Ok(Some(chunk)) => {
-                    file.write_all(&chunk)?;
-                    position += chunk.len() as u64;
-                    on_position(position);
-                }
-                Ok(None) => break,
-                Err(Failure::Transient(error)) if position > furthest => {
-                    furthest = position;
-                    return Err(Failure::Cut(error));
-                }
-                Err(failure) => return Err(failure),
+        match append(body(response), &mut file, (position, limit), pace, on_position).await {
+            // A server that ignores ranges may break at the same byte for ever.
+            Err(Failure::Cut(error)) if file.metadata()?.len() < furthest + LEAST_PROGRESS => {
+                Err(Failure::Transient(error))
             }
+            other => other,
         }
-        Ok(())
-    })
+    });
+    block_on(work).context(|| format!("cannot fetch {address}"))
 }
 
 fn resumes_at(response: &Response, position: u64) -> bool {

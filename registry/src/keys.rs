@@ -7,14 +7,16 @@ use std::{
 
 use ed25519_dalek::{Signer, SigningKey};
 use fs_err as fs;
+use jiff::{SignedDuration, Timestamp};
 use mlpkg_index::{Context, Error, Result, Sha256, text};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sigstore_tuf::{RoleKeys, canonical_json::to_canonical_bytes};
 
-use crate::files;
+use crate::{Location, files, layout, publisher::open_with};
 
-pub(crate) const ROLES: [&str; 4] = ["root", "targets", "snapshot", "timestamp"];
+pub const ROLES: [&str; 4] = ["root", "targets", "snapshot", "timestamp"];
+const WHICH_FOLDER: &str = "--keys takes the folder that `mlpkg registry init` filled";
 const FORMAT: u32 = 1;
 const MAX_KEY_FILE_SIZE: u64 = 64 << 10;
 
@@ -54,6 +56,10 @@ impl Key {
         let mut seed = [0; 32];
         getrandom::fill(&mut seed).map_err(Error::failed)?;
         let key = Self::from_seed(&seed)?;
+        let mut builder = std::fs::DirBuilder::new();
+        #[cfg(unix)]
+        std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+        builder.recursive(true).create(folder).context(|| format!("cannot make {}", folder.display()))?;
         // A temporary file is readable by its owner only.
         let mut file = tempfile::NamedTempFile::new_in(folder)?;
         serde_json::to_writer(
@@ -67,42 +73,86 @@ impl Key {
     }
 }
 
+/// Where an operator's keys lie.
+#[derive(Debug, Clone)]
+pub struct Keys {
+    /// It also holds a copy of the root, so that a publisher never trusts the served files.
+    pub folder: PathBuf,
+    /// Further folders, such as a disk with the root key.
+    pub apart: Vec<PathBuf>,
+}
+
+impl Keys {
+    pub fn folders(&self) -> impl Iterator<Item = &PathBuf> {
+        std::iter::once(&self.folder).chain(&self.apart)
+    }
+
+    pub fn root(&self) -> Result<Vec<u8>> {
+        files::read_at_most(&self.folder.join(layout::ROOT), layout::MAX_ROOT_SIZE).hint(WHICH_FOLDER)
+    }
+
+    /// `days` from now, or the registry's own expiry if that is later: a change must not cut a mirror's life short.
+    pub fn default_expiry(&self, registry: &Location, days: i64) -> Timestamp {
+        let own = open_with(registry, self).ok().and_then(|current| Some(current.trusted().timestamp()?.expires));
+        own.unwrap_or_default().max(Timestamp::now() + SignedDuration::from_hours(24 * days))
+    }
+
+    pub fn require_outside(&self, registry: &Location) -> Result<()> {
+        let Location::Folder(served) = registry else { return Ok(()) };
+        match self.folders().find(|folder| files::real(folder).starts_with(files::real(served))) {
+            Some(folder) => Err(Error::usage(format!(
+                "the keys folder {} is inside the registry, where it would be served",
+                folder.display()
+            ))
+            .hint("keep keys in a folder outside it")),
+            None => Ok(()),
+        }
+    }
+}
+
 pub(crate) struct Keyring {
-    pub(crate) folder: PathBuf,
+    folders: Vec<PathBuf>,
     pub(crate) keys: Vec<Key>,
 }
 
 impl Keyring {
-    pub(crate) fn read(folder: &Path) -> Result<Self> {
-        let mut keys = Vec::new();
-        for entry in fs::read_dir(folder).hint("--keys takes the folder that `mlpkg registry init` filled")? {
-            let path = entry?.path();
-            if path.extension().is_some_and(|extension| extension == "key") {
-                keys.push(Key::read(&path).context(|| format!("cannot read the key {}", path.display()))?);
+    pub(crate) fn read<'a>(folders: impl IntoIterator<Item = &'a PathBuf>) -> Result<Self> {
+        let (folders, mut keys): (Vec<_>, _) = (folders.into_iter().cloned().collect(), Vec::new());
+        for folder in &folders {
+            for entry in fs::read_dir(folder).hint(WHICH_FOLDER)? {
+                let path = entry?.path();
+                if path.extension().is_some_and(|extension| extension == "key") {
+                    keys.push(Key::read(&path).context(|| format!("cannot read the key {}", path.display()))?);
+                }
             }
         }
         keys.sort_by(|a, b| a.id.cmp(&b.id));
         keys.dedup_by(|a, b| a.id == b.id);
-        Ok(Self { folder: folder.to_owned(), keys })
+        Ok(Self { folders, keys })
     }
 
-    /// Wraps `signed` in a TUF envelope, with a signature from each of the role's keys that is here.
-    pub(crate) fn sign(&self, signed: Value, role: &RoleKeys) -> Result<Vec<u8>> {
-        let canonical = to_canonical_bytes(&signed)?;
-        let signatures = self
-            .keys
-            .iter()
-            .filter(|key| role.keyids.contains(&key.id))
-            .map(|key| json!({"keyid": key.id, "sig": hex::encode(key.signing.sign(&canonical).to_bytes())}));
-        let signatures: Vec<_> = signatures.collect();
-        if signatures.len() < role.threshold {
-            let (folder, found, kind) = (self.folder.display(), signatures.len(), &signed["_type"]);
-            return Err(Error::untrusted(format!(
-                "{folder} holds {found} of the {} keys that must sign {kind}",
-                role.threshold
-            ))
-            .hint("pass the --keys folder that this registry was made with"));
+    /// Fails unless enough of the role's keys are here.
+    pub(crate) fn require(&self, name: &str, role: &RoleKeys) -> Result<()> {
+        let found = self.keys.iter().filter(|key| role.keyids.contains(&key.id)).count();
+        if found >= role.threshold {
+            return Ok(());
         }
-        Ok(serde_json::to_vec(&json!({"signatures": signatures, "signed": signed}))?)
+        let folders = text::join(self.folders.iter().map(|folder| folder.display()), " and ");
+        Err(Error::untrusted(format!("{folders} holds {found} of the {} keys that must sign {name}", role.threshold))
+            .hint("pass the --keys folder that this registry was made with, and keys that lie apart with --more-keys")
+            .hint(format!("if a key is lost, `mlpkg registry rotate --role {name}` replaces it")))
     }
+
+    /// One from each key of `ids` that is here.
+    pub(crate) fn signatures(&self, signed: &Value, ids: &[String]) -> Result<Vec<Value>> {
+        let canonical = to_canonical_bytes(signed)?;
+        let keys = self.keys.iter().filter(|key| ids.contains(&key.id));
+        Ok(keys
+            .map(|key| json!({"keyid": key.id, "sig": hex::encode(key.signing.sign(&canonical).to_bytes())}))
+            .collect())
+    }
+}
+
+pub(crate) fn envelope(signed: &Value, signatures: &[Value]) -> Result<Vec<u8>> {
+    Ok(serde_json::to_vec(&json!({"signatures": signatures, "signed": signed}))?)
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use mlpkg_index::{Name, Sha256};
+use mlpkg_index::{Name, Sha256, ShelfKind};
 use serde::{Deserialize, Serialize};
 
 /// Stored in the root, under `FORMAT_KEY`.
@@ -10,6 +10,11 @@ pub(crate) const FORMAT: u32 = 1;
 pub(crate) const FORMAT_KEY: &str = "x-mlpkg-format";
 
 pub(crate) const ROOT: &str = "root.json";
+pub(crate) const TIMESTAMP: &str = "metadata/timestamp.json";
+/// In a filtered copy: which blobs it has. Nobody signs it.
+pub(crate) const PARTIAL: &str = "partial.json";
+pub(crate) const MAX_ROOT_SIZE: u64 = 512_000;
+pub(crate) const MAX_DOCUMENT_SIZE: u64 = 50 << 20;
 pub(crate) const SEARCH_TARGET: &str = "search.json";
 
 pub(crate) fn metadata(file: &str) -> String {
@@ -18,6 +23,20 @@ pub(crate) fn metadata(file: &str) -> String {
 
 pub(crate) fn target_file(path: &str) -> String {
     format!("targets/{path}")
+}
+
+/// Where one version of the target `path` lies.
+pub(crate) fn hashed_target_file(path: &str, hash: impl std::fmt::Display) -> String {
+    let (parent, file) = path.split_at(path.rfind('/').map_or(0, |slash| slash + 1));
+    target_file(&format!("{parent}{hash}.{file}"))
+}
+
+pub(crate) fn versioned(role: &str, version: u64) -> String {
+    metadata(&format!("{version}.{role}.json"))
+}
+
+pub(crate) fn shelf_target(kind: ShelfKind) -> String {
+    format!("shelves/{}.json", kind.name())
 }
 
 pub(crate) fn record_target(name: &Name) -> String {

@@ -1,21 +1,40 @@
-//! A registry as static files in a store: reading it against a pinned root, and publishing to it.
+//! A registry as static files in a store. `docs/registries.md` has the layout.
 //!
-//! `docs/registries.md` has the layout. The crate is internal to the `mlpkg` binary.
+//! | module | job |
+//! |---|---|
+//! | `store`, `http`, `layout` | Where the files lie: a folder, a web server or a bucket |
+//! | `reader` | Verified reads against a pinned root |
+//! | `publisher`, `draft`, `writer`, `release` | One change: its blobs, its records, its signed metadata |
+//! | `keys`, `roots` | Signing keys; making a registry, and changing who may sign |
+//! | `audit`, `gc`, `copy` | Checks it, tidies it, copies it with its signatures |
+//! | `serve` | The web server, with the indexes for pip and R, and the pages |
+//!
+//! The crate is internal to the `mlpkg` binary.
 #![doc(hidden)]
 
+pub mod audit;
+pub mod copy;
 mod crypto;
+mod draft;
 pub mod files;
+pub mod gc;
 mod http;
 pub mod interrupt;
 mod keys;
 mod layout;
+pub mod parallel;
 mod publisher;
 mod reader;
 mod release;
+pub mod roots;
+pub mod serve;
 mod store;
+mod writer;
 
+pub use draft::Draft;
 pub use http::download;
-pub use publisher::{Publisher, init};
-pub use reader::Registry;
+pub use keys::Keys;
+pub use publisher::Publisher;
+pub use reader::{Contents, Registry};
 pub use release::{Described, describe_wheel};
 pub use store::Location;

@@ -7,11 +7,11 @@ use std::{
 };
 
 use jiff::Timestamp;
-use mlpkg_index::{Artifact, Context, Error, Name, Package, Result, text};
+use mlpkg_index::{Artifact, Context, Error, Name, Origin, Package, Result, Sha256, Shelf, ShelfKind, Source, text};
 use sigstore_tuf::{FileStore, Repository, Updater, UpdaterConfig, transport::FetchFuture};
 
 use crate::{
-    Location, crypto,
+    Location, copy, crypto, files,
     layout::{self, SearchIndex},
 };
 
@@ -23,7 +23,26 @@ pub struct Registry {
     updater: Updater,
     now: Timestamp,
     transport_error: ErrorSlot,
+    fetched: Fetched,
 }
+
+/// Everything that a registry lists.
+#[derive(Debug, Clone, Default)]
+pub struct Contents {
+    pub packages: Vec<Package>,
+    pub shelves: BTreeMap<ShelfKind, Shelf>,
+}
+
+impl Contents {
+    pub fn blobs(&self) -> BTreeMap<Sha256, &Artifact> {
+        let shelved = self.shelves.values().flat_map(|shelf| &shelf.files).map(|file| &file.artifact);
+        let all = self.packages.iter().flat_map(Package::artifacts).chain(shelved);
+        all.filter(|artifact| artifact.origin == Origin::Blob).map(|artifact| (artifact.sha256, artifact)).collect()
+    }
+}
+
+/// Each file that was read, by its path in the store. A copy is made of these very bytes.
+type Fetched = Arc<Mutex<BTreeMap<String, Vec<u8>>>>;
 
 /// Carries our own error, with its kind and hint, past the verifier.
 type ErrorSlot = Arc<Mutex<Option<Error>>>;
@@ -33,9 +52,14 @@ struct Transport {
     /// The verifier's own store, which keeps the newest of each role without its version.
     is_memory: bool,
     error: ErrorSlot,
+    fetched: Fetched,
 }
 
 impl Transport {
+    fn new(location: Location, is_memory: bool) -> Self {
+        Self { location, is_memory, error: ErrorSlot::default(), fetched: Fetched::default() }
+    }
+
     fn fetch(&self, path: String, limit: u64, must_exist: bool) -> FetchFuture<'_> {
         let result = self.location.read(&path, limit).and_then(|bytes| match bytes {
             None if must_exist && self.is_memory => {
@@ -44,7 +68,13 @@ impl Transport {
             }
             None if must_exist => Err(Error::failed(format!("{} has no {path}", self.location))
                 .hint("check the registry's location, and that it was copied whole")),
-            bytes => Ok(bytes),
+            bytes => {
+                self.fetched
+                    .lock()
+                    .unwrap_or_else(PoisonError::into_inner)
+                    .extend(bytes.clone().map(|bytes| (path.clone(), bytes)));
+                Ok(bytes)
+            }
         });
         Box::pin(std::future::ready(result.map_err(|error| {
             *self.error.lock().unwrap_or_else(PoisonError::into_inner) = Some(error);
@@ -70,15 +100,12 @@ impl Repository for Transport {
 impl Registry {
     /// `memory` keeps the newest metadata seen, which is what exposes a rollback.
     pub fn open(location: &Location, root: &[u8], memory: Option<&Path>, now: Timestamp) -> Result<Self> {
-        let error = ErrorSlot::default();
-        Self::over(Transport { location: location.clone(), is_memory: false, error }, location, root, memory, now)
+        Self::over(Transport::new(location.clone(), false), location, root, memory, now)
     }
 
     /// Reads only what `memory` holds, under the same checks.
     pub fn open_offline(location: &Location, root: &[u8], memory: &Path, now: Timestamp) -> Result<Self> {
-        let error = ErrorSlot::default();
-        let transport = Transport { location: Location::Folder(memory.to_owned()), is_memory: true, error };
-        Self::over(transport, location, root, Some(memory), now)
+        Self::over(Transport::new(Location::Folder(memory.to_owned()), true), location, root, Some(memory), now)
     }
 
     fn over(
@@ -89,7 +116,11 @@ impl Registry {
         now: Timestamp,
     ) -> Result<Self> {
         crypto::install();
-        let transport_error = transport.error.clone();
+        let (transport_error, fetched) = (transport.error.clone(), transport.fetched.clone());
+        // From the newest root seen, or a server could hide it and so bring a revoked key back.
+        let newest =
+            memory.map(|folder| files::if_present(fs_err::read(folder.join(layout::ROOT)))).transpose()?.flatten();
+        let root = newest.as_deref().unwrap_or(root);
         let mut config = UpdaterConfig::default();
         config.max_root_rotations = MAX_ROOT_ROTATIONS;
         let updater = Updater::new(transport, root).map_err(|error| {
@@ -102,7 +133,7 @@ impl Registry {
             updater = updater.with_store(FileStore::new(folder));
         }
         let refreshed = pollster::block_on(updater.refresh(now));
-        let registry = Self { location: location.clone(), updater, now, transport_error };
+        let registry = Self { location: location.clone(), updater, now, transport_error, fetched };
         refreshed.map_err(|error| registry.explain(error))?;
         let format =
             registry.updater.trusted().root().extra.get(layout::FORMAT_KEY).and_then(serde_json::Value::as_u64);
@@ -127,6 +158,74 @@ impl Registry {
         let index: SearchIndex =
             text::from_versioned_json(&bytes, layout::FORMAT).context(|| "cannot read the search index")?;
         Ok(index.summaries)
+    }
+
+    pub fn shelf(&mut self, kind: ShelfKind) -> Result<Shelf> {
+        self.target(&layout::shelf_target(kind))?.map_or_else(|| Ok(Shelf::default()), |bytes| Shelf::from_json(&bytes))
+    }
+
+    pub fn contents(&mut self) -> Result<Contents> {
+        let names = self.summaries()?.into_keys();
+        let packages = names.filter_map(|name| self.package(&name).transpose()).collect::<Result<_>>()?;
+        let shelves = ShelfKind::ALL.into_iter().map(|kind| Ok((kind, self.shelf(kind)?))).collect::<Result<_>>()?;
+        Ok(Contents { packages, shelves })
+    }
+
+    /// Without the files that a filtered copy lacks.
+    pub fn held_contents(&mut self) -> Result<Contents> {
+        let (mut contents, carried) = (self.contents()?, copy::carried(&self.location)?);
+        let is_there = |file: &Artifact| {
+            file.origin != Origin::Blob || carried.as_ref().is_none_or(|carried| carried.contains(&file.sha256))
+        };
+        for package in &mut contents.packages {
+            package.map_files(|source| {
+                Some(source).filter(|source| !matches!(source, Source::Archive(file) if !is_there(file)))
+            });
+        }
+        contents.shelves.values_mut().for_each(|shelf| shelf.files.retain(|file| is_there(&file.artifact)));
+        Ok(contents)
+    }
+
+    /// When clients will stop accepting it, unless it is signed again.
+    pub fn expires(&self) -> Timestamp {
+        let trusted = self.trusted();
+        let roles = [
+            trusted.timestamp().map(|role| role.expires),
+            trusted.snapshot().map(|role| role.expires),
+            trusted.targets_role("targets").map(|role| role.expires),
+        ];
+        roles.into_iter().flatten().fold(trusted.root().expires, Timestamp::min)
+    }
+
+    /// The newest that it leads to.
+    pub fn root(&self) -> &[u8] {
+        self.trusted().root_bytes()
+    }
+
+    pub fn location(&self) -> &Location {
+        &self.location
+    }
+
+    /// Reads and verifies every delegated role.
+    pub(crate) fn load_all_bins(&mut self) -> Result<()> {
+        // The verifier loads a role only on the way to a target, so each gets a path that leads to it.
+        let mut paths = BTreeMap::new();
+        for path in (0..).map(|number: u32| number.to_string()) {
+            if paths.len() > usize::from(u8::MAX) {
+                break;
+            }
+            paths.insert(layout::bin_of(&path), path);
+        }
+        paths.values().try_for_each(|path| self.target(path).map(drop))
+    }
+
+    /// All metadata and targets, verified, by their paths in the store.
+    pub(crate) fn documents(&mut self) -> Result<BTreeMap<String, Vec<u8>>> {
+        self.load_all_bins()?;
+        let bins = (0..=u8::MAX).filter_map(|byte| self.trusted().targets_role(&layout::bin_role(byte)));
+        let paths: Vec<String> = bins.flat_map(|bin| bin.targets.keys().cloned()).collect();
+        paths.iter().try_for_each(|path| self.target(path).map(drop))?;
+        Ok(self.fetched.lock().unwrap_or_else(PoisonError::into_inner).clone())
     }
 
     /// Blobs are vouched for by their record, so this needs no metadata. The caller checks the hash.
@@ -154,7 +253,7 @@ impl Registry {
             Transport { .. } | Io { .. } => return error.into(),
             Expired { .. } => "check this machine's clock; if it is right, the operator must run `mlpkg registry refresh`".to_owned(),
             Rollback { .. } => "it serves an older index than one seen before; if its operator restored a backup, remove the registry and add it again".to_owned(),
-            ThresholdNotMet { .. } => "it is not signed by the keys in the pinned root; ask its operator for the right root.json".to_owned(),
+            ThresholdNotMet { .. } => "it is not signed by the keys in the pinned root, or by one that was since revoked; ask its operator".to_owned(),
             _ => format!("a file at {} was changed or damaged; tell its operator", self.location),
         };
         Error::from(error).with_kind(mlpkg_index::ErrorKind::Untrusted).hint(hint)

@@ -2,7 +2,6 @@
 
 use std::{collections::BTreeSet, fs};
 
-use mlpkg_index::Source;
 use serde_json::json;
 
 use crate::support::{Exits, Lab, repository};
@@ -167,12 +166,7 @@ fn the_catalog_pins_what_the_specs_pin() {
         in_specs.extend(spec.lines().filter_map(|line| Some(line.strip_prefix("sha256 = ")?.replace('"', ""))));
     }
     let packages = mlpkg_index::catalog::packages().unwrap();
-    let routes = packages.iter().flat_map(|package| &package.sources);
-    let sources = routes.flat_map(|route| &route.recipe.sources).filter_map(|source| match source {
-        Source::Archive(artifact) => Some(artifact),
-        Source::Git { .. } => None,
-    });
-    let pinned = packages.iter().flat_map(|package| package.artifacts()).chain(sources);
+    let pinned = packages.iter().flat_map(|package| package.artifacts());
     assert_eq!(in_specs, pinned.map(|artifact| artifact.sha256.to_string()).collect());
     Lab::new().mlpkg("catalog generate --recipes-only --check").current_dir(repository()).exits(0);
 }

@@ -1,23 +1,24 @@
-//! Publishing, trust, and reads over HTTP.
+//! Publishing and trust.
 
 use std::{fs, os::unix::fs::PermissionsExt, thread, time::Duration};
 
 use crate::support::{
     Exits, Lab,
+    contention::publish_at_once,
     server::{Reply, Server},
     wheel::{Wheel, noise},
 };
 
-const INSTALL: &str = "install demo --python env";
+pub(crate) const INSTALL: &str = "install demo --python env";
 
-fn published() -> Lab {
+pub(crate) fn published() -> Lab {
     let lab = Lab::new();
     lab.venv(false);
     lab.publish(&Wheel::new("demo", "1.0").file("demo/data", noise(300_000)).save(&lab, "."));
     lab
 }
 
-fn served(lab: &Lab, decide: impl Fn(&str, usize) -> Reply + Send + Sync + 'static) -> Server {
+pub(crate) fn served(lab: &Lab, decide: impl Fn(&str, usize) -> Reply + Send + Sync + 'static) -> Server {
     let server = Server::start(lab.path("reg"), decide);
     lab.ok(&format!("registry add lab {} --root reg/root.json", server.url));
     server
@@ -33,7 +34,7 @@ fn refused(attack: impl Fn(&Lab), words: &str) {
     }
 }
 
-fn flip_a_byte(lab: &Lab, folder: &str) {
+pub(crate) fn flip_a_byte(lab: &Lab, folder: &str) {
     for path in lab.files(folder) {
         let mut bytes = fs::read(&path).unwrap();
         bytes[40] ^= 1;
@@ -164,15 +165,8 @@ fn a_published_release_never_changes() {
 }
 
 #[test]
-fn publishers_at_once_lose_nothing() {
-    let lab = published();
-    thread::scope(|scope| {
-        for version in 2..6 {
-            let lab = &lab;
-            scope.spawn(move || lab.publish(&Wheel::new("demo", &version.to_string()).save(lab, ".")));
-        }
-    });
-    assert_eq!(lab.ok("info demo --json").json()["releases"].as_array().unwrap().len(), 5);
+fn eight_publishers_lose_nothing_and_never_break_a_reader() {
+    publish_at_once(&published(), "reg", &[]);
 }
 
 #[test]
@@ -203,76 +197,4 @@ fn a_registry_hides_the_catalog_unless_it_extends_it() {
     assert_eq!(lab.ok("search lightgbm --json").json()["packages"][0]["index"], "lab");
     fs::remove_dir_all(lab.path("reg")).unwrap();
     lab.mlpkg("resolve lightgbm").exits(1).says("cannot use the registry lab");
-}
-
-#[test]
-fn server_errors_are_retried_and_cut_downloads_resume() {
-    let lab = published();
-    let server = served(&lab, |path, earlier| match earlier {
-        0 => Reply::Status(503),
-        _ if path.starts_with("blobs") => Reply::Cut(40_000),
-        _ => Reply::Normal,
-    });
-    lab.ok(INSTALL);
-    assert_eq!(server.requests("blobs"), [0, 0, 40_000, 80_000, 120_000, 160_000, 200_000, 240_000, 280_000]);
-}
-
-#[test]
-fn a_download_goes_on_in_the_next_run_even_where_ranges_are_ignored() {
-    let lab = published();
-    let server = served(&lab, |path, earlier| match (path.starts_with("blobs"), earlier) {
-        (true, 0) => Reply::Cut(50_000),
-        (true, 1) => Reply::Status(404),
-        _ => Reply::IgnoreRange,
-    });
-    lab.untouched(&mut lab.mlpkg(INSTALL), 1).says("404");
-    lab.ok(INSTALL);
-    assert_eq!(server.requests("blobs"), [0, 50_000, 50_000]);
-}
-
-#[test]
-fn endless_answers_are_cut_off() {
-    for endless in ["blobs", "targets"] {
-        let lab = published();
-        let _server =
-            served(&lab, move |path, _| if path.starts_with(endless) { Reply::Endless } else { Reply::Normal });
-        lab.untouched(&mut lab.mlpkg(INSTALL), 4);
-    }
-}
-
-#[test]
-fn ctrl_c_ends_a_stalled_download() {
-    let lab = published();
-    let server = served(&lab, |path, _| if path.starts_with("blobs") { Reply::Stall } else { Reply::Normal });
-    let before = lab.snapshot();
-    assert_eq!(lab.signal_when(&mut lab.mlpkg(INSTALL), "INT", || !server.requests("blobs").is_empty()), Some(130));
-    assert_eq!(lab.snapshot(), before);
-}
-
-#[test]
-fn offline_uses_what_was_seen_and_asks_for_nothing() {
-    let lab = published();
-    let server = served(&lab, |_, _| Reply::Normal);
-    lab.ok("resolve demo");
-    lab.mlpkg(&format!("{INSTALL} --offline")).exits(1).says("not in the cache");
-    lab.ok(INSTALL);
-    let requests = server.requests("").len();
-    lab.untouched(&mut lab.mlpkg(INSTALL), 0).says("already installed");
-    lab.ok("uninstall demo --python env");
-    lab.ok(&format!("{INSTALL} --offline")).says("Installed demo");
-    assert_eq!(server.requests("").len(), requests);
-}
-
-#[test]
-fn a_password_in_a_location_is_never_printed() {
-    let lab = published();
-    let server =
-        Server::start(
-            lab.path("reg"),
-            |path, _| if path.starts_with("blobs") { Reply::Status(401) } else { Reply::Normal },
-        );
-    let add = format!("registry add lab {} --root reg/root.json", server.url.replace("//", "//me:secret@"));
-    for ran in [lab.ok(&add), lab.ok("registry list --json"), lab.mlpkg(INSTALL).exits(1)] {
-        assert!(!(ran.says("127.0.0.1").stdout.clone() + &ran.stderr).contains("secret"));
-    }
 }

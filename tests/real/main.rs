@@ -8,10 +8,12 @@ mod builds;
 mod clients;
 mod long;
 mod long_builds;
+mod mirrors;
 mod mxnet;
 mod r;
 mod r_hooks;
 mod sdk;
+mod stores;
 
 use std::{fs, path::PathBuf};
 

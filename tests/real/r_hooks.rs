@@ -31,6 +31,24 @@ fn under_the_hook_install_packages_gets_the_variant_that_fits() {
     }
 }
 
+#[test]
+#[ignore = "downloads real packages"]
+fn the_hook_works_from_a_profile_and_before_a_later_mask() {
+    let lab = lab();
+    fs::create_dir(lab.path("env")).unwrap();
+    // As renv does it.
+    let shim =
+        "library(utils); attach(list(install.packages = function(pkgs, ...) cat('shim got', pkgs)), name = 'shims')";
+    lab.write("profile.R", format!("{R_PROFILE}{shim}\n"));
+    lab.ok("hook r");
+    let code = "install.packages(c('xgboost', 'plain'), lib = {asked <- asked + 1; 'env'}); stopifnot(asked == 1)";
+    R::Debian.run(&lab, &format!("asked <- 0; {code}")).exits(0).says("Installed xgboost").says("shim got plain");
+
+    lab.write("profile.R", format!("{R_PROFILE}library(utils); install.packages('xgboost')\n"));
+    lab.ok("hook r");
+    R::Debian.run(&lab, "").exits(0).says("already installed");
+}
+
 const USE_THE_PACKAGE: &str = r#"
     kind <- function(code) class(tryCatch(code, error = identity))[1:2]
     stopifnot(mlpkg::resolve("xgboost", gpu = "sm61")$selected$accelerator == "cuda")
@@ -38,9 +56,12 @@ const USE_THE_PACKAGE: &str = r#"
     stopifnot(refusal$status == 3, grepl("is for R 4.5", conditionMessage(refusal)), length(refusal$result$rejected) > 0)
     stopifnot(kind(mlpkg::install("lightgbm")) == c("mlpkg_nothing_fits", "mlpkg_error"))
     stopifnot(kind(mlpkg::install("xgboost+'$(touch ran)"))[1] == "mlpkg_usage", !file.exists("ran"))
+    stopifnot(kind(mlpkg::install("xgboost", dry_run = "yes"))[1] == "mlpkg_usage")
+    stopifnot(kind(mlpkg::resolve("xgboost", build = "often"))[1] == "mlpkg_usage")
+    stopifnot(mlpkg::install("mxnet", prefix = "sdk", dry_run = TRUE)$packages[[1]]$target == "prefix")
     stopifnot(kind(mlpkg::uninstall("xgboost"))[1] == "mlpkg_failed")
 
-    stopifnot(mlpkg::install("xgboost+cuda-sm61", prefix = "sdk")$changed, requireNamespace("xgboost"))
+    stopifnot(mlpkg::install("xgboost+cuda-sm61", lib = "env", prefix = "sdk")$changed, requireNamespace("xgboost"))
     found <- mlpkg::paths("xgboost")
     stopifnot(file.exists(found$libraries), any(file.exists(file.path(found$include_dirs, "xgboost/c_api.h"))))
     stopifnot(mlpkg::paths("xgboost", prefix = "sdk")$target == "prefix")
@@ -71,6 +92,7 @@ fn the_r_package_passes_its_check_and_drives_the_binary() {
     R::Debian
         .run(&lab, USE_THE_PACKAGE)
         .env("MLPKG_PROGRAM", env!("CARGO_BIN_EXE_mlpkg"))
+        .env("LC_ALL", "C")
         .exits(0)
         .says("To use the GPU: xgb.train");
 }

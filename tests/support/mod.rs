@@ -1,6 +1,8 @@
 //! What the end-to-end tests and the tests on real packages share.
 #![allow(dead_code, reason = "each test program uses a part")]
 
+pub(crate) mod contention;
+pub(crate) mod daemon;
 pub(crate) mod fatbin;
 pub(crate) mod project;
 pub(crate) mod server;
@@ -53,6 +55,10 @@ impl Lab {
     pub(crate) fn write(&self, path: impl AsRef<Path>, contents: impl AsRef<[u8]>) {
         fs::create_dir_all(self.path(&path).parent().unwrap()).unwrap();
         fs::write(self.path(path), contents).unwrap();
+    }
+
+    pub(crate) fn read(&self, path: impl AsRef<Path>) -> String {
+        fs::read_to_string(self.path(path)).unwrap()
     }
 
     pub(crate) fn command(&self, program: impl AsRef<Path>) -> Command {

@@ -19,31 +19,43 @@ pub(crate) enum Reply {
     IgnoreRange,
     Endless,
     Stall,
+    /// A byte now and then, for ever.
+    Trickle,
+    /// To the same path at this port.
+    Redirect(u16),
 }
 
 pub(crate) struct Server {
     pub(crate) url: String,
     /// Each request's path and first byte.
     log: Arc<Mutex<Vec<(String, usize)>>>,
+    /// Each request's lines.
+    pub(crate) heads: Arc<Mutex<Vec<String>>>,
 }
 
 impl Server {
     /// `decide` gets the path, and how often it was asked for before.
     pub(crate) fn start(folder: PathBuf, decide: impl Fn(&str, usize) -> Reply + Send + Sync + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let server = Self { url: format!("http://{}", listener.local_addr().unwrap()), log: Arc::default() };
-        let shared = Arc::new((folder, decide, server.log.clone()));
+        let server = Self {
+            url: format!("http://{}", listener.local_addr().unwrap()),
+            log: Arc::default(),
+            heads: Arc::default(),
+        };
+        let shared = Arc::new((folder, decide, server.log.clone(), server.heads.clone()));
         thread::spawn(move || {
             for stream in listener.incoming().flatten() {
                 let shared = shared.clone();
                 thread::spawn(move || {
-                    let (folder, decide, log) = &*shared;
+                    let (folder, decide, log, heads) = &*shared;
                     let head: Vec<String> = BufReader::new(&stream)
                         .lines()
                         .map_while(Result::ok)
                         .take_while(|line| !line.is_empty())
                         .collect();
-                    let path = head.first()?.split(' ').nth(1)?.trim_start_matches('/');
+                    heads.lock().unwrap().push(head.join("\n"));
+                    // A proxy is given the whole URL.
+                    let path = head.first()?.split(' ').nth(1)?.trim_start_matches("http://").split_once('/')?.1;
                     let from = head
                         .iter()
                         .find_map(|line| line.strip_prefix("range: bytes=")?.trim_end_matches('-').parse().ok())
@@ -53,7 +65,7 @@ impl Server {
                         log.push((path.to_owned(), from));
                         log.iter().filter(|(seen, _)| seen == path).count() - 1
                     };
-                    reply(stream, &folder.join(path), from, decide(path, earlier)).ok()
+                    reply(stream, folder, path, from, decide(path, earlier)).ok()
                 });
             }
         });
@@ -66,8 +78,8 @@ impl Server {
     }
 }
 
-fn reply(mut stream: TcpStream, file: &Path, from: usize, how: Reply) -> io::Result<()> {
-    let (how, bytes) = fs::read(file).map_or((Reply::Status(404), Vec::new()), |bytes| (how, bytes));
+fn reply(mut stream: TcpStream, folder: &Path, path: &str, from: usize, how: Reply) -> io::Result<()> {
+    let (how, bytes) = fs::read(folder.join(path)).map_or((Reply::Status(404), Vec::new()), |bytes| (how, bytes));
     let mut head =
         |status: u16, headers: String| write!(stream, "HTTP/1.1 {status} X\r\nConnection: close\r\n{headers}\r\n");
     let from = if matches!(how, Reply::IgnoreRange) { 0 } else { from };
@@ -78,6 +90,15 @@ fn reply(mut stream: TcpStream, file: &Path, from: usize, how: Reply) -> io::Res
             thread::sleep(Duration::from_secs(60));
             Ok(())
         }
+        Reply::Redirect(port) => {
+            head(302, format!("Content-Length: 0\r\nLocation: http://127.0.0.1:{port}/{path}\r\n"))
+        }
+        Reply::Trickle => head(200, String::new()).and_then(|()| {
+            loop {
+                thread::sleep(Duration::from_millis(100));
+                stream.write_all(b" ")?;
+            }
+        }),
         Reply::Endless => {
             head(200, String::new()).and_then(|()| (0..100_000).try_for_each(|_| stream.write_all(&[b' '; 4096])))
         }

@@ -26,6 +26,11 @@ impl Wheel {
         self
     }
 
+    pub(crate) fn summary(mut self, text: &str) -> Self {
+        self.metadata = self.metadata.replace("Summary: ", &format!("License: {text}\nSummary: {text} "));
+        self
+    }
+
     /// In `path`, `*` stands for `NAME-VERSION`.
     pub(crate) fn file(mut self, path: &str, contents: impl AsRef<[u8]>) -> Self {
         self.files.insert(path.replace('*', &self.stem), contents.as_ref().to_vec());

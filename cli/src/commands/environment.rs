@@ -27,14 +27,19 @@ pub(super) fn list(targets: &Targets, terminal: &Terminal) -> Result<()> {
 pub(super) fn uninstall(names: &[Name], targets: &Targets, terminal: &Terminal) -> Result<()> {
     let removed = installed::uninstall(&Session::new(terminal)?, targets, names)?;
     terminal.result(&json!({"removed": removed}), || {
-        removed.iter().map(|gone| format!("Removed {} {}", gone.name, gone.version)).collect()
+        let lines = removed.iter().map(|gone| format!("Removed {} {}", gone.name, gone.version));
+        lines.collect::<BTreeSet<_>>().into_iter().collect()
     })
 }
 
 pub(super) fn verify(names: &[Name], targets: &Targets, terminal: &Terminal) -> Result<()> {
     let verified = installed::verify(&Session::new(terminal)?, targets, names)?;
     terminal.result(&verified, || match &verified.faults[..] {
-        [] => vec![format!("No faults in {} packages ({} files)", verified.packages, verified.files)],
+        [] => vec![format!(
+            "No faults in {} ({})",
+            text::count(verified.packages, "package"),
+            text::count(verified.files, "file")
+        )],
         faults => faults.iter().map(|fault| format!("{}: {}", fault.package, fault.detail)).collect(),
     })?;
     let fixes: BTreeSet<&String> = verified.faults.iter().map(|fault| &fault.fix).collect();

@@ -43,6 +43,7 @@ pub(crate) fn run(command: Command, terminal: &Terminal) -> Result<()> {
         Command::LoadLibrary { file } => mlpkg_client::prefix::load_in_this_process(&file),
         Command::Cache(command) => cache(&command, terminal),
         Command::Registry(command) => registry::run(command, terminal),
+        Command::Mirror(args) => registry::mirror::run(args, terminal),
         Command::Catalog(command) => generate_catalog(command, terminal),
         Command::Completions { shell } => {
             let mut script = Vec::new();
@@ -57,23 +58,29 @@ pub(crate) fn run(command: Command, terminal: &Terminal) -> Result<()> {
     }
 }
 
-fn session_for<'a>(args: &HostArgs, terminal: &'a Terminal) -> Result<Session<'a>> {
-    let mut session = Session::new(terminal)?;
+fn overrides_of(args: &HostArgs) -> Result<HostOverrides> {
+    let mut described = HostOverrides::default();
     let from_environment =
         || std::env::var_os("MLPKG_HOST").filter(|path| !path.is_empty()).map(std::path::PathBuf::from);
     if let Some(path) = args.host.clone().or_else(from_environment) {
         let overrides = read_user_file(&path).and_then(|bytes| HostOverrides::parse(&bytes));
         let overrides = overrides.map_err(|error| error.with_kind(ErrorKind::Usage));
-        session.overrides = overrides
+        described = overrides
             .context(|| format!("cannot read the host file {}", path.display()))
             .hint("`mlpkg host --json` writes one")?;
     }
     if !args.gpu.is_empty() {
-        session.overrides.set_gpus(&args.gpu);
+        described.set_gpus(&args.gpu);
     }
     if let Some(driver) = &args.driver {
-        session.overrides.set_driver(driver.clone());
+        described.set_driver(driver.clone());
     }
+    Ok(described)
+}
+
+fn session_for<'a>(args: &HostArgs, terminal: &'a Terminal) -> Result<Session<'a>> {
+    let mut session = Session::new(terminal)?;
+    session.overrides = overrides_of(args)?;
     Ok(session)
 }
 

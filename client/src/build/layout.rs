@@ -38,10 +38,8 @@ impl Gathered {
         self.root.join(if self.is_wheel { INFO.to_owned() } else { format!("share/mlpkg/{name}") })
     }
 
-    /// Its files and links, in a fixed order.
     pub(super) fn entries(&self) -> Result<Vec<walkdir::DirEntry>> {
-        let all = walkdir::WalkDir::new(&self.root).sort_by_file_name().into_iter().collect::<Result<Vec<_>, _>>()?;
-        Ok(all.into_iter().filter(|entry| !entry.file_type().is_dir()).collect())
+        entries(&self.root)
     }
 
     fn unpack(&mut self, wheel: &Path) -> Result<()> {
@@ -92,6 +90,12 @@ impl Gathered {
         }
         Ok(())
     }
+}
+
+/// The files and links under `root`, in a fixed order.
+pub(super) fn entries(root: &Path) -> Result<Vec<walkdir::DirEntry>> {
+    let all = walkdir::WalkDir::new(root).sort_by_file_name().into_iter().collect::<Result<Vec<_>, _>>()?;
+    Ok(all.into_iter().filter(|entry| !entry.file_type().is_dir()).collect())
 }
 
 fn is_litter(path: &Path) -> bool {

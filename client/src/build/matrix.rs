@@ -4,13 +4,12 @@ use std::path::Path;
 
 use jiff::Timestamp;
 use mlpkg_index::{
-    Context, Error, Host, Name, Os, Package, Release, Request, Result, SourceRoute, Variant, Version,
+    Host, Name, Os, Package, Release, Request, Result, SourceRoute, Variant, Version,
     cuda::{self, CudaVersion, Runs, Sm},
 };
-use mlpkg_registry::{Location, Registry};
 use serde::Serialize;
 
-use crate::{Session, host, indexes, python::Interpreter, read_user_file, settings};
+use crate::{Named, Session, host, indexes, python::Interpreter};
 
 #[derive(Debug, Serialize)]
 pub struct Lacking {
@@ -38,7 +37,11 @@ pub fn matrix(
         names.dedup();
         requests.extend(names.into_iter().map(Request::bare));
     }
-    let mut registry = registry.map(|name| open(session, name)).transpose()?;
+    let mut registry = registry
+        .map(|name| {
+            Named { registry: name.to_owned(), root: None, token_file: None }.open(session, Timestamp::UNIX_EPOCH)
+        })
+        .transpose()?;
     let host = match python.and_then(|text| text.to_str()?.parse().ok()) {
         Some(version) => Host { python: Some(version), ..host::target(session, None)? },
         None => host::target(session, Interpreter::for_reading(python)?.as_ref())?,
@@ -63,18 +66,6 @@ pub fn matrix(
         }
     }
     Ok(lacking)
-}
-
-/// An added registry by its name, or a folder. Nothing is installed from it, so a folder's own root will do.
-fn open(session: &Session<'_>, name: &str) -> Result<Registry> {
-    let added = settings::registries(&session.home)?.into_iter().find(|trusted| trusted.name.as_str() == name);
-    let opened = match added {
-        Some(trusted) => trusted.open(session),
-        None => read_user_file(&Path::new(name).join("root.json"))
-            .map_err(|_| Error::usage("it is neither an added registry nor a registry's folder"))
-            .and_then(|root| Registry::open(&Location::Folder(name.into()), &root, None, Timestamp::UNIX_EPOCH)),
-    };
-    opened.context(|| format!("cannot read the registry {name}"))
 }
 
 /// Each route that the request allows. A CUDA route counts once for each GPU.

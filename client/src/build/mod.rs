@@ -6,10 +6,11 @@
 //! | `workspace` | Where a build runs, and how far it came |
 //! | `source`, `own_tree`, `checkout` | The pinned source with its patches; the user's own folder in its place |
 //! | `steps`, `log` | Runs the drivers in a cleaned environment; reads progress and errors from their output |
-//! | `layout`, `includes`, `relocate`, `product` | Gathers the result, frees it of this machine, checks and packs it |
+//! | `layout`, `includes`, `relocate`, `product`, `archive` | Gathers the result, frees it of this machine, checks and packs it |
 //! | `r_binding` | Compiles an R binding against a finished core |
 //! | `command`, `matrix` | `mlpkg build` and `mlpkg build --matrix` |
 
+pub(crate) mod archive;
 pub(crate) mod checkout;
 mod command;
 mod includes;
@@ -23,7 +24,7 @@ pub(crate) mod r_binding;
 pub(crate) mod relocate;
 pub(crate) mod source;
 mod steps;
-mod tools;
+pub(crate) mod tools;
 pub(crate) mod workspace;
 
 use std::{

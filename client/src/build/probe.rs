@@ -29,6 +29,11 @@ pub(crate) fn memory() -> u64 {
 
 /// The toolchain, as far as the routes of `package` care.
 pub(crate) fn toolchain(session: &Session<'_>, package: &Package) -> Result<Toolchain> {
+    Ok(session.overrides.apply_to_toolchain(own_toolchain(session, package)?))
+}
+
+/// The same, whatever a host file says.
+pub(crate) fn own_toolchain(session: &Session<'_>, package: &Package) -> Result<Toolchain> {
     if package.sources.is_empty() {
         return Ok(Toolchain::default());
     }
@@ -37,15 +42,14 @@ pub(crate) fn toolchain(session: &Session<'_>, package: &Package) -> Result<Tool
     let folder = workspace::root(session)?;
     let has_python = || ["python3", "python"].iter().any(|name| which::which(name).is_ok());
     let can_fetch = !session.offline && (has_python() || Interpreter::named(None).is_some());
-    let local = Toolchain {
+    Ok(Toolchain {
         compilers,
         nvcc,
         only_cmake: (!can_fetch).then(|| cmake().map(|(_, version)| version).into_iter().collect()),
         missing_programs: programs.filter(|name| which::which(name).is_err()).collect(),
         free_bytes: folder.ancestors().find_map(|path| fs4::available_space(path).ok()),
         folder,
-    };
-    Ok(session.overrides.apply_to_toolchain(local))
+    })
 }
 
 fn answer(program: &Path, arguments: &[&str]) -> Option<String> {

@@ -2,15 +2,15 @@
 
 use std::{
     collections::BTreeSet,
-    io::{BufReader, BufWriter, Read, Write},
+    io::{BufReader, BufWriter, Read},
     path::{Path, PathBuf},
     time::Duration,
 };
 
 use fs_err as fs;
 use mlpkg_index::{
-    Artifact, Binding, Context, Error, Hashing, Host, Origin, Os, Package, Placeholder, Release, Result, Sha256,
-    SourceRoute, Variant,
+    Artifact, Binding, Context, Error, Host, Origin, Os, Package, Placeholder, Release, Result, Sha256, SourceRoute,
+    Variant,
     cuda::{Quorum, Runs},
     text,
 };
@@ -20,20 +20,19 @@ use mlpkg_inspect::{
 };
 use mlpkg_registry::{files, interrupt};
 use serde::{Deserialize, Serialize};
-use zip::{ZipWriter, write::SimpleFileOptions};
 
 use super::{
-    layout::{self, Gathered, INFO},
+    archive::{write_tar, write_wheel},
+    layout::{Gathered, INFO},
     relocate::Relocated,
     steps::Values,
 };
-use crate::{Cache, loader::Loader, process, python::layout::record_hash, stub};
+use crate::{Cache, loader::Loader, process, stub};
 
 const MANIFEST: &str = "mlpkg-build.json";
 const MAX_MANIFEST_SIZE: u64 = 16 << 20;
 const REMEMBERED: &str = "built";
 const SMOKE_TIME_LIMIT: Duration = Duration::from_secs(30 * 60);
-const ZSTD_LEVEL: i32 = 3;
 
 /// What `registry publish` cannot read from the binaries: a record whose one release is the archive around it.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -172,8 +171,8 @@ pub(super) fn pack(
     let folder = cache.folder(REMEMBERED)?.join(key.to_string());
     let mut archive = files::temporary_in(&folder)?;
     match stem {
-        Some(stem) => write_wheel(gathered, &stem, BufWriter::new(archive.as_file_mut()))?,
-        None => write_tar(gathered, archive.as_file_mut())?,
+        Some(stem) => write_wheel(&gathered.root, &stem, None, BufWriter::new(archive.as_file_mut()))?,
+        None => write_tar(&gathered.root, archive.as_file_mut())?,
     }
     let (sha256, size) = files::hash(archive.path())?;
     archive.persist(folder.join(&file))?;
@@ -226,47 +225,4 @@ fn complete_wheel(
     )?;
     files::if_present(fs::remove_file(info.join("RECORD")))?;
     Ok(tag)
-}
-
-fn name_within(gathered: &Gathered, path: &Path) -> Result<String> {
-    Ok(text::join(path.strip_prefix(&gathered.root)?.iter().map(|part| part.display()), "/"))
-}
-
-fn write_wheel(gathered: &Gathered, stem: &str, to: impl Write + std::io::Seek) -> Result<()> {
-    let (mut zip, mut record) = (ZipWriter::new(to), csv::Writer::from_writer(Vec::new()));
-    for entry in gathered.entries()? {
-        let mut name = name_within(gathered, entry.path())?;
-        // The two folders that a wheel names after its version.
-        if let Some((top, rest)) = name.split_once('/')
-            && let Some(kind) = [INFO, ".data"].into_iter().find(|kind| top.ends_with(kind))
-        {
-            name = format!("{stem}{kind}/{rest}");
-        }
-        let options = SimpleFileOptions::default()
-            .unix_permissions(if layout::is_executable(entry.path()) { 0o755 } else { 0o644 })
-            .large_file(entry.metadata()?.len() > u64::from(u32::MAX / 2));
-        zip.start_file(&name, options)?;
-        let mut hashing = Hashing::new(&mut zip);
-        interrupt::copy(fs::File::open(entry.path())?, &mut hashing, |_| {})?;
-        let (hash, size) = hashing.finish();
-        record.write_record([name, record_hash(hash), size.to_string()])?;
-    }
-    let name = format!("{stem}{INFO}/RECORD");
-    record.write_record([&name, "", ""])?;
-    zip.start_file(name, SimpleFileOptions::default())?;
-    zip.write_all(&record.into_inner()?)?;
-    Ok(zip.finish()?.flush()?)
-}
-
-fn write_tar(gathered: &Gathered, to: impl Write) -> Result<()> {
-    let mut tar = tar::Builder::new(zstd::Encoder::new(to, ZSTD_LEVEL)?);
-    tar.mode(tar::HeaderMode::Deterministic);
-    tar.follow_symlinks(false);
-    tar.sparse(false);
-    for entry in gathered.entries()? {
-        interrupt::check()?;
-        tar.append_path_with_name(entry.path(), name_within(gathered, entry.path())?)?;
-    }
-    tar.into_inner()?.finish()?;
-    Ok(())
 }

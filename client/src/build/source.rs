@@ -63,7 +63,7 @@ pub(crate) fn fetch_any(
 }
 
 fn unpack(session: &Session<'_>, python: Option<&Interpreter>, artifact: &Artifact, to: &Path) -> Result<()> {
-    let trees = fetch::trees(session, python, &BTreeMap::new(), &[artifact])?;
+    let trees = fetch::trees(session, python, &[artifact])?;
     let tree = trees[&artifact.sha256].without_top_folder();
     tree.folders.iter().try_for_each(|path| fs::create_dir_all(to.join(path)))?;
     for (path, file) in &tree.files {
@@ -80,7 +80,7 @@ fn unpack(session: &Session<'_>, python: Option<&Interpreter>, artifact: &Artifa
 
 fn clone(session: &Session<'_>, url: &str, commit: &str, to: &Path) -> Result<()> {
     if !url.starts_with("file://") {
-        session.require_network()?;
+        session.require_upstream()?;
     }
     session.reporter.status(&format!("Fetching commit {commit} of {url}"));
     let git = |arguments: &[&str]| {

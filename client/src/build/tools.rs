@@ -8,8 +8,12 @@ use std::{
 };
 
 use fs_err as fs;
-use mlpkg_index::{CompilerFamily, CondaPin, Context, Error, Result, Sha256, Step, text};
+use mlpkg_index::{
+    CompilerFamily, CondaPin, Context, Error, Host, Recipe, Result, Sha256, Step, resolve::BuildPlan, text,
+};
 use mlpkg_registry::files::{self, Access};
+use pep440_rs::VersionSpecifiers;
+use pep508_rs::Requirement;
 use serde::Deserialize;
 
 use super::{Job, layout, probe, short, workspace::Workspace};
@@ -18,6 +22,7 @@ use crate::{
     fetch::conda,
     process,
     python::{Interpreter, Pip, Site},
+    shelves::Wheels,
 };
 
 /// The first with `cmake --install`.
@@ -39,12 +44,13 @@ pub(super) struct Tools {
 }
 
 /// Makes each tool folder once, for all builds.
-struct Shelf<'a> {
+struct Toolbox<'a> {
     session: &'a Session<'a>,
     folder: &'a Path,
+    host: &'a Host,
 }
 
-impl Shelf<'_> {
+impl Toolbox<'_> {
     /// `what` is shown to the user, and with `detail` tells this folder from the others.
     fn get(&self, what: &str, detail: &str, make: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
         let folder = self.folder.join(short(Sha256::of(format!("{what}\n{detail}"))));
@@ -52,7 +58,6 @@ impl Shelf<'_> {
         let _lock = files::lock(&folder.with_extension("lock"), Access::Exclusive, waiting)?;
         let marker = folder.join(".mlpkg-complete");
         if !marker.exists() {
-            self.session.require_network().context(|| format!("cannot fetch {what}"))?;
             self.session.reporter.status(&format!("Fetching {what}"));
             files::if_present(fs::remove_dir_all(&folder))?;
             make(&folder).context(|| format!("cannot fetch {what}"))?;
@@ -62,22 +67,37 @@ impl Shelf<'_> {
     }
 
     fn conda(&self, pins: Vec<String>) -> Result<Option<PathBuf>> {
-        let make = |prefix: &Path| conda::create(self.session.cache()?, &pins, prefix);
+        let make = |prefix: &Path| conda::create(self.session, self.host, &pins, prefix);
         (!pins.is_empty()).then(|| self.get(&format!("{} from conda-forge", text::list(&pins)), "", make)).transpose()
     }
 
-    fn pip_install(&self, python: &Interpreter, arguments: impl FnOnce(&mut Command)) -> Result<()> {
-        let mut command = Pip::new(&Site::read(python)?, self.session.cache()?).command()?;
-        arguments(command.args(["install", "--quiet", "--no-user", "--prefer-binary"]));
-        process::output(&mut command).map(drop).hint("check the network and pip's index settings")
+    fn pip_install(
+        &self,
+        python: &Interpreter,
+        wanted: &[Requirement],
+        arguments: impl Fn(&mut Command),
+    ) -> Result<()> {
+        let (site, host) = (Site::read(python)?, Host { python: Some(python.version.clone()), ..self.host.clone() });
+        let install = |only: Option<&Wheels>| {
+            let mut command = Pip::new(&site, self.session.cache()?).command()?;
+            arguments(command.args(["install", "--quiet", "--no-user", "--prefer-binary"]));
+            only.inspect(|wheels| wheels.restrict(&mut command));
+            process::output(command.args(wanted.iter().map(ToString::to_string))).map(drop)
+        };
+        let wheels = Wheels::gather(self.session, &host, &site.environment()?.active(wanted), &[])?;
+        if wheels.is_some_and(|wheels| install(Some(&wheels)).is_ok()) {
+            return Ok(());
+        }
+        self.session.require_upstream()?;
+        install(None).hint("check the network and pip's index settings")
     }
 
     /// A program that PyPI ships as a wheel, which puts it at one of `paths`.
     fn program(&self, job: &Job, name: &str, range: &str, paths: &[&str]) -> Result<PathBuf> {
         let requirement = &format!("{name}{range}");
         let folder = self.get(&format!("{name} from PyPI"), range, |folder| {
-            self.pip_install(&job.some_python()?, |command| {
-                command.args(["--no-deps", "--only-binary=:all:", "--target"]).arg(folder).arg(requirement);
+            self.pip_install(&job.some_python()?, &[requirement.parse()?], |command| {
+                command.args(["--no-deps", "--only-binary=:all:", "--target"]).arg(folder);
             })
         })?;
         let mut found = paths.iter().map(|path| folder.join(format!("{path}{EXE_SUFFIX}")));
@@ -93,7 +113,7 @@ impl Shelf<'_> {
             process::output(Command::new(&real).args(["-I", "-m", "venv", "--without-pip"]).arg(folder))?;
             let python = Interpreter::require(Some(folder))?;
             if !wanted.is_empty() {
-                self.pip_install(&python, |command| _ = command.args(wanted.iter().map(ToString::to_string)))?;
+                self.pip_install(&python, wanted, |_| {})?;
             }
             // This puts an add-on's framework on the path, behind the tools.
             let line =
@@ -102,6 +122,30 @@ impl Shelf<'_> {
         })?;
         Interpreter::require(Some(&folder))
     }
+}
+
+fn cmake_range(recipe: &Recipe) -> Result<VersionSpecifiers> {
+    Ok(recipe.cmake.iter().cloned().flatten().chain([OLDEST_CMAKE.parse()?]).collect())
+}
+
+/// What a build takes from conda-forge: its libraries, and apart from them what goes with its CUDA.
+pub(crate) fn conda_pins(BuildPlan { route, nvcc, .. }: &BuildPlan) -> [Vec<String>; 2] {
+    let names = |pins: &[CondaPin]| pins.iter().map(|pin| pin.0.clone()).collect::<Vec<_>>();
+    let for_cuda = nvcc.iter().flat_map(|nvcc| {
+        let mut pins = names(&route.recipe.cuda_libraries);
+        if nvcc.path.is_none() {
+            pins.extend(NVCC_PACKAGES.map(String::from).into_iter().chain(names(&route.recipe.toolkit_parts)));
+        }
+        pins.extend((!pins.is_empty()).then(|| format!("cuda-version={}", nvcc.version)));
+        pins
+    });
+    [names(&route.recipe.libraries), for_cuda.collect()]
+}
+
+/// What a build may take from PyPI, as sets that are installed apart.
+pub(crate) fn pypi_requirements(recipe: &Recipe) -> Result<[Vec<Requirement>; 2]> {
+    let programs = [format!("cmake{}", cmake_range(recipe)?).parse()?, "ninja".parse()?];
+    Ok([programs.into_iter().filter(|_| recipe.uses_cmake()).collect(), recipe.python_tools.clone()])
 }
 
 impl Job {
@@ -114,36 +158,28 @@ impl Job {
 
 impl Tools {
     pub(super) fn gather(session: &Session<'_>, job: &Job, workspace: &Workspace) -> Result<Self> {
-        let (shelf, recipe) = (Shelf { session, folder: &workspace.tools }, job.recipe());
-        let names = |pins: &[CondaPin]| pins.iter().map(|pin| pin.0.clone()).collect::<Vec<_>>();
+        let (toolbox, recipe) = (Toolbox { session, folder: &workspace.tools, host: &job.host }, job.recipe());
+        let [libraries, cuda_libraries] = conda_pins(&job.plan);
         let mut tools = Self::default();
         if recipe.uses_cmake() {
-            let range = recipe.cmake.iter().cloned().flatten().chain([OLDEST_CMAKE.parse()?]).collect();
+            let range = cmake_range(recipe)?;
             let paths = ["cmake/data/bin/cmake", "cmake/data/CMake.app/Contents/bin/cmake"];
             tools.cmake = Some(match probe::cmake().filter(|(_, version)| version.satisfies(&range)) {
                 Some((own, _)) => own,
-                None => shelf.program(job, "cmake", &range.to_string(), &paths)?,
+                None => toolbox.program(job, "cmake", &range.to_string(), &paths)?,
             });
         }
         if recipe.steps.iter().any(|step| matches!(step, Step::Cmake { .. }))
             && job.plan.compiler.family != CompilerFamily::Msvc
         {
-            let fetch = || shelf.program(job, "ninja", "", &["ninja/data/bin/ninja", "bin/ninja"]);
+            let fetch = || toolbox.program(job, "ninja", "", &["ninja/data/bin/ninja", "bin/ninja"]);
             tools.ninja = Some(probe::ninja().map_or_else(fetch, Ok)?);
         }
-        tools.libraries = shelf.conda(names(&recipe.libraries))?;
+        (tools.libraries, tools.cuda_libraries) = (toolbox.conda(libraries)?, toolbox.conda(cuda_libraries)?);
         if let Some(nvcc) = &job.plan.nvcc {
-            let mut pins = names(&recipe.cuda_libraries);
-            if nvcc.path.is_none() {
-                pins.extend(NVCC_PACKAGES.map(String::from).into_iter().chain(names(&recipe.toolkit_parts)));
-            }
-            if !pins.is_empty() {
-                pins.push(format!("cuda-version={}", nvcc.version));
-            }
-            tools.cuda_libraries = shelf.conda(pins)?;
             tools.nvcc = nvcc.path.clone().or_else(|| Some(tools.cuda_libraries.as_ref()?.join("bin/nvcc")));
         }
-        tools.python = job.runs_python().then(|| shelf.python(job)).transpose()?;
+        tools.python = job.runs_python().then(|| toolbox.python(job)).transpose()?;
         Ok(tools)
     }
 

@@ -6,11 +6,13 @@ use std::{
 };
 
 use fs_err as fs;
-use mlpkg_index::{Artifact, Context, Ecosystem, Error, Purl, Result};
+use mlpkg_index::{
+    Artifact, Context, Ecosystem, Error, Host, Origin, Os, Purl, RelativePath, Result, Sha256, ShelfKind, Shelved, text,
+};
 use mlpkg_registry::files;
 
 use super::largest_file;
-use crate::{Cache, process, session::env_path};
+use crate::{Cache, Session, indexes, process, session::env_path, shelves};
 
 /// micromamba files a package under its channel's scheme, host, name and platform.
 const MAX_PACKAGE_DEPTH: usize = 8;
@@ -38,11 +40,73 @@ fn create_command(cache: &Cache, channel: &str, prefix: &Path) -> Result<Command
     Ok(command)
 }
 
-/// Makes a prefix with these packages of conda-forge and what they need.
-pub(crate) fn create(cache: &Cache, pins: &[String], prefix: &Path) -> Result<()> {
+fn subdir(host: &Host) -> String {
+    let arch = match (host.os, host.arch.as_str()) {
+        (_, "x86_64") => "64",
+        (Os::MacOs | Os::Windows, "aarch64") => "arm64",
+        (_, other) => other,
+    };
+    format!("{}-{arch}", host.os.to_string().replace("macos", "osx").replace("windows", "win"))
+}
+
+/// The name of the set of files that answers `pins` in a mirror.
+pub(crate) fn question(host: &Host, pins: &[String]) -> String {
+    format!("{} {}", subdir(host), pins.join(" "))
+}
+
+/// Makes a prefix with these packages of conda-forge and what they need: from a registry that has them, if one does.
+pub(crate) fn create(session: &Session<'_>, host: &Host, pins: &[String], prefix: &Path) -> Result<()> {
+    let (cache, shelf, scratch) = (session.cache()?, indexes::shelf(session, ShelfKind::Conda)?, tempfile::tempdir()?);
+    let mut command = create_command(cache, "conda-forge", prefix)?;
+    if let Some(files) = shelf.set(&question(host, pins)) {
+        let path_of = |file: &Shelved| scratch.path().join(subdir(host)).join(file.artifact.file.file_name());
+        shelves::take(session, &files, path_of)?;
+        let urls = files.iter().filter_map(|file| url::Url::from_file_path(path_of(file)).ok());
+        fs::write(scratch.path().join("list.txt"), format!("@EXPLICIT\n{}\n", text::join(urls, "\n")))?;
+        command.args(["--offline", "--file"]).arg(scratch.path().join("list.txt"));
+    } else {
+        session.require_upstream()?;
+        command.args(pins);
+    }
     let _lock = cache.lock("conda", || {})?;
-    let created = process::output(create_command(cache, "conda-forge", prefix)?.args(pins));
-    created.map(drop).context(|| "the conda client failed").hint("check the network and conda's settings")
+    process::output(&mut command)
+        .map(drop)
+        .context(|| "the conda client failed")
+        .hint("check the network and conda's settings")
+}
+
+/// The packages that `pins` come to on `host`, in the order of their installing. With `download`, each with its file.
+pub(crate) fn solve(
+    cache: &Cache,
+    host: &Host,
+    pins: &[String],
+    download: bool,
+) -> Result<Vec<(Shelved, Option<PathBuf>)>> {
+    #[derive(serde::Deserialize)]
+    struct Linked {
+        name: String,
+        version: String,
+        #[serde(rename = "fn")]
+        file: RelativePath,
+        size: u64,
+        sha256: Sha256,
+    }
+    let (_lock, scratch, packages) = (cache.lock("conda", || {})?, cache.scratch()?, cache.folder("conda")?);
+    let run = |mode: &[&str]| {
+        let mut command = create_command(cache, "conda-forge", &scratch.path().join("unused"))?;
+        command.args(mode).args(pins).env("CONDA_SUBDIR", subdir(host));
+        process::output(command.envs(host.glibc.iter().map(|version| ("CONDA_OVERRIDE_GLIBC", version.to_string()))))
+            .context(|| "the conda client failed")
+    };
+    let mut report: serde_json::Value = serde_json::from_str(&run(&["--dry-run", "--json"])?)?;
+    let linked: Vec<Linked> = serde_json::from_value(report["actions"]["LINK"].take())
+        .hint("mirroring conda's packages needs micromamba or mamba")?;
+    download.then(|| run(&["--download-only"])).transpose()?;
+    let with_files = linked.into_iter().map(|Linked { name, version, file, size, sha256 }| {
+        let path = largest_file(&packages, file.file_name(), MAX_PACKAGE_DEPTH).map(|(_, path)| path);
+        (Shelved::new(name, version, Artifact { file, size, sha256, origin: Origin::Blob }), path)
+    });
+    Ok(with_files.collect())
 }
 
 pub(super) fn download(

@@ -6,29 +6,25 @@ mod debian;
 use std::{
     collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
-    sync::atomic::{AtomicUsize, Ordering},
-    thread,
 };
 
 use fs_err as fs;
 use mlpkg_index::{Artifact, Context, Ecosystem, Error, ErrorKind, Origin, Result, Sha256};
-use mlpkg_registry::{Location, Registry, files};
+use mlpkg_registry::{Registry, files, parallel};
 
 use crate::{
     Cache, Session,
     cache::Tree,
+    indexes,
     python::{Interpreter, Pip, Site},
 };
 
-const PARALLEL_DOWNLOADS: usize = 4;
 const MAX_UNKNOWN_SIZE: u64 = 16 << 30;
 
 pub(crate) struct Fetcher<'a> {
     pub(crate) session: &'a Session<'a>,
     pub(crate) cache: &'a Cache,
     pub(crate) pip: Option<&'a Pip<'a>>,
-    /// The registry that holds each blob.
-    pub(crate) blobs: &'a BTreeMap<Sha256, Location>,
 }
 
 pub(crate) fn missing_clients() -> BTreeSet<Ecosystem> {
@@ -47,12 +43,11 @@ pub(crate) fn pick(alternatives: &[Artifact]) -> Option<&Artifact> {
 pub(crate) fn trees(
     session: &Session<'_>,
     python: Option<&Interpreter>,
-    blobs: &BTreeMap<Sha256, Location>,
     artifacts: &[&Artifact],
 ) -> Result<BTreeMap<Sha256, Tree>> {
     let (cache, site) = (session.cache()?, python.map(Site::read).transpose()?);
     let pip = site.as_ref().map(|site| Pip::new(site, cache));
-    Fetcher { session, cache, pip: pip.as_ref(), blobs }.fetch_all(artifacts)
+    Fetcher { session, cache, pip: pip.as_ref() }.fetch_all(artifacts)
 }
 
 impl Fetcher<'_> {
@@ -69,33 +64,16 @@ impl Fetcher<'_> {
             self.check_reachable(artifact).context(|| format!("cannot fetch {}", artifact.file))
         })?;
         missing.sort_by_key(|artifact| std::cmp::Reverse(artifact.size));
-        let next = AtomicUsize::new(0);
-        let work = || {
-            let mut done = Vec::new();
-            while let Some(artifact) = missing.get(next.fetch_add(1, Ordering::Relaxed)) {
-                let tree = self.fetch(artifact).inspect_err(|_| next.store(missing.len(), Ordering::Relaxed))?;
-                done.push((artifact.sha256, tree));
-            }
-            Ok(done)
-        };
-        let results: Vec<Result<_>> = thread::scope(|scope| {
-            let workers: Vec<_> = (0..PARALLEL_DOWNLOADS.min(missing.len())).map(|_| scope.spawn(work)).collect();
-            workers
-                .into_iter()
-                .map(|worker| worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-                .collect()
-        });
-        for result in results {
-            trees.extend(result?);
-        }
+        trees.extend(parallel::map(&missing, |artifact| Ok((artifact.sha256, self.fetch(artifact)?)))?);
         Ok(trees)
     }
 
     /// Finds out before any download whether this one can be made.
-    fn check_reachable(&self, artifact: &Artifact) -> Result<()> {
-        let is_local = self.blobs.get(&artifact.sha256).is_some_and(|location| !location.needs_network());
-        if !is_local {
-            self.session.require_network()?;
+    pub(crate) fn check_reachable(&self, artifact: &Artifact) -> Result<()> {
+        match indexes::holder_of(self.session, artifact) {
+            Some(location) if location.needs_network() => self.session.require_network()?,
+            Some(_) => {}
+            None => self.session.require_upstream()?,
         }
         match &artifact.origin {
             Origin::Upstream(purl) if purl.ecosystem == Ecosystem::Pypi => self.pip()?.command().map(drop),
@@ -111,15 +89,27 @@ impl Fetcher<'_> {
         self.pip.ok_or_else(|| Error::failed("it is fetched with pip, and there is no Python on PATH"))
     }
 
+    fn lock(&self, artifact: &Artifact) -> Result<std::fs::File> {
+        let waiting = || self.session.reporter.status(&format!("Waiting for another mlpkg to fetch {}", artifact.file));
+        self.cache.lock(&artifact.sha256.to_string(), waiting)
+    }
+
     fn fetch(&self, artifact: &Artifact) -> Result<Tree> {
-        let reporter = self.session.reporter;
+        let _lock = self.lock(artifact)?;
+        let unpack = |path: &Path| self.cache.unpack(path, artifact.file.file_name(), artifact.sha256);
+        self.cache.tree(artifact.sha256).map_or_else(|| self.borrow(artifact, unpack), Ok)
+    }
+
+    /// Hands the file itself to `take`, once its hash is right. The cache does not keep it.
+    pub(crate) fn with_file<T>(&self, artifact: &Artifact, take: impl FnOnce(&Path) -> Result<T>) -> Result<T> {
+        self.check_reachable(artifact).context(|| format!("cannot fetch {}", artifact.file))?;
+        let _lock = self.lock(artifact)?;
+        self.borrow(artifact, take)
+    }
+
+    fn borrow<T>(&self, artifact: &Artifact, take: impl FnOnce(&Path) -> Result<T>) -> Result<T> {
         let name = artifact.file.file_name();
-        let waiting = || reporter.status(&format!("Waiting for another mlpkg to fetch {name}"));
-        let _lock = self.cache.lock(&artifact.sha256.to_string(), waiting)?;
-        if let Some(tree) = self.cache.tree(artifact.sha256) {
-            return Ok(tree);
-        }
-        let progress = reporter.progress(name, artifact.size);
+        let progress = self.session.reporter.progress(name, artifact.size);
         let path = self.cache.folder("downloads")?.join(artifact.sha256.to_string());
         let was_begun = path.exists();
         match self.download(artifact, &path, &progress) {
@@ -128,16 +118,17 @@ impl Fetcher<'_> {
             result => result,
         }
         .context(|| format!("cannot fetch {name}"))?;
-        let tree = self.cache.unpack(&path, name, artifact.sha256);
-        fs::remove_file(path)?;
-        tree
+        let taken = take(&path);
+        files::if_present(fs::remove_file(path))?;
+        taken
     }
 
     fn download(&self, artifact: &Artifact, to: &Path, progress: &dyn Fn(u64)) -> Result<()> {
         match &artifact.origin {
             Origin::Blob => {
-                let location = self.blobs.get(&artifact.sha256).ok_or_else(|| Error::failed("no registry holds it"))?;
-                Registry::download_blob(location, artifact, to, progress)?;
+                let location =
+                    indexes::holder_of(self.session, artifact).ok_or_else(|| Error::failed("no registry holds it"))?;
+                Registry::download_blob(&location, artifact, to, progress)?;
             }
             Origin::Url(url) => {
                 let limit = if artifact.size == Artifact::UNKNOWN_SIZE { MAX_UNKNOWN_SIZE } else { artifact.size };

@@ -9,8 +9,8 @@ use std::{
 };
 
 use fs_err as fs;
-use mlpkg_index::{Accelerator, Context, RBinding, RPackage, RelativePath, Result, Sha256};
-use mlpkg_registry::{Location, files};
+use mlpkg_index::{Accelerator, Context, RBinding, RPackage, RelativePath, Result};
+use mlpkg_registry::files;
 pub(crate) use receipt::{RBuild, Receipt};
 pub(crate) use stage::Stage;
 
@@ -30,7 +30,6 @@ pub(crate) struct Core {
     pub(crate) r: Option<(RPackage, RBinding)>,
     /// The tree given to `--from`.
     pub(crate) own_folder: Option<PathBuf>,
-    pub(crate) blobs: std::collections::BTreeMap<Sha256, Location>,
 }
 
 /// One package as it will lie in a folder.
@@ -79,6 +78,11 @@ pub(crate) trait Folder {
     fn receipt_patterns(&self) -> &'static [&'static str];
     /// The loader as it works in a program that uses this folder.
     fn loader(&self) -> Loader;
+
+    /// The arguments that name it, for a hint.
+    fn arguments(&self) -> String {
+        self.kind().arguments(self.root())
+    }
 
     /// Why an installed package does not load here any more, apart from its files.
     fn objection(&self, _receipt: &Receipt) -> Option<String> {

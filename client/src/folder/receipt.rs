@@ -34,6 +34,10 @@ pub(crate) struct RBuild {
 }
 
 impl Receipt {
+    pub(crate) fn as_change(&self) -> crate::install::Change {
+        crate::install::Change { name: self.package.name.to_string(), version: self.package.release.build() }
+    }
+
     const FORMAT: u32 = 1;
 
     /// A link is listed as the file that it leads to.

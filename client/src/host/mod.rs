@@ -14,12 +14,12 @@ use std::{
 use fs_err as fs;
 pub(crate) use gpus::GpuReport;
 pub use gpus::{PROBE_COMMAND, probe_in_this_process};
-use mlpkg_index::{Dotted, Error, Host, Os, Result};
+use mlpkg_index::{Dotted, Error, Host, HostOverrides, Os, Result};
 
 use crate::{Session, Targets, loader::Loader, process, python::Interpreter, r::Runtime, session::env_path};
 
 /// A system file, under `MLPKG_SYSROOT` if that is set.
-fn system_path(path: &str) -> PathBuf {
+pub(crate) fn system_path(path: &str) -> PathBuf {
     env_path("MLPKG_SYSROOT").unwrap_or_else(|| "/".into()).join(path)
 }
 
@@ -39,12 +39,18 @@ pub(crate) fn target_with_r(
     interpreter: Option<&Interpreter>,
     r: Option<&Runtime>,
 ) -> Result<Host> {
-    let local = if session.overrides.needs_gpu_probe() {
-        this_machine(session, interpreter)?
-    } else {
-        without_gpus(interpreter)?
-    };
-    Ok(session.overrides.apply(r.into_iter().fold(local, |host, r| r.describe(host))))
+    described_by(&session.overrides, session, interpreter, r)
+}
+
+pub(crate) fn described_by(
+    overrides: &HostOverrides,
+    session: &Session<'_>,
+    interpreter: Option<&Interpreter>,
+    r: Option<&Runtime>,
+) -> Result<Host> {
+    let local =
+        if overrides.needs_gpu_probe() { this_machine(session, interpreter)? } else { without_gpus(interpreter)? };
+    Ok(overrides.apply(r.into_iter().fold(local, |host, r| r.describe(host))))
 }
 
 /// The target host of something that must run here, with the facts that the interpreter itself settles.

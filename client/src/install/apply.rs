@@ -35,7 +35,7 @@ pub(super) fn run(
 
     let question = Question::new(site, &plan.environment, &plan.ordinary, &leaving);
     let mut dependencies =
-        question.as_ref().map(|question| question.ask(session, cache, &pip)).transpose()?.unwrap_or_default();
+        question.as_ref().map(|question| question.ask(session, &plan.host, &pip)).transpose()?.unwrap_or_default();
     // pip does not know that a variant under another name provides a package.
     dependencies.retain(|dependency| {
         !plan.provides(&dependency.name) && site.find(&dependency.name).is_none_or(|found| found.managed().is_none())
@@ -55,7 +55,7 @@ pub(super) fn run(
     let (trees, dependency_trees) = thread::scope(|scope| {
         let wheels =
             question.as_ref().map(|question| scope.spawn(|| question.fetch(&mut dependencies, session, cache, &pip)));
-        let trees = Fetcher { session, cache, pip: Some(&pip), blobs: &plan.blobs }.fetch_all(&artifacts);
+        let trees = Fetcher { session, cache, pip: Some(&pip) }.fetch_all(&artifacts);
         (trees, wheels.map(|wheels| wheels.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))).transpose())
     });
     let (trees, dependency_trees) = (trees?, dependency_trees?.unwrap_or_default());

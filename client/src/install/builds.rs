@@ -66,7 +66,7 @@ fn framework_files(
         return files_in(site);
     };
     let mut overlay = Overlay::default();
-    let pinned = Found { blobs: plan.blobs.clone(), ..Found::of(managed.as_package(), "") };
+    let pinned = Found::of(managed.as_package(), "");
     overlay.found.insert(name.clone(), pinned);
     // A resumed build finds it made; its objects stay fresh only if the headers do not change.
     create::with_new_environment(folder, site.interpreter, session.reporter, |interpreter, transaction| {

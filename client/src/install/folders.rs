@@ -6,7 +6,7 @@ use mlpkg_index::{
 };
 use mlpkg_registry::files;
 
-use super::{Change, LoadCheck, Options, Outcome, Overlay, PackageOutcome, overlay::Chosen, plan::Plan};
+use super::{LoadCheck, Options, Outcome, Overlay, PackageOutcome, overlay::Chosen, plan::Plan};
 use crate::{
     Session,
     build::{self, Job, r_binding},
@@ -53,7 +53,18 @@ impl Staged<'_> {
 impl<'a> Folders<'a> {
     pub(super) fn read(session: &'a Session<'a>, options: &'a Options, folders: &'a [Box<dyn Folder>]) -> Result<Self> {
         let folders = folders.iter().map(|folder| Ok((&**folder, folder.receipts()?))).collect::<Result<_>>()?;
-        Ok(Self { session, options, folders })
+        let own = Self { session, options, folders };
+        for (folder, receipts) in &own.folders {
+            for (receipt, objection) in
+                receipts.iter().filter_map(|receipt| Some((receipt, folder.objection(receipt)?)))
+            {
+                let (root, title) = (folder.root().display(), receipt.package.title());
+                session
+                    .reporter
+                    .warn(&format!("{root} holds {title}, but {objection}; each R needs a library of its own"));
+            }
+        }
+        Ok(own)
     }
 
     fn is_usable(&self, folder: &dyn Folder, receipt: &Receipt) -> bool {
@@ -93,10 +104,7 @@ impl<'a> Folders<'a> {
     fn pick(&self, choice: &Choice, managed: &Managed, found: &Found) -> Result<Picked> {
         let own_folder = self.options.from.as_deref().map(std::path::absolute).transpose()?;
         let r = found.package.r.clone().zip(choice.r.clone());
-        Ok(Picked {
-            core: Core { managed: managed.clone(), r, own_folder, blobs: found.blobs.clone() },
-            choice: choice.clone(),
-        })
+        Ok(Picked { core: Core { managed: managed.clone(), r, own_folder }, choice: choice.clone() })
     }
 
     /// The builds that Python's plan chose for all targets.
@@ -208,6 +216,14 @@ impl<'a> Folders<'a> {
                     };
                     self.stage_one(*folder, stage, core, &sdks[position].1, &mut package, &mut staged.outcome)?;
                 }
+                if existing.is_none() && self.options.dry_run {
+                    let is_replaced = |old: &&Receipt| {
+                        let is_beside = folder.kind() == crate::Kind::Prefix
+                            && old.package.release.variant.debug != choice.variant.debug;
+                        old.package.name == choice.name && !is_beside
+                    };
+                    staged.outcome.removed.extend(receipts.iter().filter(is_replaced).map(Receipt::as_change));
+                }
                 staged.outcome.packages.push(package);
             }
             staged.stages.extend(stage);
@@ -217,7 +233,7 @@ impl<'a> Folders<'a> {
 
     fn assemble(&self, core: &Core) -> Result<Sdk> {
         let artifacts = core.managed.artifacts();
-        let trees = fetch::trees(self.session, Interpreter::on_path().next().as_ref(), &core.blobs, &artifacts)?;
+        let trees = fetch::trees(self.session, Interpreter::on_path().next().as_ref(), &artifacts)?;
         let trees: Vec<_> = artifacts.iter().map(|artifact| &trees[&artifact.sha256]).collect();
         Sdk::assemble(self.session, &core.managed, &trees, core.own_folder.as_deref())
     }
@@ -245,9 +261,7 @@ impl<'a> Folders<'a> {
                 checked.context(|| format!("{title} failed its load check, so nothing has changed"))?;
         }
         package.use_gpu = layout.r.and_then(|mut r| r.use_gpu.remove(&package.choice.accelerator));
-        let own = leaving
-            .iter()
-            .map(|old| Change { name: old.package.name.to_string(), version: old.package.release.build() });
+        let own = leaving.iter().map(Receipt::as_change);
         let others = layout
             .replaced
             .into_iter()

@@ -75,11 +75,12 @@ pub fn install(session: &Session<'_>, requests: &[Request], options: &Options) -
         overlay.take_own_tree(session, folder, request, &host::target_here(session, None)?, rebuild)?;
     }
     let folders = Folders::read(session, options, &folders)?;
-    if targets.has_python() {
+    let outcome = if targets.has_python() {
         with_python(session, &unique, options, &folders, overlay)
     } else {
         folders.install_alone(&unique, overlay)
-    }
+    };
+    outcome.map(Outcome::with_unverified_named)
 }
 
 /// Every target is staged and checked before any of them changes.

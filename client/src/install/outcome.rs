@@ -5,7 +5,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use mlpkg_index::{Name, resolve::Choice};
+use mlpkg_index::{
+    Name, RBinding,
+    resolve::{Action, Choice},
+};
 use serde::Serialize;
 
 use super::{LoadCheck, Options, plan::Plan};
@@ -66,6 +69,20 @@ impl PackageOutcome {
 }
 
 impl Outcome {
+    /// A real install says this before it builds.
+    pub(super) fn with_unverified_named(mut self) -> Self {
+        for PackageOutcome { choice, .. } in self.packages.iter().filter(|one| self.dry_run && !one.already_installed) {
+            let core = matches!(&choice.action, Action::Build(plan) if !plan.route.verified).then_some("its recipe");
+            let binding = matches!(&choice.r, Some(RBinding::Source(source)) if !source.verified)
+                .then_some("compiling its R binding");
+            let warn =
+                |what| format!("{}: {what} is unverified, as it has never been run on the real source", choice.name);
+            self.warnings.extend(core.into_iter().chain(binding).map(warn));
+        }
+        self.warnings.dedup();
+        self
+    }
+
     pub(super) fn empty(environment: &Path, options: &Options) -> Self {
         Self { environment: environment.to_owned(), dry_run: options.dry_run, ..Self::default() }
     }

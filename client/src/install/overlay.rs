@@ -86,8 +86,8 @@ impl Overlay {
     /// `known` is what the indexes hold of it.
     fn replace(&mut self, mut package: Package, known: &Found) {
         package.inherit_sides(&known.package);
-        let (offers_gpu, blobs) = (known.offers_gpu, known.blobs.clone());
-        self.found.insert(package.name.clone(), Found { offers_gpu, blobs, ..Found::of(package, BUILT_HERE) });
+        let offers_gpu = known.offers_gpu;
+        self.found.insert(package.name.clone(), Found { offers_gpu, ..Found::of(package, BUILT_HERE) });
     }
 
     /// From now on the package resolves to this build, like any binary.

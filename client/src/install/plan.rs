@@ -1,12 +1,11 @@
 //! Decides what an install will do. Nothing is downloaded and nothing changes.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
 
 use mlpkg_index::{
-    Binding, Error, Host, Name, Request, Result, Sha256, Variant, VariantRequest, VersionRequest,
+    Binding, Error, Host, Name, Request, Result, Variant, VariantRequest, VersionRequest,
     resolve::{BuildPolicy, Choice, Environment, Installed, Resolution, Situation},
 };
-use mlpkg_registry::Location;
 use pep508_rs::{Requirement, VersionOrUrl};
 
 use super::{
@@ -59,7 +58,6 @@ pub(super) struct Plan<'a> {
     pub(super) environment: Environment,
     /// The requirements that are left to pip.
     pub(super) ordinary: Vec<Requirement>,
-    pub(super) blobs: BTreeMap<Sha256, Location>,
 }
 
 /// `mlpkg resolve`: with an environment named or active, what it holds counts too.
@@ -83,13 +81,7 @@ pub fn resolve(session: &Session<'_>, request: &Request, targets: &Targets, buil
 impl<'a> Plan<'a> {
     fn start(session: &Session<'_>, site: &Site<'_>) -> Result<Self> {
         let host = host::target_here(session, Some(site.interpreter))?;
-        Ok(Self {
-            host,
-            steps: Vec::new(),
-            environment: site.environment()?,
-            ordinary: Vec::new(),
-            blobs: BTreeMap::new(),
-        })
+        Ok(Self { host, steps: Vec::new(), environment: site.environment()?, ordinary: Vec::new() })
     }
 
     /// The plan, if it is to change nothing. This reads no index, so a finished install needs no network.
@@ -281,7 +273,6 @@ impl<'a> Plan<'a> {
         })?;
         let (replaces, shares_core) =
             (site.replaced_by(&choice.name, &binding)?, overlay.needs.contains_key(&request.name));
-        self.blobs.extend(found.blobs.clone());
         Ok(Step {
             request,
             resolution,

@@ -33,7 +33,7 @@ pub(crate) fn named(folder: &dyn Folder, names: &[Name]) -> Result<Vec<Receipt>>
     let mut receipts = folder.receipts()?;
     if let Some(name) = names.iter().find(|name| receipts.iter().all(|receipt| receipt.package.name != **name)) {
         return Err(Error::failed(format!("mlpkg has not installed {name} in {}", folder.root().display()))
-            .hint(format!("`mlpkg list {}` shows what it has", folder.kind().arguments(folder.root()))));
+            .hint(format!("`mlpkg list {}` shows what it has", folder.arguments())));
     }
     receipts.retain(|receipt| names.is_empty() || names.contains(&receipt.package.name));
     Ok(receipts)
@@ -43,16 +43,13 @@ pub(super) fn uninstall(session: &Session<'_>, folder: &dyn Folder, names: &[Nam
     let mut stage = Stage::begin(session, folder)?;
     let leaving = stage.remove(|receipt| names.contains(&receipt.package.name))?;
     stage.commit()?;
-    Ok(leaving
-        .iter()
-        .map(|gone| Change { name: gone.package.name.to_string(), version: gone.package.release.build() })
-        .collect())
+    Ok(leaving.iter().map(Receipt::as_change).collect())
 }
 
 pub(super) fn verify(folder: &dyn Folder, names: &[Name], verified: &mut Verified) -> Result<()> {
     let root = folder.root();
     for receipt in named(folder, names)? {
-        let (package, target) = (&receipt.package.name, folder.kind().arguments(root));
+        let (package, target) = (&receipt.package.name, folder.arguments());
         let fix = format!("mlpkg install {package}@{} --reinstall {target}", receipt.package.release.build());
         let mut report = |kind, file, detail| {
             verified.faults.push(Fault { kind, package: package.clone(), file, detail, fix: fix.clone() });

@@ -1,15 +1,15 @@
 //! Ordinary dependencies, such as numpy: pip chooses and downloads them, and mlpkg stages them with everything else.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, path::Path};
 
 use fs_err as fs;
-use mlpkg_index::{Context, Error, Name, Result, Sha256, WheelName, resolve::Environment, text};
+use mlpkg_index::{Context, Error, ErrorKind, Host, Name, Result, Sha256, WheelName, resolve::Environment, text};
 use mlpkg_registry::files;
 use pep508_rs::{Requirement, VersionOrUrl};
 use serde::{Deserialize, Serialize};
 
 use super::{Distribution, Pip, Site};
-use crate::{Cache, Session, cache::Tree, fetch, process};
+use crate::{Cache, Session, cache::Tree, fetch, process, shelves::Wheels};
 
 const REMEMBERED: &str = "dependencies";
 
@@ -20,6 +20,19 @@ pub(crate) struct Dependency {
     pub(crate) file: String,
     /// Where the index gives one; always known after `fetch`.
     pub(crate) sha256: Option<Sha256>,
+}
+
+impl Dependency {
+    fn unpacked_from(mut self, folder: &Path, cache: &Cache) -> Result<Self> {
+        let path = folder.join(&self.file);
+        // pip's own settings may have named a further folder, from which `fetch` then takes it.
+        if path.is_file() {
+            let (hash, _) = files::hash(&path)?;
+            cache.tree(hash).map_or_else(|| cache.unpack(&path, &self.file, hash), Ok)?;
+            self.sha256 = Some(hash);
+        }
+        Ok(self)
+    }
 }
 
 pub(crate) fn accepts(requirement: &Requirement, version: &str) -> bool {
@@ -47,7 +60,8 @@ pub(crate) fn unmet(site: &Site<'_>, environment: &Environment, wanted: &[Requir
 
 /// One question to pip: what must be installed so that `wanted` holds and nothing else breaks?
 pub(crate) struct Question {
-    wanted: String,
+    wanted: Vec<Requirement>,
+    unmet: Vec<Requirement>,
     constraints: String,
     /// Tells this question from all others, for answering it again offline.
     key: Sha256,
@@ -61,7 +75,8 @@ impl Question {
         wanted: &[Requirement],
         leaving: &[&Distribution],
     ) -> Option<Self> {
-        if unmet(site, environment, wanted).is_empty() {
+        let unmet = unmet(site, environment, wanted);
+        if unmet.is_empty() {
             return None;
         }
         let staying = || site.distributions.iter().filter(|found| !leaving.iter().any(|gone| gone.path == found.path));
@@ -71,7 +86,6 @@ impl Question {
                 && site.find(&Name::from(&requirement.name)).is_none_or(|found| accepts(requirement, &found.version))
         });
         let constraints = text::join(upheld.map(|requirement| Requirement { extras: Vec::new(), ..requirement }), "\n");
-        let wanted = text::join(wanted, "\n");
         let installed = text::list(staying().map(|found| format!("{} {}", found.name, found.version)));
         let markers = &environment.markers;
         let python = (
@@ -80,25 +94,61 @@ impl Question {
             markers.sys_platform(),
             markers.platform_machine(),
         );
-        Some(Self { key: Sha256::of(format!("{:?}", (&wanted, &constraints, installed, python))), wanted, constraints })
+        let key = Sha256::of(format!(
+            "{:?}",
+            (
+                text::join(
+                    wanted, "
+"
+                ),
+                &constraints,
+                installed,
+                python
+            )
+        ));
+        Some(Self { key, wanted: wanted.to_vec(), unmet, constraints })
     }
 
-    pub(crate) fn ask(&self, session: &Session<'_>, cache: &Cache, pip: &Pip<'_>) -> Result<Vec<Dependency>> {
+    /// The trusted registries' own wheels come first, where they are enough.
+    pub(crate) fn ask(&self, session: &Session<'_>, host: &Host, pip: &Pip<'_>) -> Result<Vec<Dependency>> {
+        let cache = session.cache()?;
         if session.offline
             && let Some(answer) = cache.recall(REMEMBERED, self.key)
         {
             return Ok(answer);
         }
-        let scratch = cache.scratch()?;
+        if let Some(wheels) = Wheels::gather(session, host, &self.unmet, &self.wanted)? {
+            match self.put_to_pip(session, pip, Some(&wheels)) {
+                Err(error) if error.kind != ErrorKind::Interrupted && session.require_upstream().is_ok() => {
+                    session
+                        .reporter
+                        .warn(&format!("the registries' wheels are not enough, so pip's own index is asked: {error}"));
+                }
+                answer => {
+                    return answer?
+                        .into_iter()
+                        .map(|dependency| dependency.unpacked_from(wheels.folder(), cache))
+                        .collect();
+                }
+            }
+        }
+        self.put_to_pip(session, pip, None)
+    }
+
+    fn put_to_pip(&self, session: &Session<'_>, pip: &Pip<'_>, only: Option<&Wheels>) -> Result<Vec<Dependency>> {
+        let (scratch, refusal) = (session.cache()?.scratch()?, session.require_upstream().err());
         let [wanted, constraints, report] =
             ["wanted.txt", "constraints.txt", "report.json"].map(|name| scratch.path().join(name));
-        fs::write(&wanted, &self.wanted)?;
+        fs::write(&wanted, text::join(&self.wanted, "\n"))?;
         fs::write(&constraints, &self.constraints)?;
         let mut command = pip.command()?;
-        command.args(["install", "--dry-run", "--prefer-binary"]).args(session.offline.then_some("--no-index"));
+        command.args(["install", "--dry-run", "--prefer-binary"]).args(refusal.as_ref().map(|_| "--no-index"));
+        only.inspect(|wheels| wheels.restrict(&mut command));
         command.arg("--requirement").arg(wanted).arg("--constraint").arg(constraints).arg("--report").arg(&report);
         let finished = process::run(command.env("TMPDIR", scratch.path()), None, || {})?;
-        if finished.stderr.contains("ResolutionImpossible") && !finished.stderr.contains("Retrying") && !session.offline
+        if finished.stderr.contains("ResolutionImpossible")
+            && !finished.stderr.contains("Retrying")
+            && refusal.is_none()
         {
             let causes = finished.stdout.lines().skip_while(|line| !line.contains("conflict is caused by")).skip(1);
             let causes =
@@ -112,11 +162,8 @@ impl Question {
             }))
             .hint("use a separate environment: --python NEW_ENV --create"));
         }
-        let hint = if session.offline {
-            "run once without --offline"
-        } else {
-            "check the network and pip's index settings, then run the command again"
-        };
+        let hint = refusal.and_then(|mut refusal| refusal.hints.pop());
+        let hint = hint.as_deref().unwrap_or("check the network and pip's index settings, then run the command again");
         finished.success().context(|| "pip could not choose the dependencies").hint(hint)?;
         let report: serde_json::Value = serde_json::from_slice(&fs::read(report)?)?;
         report["install"].as_array().into_iter().flatten().map(read_report_item).collect()
@@ -138,7 +185,9 @@ impl Question {
         let output = scratch.path().join("wheels");
         if !pins.is_empty() {
             let mut command = pip.command()?;
-            command.args(["wheel", "--no-deps", "--prefer-binary"]).args(session.offline.then_some("--no-index"));
+            command
+                .args(["wheel", "--no-deps", "--prefer-binary"])
+                .args(session.require_upstream().is_err().then_some("--no-index"));
             command.arg("--wheel-dir").arg(&output).args(&pins).env("TMPDIR", scratch.path());
             process::output(&mut command).context(|| format!("pip could not fetch {}", text::list(&pins)))?;
         }

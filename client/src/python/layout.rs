@@ -7,7 +7,7 @@ use std::{
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use fs_err as fs;
-use mlpkg_index::{Binding, Component, Context, Edit, Error, RelativePath, Result, Sha256, cuda};
+use mlpkg_index::{Binding, Component, Context, Dotted, Edit, Error, RelativePath, Result, Sha256, cuda};
 use mlpkg_inspect::Wheel;
 use mlpkg_registry::interrupt;
 
@@ -73,7 +73,7 @@ impl Stager<'_> {
         let info_name = tree.files.keys().find_map(|path| Wheel::dist_info_of(path.as_str()));
         let info_name = info_name.ok_or_else(|| Error::failed("it has no .dist-info/METADATA"))?;
         let info = site.join(info_name);
-        let edits = self.edits(binding, tree)?;
+        let edits = edits(self.cache, binding, tree, &self.interpreter.version)?;
         let mut staging = Staging { cache: self.cache, transaction, files: BTreeMap::new() };
 
         for (path, file) in &tree.files {
@@ -142,34 +142,6 @@ impl Stager<'_> {
         }
     }
 
-    /// The new text of each file that this Python needs changed.
-    fn edits(&self, binding: Option<&Binding>, tree: &Tree) -> Result<BTreeMap<RelativePath, String>> {
-        let applies = |edit: &&Edit| edit.python.as_ref().is_none_or(|range| self.interpreter.version.satisfies(range));
-        let mut edited = BTreeMap::<RelativePath, String>::new();
-        for edit in binding.iter().flat_map(|binding| &binding.edits).filter(applies) {
-            let pattern = regex::Regex::new(&edit.find).context(|| "an edit in its record is not valid")?;
-            for path in &edit.files {
-                let original = || {
-                    Ok::<_, Error>(
-                        tree.files.get(path).map(|file| self.cache.read(file)).transpose()?.unwrap_or_default(),
-                    )
-                };
-                let text = match edited.remove(path) {
-                    Some(text) => text,
-                    None => String::from_utf8(original()?)?,
-                };
-                if !pattern.is_match(&text) {
-                    return Err(Error::failed(format!(
-                        "its record edits `{}` in {path}, which has no such text",
-                        edit.find
-                    )));
-                }
-                edited.insert(path.clone(), pattern.replace_all(&text, &edit.replace).into_owned());
-            }
-        }
-        Ok(edited)
-    }
-
     fn shebang(&self) -> Result<String> {
         let python = self.interpreter.executable.to_string_lossy();
         if python.len() + 2 <= MAX_SHEBANG && !python.contains(char::is_whitespace) {
@@ -188,8 +160,38 @@ impl Stager<'_> {
     }
 }
 
+/// The new text of each file that this Python needs changed.
+pub(crate) fn edits(
+    cache: &Cache,
+    binding: Option<&Binding>,
+    tree: &Tree,
+    python: &Dotted,
+) -> Result<BTreeMap<RelativePath, String>> {
+    let applies = |edit: &&Edit| edit.python.as_ref().is_none_or(|range| python.satisfies(range));
+    let mut edited = BTreeMap::<RelativePath, String>::new();
+    for edit in binding.iter().flat_map(|binding| &binding.edits).filter(applies) {
+        let pattern = regex::Regex::new(&edit.find).context(|| "an edit in its record is not valid")?;
+        for path in &edit.files {
+            let original =
+                || Ok::<_, Error>(tree.files.get(path).map(|file| cache.read(file)).transpose()?.unwrap_or_default());
+            let text = match edited.remove(path) {
+                Some(text) => text,
+                None => String::from_utf8(original()?)?,
+            };
+            if !pattern.is_match(&text) {
+                return Err(Error::failed(format!(
+                    "its record edits `{}` in {path}, which has no such text",
+                    edit.find
+                )));
+            }
+            edited.insert(path.clone(), pattern.replace_all(&text, &edit.replace).into_owned());
+        }
+    }
+    Ok(edited)
+}
+
 /// Declares the caps, so that `pip check` and later installs know of them.
-fn with_caps(metadata: Vec<u8>, binding: &Binding) -> Vec<u8> {
+pub(crate) fn with_caps(metadata: Vec<u8>, binding: &Binding) -> Vec<u8> {
     let first_line = metadata.iter().position(|byte| *byte == b'\n').map_or(metadata.len(), |end| end + 1);
     let caps: String = binding.caps.iter().map(|cap| format!("Requires-Dist: {cap}\n")).collect();
     [&metadata[..first_line], caps.as_bytes(), &metadata[first_line..]].concat()

@@ -1,36 +1,64 @@
-//! Measures the prebuilt bindings that a spec pins, for its record.
+//! Prebuilt bindings: measuring those that a spec pins, and joining one to its core.
 
-use std::collections::BTreeMap;
-
-use mlpkg_index::{Artifact, Context, Dotted, Error, Os, Package, Platform, RBinary, RName, Result, Version};
+use mlpkg_index::{
+    Artifact, Context, Error, Os, Package, Platform, RBinary, RName, RPackage, RelativePath, Result, Version,
+};
 use mlpkg_inspect::Depth;
 
+use super::{
+    archive::{built_for, field},
+    preloaded,
+};
 use crate::{
     Cache, Session,
     cache::{Tree, is_library},
     fetch,
     loader::read_elf,
+    sdk::Sdk,
     spec::Spec,
 };
 
 /// The installed R package in an archive of conda's, or of `R CMD INSTALL --build`.
-pub(super) fn package_in(archive: &Tree, package: &RName) -> Result<Tree> {
+fn package_in(archive: &Tree, package: &RName) -> Result<Tree> {
     let (description, folders) = ("DESCRIPTION".parse()?, [format!("lib/R/library/{package}"), package.to_string()]);
     let found = folders.iter().map(|folder| archive.within(folder)).find(|tree| tree.files.contains_key(&description));
     found.ok_or_else(|| Error::failed(format!("the archive holds no R package {package}")))
 }
 
-/// A one-line field of a `DESCRIPTION`.
-pub(super) fn field(description: &[u8], name: &str) -> Option<String> {
-    String::from_utf8_lossy(description)
-        .lines()
-        .find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim().to_owned()))
+/// The files of a prebuilt binding.
+pub(crate) fn prebuilt(session: &Session<'_>, package: &RName, binary: &RBinary) -> Result<Tree> {
+    let artifact =
+        fetch::pick(&binary.artifacts).ok_or_else(|| Error::failed("its R binding cannot be fetched here"))?;
+    package_in(&fetch::trees(session, None, &[artifact])?[&artifact.sha256], package)
+}
+
+/// A prebuilt binding with its core inside, as one installed package that needs no mlpkg.
+pub(crate) fn completed(session: &Session<'_>, r: &RPackage, binary: &RBinary, sdk: &Sdk) -> Result<Tree> {
+    let (name, mut package) = (r.package.as_str(), prebuilt(session, &r.package, binary)?);
+    let (core_files, interface) = sdk.flattened(name, r.library_dir.as_str())?;
+    load_core_first(session.cache()?, &mut package, name, |loader| {
+        preloaded(loader, &interface, true, binary.on_load.as_deref())
+    })?;
+    package.graft("", &core_files.within(name))?;
+    Ok(package)
+}
+
+pub(super) fn load_core_first(
+    cache: &Cache,
+    package: &mut Tree,
+    name: &str,
+    change: impl FnOnce(&[u8]) -> Vec<u8>,
+) -> Result<()> {
+    let loader: RelativePath = format!("R/{name}").parse()?;
+    let old = package.files.get(&loader).map(|file| cache.read(file)).transpose()?.unwrap_or_default();
+    package.files.insert(loader, cache.store_text(change(&old))?);
+    Ok(())
 }
 
 pub(crate) fn measure_binaries(session: &Session<'_>, spec: &Spec, record: &mut Package) -> Result<()> {
     let Some(r) = &mut record.r else { return Ok(()) };
     for pinned in spec.r_binaries()? {
-        let archive = &fetch::trees(session, None, &BTreeMap::new(), &[&pinned.artifact])?[&pinned.artifact.sha256];
+        let archive = &fetch::trees(session, None, &[&pinned.artifact])?[&pinned.artifact.sha256];
         let measured =
             package_in(archive, &r.package).and_then(|package| measure(session.cache()?, &package, pinned.version));
         let measured = measured.context(|| format!("cannot measure {}", pinned.artifact.file))?;
@@ -48,10 +76,8 @@ fn measure(cache: &Cache, package: &Tree, version: Version) -> Result<RBinary> {
     if !format!("{own}.").starts_with(&format!("{version}.")) {
         return Err(Error::usage(format!("it is version {own}, and a binding must match its core, {version}")));
     }
-    // As in `R 4.5.1; x86_64-conda-linux-gnu; 2025-09-11 10:00:00 UTC; unix`.
     let built = field("Built").hint("pin an installed package, as `R CMD INSTALL --build` makes")?;
-    let mut parts = built.trim_start_matches('R').split(';').map(str::trim);
-    let (r, triple): (Dotted, _) = (parts.next().unwrap_or_default().parse()?, parts.next().unwrap_or_default());
+    let (r, triple) = built_for(&built)?;
     let os = [("linux", Os::Linux), ("darwin", Os::MacOs), ("mingw", Os::Windows)]
         .into_iter()
         .find(|(word, _)| triple.contains(word));

@@ -1,41 +1,135 @@
 //! The R packages that a binding needs. R's own installer brings them, into a folder that is staged with the binding.
 
-use std::path::Path;
+use std::{
+    path::{Path, PathBuf},
+    process::Command,
+};
 
-use mlpkg_index::{Context, RName, Result, text};
+use mlpkg_index::{Context, Error, Host, RName, Result, ShelfKind, Shelved, text};
+use mlpkg_registry::{files, serve::packages_file};
+use tempfile::TempDir;
 
-use super::{Runtime, runtime::ask};
-use crate::{Session, build::probe, install::Change};
+use super::{Runtime, archive, runtime::ask};
+use crate::{Session, build::probe, indexes, install::Change, shelves};
+
+const HINT: &str =
+    "install them with install.packages() or your system's package manager, or set options(repos = …) in .Rprofile";
+
+/// The package whose needs are in question.
+#[derive(Clone, Copy)]
+pub(crate) struct Needer<'a> {
+    pub(crate) description: &'a Path,
+    /// Set where it is still to be compiled.
+    pub(crate) tools: Option<&'a [RName]>,
+}
+
+fn flag(is_set: bool) -> &'static str {
+    if is_set { "1" } else { "" }
+}
+
+fn run(command: &mut Command, script: &str) -> Result<Vec<(String, String)>> {
+    ask(command, &[include_str!("scripts/needs.R"), script].concat())
+}
 
 impl Runtime {
-    /// Installs into `destination` what the package with this `description` lacks in `libraries` and R's own.
-    /// `tools` is set where the package is still to be compiled.
+    fn about(&self, needer: Needer<'_>, destination: &Path) -> Result<Command> {
+        fs_err::create_dir_all(destination)?;
+        let mut command = self.with_profile()?;
+        command
+            .env("MLPKG_DESCRIPTION", needer.description)
+            .env("MLPKG_DESTINATION", destination)
+            .env("MLPKG_TOOLS", text::join(needer.tools.unwrap_or_default(), "\n"))
+            .env("MLPKG_COMPILES", flag(needer.tools.is_some()));
+        Ok(command)
+    }
+
+    /// Installs into `destination` what `needer` lacks in `libraries` and R's own: from the trusted registries where
+    /// they have it all, and else from R's repositories.
     pub(crate) fn provide(
         &self,
         session: &Session<'_>,
-        description: &Path,
-        tools: Option<&[RName]>,
+        needer: Needer<'_>,
         libraries: &[&Path],
         destination: &Path,
     ) -> Result<Vec<Change>> {
-        fs_err::create_dir_all(destination)?;
-        let flag = |is_set| if is_set { "1" } else { "" };
-        let mut command = self.with_profile()?;
-        command
-            .env("MLPKG_DESCRIPTION", description)
-            .env("MLPKG_DESTINATION", destination)
-            .env("MLPKG_LIBRARIES", text::join(self.search_path(libraries).map(Path::display), "\n"))
-            .env("MLPKG_TOOLS", text::join(tools.unwrap_or_default(), "\n"))
-            .env("MLPKG_COMPILES", flag(tools.is_some()))
-            .env("MLPKG_OFFLINE", flag(session.offline))
-            .env("MLPKG_JOBS", session.jobs.unwrap_or_else(probe::cores).to_string());
-        session.reporter.status("Checking the R packages that it needs; R installs any that are missing");
-        let added = ask(&mut command, include_str!("scripts/dependencies.R"))
-            .context(|| "cannot get the R packages that it needs");
-        let added = added.hint("install them with install.packages() or your system's package manager, or set options(repos = …) in .Rprofile")?;
+        let (mut command, script) = (self.about(needer, destination)?, include_str!("scripts/dependencies.R"));
+        command.env("MLPKG_LIBRARIES", text::join(self.search_path(libraries).map(Path::display), "\n"));
+        let (names, needs): (Vec<_>, Vec<_>) =
+            run(&mut command, script).context(|| "cannot tell which R packages it lacks")?.into_iter().unzip();
+        if names.is_empty() {
+            return Ok(Vec::new());
+        }
+        if names.iter().any(|name| name == "R") {
+            return Err(Error::nothing_fits(format!(
+                "it needs {}, and this is R {}",
+                text::list(&needs),
+                self.version
+            )));
+        }
+        let failure = || format!("cannot get the R packages that it needs: {}", text::list(&needs));
+        let own = self.repository_of(session, &names)?;
+        match &own {
+            Some(folder) => _ = command.env("MLPKG_R_REPOS", format!("file:{}", folder.path().display())),
+            None => session.require_upstream().context(failure)?,
+        }
+        session.reporter.status(&format!("Having R install {}", text::list(&names)));
+        command.env("MLPKG_INSTALLS", "1").env("MLPKG_JOBS", session.jobs.unwrap_or_else(probe::cores).to_string());
+        let added = run(&mut command, script).context(failure).hint(HINT)?;
         added
             .into_iter()
             .map(|(name, version)| Ok(Change { name: name.parse::<RName>()?.to_string(), version }))
             .collect()
+    }
+
+    /// A repository on disk, if the registries have each of `names` for this R.
+    fn repository_of(&self, session: &Session<'_>, names: &[String]) -> Result<Option<TempDir>> {
+        let shelf = indexes::shelf(session, ShelfKind::R)?;
+        let mut packages = shelf.reachable(names.to_vec(), |file| archive::suits(file, &self.version, &self.platform));
+        if !names.iter().all(|name| packages.iter().any(|file| file.name == *name)) {
+            return Ok(None);
+        }
+        packages.sort_by_key(|file| file.artifact.sha256);
+        packages.dedup_by_key(|file| file.artifact.sha256);
+        let folder = tempfile::tempdir()?;
+        let contrib = folder.path().join("src/contrib");
+        shelves::take(session, &packages, |file: &Shelved| {
+            contrib.join(file.artifact.sha256.to_string()).join(file.artifact.file.file_name())
+        })?;
+        files::write_atomically(&contrib.join("PACKAGES"), packages_file(packages).as_bytes())?;
+        Ok(Some(folder))
+    }
+
+    /// Writes into `destination` an archive of each package that `needer` needs on `host`, and returns them.
+    pub(crate) fn gather(
+        &self,
+        session: &Session<'_>,
+        needer: Needer<'_>,
+        host: &Host,
+        destination: &Path,
+    ) -> Result<Vec<PathBuf>> {
+        let version = host.r.as_ref().unwrap_or(&self.version);
+        let is_this_r =
+            archive::is_same_series(version, &self.version) && host.r_platform.as_ref() == Some(&self.platform);
+        let mut command = self.about(needer, destination)?;
+        command.env("MLPKG_VERSION", format!("{version}.0")).env("MLPKG_IS_THIS_R", flag(is_this_r));
+        let found = run(&mut command, include_str!("scripts/gather.R"))
+            .hint("set options(repos = …) in .Rprofile to a CRAN mirror that this machine reaches")?;
+        let installed: Vec<_> = found
+            .iter()
+            .filter(|(kind, _)| kind == "folder")
+            .map(|(_, path)| files::file_name(path.as_ref()))
+            .collect();
+        if !installed.is_empty() {
+            session.reporter.warn(&format!(
+                "R's repositories do not offer {}, so this machine's installed copies are taken; they suit only the same R on the same system",
+                text::list(installed)
+            ));
+        }
+        let cache = session.cache()?;
+        let as_file = |(kind, path): (String, String)| match kind.as_str() {
+            "folder" => archive::pack(cache, &cache.store_folder(path.as_ref())?, destination),
+            _ => Ok(path.into()),
+        };
+        found.into_iter().map(as_file).collect()
     }
 }

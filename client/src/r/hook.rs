@@ -4,11 +4,11 @@ use std::path::{Path, PathBuf};
 
 use fs_err as fs;
 use mlpkg_index::{Context, Error, Name, RName, Result};
-use mlpkg_registry::files;
+use mlpkg_registry::files::{self, real};
 use serde::Serialize;
 
 use super::Runtime;
-use crate::{Session, indexes, read_user_file, session::env_path, targets::real};
+use crate::{Session, indexes, read_user_file, session::env_path};
 
 /// The hidden command by which the block asks which of some R packages are mlpkg's.
 pub const PACKAGES_COMMAND: &str = "__r-packages";
@@ -43,7 +43,16 @@ pub fn set(project: Option<&Path>, rscript: Option<&Path>, remove: bool) -> Resu
         (Some(project), _) if !project.is_dir() => {
             return Err(Error::usage(format!("there is no folder {}", project.display())));
         }
-        (Some(project), _) => project.join(".Rprofile"),
+        (Some(project), named) => {
+            let file = project.join(".Rprofile");
+            if !remove && named.is_some() {
+                warnings.push("R reads no project's .Rprofile while R_PROFILE_USER is set".to_owned());
+            } else if !remove && !file.exists() && dirs::home_dir().is_some_and(|home| home.join(".Rprofile").exists())
+            {
+                warnings.push("R started there now reads this file in place of your own; to keep yours, add source(\"~/.Rprofile\") to it".to_owned());
+            }
+            file
+        }
         (None, Some(file)) if !file.starts_with("~") => file,
         (None, named) => {
             let home = Runtime::find(rscript, None)?.user_home;

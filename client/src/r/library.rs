@@ -3,22 +3,21 @@
 use std::path::{Path, PathBuf};
 
 use fs_err as fs;
-use mlpkg_index::{Accelerator, Context, Error, RBinary, RBinding, RName, RPackage, RelativePath, Result};
-use mlpkg_registry::files;
+use mlpkg_index::{Accelerator, Context, Error, RBinding, RName, RPackage, RelativePath, Result};
+use mlpkg_registry::files::{self, real};
 
-use super::{Runtime, binary, runtime};
+use super::{Needer, Runtime, archive, binary, runtime};
 use crate::{
     Session,
     build::r_binding,
     cache::Tree,
-    fetch,
     folder::{Core, Folder, Layout, RBuild, Receipt, Trial},
     install::Change,
     load_check::TIME_LIMIT,
     loader::Loader,
     process,
     sdk::{Interface, Sdk},
-    targets::{Kind, real},
+    targets::Kind,
 };
 
 /// Where apt, dnf and their like keep R's packages.
@@ -72,9 +71,9 @@ impl Library {
         self.check_replaceable(package)?;
         layout.cleared.extend(self.files_in(package)?);
         let description = files::if_present(fs::read(self.root.join(package).join("DESCRIPTION")))?.unwrap_or_default();
-        layout
-            .replaced
-            .extend(binary::field(&description, "Version").map(|version| Change { name: package.to_owned(), version }));
+        layout.replaced.extend(
+            archive::field(&description, "Version").map(|version| Change { name: package.to_owned(), version }),
+        );
         Ok(())
     }
 
@@ -112,13 +111,6 @@ impl Library {
     }
 }
 
-fn prebuilt(session: &Session<'_>, core: &Core, package: &RName, binary: &RBinary) -> Result<Tree> {
-    let artifact =
-        fetch::pick(&binary.artifacts).ok_or_else(|| Error::failed("its R binding cannot be fetched here"))?;
-    let trees = fetch::trees(session, None, &core.blobs, &[artifact])?;
-    binary::package_in(&trees[&artifact.sha256], package)
-}
-
 impl Folder for Library {
     fn kind(&self) -> Kind {
         Kind::R
@@ -136,12 +128,13 @@ impl Folder for Library {
         self.runtime.loader()
     }
 
+    fn arguments(&self) -> String {
+        Kind::R.arguments(&self.root) + &self.runtime.arguments()
+    }
+
     fn objection(&self, receipt: &Receipt) -> Option<String> {
         let (then, now) = (&receipt.r.as_ref()?.version, &self.runtime.version);
-        [0, 1]
-            .iter()
-            .any(|part| then.part(*part) != now.part(*part))
-            .then(|| format!("it was installed for R {then}, and this is R {now}"))
+        (!archive::is_same_series(then, now)).then(|| format!("it was installed for R {then}, and this is R {now}"))
     }
 
     fn admit(&self, core: &Core) -> Result<()> {
@@ -159,14 +152,14 @@ impl Folder for Library {
         let (libraries, mut dependency_files, mut dependencies) = ([stage, &self.root], Tree::empty(), Vec::new());
         let mut provide = |description: &Path, tools: Option<&[RName]>, destination: &Path| {
             if core.managed.load_checked {
-                dependencies = self.runtime.provide(session, description, tools, &libraries, destination)?;
+                dependencies = self.runtime.provide(session, Needer { description, tools }, &libraries, destination)?;
                 dependency_files = cache.store_folder(destination)?;
             }
             Ok(())
         };
         let (mut package, on_load) = match binding {
             RBinding::Binary(binary) => {
-                let package = prebuilt(session, core, &r.package, binary)?;
+                let package = binary::prebuilt(session, &r.package, binary)?;
                 provide(&cache.path_of(&package.files[&"DESCRIPTION".parse()?]), None, scratch.path())?;
                 (package, &binary.on_load)
             }
@@ -184,9 +177,9 @@ impl Folder for Library {
             }
         };
         let compiled = matches!(binding, RBinding::Source(_));
-        let loader: RelativePath = format!("R/{name}").parse()?;
-        let old = package.files.get(&loader).map(|file| cache.read(file)).transpose()?.unwrap_or_default();
-        package.files.insert(loader, cache.store_text(preloaded(&old, &interface, !compiled, on_load.as_deref()))?);
+        binary::load_core_first(cache, &mut package, name, |loader| {
+            preloaded(loader, &interface, !compiled, on_load.as_deref())
+        })?;
 
         let mut layout =
             Layout { dependency_files, ..Layout::new(Tree::empty(), interface, format!("{name}/mlpkg.json").parse()?) };

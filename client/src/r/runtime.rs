@@ -11,17 +11,21 @@ use std::{
 use fs_err as fs;
 use mlpkg_index::{Context, Dotted, Error, Host, Os, Result};
 
-use crate::{loader::Loader, process};
+use crate::{loader::Loader, process, targets::quoted};
 
 const IN_A_PREFIX: [&str; 3] = ["bin/Rscript", "bin/Rscript.exe", "Scripts/Rscript.exe"];
+/// Counts the Rs that mlpkg has started above this process. One may compile a package that calls `mlpkg paths`.
+const DEPTH: &str = "MLPKG_R_DEPTH";
+const MAX_DEPTH: u8 = 2;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Runtime {
     rscript: PathBuf,
+    is_named: bool,
     /// The renv project that was named, whose profile R reads when it starts there.
     project: Option<PathBuf>,
     pub(crate) version: Dotted,
-    platform: String,
+    pub(super) platform: String,
     /// `x64` on Windows, and otherwise mostly empty.
     pub(super) sub_architecture: String,
     pub(crate) home: PathBuf,
@@ -80,13 +84,20 @@ fn launch(program: &Path, rscript: &Path) -> Result<Command> {
     command.env("PATH", env::join_paths(own.map(Path::to_owned).into_iter().chain(env::split_paths(&users)))?);
     // An R that calls mlpkg has set these for itself.
     command.env_remove("R_HOME").env_remove("R_TESTS");
+    let depth = env::var(DEPTH).ok().and_then(|depth| depth.parse::<u8>().ok()).unwrap_or(0);
+    if depth >= MAX_DEPTH {
+        return Err(
+            Error::failed("R and mlpkg keep starting each other").hint("take the call of mlpkg out of R's profile")
+        );
+    }
+    command.env(DEPTH, (depth + 1).to_string());
     Ok(command)
 }
 
 impl Runtime {
     /// `library` counts where it is an renv project.
     pub(crate) fn find(rscript: Option<&Path>, library: Option<&Path>) -> Result<Self> {
-        let rscript = locate(rscript)?;
+        let (is_named, rscript) = (rscript.is_some(), locate(rscript)?);
         let project = library.filter(|folder| is_project(folder)).map(std::path::absolute).transpose()?;
         let probe = || {
             let mut command = launch(&rscript, &rscript)?;
@@ -102,6 +113,7 @@ impl Runtime {
             let default_library = all(if in_project { "library" } else { "user_library" }).next();
             Ok(Self {
                 rscript: rscript.clone(),
+                is_named,
                 project: project.clone(),
                 version: one("version").parse()?,
                 platform: one("platform"),
@@ -114,7 +126,12 @@ impl Runtime {
                 compiler: one("compiler"),
             })
         };
-        probe().context(|| format!("{} is not a working R", rscript.display()))
+        probe().context(|| format!("{}, or its .Rprofile, fails as it starts", rscript.display()))
+    }
+
+    /// For a hint: what names this R, unless it is the one on `PATH`.
+    pub(super) fn arguments(&self) -> String {
+        if self.is_named { format!(" --rscript {}", quoted(&self.rscript)) } else { String::new() }
     }
 
     pub(crate) fn loader(&self) -> Loader {

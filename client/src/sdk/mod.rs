@@ -4,7 +4,7 @@ mod interface;
 
 use std::{
     io::{Read, Seek, SeekFrom},
-    path::{Path, PathBuf},
+    path::Path,
 };
 
 use fs_err as fs;
@@ -133,15 +133,7 @@ impl Sdk {
             None => (*archive).clone(),
         };
         for (component, files) in managed.closure.iter().zip(brought) {
-            let file_at =
-                |path| files.files.get(path).ok_or_else(|| Error::failed(format!("{} has no {path}", component.name)));
-            for library in &component.libraries {
-                tree.files.insert(format!("lib/{}", library.name).parse()?, *file_at(&library.path)?);
-            }
-            for path in &component.licence_files {
-                tree.files
-                    .insert(format!("{licences}/{}/{}", component.name, path.file_name()).parse()?, *file_at(path)?);
-            }
+            tree.add_component(component, files, "lib", &licences)?;
         }
         tree.files.retain(|path, _| !cuda::is_driver_library(path.file_name()));
         let core = find_core(managed, tree.paths())?;
@@ -197,32 +189,21 @@ fn libraries_of_wheel(managed: &Managed, wheel: &Tree, licences: &str) -> Result
     Ok(tree)
 }
 
-/// Each folder comes from the wheel where that has it, and else from the source of the same version.
+/// Each folder comes from the wheel, or from the source of the same version.
 fn headers(session: &Session<'_>, native: &Native, wheel: &Tree, own_folder: Option<&Path>) -> Result<Tree> {
     let (cache, mut all) = (session.cache()?, Tree::empty());
-    let (scratch, mut source) = (cache.scratch()?, own_folder.map(Path::to_owned));
-    for Headers { from, into } in &native.headers {
-        let found = match from.iter().map(|folder| wheel.within(folder.as_str())).find(|tree| !tree.files.is_empty()) {
-            Some(found) => found,
-            None => {
-                let root: &PathBuf = match &mut source {
-                    Some(root) => root,
-                    unfetched => {
-                        source::fetch_any(
-                            session,
-                            &native.sources,
-                            Interpreter::on_path().next().as_ref(),
-                            scratch.path(),
-                        )?;
-                        unfetched.insert(scratch.path().to_owned())
-                    }
-                };
-                let folder = from.iter().map(|folder| root.join(folder)).find(|folder| folder.is_dir());
-                cache.store_folder(
-                    &folder.ok_or_else(|| Error::failed(format!("its source has no {}", text::join(from, " or "))))?,
-                )?
-            }
+    let scratch = cache.scratch()?;
+    if own_folder.is_none() && native.headers.iter().any(|headers| !headers.in_wheel) {
+        source::fetch_any(session, &native.sources, Interpreter::on_path().next().as_ref(), scratch.path())?;
+    }
+    for Headers { from, into, in_wheel } in &native.headers {
+        let found = if *in_wheel {
+            from.iter().map(|folder| wheel.within(folder.as_str())).find(|tree| !tree.files.is_empty())
+        } else {
+            let mut folders = from.iter().map(|folder| own_folder.unwrap_or(scratch.path()).join(folder));
+            folders.find(|folder| folder.is_dir()).map(|folder| cache.store_folder(&folder)).transpose()?
         };
+        let found = found.ok_or_else(|| Error::failed(format!("it has no {}", text::join(from, " or "))))?;
         all.graft(into.as_ref().map_or("", RelativePath::as_str), &found)?;
     }
     Ok(all)

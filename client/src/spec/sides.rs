@@ -59,7 +59,7 @@ impl Spec {
         }
         for route in routes {
             let own = Native::merge(&parts, &route.version, |_| false)?;
-            if !own.headers.is_empty() && own.sources.is_empty() {
+            if own.headers.iter().any(|headers| !headers.in_wheel) && own.sources.is_empty() {
                 let versions = Some(
                     format!("=={}", route.version).parse().context(|| "headers need a version that follows PEP 440")?,
                 );

@@ -1,9 +1,12 @@
 install <- function(requests, lib = NULL, python = NULL, prefix = NULL, build = c("auto", "never", "always"),
-                    from = NULL, upgrade = FALSE, dry_run = FALSE, quiet = FALSE) {
+                    from = NULL, create = FALSE, upgrade = FALSE, dry_run = FALSE, quiet = FALSE) {
+  check_switch(quiet, "quiet")
   arguments <- c(
-    target_flags(lib, python, prefix), flag("build", match.arg(build)), path_flag("from", from),
+    target_flags(lib, python, prefix), build_flag(build), path_flag("from", from), switch_flag("create", create),
     switch_flag("upgrade", upgrade), switch_flag("dry-run", dry_run), "--yes"
   )
+  # In an R that mlpkg started, a profile that installs would start mlpkg again.
+  if (nzchar(Sys.getenv("MLPKG_R_DEPTH"))) return(invisible())
   outcome <- run("install", arguments, requests, quiet)
   for (package in outcome$packages) {
     if (package$target == "r" && !dry_run) note_library(package, is.null(lib))
@@ -14,22 +17,20 @@ install <- function(requests, lib = NULL, python = NULL, prefix = NULL, build = 
 
 resolve <- function(request, build = c("auto", "never", "always"), host = NULL, gpu = NULL, driver = NULL) {
   arguments <- c(
-    flag("rscript", rscript()), flag("build", match.arg(build)), path_flag("host", host),
+    flag("rscript", rscript()), build_flag(build), path_flag("host", host),
     flag("gpu", gpu), flag("driver", driver)
   )
   run("resolve", arguments, request, quiet = TRUE)
 }
 
 paths <- function(name, lib = NULL, python = NULL, prefix = NULL, debug = FALSE) {
-  in_r <- is.null(python) && is.null(prefix)
-  if (in_r && is.null(lib)) lib <- library_of(name)
-  run("paths", c(target_flags(lib, python, prefix, in_r || !is.null(lib)), switch_flag("debug", debug)), name, quiet = TRUE)
+  if (is.null(c(lib, python, prefix))) lib <- library_of(name)
+  run("paths", c(target_flags(lib, python, prefix), switch_flag("debug", debug)), name, quiet = TRUE)
 }
 
 uninstall <- function(names, lib = NULL, python = NULL, prefix = NULL) {
-  in_r <- is.null(python) && is.null(prefix)
-  if (in_r && is.null(lib)) lib <- library_of(names)
-  invisible(run("uninstall", target_flags(lib, python, prefix, in_r || !is.null(lib)), names, quiet = TRUE))
+  if (is.null(c(lib, python, prefix))) lib <- library_of(names)
+  invisible(run("uninstall", target_flags(lib, python, prefix), names, quiet = TRUE))
 }
 
 report <- function(package, dry_run) {

@@ -11,6 +11,10 @@ check_text <- function(value, what) {
   }
 }
 
+check_switch <- function(value, name) {
+  if (!isTRUE(value) && !isFALSE(value)) fail("usage", paste(name, "must be TRUE or FALSE"), status = 2L)
+}
+
 program <- function() {
   named <- getOption("mlpkg.program", Sys.getenv("MLPKG_PROGRAM"))
   found <- Sys.which(if (nzchar(named)) path.expand(named) else "mlpkg")
@@ -24,7 +28,16 @@ rscript <- function() file.path(R.home("bin"), "Rscript")
 
 flag <- function(name, value) if (length(value) > 0) paste0("--", name, "=", value)
 
-switch_flag <- function(name, is_on) if (isTRUE(is_on)) paste0("--", name)
+switch_flag <- function(name, is_on) {
+  check_switch(is_on, sub("-", "_", name))
+  if (is_on) paste0("--", name)
+}
+
+build_flag <- function(build) {
+  policies <- c("auto", "never", "always")
+  refuse <- function(...) fail("usage", paste("build must be one of", toString(policies)), status = 2L)
+  flag("build", tryCatch(match.arg(build, policies), error = refuse))
+}
 
 path_flag <- function(name, path) {
   if (is.null(path)) return(NULL)
@@ -32,7 +45,8 @@ path_flag <- function(name, path) {
   flag(name, path.expand(path[1]))
 }
 
-target_flags <- function(lib, python, prefix, in_r = TRUE) {
+target_flags <- function(lib, python, prefix) {
+  in_r <- !is.null(lib) || is.null(c(python, prefix))
   # As install.packages() chooses; with no library named, mlpkg takes the user's.
   if (is.null(lib) && file.access(.libPaths()[1], 2) == 0) lib <- .libPaths()[1]
   r <- if (in_r) c(flag("rscript", rscript()), path_flag("r-lib", lib))
@@ -57,6 +71,10 @@ run <- function(command, arguments, names, quiet) {
   status <- suppressWarnings(system2(program(), words, stdout = output, stderr = if (quiet) errors else ""))
   text <- readLines(output, warn = FALSE, encoding = "UTF-8")
   result <- if (length(text) > 0) jsonlite::parse_json(text, simplifyVector = TRUE, simplifyDataFrame = FALSE)
+  # In the C locale, R opens a path only if its bytes carry no mark.
+  if (is.list(result) && Sys.getlocale("LC_CTYPE") %in% c("C", "POSIX")) {
+    result <- rapply(result, function(text) `Encoding<-`(text, "unknown"), "character", how = "replace")
+  }
   if (status == 0) {
     if (quiet) for (message in result$warnings) warning(message, call. = FALSE)
     return(result)

@@ -7,15 +7,16 @@ Installs packages with their native libraries into a library of this R. Each is 
 \usage{
 install(requests, lib = NULL, python = NULL, prefix = NULL,
         build = c("auto", "never", "always"), from = NULL,
-        upgrade = FALSE, dry_run = FALSE, quiet = FALSE)
+        create = FALSE, upgrade = FALSE, dry_run = FALSE, quiet = FALSE)
 }
 \arguments{
   \item{requests}{Each is \code{NAME[@VERSION][+VARIANT]}, as in \code{"lightgbm@4.6+opencl"}.}
-  \item{lib}{An R library, or the folder of an \pkg{renv} project. The default is the first of \code{.libPaths()} if that can be written to, and else the user's library.}
-  \item{python}{A Python environment that also gets the same build.}
-  \item{prefix}{A folder for C and C++ programs that also gets the same build.}
+  \item{lib}{An R library, or the folder of an \pkg{renv} project. Where no environment at all is named, it is the first of \code{.libPaths()} if that can be written to, and else the user's library.}
+  \item{python}{A Python environment. All that are named get the same build.}
+  \item{prefix}{A folder for C and C++ programs.}
   \item{build}{When to compile: where nothing prebuilt fits, never, or always. For an R library alone, \code{"always"} compiles the binding and takes a prebuilt core.}
   \item{from}{Your own checkout or finished build, in place of the pinned source.}
+  \item{create}{Whether to make the Python environment if it does not exist.}
   \item{upgrade}{Whether to move to the best build even if the installed one answers the request.}
   \item{dry_run}{Whether only to say what would change.}
   \item{quiet}{Whether to leave out the progress.}
@@ -29,6 +30,6 @@ Invisibly, a list with the keys of \code{mlpkg install --json}, such as \code{ch
 \examples{
 \dontrun{
 mlpkg::install("xgboost")
-mlpkg::install("lightgbm@4.6+opencl", python = "env")
+mlpkg::install("lightgbm@4.6+opencl", lib = .libPaths()[1], python = "env")
 }
 }

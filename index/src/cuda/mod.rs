@@ -49,3 +49,8 @@ pub fn tegra_sm(compatible: &str) -> Option<Sm> {
 pub fn generations() -> Vec<Sm> {
     tables::GENERATIONS.map(Sm::from_number).to_vec()
 }
+
+/// Each with its architecture's name and a well-known card.
+pub fn families() -> Vec<(Sm, &'static str, &'static str)> {
+    tables::FAMILIES.map(|(sm, name, card)| (Sm::from_number(sm), name, card)).to_vec()
+}

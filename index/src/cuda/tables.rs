@@ -92,6 +92,20 @@ pub(super) const COMPANIONS: [(&str, &str); 2] = [("libcudnn.so", "libcudnn_"), 
 /// The first GPU of each generation that today's toolkits compile for. Its machine code serves the whole generation.
 pub(super) const GENERATIONS: [u32; 7] = [50, 60, 70, 80, 90, 100, 120];
 
+/// The GPUs that people know by name, each with a card of its kind.
+pub(super) const FAMILIES: [(u32, &str, &str); 10] = [
+    (52, "Maxwell", "GTX 980"),
+    (61, "Pascal", "GTX 1080"),
+    (70, "Volta", "V100"),
+    (75, "Turing", "T4"),
+    (80, "Ampere", "A100"),
+    (86, "Ampere", "RTX 3090"),
+    (89, "Ada", "RTX 4090"),
+    (90, "Hopper", "H100"),
+    (100, "Blackwell", "B200"),
+    (120, "Blackwell", "RTX 5090"),
+];
+
 /// The toolkits whose nvcc conda-forge packages.
 pub(super) const ON_CONDA_FORGE: [(u32, u32); 10] =
     [(12, 0), (12, 1), (12, 2), (12, 4), (12, 6), (12, 8), (12, 9), (13, 0), (13, 1), (13, 2)];

@@ -3,7 +3,7 @@
 use pep440_rs::VersionSpecifiers;
 
 use super::{Reason, Verdict};
-use crate::{Arch, Binding, Dotted, Facts, Host, Os, Release, text};
+use crate::{Arch, Binding, Dotted, Facts, Host, Os, Release, WheelName, text};
 
 pub(super) fn check_machine(os: Option<Os>, arch: Option<&Arch>, host: &Host) -> Verdict {
     if let Some(os) = os.filter(|os| *os != host.os) {
@@ -76,10 +76,22 @@ fn check_interpreter(
     }
 }
 
+fn any_tag_fits(tags: &[String], host: &Host) -> bool {
+    host.python.as_ref().is_none_or(|python| tags.iter().any(|tag| tag_fits(tag, python, host.python_abi.as_deref())))
+}
+
 impl Binding {
     pub fn has_tag_for(&self, host: &Host) -> bool {
-        let fits = |python| self.tags.iter().any(|tag| tag_fits(tag, python, host.python_abi.as_deref()));
-        host.python.as_ref().is_none_or(fits)
+        any_tag_fits(&self.tags, host)
+    }
+}
+
+impl WheelName {
+    /// By OS, CPU and interpreter. pip is left to judge the rest.
+    pub fn may_suit(&self, host: &Host) -> bool {
+        let is_machine =
+            self.platform().is_ok_and(|platform| check_machine(platform.os, platform.arch.as_ref(), host).is_ok());
+        is_machine && any_tag_fits(&self.python_tags, host)
     }
 }
 

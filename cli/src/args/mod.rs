@@ -1,11 +1,13 @@
 //! The command line. Doc comments here are the help text.
 
+pub(crate) mod registry;
+
 use std::{path::PathBuf, str::FromStr};
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use jiff::{Span, Timestamp, ZonedDateTime, tz::TimeZone};
 use mlpkg_client::Targets;
-use mlpkg_index::{Dotted, Error, Name, Variant, cuda::Sm, resolve::BuildPolicy};
+use mlpkg_index::{Dotted, Error, Name, cuda::Sm, resolve::BuildPolicy};
+use registry::{MirrorArgs, RegistryCommand};
 
 /// Installs the build of an ML library that will really run on your machine.
 #[derive(Parser)]
@@ -86,6 +88,8 @@ pub(crate) enum Command {
     /// Run registries, and choose which to trust
     #[command(subcommand)]
     Registry(RegistryCommand),
+    /// Gather all that some machines need into a registry, or copy a registry
+    Mirror(MirrorArgs),
     /// Maintain the built-in catalog
     #[command(subcommand)]
     Catalog(CatalogCommand),
@@ -104,7 +108,12 @@ impl Command {
     pub(crate) fn must_clean_up(&self) -> bool {
         matches!(
             self,
-            Self::Install(_) | Self::Build(_) | Self::Uninstall { .. } | Self::Registry(_) | Self::Catalog(_)
+            Self::Install(_)
+                | Self::Build(_)
+                | Self::Uninstall { .. }
+                | Self::Registry(_)
+                | Self::Mirror(_)
+                | Self::Catalog(_)
         )
     }
 }
@@ -165,7 +174,7 @@ pub(crate) struct BuildArgs {
     /// Build nothing; list the variants that have a recipe and no binary
     #[arg(long, conflicts_with_all = ["out", "against", "from"])]
     pub(crate) matrix: bool,
-    /// With --matrix: count only the binaries of this added registry, or registry folder
+    /// With --matrix: count only the binaries of this registry, by its name or location
     #[arg(long, requires = "matrix", value_name = "NAME")]
     pub(crate) registry: Option<String>,
     /// Neither read nor fill the cache
@@ -338,60 +347,6 @@ pub(crate) enum CacheCommand {
 }
 
 #[derive(Subcommand)]
-pub(crate) enum RegistryCommand {
-    /// Make an empty registry in a folder, and its signing keys
-    Init(SigningArgs),
-    /// Add wheels, builds or specs to a registry, and sign it
-    Publish {
-        #[command(flatten)]
-        signing: SigningArgs,
-        /// A wheel, a file from `mlpkg build`, or a spec's folder
-        #[arg(required = true, value_name = "PATH")]
-        paths: Vec<PathBuf>,
-        /// The wheels' variant [default: from the local version, the name, or the binaries]
-        #[arg(long, value_parser = parsed::<Variant>)]
-        variant: Option<Variant>,
-        /// A spec that gives the wheels caps, edits or a smoke test
-        #[arg(long, value_name = "DIR")]
-        spec: Option<PathBuf>,
-    },
-    /// Sign a registry again, before it expires
-    Refresh(SigningArgs),
-    /// Trust a registry, pinning its root
-    Add {
-        #[arg(value_parser = parsed::<Name>)]
-        name: Name,
-        /// A folder, or an http:// or https:// URL
-        location: String,
-        /// The registry's root.json, from its operator
-        #[arg(long, value_name = "FILE")]
-        root: PathBuf,
-        /// Let its packages add to those of later registries and the catalog, not hide them
-        #[arg(long)]
-        extends_catalog: bool,
-    },
-    /// List the trusted registries, in the order that they are asked
-    List,
-    /// Stop trusting a registry
-    Remove {
-        #[arg(value_parser = parsed::<Name>)]
-        name: Name,
-    },
-}
-
-#[derive(Args)]
-pub(crate) struct SigningArgs {
-    /// The registry's folder
-    pub(crate) registry: PathBuf,
-    /// The folder of its signing keys, outside the registry
-    #[arg(long, value_name = "DIR")]
-    pub(crate) keys: PathBuf,
-    /// How long clients accept this signing, as in 12h, 30d or 1y
-    #[arg(long, value_name = "SPAN", default_value = "90d", value_parser = from_now)]
-    pub(crate) expires: Timestamp,
-}
-
-#[derive(Subcommand)]
 pub(crate) enum CatalogCommand {
     /// Fetch and measure the files that the specs pin, and write their records
     Generate {
@@ -413,11 +368,4 @@ pub(crate) enum CatalogCommand {
 
 fn parsed<T: FromStr<Err = Error>>(text: &str) -> Result<T, String> {
     text.parse().map_err(|error: Error| error.to_string())
-}
-
-fn from_now(text: &str) -> Result<Timestamp, String> {
-    let span =
-        text.parse::<Span>().ok().filter(|span| span.is_positive()).ok_or("give a span such as 12h, 30d or 1y")?;
-    let now = ZonedDateTime::new(Timestamp::now(), TimeZone::UTC);
-    Ok(now.checked_add(span).map_err(|error| error.to_string())?.timestamp())
 }

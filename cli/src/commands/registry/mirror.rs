@@ -1,0 +1,72 @@
+//! `mirror`.
+
+use indicatif::HumanBytes;
+use mlpkg_client::{
+    Reporter, Session,
+    mirror::{self, Mirrored, Options},
+};
+use mlpkg_index::{Request, Result, text};
+use mlpkg_registry::Location;
+
+use super::moment;
+use crate::{
+    args::{HostArgs, registry::MirrorArgs},
+    commands::overrides_of,
+    terminal::Terminal,
+};
+
+/// Someone must carry each new signing across the gap.
+const DEFAULT_DAYS: i64 = 365;
+
+pub(crate) fn run(args: MirrorArgs, terminal: &Terminal) -> Result<()> {
+    let requests = args.requests.iter().map(|text| text.parse()).collect::<Result<Vec<Request>>>()?;
+    let (to, gather) = (args.destination.parse::<Location>()?, args.gather);
+    let files: Vec<_> = if gather.host.is_empty() { vec![None] } else { gather.host.into_iter().map(Some).collect() };
+    let hosts = files
+        .into_iter()
+        .map(|host| overrides_of(&HostArgs { host, gpu: gather.gpu.clone(), driver: gather.driver.clone() }));
+    let keys = args.keys.map(|folder| args.more.beside(folder));
+    let options = Options {
+        hosts: hosts.collect::<Result<_>>()?,
+        expires: args.expires.or_else(|| Some(keys.as_ref()?.default_expiry(&to, DEFAULT_DAYS))).unwrap_or_default(),
+        to,
+        keys,
+        registry: args.registry.map(|registry| args.access.to(registry)),
+        targets: gather.targets.into_iter().map(Into::into).collect(),
+        rscript: gather.rscript,
+        sources: gather.sources,
+        toolchains: gather.toolchains,
+        upgrade: gather.upgrade,
+        dry_run: args.dry_run,
+        archive: args.archive,
+    };
+    let mirrored = mirror::mirror(&Session::new(terminal)?, &requests, &options)?;
+    terminal.result(&mirrored, || describe(&mirrored))?;
+    mirrored.warnings.iter().for_each(|warning| terminal.warn(warning));
+    Ok(())
+}
+
+fn describe(mirrored: &Mirrored) -> Vec<String> {
+    let Mirrored { location, files, bytes, unsized_files, present_files, dry_run, .. } = mirrored;
+    let mut lines = mirrored.contents.clone();
+    let size = if *unsized_files > 0 {
+        format!("{}, and {unsized_files} of unknown size", HumanBytes(*bytes))
+    } else {
+        HumanBytes(*bytes).to_string()
+    };
+    let had = if *present_files > 0 { format!("; it had {present_files} already") } else { String::new() };
+    lines.push(match (files, dry_run) {
+        (0, _) => format!("Nothing to transfer: {location} has all its files"),
+        (_, true) => format!("Would transfer {} ({size}) to {location}{had}", text::count(*files, "file")),
+        (_, false) => format!("Transferred {} ({size}) to {location}{had}", text::count(*files, "file")),
+    });
+    lines.extend(mirrored.expires.map(moment).map(|end| match mirrored.signed_anew {
+        true => format!("With your keys it is valid until {end}; `mlpkg registry refresh` extends that."),
+        false => format!("It keeps the original signatures, which expire on {end}; mirror again before then."),
+    }));
+    lines.extend(
+        mirrored.archive.iter().map(|file| format!("Packed it into {}; `tar -xf` unpacks it.", file.display())),
+    );
+    lines.extend((!dry_run).then(|| "To use it: mlpkg registry add NAME LOCATION --root root.json".to_owned()));
+    lines
+}

@@ -1,0 +1,89 @@
+//! A copy of one registry, whole or only what some requests name.
+
+use jiff::Timestamp;
+use mlpkg_index::{Error, Origin, Package, Request, Result};
+use mlpkg_registry::copy;
+
+use super::{
+    Mirrored, Options,
+    load::{self, Load},
+};
+use crate::{Named, Session, indexes};
+
+/// What `requests` name of a package, with the libraries and bindings that go with that.
+fn named_part(package: &Package, requests: &[&Request]) -> Package {
+    let mut part = package.clone();
+    part.releases.retain(|release| requests.iter().any(|request| request.names(&release.version, &release.variant)));
+    part.sources.retain(|route| requests.iter().any(|request| request.names(&route.version, &route.variant)));
+    let versions: Vec<_> = part.versions().into_iter().cloned().collect();
+    let Package { releases, components, native, r, .. } = &mut part;
+    components
+        .retain(|hash, _| releases.iter().flat_map(|release| &release.closures).flatten().any(|used| used == hash));
+    native.retain(|native| versions.iter().any(|version| version.is_in(native.versions.as_ref())));
+    if let Some(r) = r {
+        r.binaries.retain(|binary| versions.contains(&binary.version));
+        r.sources.retain(|source| versions.contains(&source.version));
+    }
+    part
+}
+
+pub(super) fn copy(session: &Session<'_>, source: &Named, requests: &[Request], options: &Options) -> Result<Mirrored> {
+    if !source.is_pinned(session)? {
+        return Err(Error::usage("a registry is copied only against a root that you trust")
+            .hint("name one that was added, or give its root.json with --root"));
+    }
+    let mut registry = source.open(session, Timestamp::now())?;
+    match &options.keys {
+        Some(keys) => load::existing(&options.to, keys).map(drop)?,
+        None => copy::check_destination(&registry, &options.to)?,
+    }
+    let (mut contents, mut load) = (registry.held_contents()?, Load::default());
+    indexes::note_holder(session, registry.location(), contents.blobs().into_values());
+    let offers = |request: &Request, package: &Package| {
+        package.name == request.name && package.offers().any(|(version, variant)| request.names(version, variant))
+    };
+    if let Some(request) =
+        requests.iter().find(|request| !contents.packages.iter().any(|package| offers(request, package)))
+    {
+        return Err(Error::nothing_fits(format!("{} has no {request}", registry.location()))
+            .hint("`mlpkg registry list REGISTRY` shows what it has"));
+    }
+
+    let (mut builds, mut upstream) = (Vec::new(), 0);
+    for package in contents.packages {
+        let own: Vec<_> = requests.iter().filter(|request| request.name == package.name).collect();
+        let part = match (requests, &own[..]) {
+            ([], _) => package.clone(),
+            (_, []) => continue,
+            _ => named_part(&package, &own),
+        };
+        part.artifacts().filter(|file| file.origin == Origin::Blob).for_each(|file| load.add(file, None, false));
+        upstream += part.artifacts().filter(|file| file.origin != Origin::Blob).count();
+        builds.extend(
+            part.releases
+                .iter()
+                .filter(|release| !release.artifacts.is_empty())
+                .map(|release| (package.name.clone(), release.build())),
+        );
+        load.packages.insert(package.name.clone(), package);
+    }
+    for shelf in contents.shelves.values_mut() {
+        shelf.files.retain(|file| file.made_from.as_ref().is_none_or(|owner| builds.contains(owner)));
+        shelf.files.iter().for_each(|file| load.add(&file.artifact, None, false));
+    }
+    builds.dedup();
+    load.shelves = contents.shelves;
+    load.report.contents = builds.iter().map(|(name, build)| format!("{name} {build}")).collect();
+    load.report.warnings.extend((upstream > 0).then(|| {
+        format!("its records also name {upstream} files from upstream, which a copy does not hold; a mirror of requests, without --registry, gathers those too")
+    }));
+
+    let sizes = load.transfer(session, options)?;
+    if let Some(keys) = &options.keys {
+        return load.sign(options, keys, &sizes, true);
+    }
+    if !options.dry_run {
+        copy::commit(&mut registry, &options.to)?;
+    }
+    Ok(Mirrored { expires: Some(registry.expires()), ..load.report })
+}

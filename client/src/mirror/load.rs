@@ -1,0 +1,153 @@
+//! The files and records that a mirror is to get, and their way into it. Files go first, so a run that is cut short
+//! leaves the mirror as it was, and the next one goes on from them.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
+
+use mlpkg_index::{Artifact, Context, Error, Name, Origin, Package, Result, Sha256, Shelf, ShelfKind, Shelved, Source};
+use mlpkg_registry::{Contents, Keys, Location, Publisher, files, parallel, roots};
+
+use super::{Mirrored, Options};
+use crate::{
+    Session,
+    fetch::{self, Fetcher},
+    python::{Interpreter, Pip, Site},
+};
+
+struct Item {
+    artifact: Artifact,
+    /// Where it lies already.
+    local: Option<PathBuf>,
+    /// The cache is to get its contents too.
+    unpack: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Load {
+    /// As their indexes have them.
+    pub(super) packages: BTreeMap<Name, Package>,
+    pub(super) shelves: BTreeMap<ShelfKind, Shelf>,
+    /// The archive that stands for each commit.
+    pub(super) commits: BTreeMap<String, Artifact>,
+    items: BTreeMap<Sha256, Item>,
+    pub(super) report: Mirrored,
+}
+
+/// What the mirror holds so far, as `keys` vouch for it. Fails now if they cannot sign it.
+pub(super) fn existing(to: &Location, keys: &Keys) -> Result<Contents> {
+    keys.require_outside(to)?;
+    if to.is_registry()? { Publisher::open(to, keys)?.current()?.contents() } else { Ok(Contents::default()) }
+}
+
+impl Load {
+    pub(super) fn add(&mut self, artifact: &Artifact, local: Option<PathBuf>, unpack: bool) {
+        self.items
+            .entry(artifact.sha256)
+            .or_insert_with(|| Item { artifact: artifact.clone(), local, unpack })
+            .unpack |= unpack;
+    }
+
+    /// Adds the files that answer one `question`.
+    pub(super) fn shelve(&mut self, kind: ShelfKind, question: String, files: Vec<(Shelved, Option<PathBuf>)>) {
+        let hashes = files.iter().map(|(file, _)| file.artifact.sha256).collect();
+        for (file, local) in files {
+            self.add(&file.artifact, local, false);
+            self.shelves.entry(kind).or_default().add(file);
+        }
+        self.shelves.entry(kind).or_default().sets.insert(question, hashes);
+    }
+
+    /// Counts the files that `to` lacks, and unless this is a dry run, brings them there. Returns all their sizes.
+    pub(super) fn transfer(&mut self, session: &Session<'_>, options: &Options) -> Result<BTreeMap<Sha256, u64>> {
+        let (to, items) = (&options.to, Vec::from_iter(std::mem::take(&mut self.items).into_values()));
+        let is_whole = |item: &Item, size: &u64| [*size, Artifact::UNKNOWN_SIZE].contains(&item.artifact.size);
+        let stored =
+            parallel::map(&items, |item| Ok(to.blob_size(item.artifact.sha256)?.filter(|size| is_whole(item, size))))?;
+        let mut sizes: BTreeMap<_, _> =
+            items.iter().zip(stored).filter_map(|(item, size)| Some((item.artifact.sha256, size?))).collect();
+        let mut lacking: Vec<&Item> = items.iter().filter(|item| !sizes.contains_key(&item.artifact.sha256)).collect();
+        lacking.sort_by_key(|item| std::cmp::Reverse(item.artifact.size));
+        self.report.present_files += sizes.len();
+        self.report.files += lacking.len();
+        if options.dry_run {
+            self.report.unsized_files +=
+                lacking.iter().filter(|item| item.artifact.size == Artifact::UNKNOWN_SIZE).count();
+            self.report.bytes =
+                lacking.iter().fold(self.report.bytes, |sum, item| sum.saturating_add(item.artifact.size));
+            return Ok(sizes);
+        }
+        sizes.keys().try_for_each(|hash| to.keep_blob(*hash))?;
+        let (cache, python) =
+            (session.cache()?, (!lacking.is_empty()).then(|| Interpreter::on_path().next()).flatten());
+        let site = python.as_ref().map(Site::read).transpose()?;
+        let pip = site.as_ref().map(|site| Pip::new(site, cache));
+        let fetcher = Fetcher { session, cache, pip: pip.as_ref() };
+        let brought = parallel::map(&lacking, |Item { artifact, local, unpack }| {
+            let store = |path: &Path| {
+                if *unpack && cache.tree(artifact.sha256).is_none() {
+                    cache.unpack(path, artifact.file.file_name(), artifact.sha256)?;
+                }
+                to.put_blob(artifact, path)?;
+                Ok((artifact.sha256, path.metadata()?.len()))
+            };
+            match local {
+                Some(path) if files::hash(path)?.0 == artifact.sha256 => store(path),
+                Some(_) => Err(fetch::hash_mismatch(artifact.sha256).within(format!("cannot fetch {}", artifact.file))),
+                None => fetcher.with_file(artifact, store),
+            }
+        })?;
+        self.report.bytes += brought.iter().map(|(_, size)| size).sum::<u64>();
+        sizes.extend(brought);
+        Ok(sizes)
+    }
+
+    /// Lists what was brought, beside what the mirror had, and signs it. A file that the mirror does not hold is taken
+    /// off its record, unless it is from upstream and `keeps_upstream`.
+    pub(super) fn sign(
+        self,
+        options: &Options,
+        keys: &Keys,
+        sizes: &BTreeMap<Sha256, u64>,
+        keeps_upstream: bool,
+    ) -> Result<Mirrored> {
+        let report = Mirrored { expires: Some(options.expires), signed_anew: true, ..self.report };
+        if options.dry_run {
+            return Ok(report);
+        }
+        if !options.to.is_registry()? {
+            roots::init(&options.to, keys, options.expires).context(|| "cannot make the mirror")?;
+        }
+        Publisher::open(&options.to, keys)?.commit(options.expires, |draft| {
+            for (name, package) in &self.packages {
+                let (listed, mut package) = (draft.package(name)?, package.clone());
+                let earlier: Vec<&Artifact> = listed.artifacts().filter(|file| file.origin == Origin::Blob).collect();
+                let held = |source: &Source| match source {
+                    Source::Archive(file) => {
+                        let before = || earlier.iter().find(|old| old.sha256 == file.sha256).map(|old| old.size);
+                        sizes.get(&file.sha256).copied().or_else(before).map(|size| file.as_blob(size))
+                    }
+                    Source::Git { commit, .. } => {
+                        let before =
+                            || earlier.iter().find(|old| old.file.as_str().starts_with(commit.as_str())).copied();
+                        self.commits.get(commit).or_else(before).cloned()
+                    }
+                };
+                package.map_files(|source| {
+                    let is_upstream = !matches!(&source, Source::Archive(file) if file.origin == Origin::Blob);
+                    held(&source).map(Source::Archive).or((keeps_upstream && is_upstream).then_some(source))
+                });
+                package.keep_earlier(listed.clone());
+                *listed = package;
+            }
+            for (kind, shelf) in &self.shelves {
+                let listed = draft.shelf(*kind)?;
+                shelf.files.iter().for_each(|file| _ = listed.add(file.clone()));
+                listed.sets.extend(shelf.sets.clone());
+            }
+            Ok::<_, Error>(())
+        })?;
+        Ok(report)
+    }
+}

@@ -1,0 +1,99 @@
+//! `mlpkg mirror`: fills a registry for machines that reach nothing else.
+//!
+//! | module | job |
+//! |---|---|
+//! | `copy` | A registry, whole or filtered |
+//! | `gather`, `wheels` | All that some requests need on some hosts; their dependencies from PyPI |
+//! | `complete` | Packages that plain pip and R can install whole |
+//! | `load` | The files and records to carry, and their way into the mirror |
+
+mod complete;
+mod copy;
+mod gather;
+mod load;
+mod wheels;
+
+use std::path::{Path, PathBuf};
+
+use fs_err as fs;
+use jiff::Timestamp;
+use mlpkg_index::{Context, Error, HostOverrides, Request, Result};
+use mlpkg_registry::{Keys, Location, files, interrupt};
+use serde::Serialize;
+
+use crate::{Kind, Named, Session};
+
+#[derive(Debug)]
+pub struct Options {
+    pub to: Location,
+    /// To copy; with none, the requests are gathered from all indexes.
+    pub registry: Option<Named>,
+    pub keys: Option<Keys>,
+    pub expires: Timestamp,
+    pub hosts: Vec<HostOverrides>,
+    /// With none, each that a host and a package both have.
+    pub targets: Vec<Kind>,
+    pub rscript: Option<PathBuf>,
+    pub sources: bool,
+    pub toolchains: bool,
+    /// Ask the installers again for dependencies that were gathered before.
+    pub upgrade: bool,
+    pub dry_run: bool,
+    pub archive: Option<PathBuf>,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Mirrored {
+    pub location: String,
+    pub dry_run: bool,
+    /// What was chosen, in words.
+    pub contents: Vec<String>,
+    /// Those that the mirror lacked.
+    pub files: usize,
+    pub bytes: u64,
+    /// How many of them a dry run could not size.
+    pub unsized_files: usize,
+    pub present_files: usize,
+    pub expires: Option<Timestamp>,
+    /// Whether it has the operator's signatures, and not the original ones.
+    pub signed_anew: bool,
+    pub archive: Option<PathBuf>,
+    pub warnings: Vec<String>,
+}
+
+pub fn mirror(session: &Session<'_>, requests: &[Request], options: &Options) -> Result<Mirrored> {
+    let folder = match (&options.to, &options.archive) {
+        (_, None) => None,
+        (Location::Folder(folder), Some(file)) if !files::real(file).starts_with(files::real(folder)) => Some(folder),
+        _ => return Err(Error::usage("--archive packs a mirror that is a folder, into a file outside it")),
+    };
+    let mut mirrored = match (&options.registry, &options.keys) {
+        (Some(source), _) => copy::copy(session, source, requests, options)?,
+        (None, Some(keys)) => gather::gather(session, requests, keys, options)?,
+        (None, None) => {
+            return Err(Error::usage("a mirror of requests is signed with your own keys")
+                .hint("name a folder for them with --keys; a new one is filled"));
+        }
+    };
+    if let Some((folder, file)) = folder.zip(options.archive.as_ref()).filter(|_| !options.dry_run) {
+        session.reporter.status(&format!("Packing {}", file.display()));
+        pack(folder, &std::path::absolute(file)?).context(|| format!("cannot write {}", file.display()))?;
+        mirrored.archive = Some(file.clone());
+    }
+    Ok(Mirrored { location: options.to.to_string(), dry_run: options.dry_run, ..mirrored })
+}
+
+/// A plain tar: the blobs are compressed already.
+fn pack(folder: &Path, file: &Path) -> Result<()> {
+    let _lock = files::lock(&folder.join(".lock"), files::Access::Shared, || {}).ok();
+    let mut tar = tar::Builder::new(files::temporary_in(file.parent().unwrap_or(file))?);
+    let top = PathBuf::from(files::file_name(&fs::canonicalize(folder)?));
+    let is_own = |entry: &walkdir::DirEntry| entry.depth() == 0 || !files::file_name(entry.path()).starts_with('.');
+    for entry in walkdir::WalkDir::new(folder).sort_by_file_name().into_iter().filter_entry(is_own) {
+        interrupt::check()?;
+        let entry = entry?;
+        tar.append_path_with_name(entry.path(), top.join(entry.path().strip_prefix(folder)?))?;
+    }
+    tar.into_inner()?.persist(file)?;
+    Ok(())
+}

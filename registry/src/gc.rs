@@ -1,0 +1,69 @@
+//! `registry gc`: deletes the files that no reader and no publisher can still want.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use mlpkg_index::{Package, Result, Shelf, ShelfKind};
+use serde::Serialize;
+use sigstore_tuf::{Metadata, Snapshot, Targets};
+
+use crate::{Contents, Location, Registry, layout, parallel};
+
+#[derive(Debug, Default, Serialize)]
+pub struct Collected {
+    pub files: usize,
+    pub bytes: u64,
+}
+
+fn version_of(path: &str, role: &str) -> Option<u64> {
+    path.strip_prefix("metadata/")?.strip_suffix(&format!(".{role}.json"))?.parse().ok()
+}
+
+/// Keeps every file written since `cutoff`, as a publisher may be about to name it, and all that was in force at any
+/// time since, as a reader may be in the middle of it.
+pub fn collect(registry: &mut Registry, cutoff: Timestamp, dry_run: bool) -> Result<Collected> {
+    let mut kept: BTreeSet<String> = registry.documents()?.into_keys().collect();
+    kept.extend(registry.contents()?.blobs().into_keys().map(layout::blob));
+    let (location, store) = (registry.location(), registry.location().store()?);
+    let _lock = store.lock()?;
+    let mut listed = Vec::new();
+    for folder in ["metadata", "targets", "blobs"] {
+        listed.extend(store.list(folder)?);
+    }
+    let mut snapshots: Vec<_> =
+        listed.iter().filter_map(|file| Some((version_of(&file.path, "snapshot")?, file))).collect();
+    snapshots.sort_by_key(|(version, _)| std::cmp::Reverse(*version));
+    let recent = snapshots.iter().rposition(|(_, file)| file.modified >= cutoff).map_or(0, |last| last + 1);
+    for (_, file) in snapshots.iter().take(recent + 1) {
+        keep_reachable(location, &file.path, &mut kept)?;
+    }
+
+    listed.retain(|file| {
+        file.modified < cutoff && !kept.contains(&file.path) && version_of(&file.path, "root").is_none()
+    });
+    if !dry_run {
+        parallel::map(&listed, |file| store.delete(&file.path))?;
+    }
+    Ok(Collected { files: listed.len(), bytes: listed.iter().map(|file| file.size).sum() })
+}
+
+/// These files are not verified: at worst they make it keep more.
+fn keep_reachable(location: &Location, snapshot: &str, kept: &mut BTreeSet<String>) -> Result<()> {
+    let mut read_new = |path: &str| {
+        if kept.insert(path.to_owned()) { location.read(path, layout::MAX_DOCUMENT_SIZE) } else { Ok(None) }
+    };
+    let mut contents = Vec::new();
+    let roles = read_new(snapshot)?.and_then(|bytes| Metadata::<Snapshot>::from_slice(&bytes).ok());
+    for (file, meta) in roles.iter().flat_map(|snapshot| &snapshot.signed().meta) {
+        let role = read_new(&layout::metadata(&format!("{}.{file}", meta.version)))?
+            .and_then(|bytes| Metadata::<Targets>::from_slice(&bytes).ok());
+        for (path, target) in role.iter().flat_map(|role| &role.signed().targets) {
+            let hash = target.hashes.get("sha256").cloned().unwrap_or_default();
+            let Some(bytes) = read_new(&layout::hashed_target_file(path, hash))? else { continue };
+            let shelves = Shelf::from_json(&bytes).into_iter().map(|shelf| (ShelfKind::Python, shelf)).collect();
+            contents.push(Contents { packages: Package::from_json(&bytes).into_iter().collect(), shelves });
+        }
+    }
+    kept.extend(contents.iter().flat_map(|contents| contents.blobs().into_keys()).map(layout::blob));
+    Ok(())
+}

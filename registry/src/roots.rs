@@ -1,0 +1,259 @@
+//! The root, which says whose signatures count: making the first, and replacing it by the next.
+//!
+//! A new root waits in the keys folder until enough old and new root keys have signed it, here or on another machine.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
+
+use fs_err as fs;
+use jiff::Timestamp;
+use mlpkg_index::{Context, Error, ErrorKind, Result, text};
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+use sigstore_tuf::{Metadata, Root, TrustedMetadataSet};
+
+use crate::{
+    Keys, Location, Registry, crypto, files,
+    keys::{Key, Keyring, envelope},
+    layout,
+    publisher::{open_with, until_first},
+    writer::{self, Writer, document, long_expiry},
+};
+
+pub use crate::keys::ROLES;
+
+const NEXT_ROOT: &str = "next-root.json";
+const SIGNERS: &str = "x-mlpkg-old-root-keys";
+
+#[derive(Debug, Serialize)]
+pub struct RoleSummary {
+    pub role: &'static str,
+    pub threshold: usize,
+    pub keys: Vec<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct RootSummary {
+    pub version: u64,
+    pub expires: Timestamp,
+    pub roles: Vec<RoleSummary>,
+}
+
+impl RootSummary {
+    pub(crate) fn of(root: &Root) -> Self {
+        let roles = ROLES.into_iter().filter_map(|role| {
+            root.role(role).map(|keys| RoleSummary { role, threshold: keys.threshold, keys: keys.keyids.clone() })
+        });
+        Self { version: root.version, expires: root.expires, roles: roles.collect() }
+    }
+}
+
+/// With nothing set, the root is only renewed.
+#[derive(Debug, Default)]
+pub struct Rotation {
+    /// The roles that get new keys.
+    pub roles: Vec<String>,
+    /// How many new keys each gets. The default is as many as its threshold needs.
+    pub count: Option<usize>,
+    /// The old keys stay valid.
+    pub add: bool,
+    pub threshold: Option<usize>,
+    /// The starts of the ids of keys that must no longer count.
+    pub revoke: Vec<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Rotated {
+    pub root: RootSummary,
+    /// Set while the new root still lacks signatures.
+    pub waiting: Option<PathBuf>,
+}
+
+fn parse(bytes: &[u8]) -> Result<Root> {
+    Ok(Metadata::<Root>::from_slice(bytes).context(|| "it is not a TUF root")?.into_signed())
+}
+
+/// A new root key goes to the first folder that lies apart, if there is one.
+fn generate(keys: &Keys, role: &str) -> Result<Key> {
+    Key::generate(keys.apart.first().filter(|_| role == "root").unwrap_or(&keys.folder), role)
+}
+
+/// Makes an empty registry, and keys for it unless there is a set already. Returns where its root lies.
+pub fn init(location: &Location, keys: &Keys, expires: Timestamp) -> Result<String> {
+    crypto::install();
+    let (store, already) = (location.store()?, || {
+        Error::failed(format!("{location} is already a registry")).hint("publish to it, or name another place")
+    });
+    keys.require_outside(location)?;
+    let _lock = store.lock()?;
+    if location.is_registry()? {
+        return Err(already());
+    }
+    if !keys.folder.join(layout::ROOT).exists() {
+        let made = ROLES.iter().map(|role| generate(keys, role)).collect::<Result<Vec<_>>>()?;
+        let public: Map<_, _> = made.iter().map(|key| (key.id.clone(), key.public.clone())).collect();
+        let roles: Map<_, _> = ROLES
+            .iter()
+            .zip(&made)
+            .map(|(role, key)| ((*role).to_owned(), json!({"keyids": [key.id], "threshold": 1})))
+            .collect();
+        let body =
+            json!({"consistent_snapshot": true, "keys": public, "roles": roles, layout::FORMAT_KEY: layout::FORMAT});
+        let signed = document("root", 1, long_expiry(expires), body);
+        let signatures = Keyring::read(keys.folders())?.signatures(&signed, &[made[0].id.clone()])?;
+        files::write_atomically(&keys.folder.join(layout::ROOT), &envelope(&signed, &signatures)?)?;
+    }
+    let (keyring, bytes) = (Keyring::read(keys.folders())?, keys.root()?);
+    let root = parse(&bytes)?;
+    [layout::versioned("root", root.version), layout::ROOT.to_owned()]
+        .iter()
+        .try_for_each(|path| store.put(path, &bytes))?;
+    if !(Writer { store, keyring: &keyring, root: &root, current: None, expires }).commit(
+        BTreeMap::new(),
+        true,
+        &None,
+    )? {
+        return Err(already());
+    }
+    Ok(match location {
+        Location::Folder(folder) => folder.join(layout::ROOT),
+        _ => keys.folder.join(layout::ROOT),
+    }
+    .display()
+    .to_string())
+}
+
+/// Drafts the next root, and puts it in force if the root keys are at hand.
+pub fn rotate(location: &Location, keys: &Keys, rotation: &Rotation, expires: Timestamp) -> Result<Rotated> {
+    let (current, file) = (open_with(location, keys)?, keys.folder.join(NEXT_ROOT));
+    if file.exists() {
+        return Err(Error::failed(format!("another new root is waiting in {}", file.display()))
+            .hint("finish it with `mlpkg registry rotate --finish`, or delete that file"));
+    }
+    let old = current.trusted().root();
+    let mut roles: BTreeMap<_, _> = RootSummary::of(old).roles.into_iter().map(|role| (role.role, role)).collect();
+    for start in &rotation.revoke {
+        let named: std::collections::BTreeSet<_> =
+            old.keys.keys().filter(|id| id.starts_with(&start.to_lowercase())).collect();
+        let Some(id) = named.first().filter(|_| named.len() == 1) else {
+            return Err(Error::usage(format!("`{start}` starts the ids of {} keys, and must name one", named.len()))
+                .hint("`mlpkg registry check` lists them"));
+        };
+        roles.values_mut().for_each(|role| role.keys.retain(|listed| listed != *id));
+    }
+    let mut wanted = Vec::new();
+    for (name, role) in &mut roles {
+        let is_named = rotation.roles.iter().any(|named| named == name);
+        if is_named {
+            role.threshold = rotation.threshold.unwrap_or(role.threshold);
+            role.keys.retain(|_| rotation.add);
+        }
+        let lacking = role.threshold.saturating_sub(role.keys.len());
+        let count = rotation
+            .count
+            .filter(|_| is_named)
+            .unwrap_or(lacking.max(usize::from(is_named && rotation.threshold.is_none())));
+        if count < lacking {
+            return Err(Error::usage(format!(
+                "{name} would have {} keys, and need {} signatures",
+                role.keys.len() + count,
+                role.threshold
+            ))
+            .hint("raise --count"));
+        }
+        wanted.extend(std::iter::repeat_n(*name, count));
+    }
+
+    let mut signed = serde_json::from_slice::<Value>(current.trusted().root_bytes())?["signed"].take();
+    for name in wanted {
+        let key = generate(keys, name)?;
+        signed["keys"][&key.id] = key.public;
+        roles.entry(name).and_modify(|role| role.keys.push(key.id));
+    }
+    for (name, role) in &roles {
+        signed["roles"][name] = json!({"keyids": role.keys, "threshold": role.threshold});
+    }
+    if let Some(listed) = signed["keys"].as_object_mut() {
+        listed.retain(|id, _| roles.values().any(|role| role.keys.contains(id)));
+    }
+    let signed = document("root", old.version + 1, long_expiry(expires), signed);
+    // Whoever signs it elsewhere must know the old root's keys too.
+    let draft = json!({"signatures": [], "signed": signed, SIGNERS: writer::role(old, "root")?.keyids});
+    files::write_atomically(&file, &serde_json::to_vec_pretty(&draft)?)?;
+    finish(location, keys, expires)
+}
+
+/// The draft in `file`, with a signature added from each old or new root key in `keyring`; and how many those were.
+fn signed_draft(file: &Path, keyring: &Keyring) -> Result<(Value, usize)> {
+    let text = text::decode(&files::read_at_most(file, layout::MAX_ROOT_SIZE)?)?;
+    let (root, mut draft) = (parse(text.as_bytes())?, serde_json::from_str::<Value>(&text)?);
+    let old: Vec<String> = serde_json::from_value(draft[SIGNERS].clone()).unwrap_or_default();
+    let added = keyring.signatures(&draft["signed"], &[old, writer::role(&root, "root")?.keyids.clone()].concat())?;
+    let mut signatures = draft["signatures"].as_array().cloned().unwrap_or_default();
+    signatures.retain(|earlier| added.iter().all(|new| new["keyid"] != earlier["keyid"]));
+    let count = added.len();
+    draft["signatures"] = signatures.into_iter().chain(added).collect();
+    Ok((draft, count))
+}
+
+/// Signs a waiting root with the root keys in `folder`. It needs no registry and no network.
+pub fn sign(file: &Path, folder: &PathBuf) -> Result<RootSummary> {
+    let (draft, added) =
+        signed_draft(file, &Keyring::read([folder])?).context(|| format!("cannot sign {}", file.display()))?;
+    if added == 0 {
+        return Err(Error::untrusted(format!("{} holds no root key of this registry", folder.display())));
+    }
+    let bytes = serde_json::to_vec_pretty(&draft)?;
+    files::write_atomically(file, &bytes)?;
+    Ok(RootSummary::of(&parse(&bytes)?))
+}
+
+/// Puts the waiting root in force, if it has its signatures. Safe to repeat after an interruption.
+pub fn finish(location: &Location, keys: &Keys, expires: Timestamp) -> Result<Rotated> {
+    crypto::install();
+    let (store, file, keyring) = (location.store()?, keys.folder.join(NEXT_ROOT), Keyring::read(keys.folders())?);
+    let (draft, _) = signed_draft(&file, &keyring).context(|| "cannot read the waiting root")?;
+    files::write_atomically(&file, &serde_json::to_vec_pretty(&draft)?)?;
+    let bytes = envelope(&draft["signed"], draft["signatures"].as_array().map_or(&[], Vec::as_slice))?;
+    let root = parse(&bytes)?;
+    let (path, summary) = (layout::versioned("root", root.version), RootSummary::of(&root));
+
+    let before = location.read(&layout::versioned("root", root.version.saturating_sub(1)), layout::MAX_ROOT_SIZE)?;
+    let mut chain = TrustedMetadataSet::from_root(
+        &before.ok_or_else(|| Error::failed("the waiting root does not follow one of this registry"))?,
+    )?;
+    if chain.update_root(&bytes).is_err() {
+        return Ok(Rotated { root: summary, waiting: Some(file) });
+    }
+    let _lock = store.lock()?;
+    let published = location.read(&path, layout::MAX_ROOT_SIZE)?;
+    if published.is_some_and(|other| {
+        serde_json::from_slice::<Value>(&other).ok().is_none_or(|other| other["signed"] != draft["signed"])
+    }) {
+        return Err(Error::failed(format!("someone else has made root {}", root.version))
+            .hint(format!("delete {}, and rotate again", file.display())));
+    }
+    // The metadata goes first: signed by old and new keys, it holds under either root.
+    until_first(|| {
+        let revision = store.revision(layout::TIMESTAMP)?;
+        let mut current = match open_with(location, keys) {
+            // An earlier try got this far without the old keys.
+            Err(error) if error.kind == ErrorKind::Untrusted => {
+                Registry::open(location, &bytes, None, Timestamp::UNIX_EPOCH).or(Err(error))
+            }
+            other => other,
+        }?;
+        let signers = [current.trusted().root(), &root]
+            .map(|root| root.role("targets").map(|role| (role.keyids.clone(), role.threshold)));
+        let everything = signers[0] != signers[1];
+        everything.then(|| current.load_all_bins()).transpose()?;
+        let writer = Writer { store, keyring: &keyring, root: &root, current: Some(current.trusted()), expires };
+        Ok(writer.commit(BTreeMap::new(), everything, &revision)?.then_some(()))
+    })?;
+    [path.as_str(), layout::ROOT].into_iter().try_for_each(|path| store.put(path, &bytes))?;
+    files::write_atomically(&keys.folder.join(layout::ROOT), &bytes)?;
+    fs::remove_file(file)?;
+    Ok(Rotated { root: summary, waiting: None })
+}

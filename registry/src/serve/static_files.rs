@@ -1,0 +1,46 @@
+//! The registry's own files. All but three are named by their contents or version, and so never change.
+
+use http_body_util::BodyExt;
+use hyper::{Request, header};
+use mlpkg_index::{Result, Sha256};
+use tower_http::services::ServeFile;
+
+use super::{Response, Server, changing, not_found, set, tagged};
+use crate::{Location, files, layout};
+
+const PIECE_SIZE: usize = 128 << 10;
+
+/// The layout has no other names, so nothing needs decoding, and a stray file such as a key is not served.
+fn is_in_layout(path: &str) -> bool {
+    let is_plain = |part: &str| {
+        part.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && part.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c))
+    };
+    let is_blob =
+        || path.rsplit('/').next().and_then(|name| name.parse().ok()).is_some_and(|hash| layout::blob(hash) == path);
+    path.split('/').all(is_plain) && (path.ends_with(".json") || is_blob())
+}
+
+pub(super) async fn serve(server: &Server, request: &Request<()>, path: &str) -> Result<Response> {
+    // A link may not lead out of the folder either.
+    let real = is_in_layout(path).then(|| server.folder.join(path).canonicalize().ok()).flatten();
+    let Some(real) = real.filter(|real| real.starts_with(&server.folder) && real.is_file()) else {
+        return Ok(not_found());
+    };
+    if [layout::TIMESTAMP, layout::ROOT, layout::PARTIAL].contains(&path) {
+        let bytes = Location::Folder(server.folder.clone()).read(path, layout::MAX_DOCUMENT_SIZE)?;
+        return Ok(bytes.map_or_else(not_found, |bytes| changing(request, "application/json", bytes)));
+    }
+    let response = ServeFile::new(&real).with_buf_chunk_size(PIECE_SIZE).try_call(request.clone()).await?;
+    let mut response = response.map(BodyExt::boxed_unsync);
+    if response.status().is_success() {
+        let audience = if server.token.is_some() { "private" } else { "public" };
+        set(&mut response, header::CACHE_CONTROL, &format!("{audience}, max-age=31536000, immutable"));
+    }
+    let tag = if path.starts_with("blobs/") {
+        files::file_name(path.as_ref()).to_owned()
+    } else {
+        Sha256::of(format!("{path} {:?}", real.metadata()?.modified()?)).to_string()
+    };
+    Ok(tagged(request, &tag, response))
+}

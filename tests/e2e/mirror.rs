@@ -1,0 +1,105 @@
+//! `mirror`, on small wheels.
+
+use std::fs;
+
+use crate::{
+    registry::{INSTALL, flip_a_byte, published, served},
+    support::{Exits, Lab, server::Reply, wheel::Wheel},
+};
+
+/// Leaves `mirror` as the one registry of an empty home, and pip with nothing.
+fn switch_to(lab: &Lab, mirror: &str, root: &str) {
+    ["home", "pypi"].iter().for_each(|folder| fs::remove_dir_all(lab.path(folder)).unwrap());
+    lab.ok(&format!("registry add site {mirror} --root {root}"));
+}
+
+#[test]
+fn a_copy_keeps_its_signatures_and_moves_only_what_is_new() {
+    let lab = published();
+    let server = served(&lab, |_, _| Reply::Normal);
+    let planned = lab.ok("mirror copy --registry lab --dry-run --json").json();
+    assert!(!lab.path("copy").exists());
+    let copied = lab.ok("mirror copy --registry lab --json").json();
+    assert_eq!((&planned["bytes"], &copied["files"], server.requests("blobs").len()), (&copied["bytes"], &2.into(), 2));
+    lab.ok("mirror copy --registry lab").says("Nothing to transfer").says("original signatures, which expire on");
+    lab.publish(&Wheel::new("demo", "1.1").save(&lab, "."));
+    lab.ok("mirror copy --registry lab --archive copy.tar").says("Transferred 2 files");
+    assert_eq!(server.requests("blobs").len(), 4);
+
+    fs::remove_dir_all(lab.path("copy")).unwrap();
+    lab.command("tar").args(["-xf", "copy.tar"]).exits(0);
+    switch_to(&lab, "copy", "reg/root.json");
+    lab.ok("registry check site");
+    lab.ok(INSTALL).says("demo 1.1");
+}
+
+#[test]
+fn a_filtered_copy_offers_only_what_it_holds() {
+    let lab = published();
+    lab.publish(&[Wheel::new("demo", "1.1"), Wheel::new("other", "1")].map(|wheel| wheel.save(&lab, ".")).join(" "));
+    lab.mlpkg("mirror copy demo@3 --registry lab").exits(3);
+    lab.ok("mirror copy demo@1.0 --registry lab");
+    assert_eq!(lab.files("copy/blobs").len(), 2);
+    switch_to(&lab, "copy", "reg/root.json");
+    lab.ok("registry check site");
+    lab.mlpkg("resolve other").exits(3).says("[not-mirrored]");
+    lab.ok(INSTALL).says("demo 1.0");
+}
+
+#[test]
+fn given_keys_a_copy_is_signed_anew() {
+    let lab = published();
+    lab.mlpkg("mirror copy --registry reg").exits(2).says("--root");
+    lab.ok("mirror copy --registry reg --root reg/root.json --keys site-keys").says("With your keys");
+    lab.mlpkg("registry add old copy --root reg/root.json").exits(4);
+    lab.mlpkg("mirror copy --registry lab").exits(1).says("another registry");
+    switch_to(&lab, "copy", "site-keys/root.json");
+    lab.ok(INSTALL);
+}
+
+#[test]
+fn a_cut_mirror_goes_on_and_a_changed_file_is_never_copied() {
+    let lab = published();
+    let server = served(&lab, |path, earlier| match (path.starts_with("blobs"), earlier) {
+        (true, 0) => Reply::Cut(50_000),
+        (true, 1) => Reply::Status(404),
+        _ => Reply::Normal,
+    });
+    lab.mlpkg("mirror copy --registry lab").exits(1);
+    assert!(!lab.path("copy/metadata").exists());
+    while lab.mlpkg("mirror copy --registry lab").output().unwrap().status.code() == Some(1) {
+        assert!(server.requests("blobs").len() < 6);
+    }
+    assert_eq!(server.requests("blobs").iter().filter(|from| **from == 0).count(), 2);
+    lab.ok("registry check copy");
+    flip_a_byte(&lab, "reg/blobs");
+    lab.mlpkg("mirror second --registry lab").exits(4);
+    assert!(!lab.path("second/blobs").exists());
+}
+
+#[test]
+fn a_mirror_of_requests_holds_their_dependencies() {
+    let lab = Lab::new();
+    lab.venv(true);
+    for wheel in [
+        Wheel::new("helper", "1").requires("deeper"),
+        Wheel::new("helper", "2"),
+        Wheel::new("deeper", "1"),
+        Wheel::new("unused", "1"),
+    ] {
+        wheel.save(&lab, "pypi");
+    }
+    lab.publish(&Wheel::new("demo", "1").requires("helper<2").requires("unused; os_name == 'nt'").save(&lab, "."));
+    lab.mlpkg("mirror usb demo").exits(2).says("--keys");
+    lab.mlpkg("mirror usb demo --keys usb/keys").exits(2).says("inside the registry");
+    lab.ok("mirror usb demo --keys site-keys --dry-run").says("Would transfer 4 files");
+    assert!(!lab.path("usb").exists() && !lab.path("site-keys").exists());
+    lab.ok("mirror usb demo --keys site-keys").says("Transferred 4 files");
+    lab.mlpkg("mirror usb demo --keys site-keys").env("PIP_FIND_LINKS", "").exits(0).says("Nothing to transfer");
+    lab.mlpkg("mirror usb demo --keys keys").exits(4);
+
+    switch_to(&lab, "usb", "usb/root.json");
+    lab.ok(INSTALL);
+    assert_eq!(lab.python("import demo, deeper, helper; print(helper.VERSION)"), "1");
+    lab.ok("mirror onward demo --keys other-keys").says("Transferred 4 files");
+}
