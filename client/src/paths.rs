@@ -77,9 +77,8 @@ pub fn paths(session: &Session<'_>, targets: &Targets, name: &Name, debug: bool)
         }
     };
     if debug && !found.variant.split('-').any(|token| token == "debug") {
-        return Err(Error::failed(format!("the {name} that is installed there is not a debug build")).hint(format!(
-            "`mlpkg info {name}` shows whether it has one; a prefix takes it beside the release build"
-        )));
+        return Err(Error::failed(format!("the {name} that is installed there is not a debug build"))
+            .hint(format!("if `mlpkg info {name}` lists one, install {name}+{}-debug", found.variant)));
     }
     Ok(found)
 }

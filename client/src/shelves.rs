@@ -61,5 +61,7 @@ impl Wheels {
     /// Has pip look here and nowhere else.
     pub(crate) fn restrict(&self, pip: &mut std::process::Command) {
         pip.args(["--no-index", "--find-links"]).arg(self.folder()).env_remove("PIP_FIND_LINKS");
+        // Its files may name further links, and this is how it is told to read none.
+        pip.env("PIP_CONFIG_FILE", if cfg!(windows) { "nul" } else { "/dev/null" });
     }
 }

@@ -1,4 +1,4 @@
-//! A registry as static files in a store. `docs/registries.md` has the layout.
+//! A registry as static files in a store. `docs/operating.md` has the layout.
 //!
 //! | module | job |
 //! |---|---|

@@ -14,13 +14,32 @@ fn sample(name: &str) -> String {
 fn registry_and_settings_1() {
     let lab = Lab::new();
     lab.venv(false);
-    lab.command("tar").arg("-xf").arg(repository().join("tests/formats/registry-1.tar.gz")).exits(0);
     lab.write("home/config/settings.toml", sample("settings-1.toml"));
-    lab.write("home/config/registries/lab/root.json", fs::read(lab.path("reg/root.json")).unwrap());
+    lab.command("tar")
+        .args(["-C", "home/config", "-xf"])
+        .arg(repository().join("tests/formats/registry-1.tar.gz"))
+        .exits(0);
+    lab.write("home/config/registries/lab/root.json", lab.read("home/config/reg/root.json"));
     assert_eq!(lab.ok("registry list --json").json()["registries"][0]["extends_catalog"], true);
     lab.ok("search demo").says("The demo library");
     lab.ok("install demo --python env");
     assert_eq!(lab.python("import demo; print(demo.VERSION)"), "1.0");
+}
+
+#[test]
+fn filtered_mirror_and_site_settings_1() {
+    let lab = Lab::new();
+    lab.venv(true);
+    lab.write("etc/mlpkg/settings.toml", sample("settings-1-site.toml"));
+    lab.command("tar")
+        .args(["-C", "etc/mlpkg", "-xf"])
+        .arg(repository().join("tests/formats/mirror-1.tar.gz"))
+        .exits(0);
+    lab.mlpkg("install demo --python env")
+        .env("MLPKG_SYSROOT", lab.path(""))
+        .exits(0)
+        .says("demo 1.0")
+        .says("+ helper 1");
 }
 
 #[test]

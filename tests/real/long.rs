@@ -2,9 +2,10 @@
 
 use crate::{
     lab,
+    mirrors::plain,
     mxnet::{ON_CUDA_BUILD, PRODUCT},
     python_with_stub,
-    support::{Exits, repository},
+    support::{Exits, Lab, repository},
     unresolved,
 };
 
@@ -40,4 +41,22 @@ fn every_cuda_build_loads_with_each_of_its_closures() {
         assert_eq!(python_with_stub(&lab, PRODUCT), ON_CUDA_BUILD, "cu{cuda} {driver}");
         assert_eq!(python_with_stub(&lab, OPEN_THE_REST), "0", "cu{cuda} {driver}");
     }
+}
+
+#[test]
+#[ignore = "copies 4 GB"]
+fn plain_pip_gets_a_working_cuda_build_from_a_mirror_for_one_gpu() {
+    let (lab, user) = (lab(), Lab::new());
+    lab.ok("mirror usb mxnet@1.9+cu115 --gpu sm61 --driver 535.183 --for python --keys keys");
+    let server = lab.serve("usb");
+    user.venv(true);
+    plain(
+        &user,
+        "env/bin/python",
+        &format!("-m pip install mxnet --no-cache-dir --index-url {}/simple/", server.url()),
+    )
+    .exits(0);
+    assert_eq!(unresolved(&user, user.site().join("mxnet/libmxnet.so")), ["libcuda.so.1"]);
+    assert_eq!(python_with_stub(&user, PRODUCT), ON_CUDA_BUILD);
+    user.pip("check");
 }

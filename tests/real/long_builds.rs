@@ -3,7 +3,9 @@
 use crate::{
     builds::{assert_allreduce, assert_self_contained, gpu_code, horovodrun},
     clients::TRAIN_LIGHTGBM,
-    lab, python_with_stub,
+    lab,
+    mirrors::{carry, cut_off},
+    python_with_stub,
     r::{R, bound_to, train_lightgbm},
     sdk::{MOVED, move_prefix, prints, with_cmake, with_pkg_config},
     support::{Exits, Lab, repository},
@@ -52,9 +54,7 @@ fn lightgbm_for_one_gpu_is_built_cached_and_published() {
 #[test]
 #[ignore = "builds for half an hour"]
 fn lightgbm_in_its_other_variants() {
-    for (version, variant) in
-        [("4.6", "cpu"), ("4.6", "opencl"), ("4.7", "cpu"), ("4.7", "opencl"), ("4.7", "cuda-sm61")]
-    {
+    for (version, variant) in [("4.6", "cpu"), ("4.6", "opencl"), ("4.7", "cpu"), ("4.7", "opencl")] {
         let lab = lab();
         let mut install = lab.mlpkg(&format!("install lightgbm@{version}+{variant} --python env --create"));
         install.args(["--build", "always"]).exits(0);
@@ -62,12 +62,22 @@ fn lightgbm_in_its_other_variants() {
         let train = TRAIN_LIGHTGBM.replace("'cpu'", if variant == "opencl" { "'gpu'" } else { "'cpu'" });
         let trained = lab.command("env/bin/python").args(["-c", &train]).exits(0);
         trained.says(&format!("{version}.0 True"));
-        let library = lab.site().join("lightgbm/lib/lib_lightgbm.so");
-        assert_self_contained(&lab, &library);
-        if variant.starts_with("cuda") {
-            assert_eq!(gpu_code(&lab, &library), only_sm_61());
-        }
+        assert_self_contained(&lab, lab.site().join("lightgbm/lib/lib_lightgbm.so"));
     }
+}
+
+#[test]
+#[ignore = "builds for ten minutes"]
+fn lightgbm_builds_for_one_gpu_behind_an_air_gap() {
+    let (lab, request) = (lab(), "lightgbm@4.7+cuda-sm61");
+    lab.mlpkg(&format!("mirror usb {request} --for python --keys keys")).exits(3).says("--toolchains");
+    lab.ok(&format!("mirror usb {request} --for python --keys keys --toolchains"));
+    let far = carry(&lab);
+    cut_off(&far, &[], &format!("install {request} --python env --create")).exits(0).says("will be built");
+    assert_eq!(far.python(TRAIN_LIGHTGBM), "4.7.0 True");
+    let library = far.site().join("lightgbm/lib/lib_lightgbm.so");
+    assert_self_contained(&far, &library);
+    assert_eq!(gpu_code(&far, &library), only_sm_61());
 }
 
 #[test]

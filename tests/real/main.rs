@@ -10,6 +10,7 @@ mod long;
 mod long_builds;
 mod mirrors;
 mod mxnet;
+mod pages;
 mod r;
 mod r_hooks;
 mod sdk;

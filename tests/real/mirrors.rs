@@ -6,22 +6,24 @@ use crate::{
     clients::TRAIN_LIGHTGBM,
     lab,
     mxnet::{ON_CPU_BUILD, PRODUCT},
-    r::{R, TRAIN_XGBOOST},
+    r::{R, TRAIN_XGBOOST, add_to_cran},
     support::{Exits, Lab},
     tool,
 };
 
 const MIRROR: &str = "mirror usb mxnet@1.9+cpu lightgbm xgboost --keys keys";
+/// Hides Debian's `r-cran-*` packages, so that they too must come from the mirror.
+const BARE_R: [(&str, &str); 1] = [("R_LIBS_SITE", "/dev/null")];
 
 /// mlpkg in a network namespace that has no network, behind `wrapper`.
-fn cut_off(lab: &Lab, wrapper: &[&str], line: &str) -> Command {
+pub(crate) fn cut_off(lab: &Lab, wrapper: &[&str], line: &str) -> Command {
     let mut command = lab.command("unshare");
     command.arg("-rn").args(wrapper).arg(env!("CARGO_BIN_EXE_mlpkg")).args(line.split_whitespace());
     command
 }
 
 /// Moves the mirror to a lab that has nothing else.
-fn carry(from: &Lab) -> Lab {
+pub(crate) fn carry(from: &Lab) -> Lab {
     let far = Lab::new();
     fs::rename(from.path("usb"), far.path("mirror")).unwrap();
     cut_off(&far, &[], "registry add site mirror --root mirror/root.json").exits(0);
@@ -29,7 +31,7 @@ fn carry(from: &Lab) -> Lab {
 }
 
 /// Takes this machine's own pip and uv settings away from a plain client.
-fn plain(lab: &Lab, program: impl AsRef<std::path::Path>, line: &str) -> Command {
+pub(crate) fn plain(lab: &Lab, program: impl AsRef<std::path::Path>, line: &str) -> Command {
     let mut command = lab.command(program);
     let is_setting = |name: &String| name.starts_with("PIP_") || name.starts_with("UV_");
     std::env::vars().map(|(name, _)| name).filter(is_setting).for_each(|name| _ = command.env_remove(name));
@@ -46,16 +48,17 @@ fn plain(lab: &Lab, program: impl AsRef<std::path::Path>, line: &str) -> Command
 #[ignore = "downloads real packages"]
 fn three_packages_cross_an_air_gap() {
     let lab = lab();
+    add_to_cran(&lab, "unused", "1.0");
     R::Debian.mlpkg(&lab, MIRROR).exits(0).says("xgboost 2.0.3");
     assert_eq!(cut_off(&lab, &[], &format!("{MIRROR} --json")).exits(0).json()["bytes"], 0);
 
     let far = carry(&lab);
     cut_off(&far, &[], "install mxnet@1.9+cpu lightgbm --python env --create").exits(0);
-    assert!(far.python(PRODUCT).contains("[[7.0, 10.0], [15.0, 22.0]]"));
+    assert_eq!(far.python(PRODUCT), ON_CPU_BUILD);
     assert_eq!(far.python(TRAIN_LIGHTGBM), "4.7.0 True");
     far.pip("check");
-    cut_off(&far, &["faketime", "+90 days"], "install xgboost --r-lib r").exits(0);
-    R::Debian.run(&far, TRAIN_XGBOOST).env("R_LIBS", "r").exits(0).says("2.0.3.1 0 1");
+    cut_off(&far, &["faketime", "+90 days"], "install xgboost --r-lib r").envs(BARE_R).exits(0).says("+ data.table");
+    R::Debian.run(&far, TRAIN_XGBOOST).env("R_LIBS", "r").envs(BARE_R).exits(0).says("2.0.3.1 0 1");
     cut_off(&far, &["faketime", "+90 days"], "install lightgbm --python later --create").exits(0);
     cut_off(&far, &["faketime", "+400 days"], "resolve lightgbm").exits(4).says("expired");
     cut_off(&far, &[], "resolve mxnet+cu115-sm61").exits(3).says("[not-mirrored]");
@@ -66,6 +69,7 @@ fn three_packages_cross_an_air_gap() {
 fn plain_pip_uv_and_r_install_from_a_served_mirror() {
     let (lab, user) = (lab(), Lab::new());
     lab.ok("mirror usb mxnet@1.9+cpu --for python --keys keys");
+    add_to_cran(&lab, "unused", "1.0");
     R::Debian.mlpkg(&lab, "mirror usb xgboost --for r --keys keys").exits(0);
     let server = lab.serve("usb");
     let install = format!("install mxnet --no-cache-dir --index-url {}/simple/", server.url());
@@ -75,13 +79,13 @@ fn plain_pip_uv_and_r_install_from_a_served_mirror() {
     ] {
         user.venv(true);
         plain(&user, program, &line).exits(0);
-        assert!(user.python(PRODUCT).contains("[[7.0, 10.0], [15.0, 22.0]]"));
+        assert_eq!(user.python(PRODUCT), ON_CPU_BUILD);
         user.pip("check");
         fs::remove_dir_all(user.path("env")).unwrap();
     }
     fs::create_dir(user.path("env")).unwrap();
     let code = format!("install.packages('xgboost', repos = '{}/cran')\n{TRAIN_XGBOOST}", server.url());
-    R::Debian.run(&user, &code).exits(0).says("2.0.3.1 0 1");
+    R::Debian.run(&user, &code).envs(BARE_R).exits(0).says("data.table").says("2.0.3.1 0 1");
 }
 
 #[test]

@@ -108,6 +108,9 @@ fn describe_choice(choice: &Choice) -> Vec<String> {
         });
     }
     lines.dedup();
+    if choice.accelerator == Accelerator::Cpu && !choice.variant.is_cpu_only() {
+        lines.push("this build also serves the CPU, with no GPU or driver".to_owned());
+    }
     match &choice.driver_floors {
         (Some(floor), Some(full)) if full > floor => {
             lines.push(format!(

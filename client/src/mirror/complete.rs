@@ -138,7 +138,7 @@ fn wheel(
     }
     let is_stale = |name: &str| name.starts_with("RECORD") || name == "mlpkg-build.json";
     tree.files.retain(|path, _| {
-        !cuda::is_driver_library(path.file_name()) && !(path.as_str().starts_with(info) && is_stale(path.file_name()))
+        !(cuda::is_driver_library(path.file_name()) || (path.as_str().starts_with(info) && is_stale(path.file_name())))
     });
 
     let version = format!("{}+{}", release.version, release.variant.to_string().replace(['-', '_'], "."));

@@ -334,7 +334,10 @@ impl Gatherer<'_> {
         let usable = sources.iter().find(|source| !needs_apt(source) || which::which("apt-get").is_ok());
         let (commit, git) =
             match usable.or(sources.first()).ok_or_else(|| Error::failed("its source is not mirrored"))? {
-                Source::Archive(file) => return Ok(self.load.add(file, None, false)),
+                Source::Archive(file) => {
+                    self.load.add(file, None, false);
+                    return Ok(());
+                }
                 git @ Source::Git { commit, .. } => (commit, git),
             };
         let name = format!("{commit}.tar.zst");

@@ -80,6 +80,9 @@ pub fn mirror(session: &Session<'_>, requests: &[Request], options: &Options) ->
         pack(folder, &std::path::absolute(file)?).context(|| format!("cannot write {}", file.display()))?;
         mirrored.archive = Some(file.clone());
     }
+    // Several hosts often earn the same one.
+    let mut seen = std::collections::BTreeSet::new();
+    mirrored.warnings.retain(|warning| seen.insert(warning.clone()));
     Ok(Mirrored { location: options.to.to_string(), dry_run: options.dry_run, ..mirrored })
 }
 

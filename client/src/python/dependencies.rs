@@ -25,12 +25,9 @@ pub(crate) struct Dependency {
 impl Dependency {
     fn unpacked_from(mut self, folder: &Path, cache: &Cache) -> Result<Self> {
         let path = folder.join(&self.file);
-        // pip's own settings may have named a further folder, from which `fetch` then takes it.
-        if path.is_file() {
-            let (hash, _) = files::hash(&path)?;
-            cache.tree(hash).map_or_else(|| cache.unpack(&path, &self.file, hash), Ok)?;
-            self.sha256 = Some(hash);
-        }
+        let (hash, _) = files::hash(&path)?;
+        cache.tree(hash).map_or_else(|| cache.unpack(&path, &self.file, hash), Ok)?;
+        self.sha256 = Some(hash);
         Ok(self)
     }
 }
@@ -94,18 +91,7 @@ impl Question {
             markers.sys_platform(),
             markers.platform_machine(),
         );
-        let key = Sha256::of(format!(
-            "{:?}",
-            (
-                text::join(
-                    wanted, "
-"
-                ),
-                &constraints,
-                installed,
-                python
-            )
-        ));
+        let key = Sha256::of(format!("{:?}", (text::join(wanted, "\n"), &constraints, installed, python)));
         Some(Self { key, wanted: wanted.to_vec(), unmet, constraints })
     }
 
@@ -131,6 +117,9 @@ impl Question {
                         .collect();
                 }
             }
+        }
+        if session.settings()?.upstream_off_by.is_some() {
+            session.require_upstream().context(|| format!("cannot get {}", text::list(&self.unmet)))?;
         }
         self.put_to_pip(session, pip, None)
     }

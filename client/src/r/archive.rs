@@ -102,6 +102,8 @@ pub(crate) fn pack(cache: &Cache, package: &Tree, folder: &Path) -> Result<PathB
     for (inside, file) in package.paths().filter_map(|path| Some((path, package.file(path)?))) {
         interrupt::check()?;
         let mut header = tar::Header::new_gnu();
+        // R does not know the older mark for a file, which is the default.
+        header.set_entry_type(tar::EntryType::Regular);
         header.set_size(file.size);
         header.set_mode(if file.executable { 0o755 } else { 0o644 });
         tar.append_data(&mut header, format!("{name}/{inside}"), fs::File::open(cache.path_of(file))?)?;

@@ -53,7 +53,8 @@ impl Runtime {
         destination: &Path,
     ) -> Result<Vec<Change>> {
         let (mut command, script) = (self.about(needer, destination)?, include_str!("scripts/dependencies.R"));
-        command.env("MLPKG_LIBRARIES", text::join(self.search_path(libraries).map(Path::display), "\n"));
+        let search_path = text::join(self.search_path(libraries).map(Path::display), "\n");
+        command.env("MLPKG_LIBRARIES", &search_path);
         let (names, needs): (Vec<_>, Vec<_>) =
             run(&mut command, script).context(|| "cannot tell which R packages it lacks")?.into_iter().unzip();
         if names.is_empty() {
@@ -67,7 +68,8 @@ impl Runtime {
             )));
         }
         let failure = || format!("cannot get the R packages that it needs: {}", text::list(&needs));
-        let own = self.repository_of(session, &names)?;
+        let (own, mut command) = (self.repository_of(session, &names)?, self.about(needer, destination)?);
+        command.env("MLPKG_LIBRARIES", &search_path);
         match &own {
             Some(folder) => _ = command.env("MLPKG_R_REPOS", format!("file:{}", folder.path().display())),
             None => session.require_upstream().context(failure)?,

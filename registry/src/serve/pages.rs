@@ -183,6 +183,7 @@ pub(super) fn package(listing: &Listing, request: &Request<()>, name: &Name) -> 
     };
     let (releases, picked, mut binaries) = (carried(package), query(request), package.clone());
     binaries.sources.clear();
+    binaries.releases.retain(|release| !release.artifacts.is_empty());
     let mut platforms = BTreeSet::new();
     for release in &releases {
         platforms.insert(machine(release).map(|(os, arch)| format!("{os}-{arch}"))?);

@@ -61,6 +61,7 @@ fn describe(mirrored: &Mirrored) -> Vec<String> {
         (_, false) => format!("Transferred {} ({size}) to {location}{had}", text::count(*files, "file")),
     });
     lines.extend(mirrored.expires.map(moment).map(|end| match mirrored.signed_anew {
+        true if *dry_run => format!("With your keys it would be valid until {end}."),
         true => format!("With your keys it is valid until {end}; `mlpkg registry refresh` extends that."),
         false => format!("It keeps the original signatures, which expire on {end}; mirror again before then."),
     }));
