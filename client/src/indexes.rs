@@ -1,12 +1,12 @@
 //! Finds a package's record: in the trusted registries, in order, and then in the built-in catalog.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, btree_map::Entry},
+    collections::{BTreeMap, btree_map::Entry},
     sync::PoisonError,
 };
 
 use mlpkg_index::{Artifact, Context, Error, Name, Origin, Package, Result, Sha256, Shelf, ShelfKind, Source, catalog};
-use mlpkg_registry::{Location, Registry, copy};
+use mlpkg_registry::{Location, Registry};
 use serde::Serialize;
 
 use crate::{Session, settings::TrustedRegistry};
@@ -16,7 +16,7 @@ const CATALOG: &str = "built-in catalog";
 /// Registries that this run has already refreshed.
 #[derive(Default)]
 pub(crate) struct Memo {
-    registries: BTreeMap<Name, (Registry, Option<BTreeSet<Sha256>>)>,
+    registries: BTreeMap<Name, Registry>,
     /// The registry that holds each blob named so far.
     holders: BTreeMap<Sha256, Location>,
 }
@@ -46,33 +46,17 @@ pub struct Match {
     pub index: String,
 }
 
-/// `read` also gets a test of whether a file that the registry names can be had.
 fn with_registry<T>(
     session: &Session<'_>,
     trusted: &TrustedRegistry,
-    read: impl FnOnce(&mut Registry, &dyn Fn(&Source) -> bool) -> Result<T>,
+    read: impl FnOnce(&mut Registry) -> Result<T>,
 ) -> Result<T> {
-    let has_upstream = session.settings()?.upstream_off_by.is_none();
     let mut memo = session.memo.lock().unwrap_or_else(PoisonError::into_inner);
-    let open = || {
-        let registry = trusted.open(session)?;
-        let is_asked = trusted.partial && !(session.offline && registry.location().needs_network());
-        let carried = if is_asked { copy::carried(registry.location())? } else { None };
-        Ok((registry, carried))
-    };
     let opened = match memo.registries.entry(trusted.name.clone()) {
         Entry::Occupied(open) => Ok(open.into_mut()),
-        Entry::Vacant(slot) => open().map(|opened| slot.insert(opened)),
+        Entry::Vacant(slot) => trusted.open(session).map(|opened| slot.insert(opened)),
     };
-    let result = opened.and_then(|(registry, carried)| {
-        read(registry, &|source| match source {
-            Source::Archive(Artifact { origin: Origin::Blob, sha256, .. }) => {
-                carried.as_ref().is_none_or(|carried| carried.contains(sha256))
-            }
-            _ => has_upstream,
-        })
-    });
-    result.context(|| format!("cannot use the registry {}", trusted.name))
+    opened.and_then(read).context(|| format!("cannot use the registry {}", trusted.name))
 }
 
 pub(crate) fn note_holder<'a>(
@@ -95,9 +79,9 @@ pub(crate) fn holder_of(session: &Session<'_>, artifact: &Artifact) -> Option<Lo
 pub(crate) fn shelf(session: &Session<'_>, kind: ShelfKind) -> Result<Shelf> {
     let mut all = Shelf::default();
     for trusted in session.settings()?.registries.iter().rev() {
-        let mut shelf = with_registry(session, trusted, |registry, can_be_had| {
+        let mut shelf = with_registry(session, trusted, |registry| {
             let mut shelf = registry.shelf(kind)?;
-            shelf.files.retain(|file| file.made_from.is_none() && can_be_had(&Source::Archive(file.artifact.clone())));
+            shelf.files.retain(|file| file.made_from.is_none() && registry.holds(file.artifact.sha256));
             Ok(shelf)
         })?;
         note_holder(session, &trusted.location()?, shelf.files.iter().map(|file| &file.artifact));
@@ -132,8 +116,12 @@ fn find_in_indexes(session: &Session<'_>, name: &Name) -> Result<Option<Found>> 
     let mut found: Option<Found> = None;
     let (registries, built_in) = (&session.settings()?.registries, built_in(session, name)?);
     for (position, trusted) in registries.iter().enumerate() {
-        let listed = with_registry(session, trusted, |registry, can_be_had| {
-            let mut package = registry.package(name)?;
+        let listed = with_registry(session, trusted, |registry| {
+            let (mut package, has_upstream) = (registry.package(name)?, session.settings()?.upstream_off_by.is_none());
+            let can_be_had = |source: &Source| match source {
+                Source::Archive(Artifact { origin: Origin::Blob, sha256, .. }) => registry.holds(*sha256),
+                _ => has_upstream,
+            };
             package.iter_mut().for_each(|package| package.map_files(|source| Some(source).filter(can_be_had)));
             Ok(package)
         })?;
@@ -148,7 +136,7 @@ fn find_in_indexes(session: &Session<'_>, name: &Name) -> Result<Option<Found>> 
             };
             merged.hiding = others.map(|others| {
                 format!(
-                    "the registry {} lists {name}, which hides {others}; add it with --extends-catalog to use both",
+                    "the registry {} lists {name}, which hides {others}; have its operator add the build, or where this machine reaches upstream, add it with --extends-catalog",
                     trusted.name
                 )
             });
@@ -205,7 +193,7 @@ pub fn require(session: &Session<'_>, name: &Name) -> Result<Found> {
 pub fn search(session: &Session<'_>, words: &[String]) -> Result<Vec<Match>> {
     let mut all = Vec::new();
     for trusted in &session.settings()?.registries {
-        let summaries = with_registry(session, trusted, |registry, _| registry.summaries())?;
+        let summaries = with_registry(session, trusted, |registry| registry.summaries())?;
         all.extend(summaries.into_iter().map(|(name, summary)| Match {
             name,
             summary,

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use jiff::Timestamp;
-use mlpkg_index::{Context, Result, text};
+use mlpkg_index::{Context, Error, Result, text};
 use mlpkg_registry::{Location, Registry, audit};
 
 use crate::{
@@ -27,30 +27,25 @@ impl Named {
 
     /// Reads it afresh, with expiry judged at `now`. With no root pinned, it is read against its own.
     pub fn open(&self, session: &Session<'_>, now: Timestamp) -> Result<Registry> {
+        let added = session.settings()?.registry(&self.registry);
         let open = || {
             let token = self.token_file.as_deref().map(settings::read_token).transpose()?;
-            let (location, root) = match (session.settings()?.registry(&self.registry), &self.root) {
-                (Some(added), None) => (added.location()?, trusted_root(session, added, now)?),
-                (added, root) => {
-                    let location = added.map_or_else(
-                        || self.registry.parse::<Location>()?.with_token(token),
-                        TrustedRegistry::location,
-                    )?;
-                    let given = root.as_deref().map(|file| text::decode(&read_user_file(file)?)).transpose()?;
-                    let root = given.map_or_else(|| audit::own_root(&location), |text| Ok(text.into_bytes()))?;
-                    (location, root)
-                }
+            let location = added
+                .map_or_else(|| self.registry.parse::<Location>()?.with_token(token), TrustedRegistry::location)?;
+            let (root, seen) = match (&self.root, added.map(|added| (added, added.open(session)))) {
+                (Some(file), _) => (text::decode(&read_user_file(file)?)?.into_bytes(), 0),
+                (None, None) => (audit::own_root(&location)?, 0),
+                // Where expiry is of no account, a registry that clients refuse can still be looked into.
+                (None, Some((added, Err(_)))) if now == Timestamp::UNIX_EPOCH => (added.pinned_root()?, 0),
+                (None, Some((_, opened))) => opened.map(|opened| (opened.root().to_vec(), opened.version()))?,
             };
-            Registry::open(&location, &root, None, now)
+            let mut registry = Registry::open(&location, &root, None, now)?;
+            if registry.version() < seen {
+                return Err(Error::untrusted("it serves an older index than a moment ago"));
+            }
+            added.is_none_or(|added| added.partial).then(|| registry.believe_partial()).transpose()?;
+            Ok(registry)
         };
         open().context(|| "cannot read the registry")
-    }
-}
-
-/// The newest root seen. Where expiry is of no account, a registry that clients refuse can still be looked into.
-fn trusted_root(session: &Session<'_>, added: &TrustedRegistry, now: Timestamp) -> Result<Vec<u8>> {
-    match added.open(session) {
-        Err(_) if now == Timestamp::UNIX_EPOCH => added.pinned_root(),
-        opened => Ok(opened?.root().to_vec()),
     }
 }

@@ -9,7 +9,7 @@ use fs_err as fs;
 use jiff::Timestamp;
 use mlpkg_index::{Context, Error, ErrorKind, Name, Result, Sha256, text};
 use mlpkg_registry::{
-    Location, Registry, copy,
+    Location, Registry,
     files::{self, Access},
 };
 use serde::Deserialize;
@@ -19,6 +19,8 @@ use crate::{Home, Session, cache::set_mode, read_user_file};
 
 const FORMAT: u32 = 1;
 const FILE: &str = "settings.toml";
+/// Beside a pinned root: when it was pinned.
+const ADDED: &str = "added";
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -126,18 +128,22 @@ impl TrustedRegistry {
 
     pub(crate) fn open(&self, session: &Session<'_>) -> Result<Registry> {
         let (root, location) = (self.pinned_root()?, self.location()?);
-        // What was seen under one pinned root says nothing once another is written in its place.
+        // What was seen says nothing once another root is pinned, or the administrator has added it anew.
+        let trust = trust_folder(&self.folder, &self.name);
+        let pin = Sha256::of([root.clone(), fs::read(trust.join(ADDED)).unwrap_or_default()].concat());
         let folder = match self.is_the_sites || self.root.is_some() {
-            true => session.home.config.join("seen").join(format!("{}-{}", self.name, Sha256::of(&root))),
-            false => trust_folder(&self.folder, &self.name),
+            true => session.home.config.join("seen").join(format!("{}-{pin}", self.name)),
+            false => trust,
         };
-        let memory = folder.join("seen");
-        if session.offline && location.needs_network() {
-            return Registry::open_offline(&location, &root, &memory, Timestamp::now());
-        }
+        let (memory, is_offline) = (folder.join("seen"), session.offline && location.needs_network());
         // Two refreshes at once could store older metadata over newer. A read-only home goes without.
         let _lock = files::lock(&folder.join("lock"), Access::Exclusive, || {});
-        Registry::open(&location, &root, Some(&memory), Timestamp::now())
+        let mut registry = match is_offline {
+            true => Registry::open_offline(&location, &root, &memory, Timestamp::now()),
+            false => Registry::open(&location, &root, Some(&memory), Timestamp::now()),
+        }?;
+        self.partial.then(|| registry.believe_partial()).transpose()?;
+        Ok(registry)
     }
 }
 
@@ -240,10 +246,26 @@ pub fn add_registry(session: &Session<'_>, addition: &Addition) -> Result<()> {
             is_the_sites: *for_site,
             folder: folder.to_owned(),
         };
-        let reached = entry.location()?;
         if position.is_none() {
             files::if_present(fs::remove_dir_all(&trust))?;
             files::write_atomically(&trust.join("root.json"), root.as_bytes())?;
+            files::write_atomically(&trust.join(ADDED), Timestamp::now().to_string().as_bytes())?;
+        }
+        if *for_site {
+            // Whatever the administrator's umask.
+            trust
+                .ancestors()
+                .take(3)
+                .filter(|folder| folder.exists())
+                .try_for_each(|folder| set_mode(folder, 0o755))?;
+            ["root.json", ADDED]
+                .map(|file| trust.join(file))
+                .iter()
+                .filter(|file| file.exists())
+                .try_for_each(|file| set_mode(file, 0o644))?;
+            if location.to_setting() != location.to_string() {
+                session.reporter.warn("every user of this machine can read the password in its URL");
+            }
         }
         let (opened, json) =
             (entry.open(session), |bytes: &[u8]| serde_json::from_slice::<serde_json::Value>(bytes).ok());
@@ -256,11 +278,11 @@ pub fn add_registry(session: &Session<'_>, addition: &Addition) -> Result<()> {
             Err(error) if error.kind == ErrorKind::Failed && location.needs_network() => {
                 let hints = error.hints.iter().map(|hint| format!("; {hint}")).collect::<String>();
                 session.reporter.warn(&format!(
-                    "the registry could not be reached, and will be checked on first use: {error}{hints}"
+                    "the registry could not be read now, and will be checked on first use: {error}{hints}"
                 ));
                 false
             }
-            opened => opened.and_then(|_| copy::carried(&reached))?.is_some(),
+            opened => opened?.believe_partial()?,
         };
         if is_partial {
             session.reporter.status("It is a filtered copy: mlpkg will choose among the builds that it says it has.");

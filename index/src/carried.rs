@@ -40,19 +40,44 @@ impl Package {
         }
     }
 
-    /// Keeps what an `earlier` record of the same mirror had, and this one lacks.
-    pub fn keep_earlier(&mut self, earlier: Self) {
+    /// Keeps what an `earlier` record of the same mirror had, as a published release never changes. Says where that
+    /// departs from this record; for a copy, that includes what this one lacks.
+    pub fn keep_earlier(&mut self, earlier: Self, is_copy: bool) -> Vec<String> {
+        // A record that was merged from a mirror and the catalog has each release twice.
+        let (mut notes, mut all) = (Vec::new(), std::mem::take(&mut self.releases));
+        all.sort_by_key(|release| release.artifacts.is_empty());
+        for release in all {
+            let is_new = self.releases.iter().all(|kept| !kept.fills_slot_of(&release));
+            self.releases.extend(is_new.then_some(release));
+        }
         for old in earlier.releases {
-            match self.releases.iter_mut().find(|new| new.fills_slot_of(&old)) {
-                Some(new) => {
-                    let yanked = new.yanked.take().or_else(|| old.yanked.clone());
-                    if new.artifacts.is_empty() && !old.artifacts.is_empty() {
-                        *new = old;
-                    }
-                    new.yanked = yanked;
+            let title = format!("{} {}", self.name, old.build());
+            let Some(new) = self.releases.iter_mut().find(|new| new.fills_slot_of(&old)) else {
+                if !old.artifacts.is_empty() {
+                    notes.extend(is_copy.then(|| {
+                        format!(
+                            "{title} stays, though the source does not list it; `mlpkg registry remove` takes it out"
+                        )
+                    }));
+                    self.releases.push(old);
                 }
-                None => self.releases.extend((!old.artifacts.is_empty()).then_some(old)),
+                continue;
+            };
+            if is_copy && new.yanked.is_none() && old.yanked.is_some() {
+                notes.push(format!(
+                    "{title} stays yanked, though the source offers it; `mlpkg registry yank --undo` offers it"
+                ));
             }
+            let yanked = new.yanked.take().or_else(|| old.yanked.clone());
+            if !old.artifacts.is_empty()
+                && !new.artifacts.iter().any(|file| old.artifacts.iter().any(|own| own.sha256 == file.sha256))
+            {
+                notes.extend((!new.artifacts.is_empty()).then(|| {
+                    format!("{title} stays as it was published here, though the source has other contents for it")
+                }));
+                *new = old;
+            }
+            new.yanked = yanked;
         }
         for (hash, old) in earlier.components {
             if self.components.get(&hash).is_none_or(|new| new.artifacts.is_empty()) {
@@ -66,5 +91,6 @@ impl Package {
             self.native = earlier.native;
         }
         self.r = self.r.take().or(earlier.r);
+        notes
     }
 }

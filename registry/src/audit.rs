@@ -5,11 +5,11 @@ use mlpkg_index::{Artifact, Context, Error, ErrorKind, Result};
 use serde::Serialize;
 use sigstore_tuf::TrustedMetadataSet;
 
-use crate::{Location, Registry, copy, files, layout, parallel, roots::RootSummary};
+use crate::{Location, Registry, files, layout, parallel, roots::RootSummary};
 
 #[derive(Debug, Serialize)]
 pub struct Fault {
-    /// `missing-blob`, `changed-blob`, `missing-root`, `expired` or `exposed-key`.
+    /// `missing-blob`, `changed-blob`, `missing-root`, `changed-root`, `expired` or `exposed-key`.
     pub kind: &'static str,
     pub detail: String,
 }
@@ -38,15 +38,17 @@ pub fn own_root(location: &Location) -> Result<Vec<u8>> {
 pub fn check(registry: &mut Registry, warn_until: Timestamp) -> Result<Checked> {
     registry.documents()?;
     let (contents, location, expires) = (registry.contents()?, registry.location(), registry.expires());
-    let carried = copy::carried(location)?;
-    let blobs: Vec<_> = contents
-        .blobs()
-        .into_values()
-        .filter(|blob| carried.as_ref().is_none_or(|carried| carried.contains(&blob.sha256)))
-        .collect();
+    let (blobs, left_out): (Vec<_>, Vec<_>) =
+        contents.blobs().into_values().partition(|blob| registry.holds(blob.sha256));
     let mut faults: Vec<Fault> =
         parallel::map(&blobs, |blob| check_blob(location, blob))?.into_iter().flatten().collect();
     faults.extend(check_old_roots(location, registry.trusted().root().version)?);
+    let signed =
+        |bytes: &[u8]| serde_json::from_slice::<serde_json::Value>(bytes).ok().map(|mut root| root["signed"].take());
+    if location.read(layout::ROOT, layout::MAX_ROOT_SIZE)?.and_then(|bytes| signed(&bytes)) != signed(registry.root()) {
+        let detail = format!("its {} is not its newest root; `mlpkg registry refresh` writes that again", layout::ROOT);
+        faults.push(Fault { kind: "changed-root", detail });
+    }
     if let Ok(store) = location.store() {
         let keys = store.list("")?.into_iter().filter(|file| file.path.ends_with(".key"));
         faults.extend(keys.map(|file| Fault {
@@ -56,6 +58,11 @@ pub fn check(registry: &mut Registry, warn_until: Timestamp) -> Result<Checked> 
     }
 
     let (root, now, mut warnings) = (RootSummary::of(registry.trusted().root()), Timestamp::now(), Vec::new());
+    warnings.extend(
+        (!left_out.is_empty()).then(|| {
+            format!("it says that it is a filtered copy, without {} of the files in its index", left_out.len())
+        }),
+    );
     let cure = if root.expires == expires { "mlpkg registry rotate" } else { "mlpkg registry refresh" };
     let when = expires.strftime("%Y-%m-%d %H:%M UTC");
     if expires <= now {

@@ -94,7 +94,9 @@ impl<'a> Draft<'a> {
             release.yanked = reason.map(str::to_owned);
             release.clone()
         });
-        Some(named.collect::<Vec<_>>()).filter(|named| !named.is_empty()).ok_or_else(|| self.nothing_named(request))
+        Some(named.collect::<Vec<_>>()).filter(|named| !named.is_empty()).ok_or_else(|| {
+            self.nothing_named(request).hint("only binaries are yanked; `mlpkg registry remove` takes out the rest")
+        })
     }
 
     /// Takes out the binaries, recipes and other installers' files that `request` names, and describes each.

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 use mlpkg_index::{Package, Result, Shelf, ShelfKind};
 use serde::Serialize;
+use serde_json::Value;
 use sigstore_tuf::{Metadata, Snapshot, Targets};
 
 use crate::{Contents, Location, Registry, layout, parallel};
@@ -34,13 +35,19 @@ pub fn collect(registry: &mut Registry, cutoff: Timestamp, dry_run: bool) -> Res
         listed.iter().filter_map(|file| Some((version_of(&file.path, "snapshot")?, file))).collect();
     snapshots.sort_by_key(|(version, _)| std::cmp::Reverse(*version));
     let recent = snapshots.iter().rposition(|(_, file)| file.modified >= cutoff).map_or(0, |last| last + 1);
-    for (_, file) in snapshots.iter().take(recent + 1) {
-        keep_reachable(location, &file.path, &mut kept)?;
+    // The one in force at the cutoff need not be the next older: a killed publisher leaves its own behind.
+    let mut versions: BTreeSet<u64> = snapshots.iter().take(recent + 1).map(|(version, _)| *version).collect();
+    for (_, file) in &snapshots[..recent] {
+        let document = location
+            .read(&file.path, layout::MAX_DOCUMENT_SIZE)?
+            .and_then(|bytes| serde_json::from_slice::<Value>(&bytes).ok());
+        versions.extend(document.and_then(|document| document["signed"][layout::FOLLOWS_KEY].as_u64()));
     }
+    versions
+        .into_iter()
+        .try_for_each(|version| keep_reachable(location, &layout::versioned("snapshot", version), &mut kept))?;
 
-    listed.retain(|file| {
-        file.modified < cutoff && !kept.contains(&file.path) && version_of(&file.path, "root").is_none()
-    });
+    listed.retain(|file| file.modified < cutoff && !kept.contains(&file.path) && layout::is_collectable(&file.path));
     if !dry_run {
         parallel::map(&listed, |file| store.delete(&file.path))?;
     }

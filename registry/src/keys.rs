@@ -1,6 +1,7 @@
 //! An operator's folder of signing keys, one file for each key.
 
 use std::{
+    collections::BTreeSet,
     io::Write,
     path::{Path, PathBuf},
 };
@@ -13,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sigstore_tuf::{RoleKeys, canonical_json::to_canonical_bytes};
 
-use crate::{Location, files, layout, publisher::open_with};
+use crate::{Location, files, layout};
 
 pub const ROLES: [&str; 4] = ["root", "targets", "snapshot", "timestamp"];
 const WHICH_FOLDER: &str = "--keys takes the folder that `mlpkg registry init` filled";
@@ -87,13 +88,19 @@ impl Keys {
         std::iter::once(&self.folder).chain(&self.apart)
     }
 
+    /// Those of the keys that are at hand.
+    pub fn files(&self) -> BTreeSet<PathBuf> {
+        let entries = self.folders().filter_map(|folder| fs::read_dir(folder).ok()).flatten().flatten();
+        entries.map(|entry| entry.path()).filter(|path| path.extension().is_some_and(|kind| kind == "key")).collect()
+    }
+
     pub fn root(&self) -> Result<Vec<u8>> {
         files::read_at_most(&self.folder.join(layout::ROOT), layout::MAX_ROOT_SIZE).hint(WHICH_FOLDER)
     }
 
     /// `days` from now, or the registry's own expiry if that is later: a change must not cut a mirror's life short.
     pub fn default_expiry(&self, registry: &Location, days: i64) -> Timestamp {
-        let own = open_with(registry, self).ok().and_then(|current| Some(current.trusted().timestamp()?.expires));
+        let own = self.open(registry).ok().and_then(|current| Some(current.trusted().timestamp()?.expires));
         own.unwrap_or_default().max(Timestamp::now() + SignedDuration::from_hours(24 * days))
     }
 

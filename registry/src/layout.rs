@@ -8,6 +8,10 @@ use serde::{Deserialize, Serialize};
 /// Stored in the root, under `FORMAT_KEY`.
 pub(crate) const FORMAT: u32 = 1;
 pub(crate) const FORMAT_KEY: &str = "x-mlpkg-format";
+/// In the timestamp. It tells apart two registries that share their keys, and so their root.
+pub(crate) const ID_KEY: &str = "x-mlpkg-id";
+/// In a snapshot: the version of the one that was in force before it.
+pub(crate) const FOLLOWS_KEY: &str = "x-mlpkg-follows";
 
 pub(crate) const ROOT: &str = "root.json";
 pub(crate) const TIMESTAMP: &str = "metadata/timestamp.json";
@@ -41,6 +45,21 @@ pub(crate) fn shelf_target(kind: ShelfKind) -> String {
 
 pub(crate) fn record_target(name: &Name) -> String {
     format!("packages/{name}.json")
+}
+
+pub(crate) fn record_name(target: &str) -> Option<Name> {
+    target.strip_prefix("packages/")?.strip_suffix(".json")?.parse().ok()
+}
+
+/// Whether it is a file that some index named, or one that a writer left behind; not a root, and not a stray file.
+pub(crate) fn is_collectable(path: &str) -> bool {
+    let name = path.rsplit('/').next().unwrap_or_default();
+    let start = name.split('.').next().unwrap_or_default();
+    name.starts_with(".tmp")
+        || match path.split('/').next() {
+            Some("metadata") => start.parse::<u64>().is_ok() && name.ends_with(".json") && !name.ends_with(ROOT),
+            _ => start.parse::<Sha256>().is_ok(),
+        }
 }
 
 pub(crate) fn blob(hash: Sha256) -> String {

@@ -5,7 +5,7 @@
 //! | `store`, `http`, `layout` | Where the files lie: a folder, a web server or a bucket |
 //! | `reader` | Verified reads against a pinned root |
 //! | `publisher`, `draft`, `writer`, `release` | One change: its blobs, its records, its signed metadata |
-//! | `keys`, `roots` | Signing keys; making a registry, and changing who may sign |
+//! | `keys`, `ledger`, `roots` | Signing keys and what they remember; making a registry, and changing who may sign |
 //! | `audit`, `gc`, `copy` | Checks it, tidies it, copies it with its signatures |
 //! | `serve` | The web server, with the indexes for pip and R, and the pages |
 //!
@@ -22,6 +22,7 @@ mod http;
 pub mod interrupt;
 mod keys;
 mod layout;
+mod ledger;
 pub mod parallel;
 mod publisher;
 mod reader;

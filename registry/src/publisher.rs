@@ -27,16 +27,6 @@ pub struct Publisher {
     keyring: Keyring,
 }
 
-/// The registry as its keys vouch for it. Expiry is ignored: signing anew is its cure.
-pub(crate) fn open_with(location: &Location, keys: &Keys) -> Result<Registry> {
-    if location.store()?.size(layout::TIMESTAMP)?.is_none() {
-        return Err(Error::failed(format!("{location} is not a registry")).hint("make one with `mlpkg registry init`"));
-    }
-    keys.require_outside(location)?;
-    let current = Registry::open(location, &keys.root()?, None, Timestamp::UNIX_EPOCH);
-    current.context(|| format!("the registry does not match the keys in {}", keys.folder.display()))
-}
-
 /// Tries `attempt` again, after a pause, for as long as it gives `None`.
 pub(crate) fn until_first<T>(mut attempt: impl FnMut() -> Result<Option<T>>) -> Result<T> {
     let backoff = ExponentialBuilder::new()
@@ -67,7 +57,7 @@ impl Publisher {
     }
 
     pub fn current(&self) -> Result<Registry> {
-        open_with(&self.location, &self.keys)
+        self.keys.open(&self.location)
     }
 
     /// Stores `file` under its own name and hash.
@@ -116,8 +106,17 @@ impl Publisher {
                     bin.insert(path, json!({"length": bytes.len(), "hashes": {"sha256": hash}}));
                 }
             }
-            let writer =
-                Writer { store, keyring: &self.keyring, root: trusted.root(), current: Some(trusted), expires };
+            if self.location.read(layout::ROOT, layout::MAX_ROOT_SIZE)?.as_deref() != Some(trusted.root_bytes()) {
+                store.put(layout::ROOT, trusted.root_bytes())?;
+            }
+            let writer = Writer {
+                location: &self.location,
+                keys: &self.keys,
+                keyring: &self.keyring,
+                root: trusted.root(),
+                current: Some(trusted),
+                expires,
+            };
             Ok(writer.commit(bins, everything, &revision)?.then_some(outcome))
         })
     }

@@ -1,8 +1,8 @@
 //! Verified reads. `sigstore-tuf` applies the trust rules; this module feeds it and words its refusals.
 
 use std::{
-    collections::BTreeMap,
-    path::Path,
+    collections::{BTreeMap, BTreeSet},
+    path::{Path, PathBuf},
     sync::{Arc, Mutex, PoisonError},
 };
 
@@ -24,6 +24,10 @@ pub struct Registry {
     now: Timestamp,
     transport_error: ErrorSlot,
     fetched: Fetched,
+    memory: Option<PathBuf>,
+    is_offline: bool,
+    /// The blobs that a filtered copy has, once its word on that is taken.
+    carried: Option<BTreeSet<Sha256>>,
 }
 
 /// Everything that a registry lists.
@@ -55,6 +59,10 @@ struct Transport {
     fetched: Fetched,
 }
 
+fn not_in_memory() -> Error {
+    Error::failed("its index is not in the cache, and --offline was given").hint("run once without --offline")
+}
+
 impl Transport {
     fn new(location: Location, is_memory: bool) -> Self {
         Self { location, is_memory, error: ErrorSlot::default(), fetched: Fetched::default() }
@@ -62,10 +70,7 @@ impl Transport {
 
     fn fetch(&self, path: String, limit: u64, must_exist: bool) -> FetchFuture<'_> {
         let result = self.location.read(&path, limit).and_then(|bytes| match bytes {
-            None if must_exist && self.is_memory => {
-                Err(Error::failed("its index is not in the cache, and --offline was given")
-                    .hint("run once without --offline"))
-            }
+            None if must_exist && self.is_memory => Err(not_in_memory()),
             None if must_exist => Err(Error::failed(format!("{} has no {path}", self.location))
                 .hint("check the registry's location, and that it was copied whole")),
             bytes => {
@@ -116,7 +121,8 @@ impl Registry {
         now: Timestamp,
     ) -> Result<Self> {
         crypto::install();
-        let (transport_error, fetched) = (transport.error.clone(), transport.fetched.clone());
+        let (transport_error, fetched, is_offline) =
+            (transport.error.clone(), transport.fetched.clone(), transport.is_memory);
         // From the newest root seen, or a server could hide it and so bring a revoked key back.
         let newest =
             memory.map(|folder| files::if_present(fs_err::read(folder.join(layout::ROOT)))).transpose()?.flatten();
@@ -133,7 +139,17 @@ impl Registry {
             updater = updater.with_store(FileStore::new(folder));
         }
         let refreshed = pollster::block_on(updater.refresh(now));
-        let registry = Self { location: location.clone(), updater, now, transport_error, fetched };
+        let memory = memory.map(Path::to_owned);
+        let registry = Self {
+            location: location.clone(),
+            updater,
+            now,
+            transport_error,
+            fetched,
+            memory,
+            is_offline,
+            carried: None,
+        };
         refreshed.map_err(|error| registry.explain(error))?;
         let format =
             registry.updater.trusted().root().extra.get(layout::FORMAT_KEY).and_then(serde_json::Value::as_u64);
@@ -165,18 +181,34 @@ impl Registry {
     }
 
     pub fn contents(&mut self) -> Result<Contents> {
-        let names = self.summaries()?.into_keys();
-        let packages = names.filter_map(|name| self.package(&name).transpose()).collect::<Result<_>>()?;
+        // Not from the search index: a client would also find a record that that leaves out.
+        let paths = self.target_paths()?;
+        let mut names: Vec<Name> = paths.iter().filter_map(|path| layout::record_name(path)).collect();
+        names.sort();
+        let packages = names.into_iter().filter_map(|name| self.package(&name).transpose()).collect::<Result<_>>()?;
         let shelves = ShelfKind::ALL.into_iter().map(|kind| Ok((kind, self.shelf(kind)?))).collect::<Result<_>>()?;
         Ok(Contents { packages, shelves })
     }
 
+    /// Takes a filtered copy's unsigned word on which blobs it has. Returns whether it is one.
+    pub fn believe_partial(&mut self) -> Result<bool> {
+        let remembered = self.memory.clone().map(Location::Folder);
+        self.carried = copy::carried(remembered.as_ref().filter(|_| self.is_offline).unwrap_or(&self.location))?;
+        if let Some((memory, blobs)) = remembered.zip(self.carried.clone()).filter(|_| self.location.needs_network()) {
+            // It is only for --offline, which a read-only home goes without.
+            let _ = copy::write_carried(&memory, blobs);
+        }
+        Ok(self.carried.is_some())
+    }
+
+    pub fn holds(&self, blob: Sha256) -> bool {
+        self.carried.as_ref().is_none_or(|carried| carried.contains(&blob))
+    }
+
     /// Without the files that a filtered copy lacks.
     pub fn held_contents(&mut self) -> Result<Contents> {
-        let (mut contents, carried) = (self.contents()?, copy::carried(&self.location)?);
-        let is_there = |file: &Artifact| {
-            file.origin != Origin::Blob || carried.as_ref().is_none_or(|carried| carried.contains(&file.sha256))
-        };
+        let mut contents = self.contents()?;
+        let is_there = |file: &Artifact| file.origin != Origin::Blob || self.holds(file.sha256);
         for package in &mut contents.packages {
             package.map_files(|source| {
                 Some(source).filter(|source| !matches!(source, Source::Archive(file) if !is_there(file)))
@@ -197,6 +229,11 @@ impl Registry {
         roles.into_iter().flatten().fold(trusted.root().expires, Timestamp::min)
     }
 
+    /// It rises with each commit.
+    pub fn version(&self) -> u64 {
+        self.trusted().timestamp().map_or(0, |timestamp| timestamp.version)
+    }
+
     /// The newest that it leads to.
     pub fn root(&self) -> &[u8] {
         self.trusted().root_bytes()
@@ -208,6 +245,9 @@ impl Registry {
 
     /// Reads and verifies every delegated role.
     pub(crate) fn load_all_bins(&mut self) -> Result<()> {
+        if (0..=u8::MAX).all(|byte| self.trusted().targets_role(&layout::bin_role(byte)).is_some()) {
+            return Ok(());
+        }
         // The verifier loads a role only on the way to a target, so each gets a path that leads to it.
         let mut paths = BTreeMap::new();
         for path in (0..).map(|number: u32| number.to_string()) {
@@ -219,12 +259,16 @@ impl Registry {
         paths.values().try_for_each(|path| self.target(path).map(drop))
     }
 
+    fn target_paths(&mut self) -> Result<Vec<String>> {
+        self.load_all_bins()?;
+        let roles = (0..=u8::MAX).map(layout::bin_role).chain(["targets".to_owned()]);
+        let listed = roles.filter_map(|role| self.trusted().targets_role(&role));
+        Ok(listed.flat_map(|role| role.targets.keys().cloned()).collect())
+    }
+
     /// All metadata and targets, verified, by their paths in the store.
     pub(crate) fn documents(&mut self) -> Result<BTreeMap<String, Vec<u8>>> {
-        self.load_all_bins()?;
-        let bins = (0..=u8::MAX).filter_map(|byte| self.trusted().targets_role(&layout::bin_role(byte)));
-        let paths: Vec<String> = bins.flat_map(|bin| bin.targets.keys().cloned()).collect();
-        paths.iter().try_for_each(|path| self.target(path).map(drop))?;
+        self.target_paths()?.iter().try_for_each(|path| self.target(path).map(drop))?;
         Ok(self.fetched.lock().unwrap_or_else(PoisonError::into_inner).clone())
     }
 
@@ -252,6 +296,8 @@ impl Registry {
         let hint = match error {
             Transport { .. } | Io { .. } => return error.into(),
             Expired { .. } => "check this machine's clock; if it is right, the operator must run `mlpkg registry refresh`".to_owned(),
+            // A role that was not asked for since the last refresh is out of date there.
+            _ if self.is_offline => return not_in_memory(),
             Rollback { .. } => "it serves an older index than one seen before; if its operator restored a backup, remove the registry and add it again".to_owned(),
             ThresholdNotMet { .. } => "it is not signed by the keys in the pinned root, or by one that was since revoked; ask its operator".to_owned(),
             _ => format!("a file at {} was changed or damaged; tell its operator", self.location),

@@ -15,10 +15,10 @@ use serde_json::{Map, Value, json};
 use sigstore_tuf::{Metadata, Root, TrustedMetadataSet};
 
 use crate::{
-    Keys, Location, Registry, crypto, files,
+    Keys, Location, crypto, files,
     keys::{Key, Keyring, envelope},
-    layout,
-    publisher::{open_with, until_first},
+    layout, ledger,
+    publisher::until_first,
     writer::{self, Writer, document, long_expiry},
 };
 
@@ -71,7 +71,7 @@ pub struct Rotated {
     pub waiting: Option<PathBuf>,
 }
 
-fn parse(bytes: &[u8]) -> Result<Root> {
+pub(crate) fn parse(bytes: &[u8]) -> Result<Root> {
     Ok(Metadata::<Root>::from_slice(bytes).context(|| "it is not a TUF root")?.into_signed())
 }
 
@@ -91,7 +91,12 @@ pub fn init(location: &Location, keys: &Keys, expires: Timestamp) -> Result<Stri
     if location.is_registry()? {
         return Err(already());
     }
+    ledger::require_no_index(location)?;
     if !keys.folder.join(layout::ROOT).exists() {
+        // It may be a disk that is not mounted.
+        if let Some(folder) = keys.apart.iter().find(|folder| !files::real(folder).parent().is_some_and(Path::is_dir)) {
+            return Err(Error::usage(format!("the folder that is to hold {} does not exist", folder.display())));
+        }
         let made = ROLES.iter().map(|role| generate(keys, role)).collect::<Result<Vec<_>>>()?;
         let public: Map<_, _> = made.iter().map(|key| (key.id.clone(), key.public.clone())).collect();
         let roles: Map<_, _> = ROLES
@@ -110,7 +115,7 @@ pub fn init(location: &Location, keys: &Keys, expires: Timestamp) -> Result<Stri
     [layout::versioned("root", root.version), layout::ROOT.to_owned()]
         .iter()
         .try_for_each(|path| store.put(path, &bytes))?;
-    if !(Writer { store, keyring: &keyring, root: &root, current: None, expires }).commit(
+    if !(Writer { location, keys, keyring: &keyring, root: &root, current: None, expires }).commit(
         BTreeMap::new(),
         true,
         &None,
@@ -127,11 +132,14 @@ pub fn init(location: &Location, keys: &Keys, expires: Timestamp) -> Result<Stri
 
 /// Drafts the next root, and puts it in force if the root keys are at hand.
 pub fn rotate(location: &Location, keys: &Keys, rotation: &Rotation, expires: Timestamp) -> Result<Rotated> {
-    let (current, file) = (open_with(location, keys)?, keys.folder.join(NEXT_ROOT));
+    let (current, file) = (keys.open(location)?, keys.folder.join(NEXT_ROOT));
     if file.exists() {
-        return Err(Error::failed(format!("another new root is waiting in {}", file.display()))
-            .hint("finish it with `mlpkg registry rotate --finish`, or delete that file"));
+        return Err(Error::failed(format!("another new root is waiting in {}", file.display())).hint(
+            "finish it with `mlpkg registry rotate --finish`, which also takes --more-keys; or delete that file",
+        ));
     }
+    // A mistyped folder must not get a new key.
+    Keyring::read(keys.folders())?;
     let old = current.trusted().root();
     let mut roles: BTreeMap<_, _> = RootSummary::of(old).roles.into_iter().map(|role| (role.role, role)).collect();
     for start in &rotation.revoke {
@@ -198,6 +206,10 @@ fn signed_draft(file: &Path, keyring: &Keyring) -> Result<(Value, usize)> {
     Ok((draft, count))
 }
 
+pub fn is_waiting(keys: &Keys) -> bool {
+    keys.folder.join(NEXT_ROOT).exists()
+}
+
 /// Signs a waiting root with the root keys in `folder`. It needs no registry and no network.
 pub fn sign(file: &Path, folder: &PathBuf) -> Result<RootSummary> {
     let (draft, added) =
@@ -210,50 +222,83 @@ pub fn sign(file: &Path, folder: &PathBuf) -> Result<RootSummary> {
     Ok(RootSummary::of(&parse(&bytes)?))
 }
 
-/// Puts the waiting root in force, if it has its signatures. Safe to repeat after an interruption.
+/// Puts the waiting root in force, if it has its signatures; with none waiting, the newest root of these keys.
+/// Safe to repeat after an interruption.
 pub fn finish(location: &Location, keys: &Keys, expires: Timestamp) -> Result<Rotated> {
     crypto::install();
-    let (store, file, keyring) = (location.store()?, keys.folder.join(NEXT_ROOT), Keyring::read(keys.folders())?);
+    let (file, keyring) = (keys.folder.join(NEXT_ROOT), Keyring::read(keys.folders())?);
+    if !file.exists() {
+        let behind = keys
+            .root_behind(location)?
+            .ok_or_else(|| Error::failed(format!("no new root is waiting in {}", file.display())))?;
+        let newest = parse(&keys.root()?)?;
+        let chain = (behind..=newest.version).map(|version| Ok(fs::read(keys.root_file(version))?));
+        put_in_force(location, keys, &keyring, &chain.collect::<Result<Vec<_>>>()?, expires)?;
+        return Ok(Rotated { root: RootSummary::of(&newest), waiting: None });
+    }
     let (draft, _) = signed_draft(&file, &keyring).context(|| "cannot read the waiting root")?;
     files::write_atomically(&file, &serde_json::to_vec_pretty(&draft)?)?;
     let bytes = envelope(&draft["signed"], draft["signatures"].as_array().map_or(&[], Vec::as_slice))?;
     let root = parse(&bytes)?;
-    let (path, summary) = (layout::versioned("root", root.version), RootSummary::of(&root));
+    let (summary, previous) = (RootSummary::of(&root), root.version.saturating_sub(1));
+    let served = |version| location.read(&layout::versioned("root", version), layout::MAX_ROOT_SIZE);
 
-    let before = location.read(&layout::versioned("root", root.version.saturating_sub(1)), layout::MAX_ROOT_SIZE)?;
-    let mut chain = TrustedMetadataSet::from_root(
-        &before.ok_or_else(|| Error::failed("the waiting root does not follow one of this registry"))?,
-    )?;
-    if chain.update_root(&bytes).is_err() {
+    // The keys' own root vouches for the one before, unless another publisher's rotations have come since.
+    let own = keys.root()?;
+    let mut chain = TrustedMetadataSet::from_root(&own)?;
+    let unrelated = || Error::failed("the waiting root does not follow one of this registry");
+    for version in chain.root().version + 1..=previous {
+        chain.update_root(&served(version)?.ok_or_else(unrelated)?)?;
+    }
+    let before = if chain.root().version == previous {
+        chain.root_bytes().to_vec()
+    } else {
+        fs::read(keys.root_file(previous))?
+    };
+    if TrustedMetadataSet::from_root(&before)?.update_root(&bytes).is_err() {
         return Ok(Rotated { root: summary, waiting: Some(file) });
     }
-    let _lock = store.lock()?;
-    let published = location.read(&path, layout::MAX_ROOT_SIZE)?;
-    if published.is_some_and(|other| {
+    let is_other = |other: Vec<u8>| {
         serde_json::from_slice::<Value>(&other).ok().is_none_or(|other| other["signed"] != draft["signed"])
-    }) {
+    };
+    if served(root.version)?.is_some_and(is_other) {
         return Err(Error::failed(format!("someone else has made root {}", root.version))
             .hint(format!("delete {}, and rotate again", file.display())));
     }
+    served(previous)?.ok_or_else(unrelated)?;
+    files::write_atomically(&keys.root_file(previous), &before)?;
+    files::write_atomically(&keys.root_file(root.version), &bytes)?;
+    put_in_force(location, keys, &keyring, &[before, bytes.clone()], expires)?;
+    files::write_atomically(&keys.folder.join(layout::ROOT), &bytes)?;
+    fs::remove_file(file)?;
+    Ok(Rotated { root: summary, waiting: None })
+}
+
+/// `chain` leads from the root that the registry has to the one that it is to have.
+fn put_in_force(
+    location: &Location,
+    keys: &Keys,
+    keyring: &Keyring,
+    chain: &[Vec<u8>],
+    expires: Timestamp,
+) -> Result<()> {
+    let (store, [old, .., new]) = (location.store()?, chain) else { return Ok(()) };
+    let (_lock, root) = (store.lock()?, parse(new)?);
     // The metadata goes first: signed by old and new keys, it holds under either root.
     until_first(|| {
         let revision = store.revision(layout::TIMESTAMP)?;
-        let mut current = match open_with(location, keys) {
+        let mut current = match keys.open_under(location, old) {
             // An earlier try got this far without the old keys.
-            Err(error) if error.kind == ErrorKind::Untrusted => {
-                Registry::open(location, &bytes, None, Timestamp::UNIX_EPOCH).or(Err(error))
-            }
+            Err(error) if error.kind == ErrorKind::Untrusted => keys.open_under(location, new).or(Err(error)),
             other => other,
         }?;
         let signers = [current.trusted().root(), &root]
             .map(|root| root.role("targets").map(|role| (role.keyids.clone(), role.threshold)));
         let everything = signers[0] != signers[1];
         everything.then(|| current.load_all_bins()).transpose()?;
-        let writer = Writer { store, keyring: &keyring, root: &root, current: Some(current.trusted()), expires };
+        let writer = Writer { location, keys, keyring, root: &root, current: Some(current.trusted()), expires };
         Ok(writer.commit(BTreeMap::new(), everything, &revision)?.then_some(()))
     })?;
-    [path.as_str(), layout::ROOT].into_iter().try_for_each(|path| store.put(path, &bytes))?;
-    files::write_atomically(&keys.folder.join(layout::ROOT), &bytes)?;
-    fs::remove_file(file)?;
-    Ok(Rotated { root: summary, waiting: None })
+    chain[1..].iter().try_for_each(|bytes| store.put(&layout::versioned("root", parse(bytes)?.version), bytes))?;
+    store.put(layout::ROOT, new)
 }

@@ -8,9 +8,10 @@ use serde_json::{Map, Value, json};
 use sigstore_tuf::{RoleKeys, Root, TrustedMetadataSet};
 
 use crate::{
+    Keys, Location,
     keys::{Keyring, envelope},
     layout, parallel,
-    store::{Revision, Store},
+    store::Revision,
 };
 
 /// The root and the targets roles. Freshness rests on the snapshot and the timestamp.
@@ -47,7 +48,8 @@ pub(crate) fn listed_in(current: Option<&TrustedMetadataSet>, role: &str) -> Res
 }
 
 pub(crate) struct Writer<'a> {
-    pub(crate) store: &'a dyn Store,
+    pub(crate) location: &'a Location,
+    pub(crate) keys: &'a Keys,
     pub(crate) keyring: &'a Keyring,
     pub(crate) root: &'a Root,
     /// `None` for a new registry.
@@ -69,7 +71,7 @@ impl Writer<'_> {
         for version in after + 1.. {
             let (path, bytes) =
                 (layout::versioned(name, version), self.sign(kind, &document(kind, version, expires, body.clone()))?);
-            if self.store.create(&path, &bytes)? {
+            if self.location.store()?.create(&path, &bytes)? {
                 return Ok((version, bytes));
             }
         }
@@ -107,11 +109,20 @@ impl Writer<'_> {
 
         let meta: Map<_, _> = versions.into_iter().map(|(file, version)| (file, json!({"version": version}))).collect();
         let after = snapshot.map_or(0, |snapshot| snapshot.version);
-        let (version, bytes) = self.create("snapshot", "snapshot", after, self.expires, &json!({"meta": meta}))?;
+        let body = json!({"meta": meta, layout::FOLLOWS_KEY: after});
+        let (version, bytes) = self.create("snapshot", "snapshot", after, self.expires, &body)?;
         let pin = json!({"version": version, "length": bytes.len(), "hashes": {"sha256": Sha256::of(&bytes)}});
-        let last = self.current.and_then(TrustedMetadataSet::timestamp).map_or(0, |timestamp| timestamp.version);
-        let timestamp = document("timestamp", last + 1, self.expires, json!({"meta": {"snapshot.json": pin}}));
-        self.store.replace(layout::TIMESTAMP, &self.sign("timestamp", &timestamp)?, revision)
+        let last = self.current.and_then(TrustedMetadataSet::timestamp);
+        let id = match last {
+            Some(last) => last.extra.get(layout::ID_KEY).cloned(),
+            None => Some(format!("{:016x}", getrandom::u64().map_err(Error::failed)?).into()),
+        };
+        let version = last.map_or(0, |last| last.version).saturating_add(1);
+        let timestamp =
+            document("timestamp", version, self.expires, json!({"meta": {"snapshot.json": pin}, layout::ID_KEY: id}));
+        let is_first =
+            self.location.store()?.replace(layout::TIMESTAMP, &self.sign("timestamp", &timestamp)?, revision)?;
+        is_first.then(|| self.keys.note_signed(self.location, version)).transpose().map(|_| is_first)
     }
 
     fn delegations(&self) -> Result<Value> {

@@ -52,6 +52,8 @@ fn keys_1() {
         fs::write(path, sample("key-1.json").replace("SEED", key["seed"].as_str().unwrap())).unwrap();
     }
     lab.ok("registry refresh reg --keys keys");
+    lab.write(&lab.files("keys/signed")[0], sample("signed-1.json"));
+    lab.mlpkg("registry refresh reg --keys keys").exits(4).says("older index");
 }
 
 #[test]

@@ -83,7 +83,11 @@ fn the_root_key_can_stay_offline_and_replaces_lost_keys() {
         .flat_map(|role| keys_of(&lab, "keys", role))
         .for_each(|key| fs::remove_file(key).unwrap());
     lab.mlpkg("registry refresh reg --keys keys").exits(4).says("if a key is lost");
-    lab.ok("registry rotate reg --keys keys --role targets,snapshot,timestamp").says("not in force yet");
+    lab.mlpkg("registry rotate reg --keys keys --role root --more-keys sfae").exits(1).says("sfae");
+    lab.mlpkg("registry rotate reg --keys keys --role targets,snapshot,timestamp")
+        .exits(1)
+        .says("not in force yet")
+        .says("New key: keys/targets-");
     lab.mlpkg("registry rotate reg --keys keys").exits(1).says("is waiting");
     lab.mlpkg("registry sign keys/next-root.json --keys keys").exits(4).says("no root key");
     assert_eq!(root_version(&lab), 1);
@@ -92,4 +96,35 @@ fn the_root_key_can_stay_offline_and_replaces_lost_keys() {
     assert_eq!(root_version(&lab), 2);
     lab.publish(&Wheel::new("demo", "1.1").save(&lab, "."));
     lab.ok("resolve demo").says("demo 1.1");
+}
+
+#[test]
+fn a_publisher_never_signs_a_rolled_back_index() {
+    let lab = published();
+    let old = lab.read("reg/metadata/timestamp.json");
+    lab.ok("registry remove reg demo --keys keys");
+    lab.write("reg/metadata/timestamp.json", old);
+    for command in ["refresh", "rotate"] {
+        lab.mlpkg(&format!("registry {command} reg --keys keys"))
+            .exits(4)
+            .says("older index")
+            .says("restored a backup");
+    }
+    fs::remove_dir_all(lab.path("keys/signed")).unwrap();
+    lab.ok("registry refresh reg --keys keys");
+}
+
+#[test]
+fn a_second_registry_of_the_same_keys_stays_apart_and_follows_their_rotations() {
+    let lab = published();
+    lab.ok("mirror usb demo --keys keys");
+    lab.ok("registry add usb usb --root usb/root.json");
+    lab.mlpkg("mirror usb --registry lab").exits(1).says("another registry");
+    lab.ok("registry rotate reg --keys keys --role targets");
+    lab.ok("registry rotate reg --keys keys --role root,timestamp");
+    lab.mlpkg("registry refresh usb --keys keys").exits(4).says("rotate --finish");
+    lab.ok("registry rotate usb --keys keys --finish");
+    lab.mlpkg("registry rotate usb --keys keys --finish").exits(1).says("no new root is waiting");
+    lab.ok("registry refresh usb --keys keys");
+    lab.ok("registry check usb").says("Root 3").says("No faults in 1 package");
 }

@@ -4,7 +4,11 @@ use std::fs;
 
 use crate::{
     registry::{INSTALL, flip_a_byte, published, served},
-    support::{Exits, Lab, server::Reply, wheel::Wheel},
+    support::{
+        Exits, Lab,
+        server::{Reply, Server},
+        wheel::Wheel,
+    },
 };
 
 /// Leaves `mirror` as the one registry of an empty home, and pip with nothing.
@@ -25,6 +29,7 @@ fn a_copy_keeps_its_signatures_and_moves_only_what_is_new() {
     lab.publish(&Wheel::new("demo", "1.1").save(&lab, "."));
     lab.ok("mirror copy --registry lab --archive copy.tar").says("Transferred 2 files");
     assert_eq!(server.requests("blobs").len(), 4);
+    lab.mlpkg("mirror copy demo@1.0 --registry lab").exits(2).says("is a whole copy");
 
     fs::remove_dir_all(lab.path("copy")).unwrap();
     lab.command("tar").args(["-xf", "copy.tar"]).exits(0);
@@ -102,4 +107,61 @@ fn a_mirror_of_requests_holds_their_dependencies() {
     lab.ok(INSTALL);
     assert_eq!(lab.python("import demo, deeper, helper; print(helper.VERSION)"), "1");
     lab.ok("mirror onward demo --keys other-keys").says("Transferred 4 files");
+}
+
+#[test]
+fn a_dependency_that_is_a_package_comes_along_in_the_version_needed() {
+    let lab = published();
+    lab.publish(
+        &[Wheel::new("demo", "2"), Wheel::new("app", "1").requires("demo<2")]
+            .map(|wheel| wheel.save(&lab, "."))
+            .join(" "),
+    );
+    lab.ok("mirror usb demo app --keys site-keys").says("demo 1.0+cpu").says("demo 2+cpu");
+    assert_eq!(
+        lab.ok("mirror copy app --registry lab --json").json()["contents"],
+        serde_json::json!(["app 1+cpu", "demo 1.0+cpu"])
+    );
+}
+
+#[test]
+fn signing_anew_changes_no_release_and_says_where_it_departs_from_its_source() {
+    let lab = published();
+    lab.ok("registry init own --keys own-keys");
+    let wheels = [Wheel::new("demo", "1.0"), Wheel::new("demo", "0.9")].map(|wheel| wheel.save(&lab, "."));
+    lab.ok(&format!("registry publish own {} --keys own-keys", wheels.join(" ")));
+    lab.ok("mirror own --registry lab --keys own-keys")
+        .says("1.0+cpu stays as it was published")
+        .says("0.9+cpu stays, though");
+    switch_to(&lab, "own", "own/root.json");
+    lab.ok(INSTALL);
+    assert!(!lab.site().join("demo/data").exists());
+}
+
+#[test]
+fn only_a_registry_that_was_added_as_filtered_is_believed_to_be() {
+    let lab = published();
+    lab.write("reg/partial.json", r#"{"format": 1, "blobs": []}"#);
+    lab.ok("resolve demo");
+    fs::remove_dir_all(lab.path("reg/blobs")).unwrap();
+    lab.mlpkg("registry check lab").exits(1);
+    lab.mlpkg("mirror copy --registry lab --keys site-keys").exits(1);
+    lab.ok("registry check reg").says("filtered copy, without 2");
+}
+
+#[test]
+fn a_filtered_copy_works_offline_and_grows_by_an_archive() {
+    let lab = published();
+    lab.publish(&Wheel::new("demo", "2").save(&lab, "."));
+    let update = |filter: &str| {
+        lab.ok(&format!("mirror out/copy {filter} --registry reg --root reg/root.json --archive copy.tar"));
+        assert!(lab.command("tar").args(["-xvf", "copy.tar"]).exits(0).stdout.ends_with("timestamp.json\n"));
+    };
+    update("demo@1");
+    let server = Server::start(lab.path("copy"), |_, _| Reply::Normal);
+    switch_to(&lab, &server.url, "reg/root.json");
+    lab.ok("resolve demo").says("demo 1.0");
+    lab.ok("resolve demo --offline").says("demo 1.0");
+    update("");
+    lab.ok("resolve demo").says("demo 2");
 }

@@ -55,6 +55,11 @@ fn check_finds_each_kind_of_damage() {
     assert_eq!(fault(1), "exposed-key");
     fs::remove_dir_all(lab.path("reg/backup")).unwrap();
 
+    lab.write("reg/root.json", "{}");
+    assert_eq!(fault(4), "changed-root");
+    lab.mlpkg("registry refresh reg --keys keys --expires 6m").exits(2).says("mo for months");
+    lab.ok("registry refresh reg --keys keys --expires 6mo");
+
     // No client that asks for `demo` reads this role.
     let unused = lab.read("reg/metadata/1.bin-00.json");
     lab.write("reg/metadata/1.bin-00.json", unused.replace("\"expires\":\"2", "\"expires\":\"3"));
@@ -95,4 +100,42 @@ fn a_site_pins_registries_and_turns_the_rest_off() {
     lab.untouched(&mut as_user("user", INSTALL), 1).says("turns upstream access off");
     lab.ok("mirror reg demo --keys keys");
     as_user("user", INSTALL).exits(0).says("+ helper 1");
+}
+
+#[test]
+fn gc_spares_what_was_just_in_force_even_after_a_killed_publisher() {
+    let lab = published();
+    fs::copy(lab.path("reg/metadata/1.snapshot.json"), lab.path("reg/metadata/3.snapshot.json")).unwrap();
+    lab.command("touch").args(["-d", "3 days ago"]).args(lab.files("reg")).exits(0);
+    lab.ok("registry remove reg demo --keys keys");
+    lab.ok("registry gc reg");
+    assert_eq!(lab.files("reg/blobs").len(), 2);
+}
+
+#[test]
+fn a_site_gets_over_a_restored_backup_by_adding_it_again() {
+    let lab = published();
+    let run = |line: &str, code| lab.mlpkg(line).env("MLPKG_SYSROOT", lab.path("machine")).exits(code);
+    let (add, old) = ("registry add site reg --root reg/root.json --site", lab.read("reg/metadata/timestamp.json"));
+    lab.ok("registry remove lab");
+    lab.ok("registry refresh reg --keys keys");
+    run(add, 0);
+    lab.write("reg/metadata/timestamp.json", old);
+    run("resolve demo", 4);
+    run("registry remove site --site", 0);
+    run(add, 0);
+    run("resolve demo", 0);
+}
+
+#[test]
+fn nothing_that_is_there_is_disowned_or_collected() {
+    let lab = published();
+    let strays = ["reg/metadata/samples.csv", "reg/targets/labels.json", "reg/blobs/notes/a.txt"];
+    strays.iter().for_each(|path| lab.write(path, "mine"));
+    lab.ok("registry gc reg --older-than 0s");
+    assert_eq!(strays.map(|path| lab.read(path)), ["mine"; 3]);
+    fs::remove_file(lab.path("reg/metadata/timestamp.json")).unwrap();
+    for command in ["refresh", "init"] {
+        lab.mlpkg(&format!("registry {command} reg --keys keys")).exits(1).says("lacks its metadata/timestamp.json");
+    }
 }

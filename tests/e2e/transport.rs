@@ -67,6 +67,9 @@ fn offline_uses_what_was_seen_and_asks_for_nothing() {
     lab.ok("uninstall demo --python env");
     lab.ok(&format!("{INSTALL} --offline")).says("Installed demo");
     assert_eq!(server.requests("").len(), requests);
+    lab.publish(&Wheel::new("demo", "1.1").save(&lab, "."));
+    lab.ok("search demo");
+    lab.mlpkg("resolve demo --offline").exits(1).says("not in the cache");
 }
 
 #[test]

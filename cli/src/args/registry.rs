@@ -144,7 +144,7 @@ pub(crate) enum RegistryCommand {
         /// Keep its old keys valid
         #[arg(long, requires = "role")]
         add: bool,
-        /// Put the waiting root in force, once `registry sign` has signed it
+        /// Put the waiting root in force, once `registry sign` has signed it; or follow a rotation of these keys on another registry
         #[arg(long, conflicts_with = "role")]
         finish: bool,
     },
@@ -298,6 +298,9 @@ fn shifted(span: Span) -> Result<Timestamp, String> {
 }
 
 fn from_now(text: &str) -> Result<Timestamp, String> {
+    if text.ends_with(['m', 'M']) {
+        return Err("write mo for months, or min for minutes".to_owned());
+    }
     shifted(text.parse::<Span>().ok().filter(|span| span.is_positive()).ok_or(SPANS)?)
 }
 

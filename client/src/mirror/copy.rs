@@ -7,6 +7,7 @@ use mlpkg_registry::copy;
 use super::{
     Mirrored, Options,
     load::{self, Load},
+    request_for,
 };
 use crate::{Named, Session, indexes};
 
@@ -27,17 +28,55 @@ fn named_part(package: &Package, requests: &[&Request]) -> Package {
     part
 }
 
+/// `requests`, and for each package that they need and that they do not name, every version that would do.
+fn with_dependencies(requests: &[Request], packages: &[Package]) -> Vec<Request> {
+    let (mut all, mut next) = (requests.to_vec(), 0);
+    while let Some(request) = all.get(next) {
+        let mut needed = Vec::new();
+        for part in packages
+            .iter()
+            .filter(|package| package.name == request.name)
+            .map(|package| named_part(package, &[request]))
+        {
+            let bindings = part
+                .releases
+                .iter()
+                .map(|release| &release.python)
+                .chain(part.sources.iter().map(|route| &route.python));
+            needed.extend(bindings.flatten().flat_map(|binding| &binding.requires).map(request_for));
+            needed.extend(part.framework().cloned().map(Request::bare));
+        }
+        for request in needed {
+            let is_new = !all.contains(&request) && requests.iter().all(|named| named.name != request.name);
+            all.extend(is_new.then_some(request));
+        }
+        next += 1;
+    }
+    all
+}
+
 pub(super) fn copy(session: &Session<'_>, source: &Named, requests: &[Request], options: &Options) -> Result<Mirrored> {
     if !source.is_pinned(session)? {
         return Err(Error::usage("a registry is copied only against a root that you trust")
             .hint("name one that was added, or give its root.json with --root"));
     }
     let mut registry = source.open(session, Timestamp::now())?;
-    match &options.keys {
-        Some(keys) => load::existing(&options.to, keys).map(drop)?,
-        None => copy::check_destination(&registry, &options.to)?,
-    }
     let (mut contents, mut load) = (registry.held_contents()?, Load::default());
+    let left_out = registry.contents()?.blobs().len() - contents.blobs().len();
+    load.report.warnings.extend(
+        (left_out > 0).then(|| {
+            format!("its source says that it is a filtered copy, without {left_out} of the files in its index")
+        }),
+    );
+    let is_filtered = !requests.is_empty() || left_out > 0;
+    let existing = match &options.keys {
+        Some(keys) => load::existing(&options.to, keys)?.packages,
+        None => copy::check_destination(&registry, &options.to, is_filtered).map(|()| Vec::new())?,
+    };
+    let unlisted = existing.iter().filter(|own| contents.packages.iter().all(|package| package.name != own.name));
+    load.report.warnings.extend(unlisted.map(|own| {
+        format!("{} stays, though the source does not list it; `mlpkg registry remove` takes it out", own.name)
+    }));
     indexes::note_holder(session, registry.location(), contents.blobs().into_values());
     let offers = |request: &Request, package: &Package| {
         package.name == request.name && package.offers().any(|(version, variant)| request.names(version, variant))
@@ -49,7 +88,7 @@ pub(super) fn copy(session: &Session<'_>, source: &Named, requests: &[Request], 
             .hint("`mlpkg registry list REGISTRY` shows what it has"));
     }
 
-    let (mut builds, mut upstream) = (Vec::new(), 0);
+    let (requests, mut builds, mut upstream) = (&with_dependencies(requests, &contents.packages)[..], Vec::new(), 0);
     for package in contents.packages {
         let own: Vec<_> = requests.iter().filter(|request| request.name == package.name).collect();
         let part = match (requests, &own[..]) {
@@ -83,7 +122,7 @@ pub(super) fn copy(session: &Session<'_>, source: &Named, requests: &[Request], 
         return load.sign(options, keys, &sizes, true);
     }
     if !options.dry_run {
-        copy::commit(&mut registry, &options.to)?;
+        copy::commit(&mut registry, &options.to, is_filtered)?;
     }
     Ok(Mirrored { expires: Some(registry.expires()), ..load.report })
 }

@@ -6,20 +6,20 @@ use std::{
 };
 
 use mlpkg_index::{
-    Artifact, Context, Error, ErrorKind, Host, HostOverrides, Name, Native, Origin, Package, RBinding, RPackage,
-    Request, Result, Sha256, ShelfKind, Shelved, Source, Toolchain, VersionRequest,
+    Artifact, Context, Error, ErrorKind, Host, HostOverrides, Native, Origin, Package, RBinding, RPackage, Request,
+    Result, Sha256, ShelfKind, Shelved, Source, Toolchain,
     resolve::{self, Action, BuildPlan, BuildPolicy, Choice, Needs, Situation},
     text,
 };
 use mlpkg_registry::{Contents, Keys, files::as_blob};
-use pep508_rs::{Requirement, VersionOrUrl};
+use pep508_rs::Requirement;
 use tempfile::TempDir;
 
 use super::{
     Mirrored, Options,
     complete::Completion,
     load::{self, Load},
-    wheels,
+    request_for, wheels,
 };
 use crate::{
     Kind, Session,
@@ -83,25 +83,35 @@ impl Gatherer<'_> {
     fn for_host(&mut self, described: &HostOverrides, requests: &[Request]) -> Result<()> {
         let host = host::described_by(described, self.session, self.python.as_ref(), self.runtime.as_ref())?;
         self.load.report.contents.push(format!("For {host}:"));
-        let (mut queue, mut seen, mut dependencies) = (VecDeque::from(requests.to_vec()), Vec::new(), Vec::new());
+        let (mut queue, mut chosen, mut dependencies) = (VecDeque::from(requests.to_vec()), Vec::new(), Vec::new());
+        let mut named = requests.len();
         while let Some(request) = queue.pop_front() {
-            let package = indexes::require(self.session, &request.name)?.package;
-            let choices = self.choose(&request, &package, &host, described)?;
+            let is_met = chosen.iter().any(|(name, version)| *name == request.name && request.allows(version));
+            if is_met && named == 0 {
+                continue;
+            }
+            named = named.saturating_sub(1);
+            let indexes::Found { package, hiding, .. } = indexes::require(self.session, &request.name)?;
+            let choices = self.choose(&request, &package, &host, described).map_err(|error| match hiding {
+                Some(_) => error.hint("an added registry hides the catalog's builds of it; if that is this mirror, `mlpkg registry remove` it first"),
+                None => error,
+            })?;
             let mut ordinary = Vec::new();
             for (kind, choice) in &choices {
                 let requirements =
                     self.add(*kind, choice, &package, &host).context(|| format!("cannot gather {request}"))?;
                 for requirement in wheels::active(&host, &requirements)? {
-                    match self.as_request(&requirement)? {
-                        Some(needed) => queue.extend(Some(needed).filter(|needed| !seen.contains(&needed.name))),
+                    // A dependency that an index lists is gathered as a package.
+                    let needed = request_for(&requirement);
+                    match indexes::find(self.session, &needed.name)? {
+                        Some(_) => queue.push_back(needed),
                         None => ordinary.push(requirement),
                     }
                 }
+                chosen.push((choice.name.clone(), choice.version.clone()));
             }
-            let is_asked = |name: &&Name| requests.iter().any(|request| request.name == **name) || seen.contains(*name);
-            queue.extend(package.framework().filter(|name| !is_asked(name)).cloned().map(Request::bare));
+            queue.extend(package.framework().cloned().map(Request::bare));
             dependencies.extend((!ordinary.is_empty()).then_some(ordinary));
-            seen.push(request.name.clone());
             self.load.packages.insert(request.name, package);
         }
         // One set that suits them all, so that they can share an environment; and if there is none, one for each.
@@ -114,16 +124,6 @@ impl Gatherer<'_> {
             }
             other => other,
         }
-    }
-
-    /// A dependency that an index lists is gathered as a package.
-    fn as_request(&self, requirement: &Requirement) -> Result<Option<Request>> {
-        let version = match &requirement.version_or_url {
-            Some(VersionOrUrl::VersionSpecifier(range)) => Some(VersionRequest::Range(range.clone())),
-            _ => None,
-        };
-        let name = Name::from(&requirement.name);
-        Ok(indexes::find(self.session, &name)?.map(|_| Request { version, ..Request::bare(name) }))
     }
 
     /// The choice for each kind of environment. One that was not named is passed over where nothing fits it.

@@ -112,14 +112,20 @@ impl Load {
         sizes: &BTreeMap<Sha256, u64>,
         keeps_upstream: bool,
     ) -> Result<Mirrored> {
-        let report = Mirrored { expires: Some(options.expires), signed_anew: true, ..self.report };
+        let mut report = Mirrored { expires: Some(options.expires), signed_anew: true, ..self.report };
         if options.dry_run {
             return Ok(report);
         }
         if !options.to.is_registry()? {
             roots::init(&options.to, keys, options.expires).context(|| "cannot make the mirror")?;
         }
-        Publisher::open(&options.to, keys)?.commit(options.expires, |draft| {
+        let kept = Publisher::open(&options.to, keys)?.commit(options.expires, |draft| {
+            if let Some(gone) = sizes.keys().find(|hash| options.to.blob_size(**hash).is_ok_and(|size| size.is_none()))
+            {
+                return Err(Error::failed(format!("the file {gone} was deleted from the mirror meanwhile"))
+                    .hint("run the command again"));
+            }
+            let mut kept = Vec::new();
             for (name, package) in &self.packages {
                 let (listed, mut package) = (draft.package(name)?, package.clone());
                 let earlier: Vec<&Artifact> = listed.artifacts().filter(|file| file.origin == Origin::Blob).collect();
@@ -138,7 +144,7 @@ impl Load {
                     let is_upstream = !matches!(&source, Source::Archive(file) if file.origin == Origin::Blob);
                     held(&source).map(Source::Archive).or((keeps_upstream && is_upstream).then_some(source))
                 });
-                package.keep_earlier(listed.clone());
+                kept.extend(package.keep_earlier(listed.clone(), keeps_upstream));
                 *listed = package;
             }
             for (kind, shelf) in &self.shelves {
@@ -146,8 +152,9 @@ impl Load {
                 shelf.files.iter().for_each(|file| _ = listed.add(file.clone()));
                 listed.sets.extend(shelf.sets.clone());
             }
-            Ok::<_, Error>(())
+            Ok(kept)
         })?;
+        report.warnings.extend(kept);
         Ok(report)
     }
 }

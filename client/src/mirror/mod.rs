@@ -17,8 +17,9 @@ use std::path::{Path, PathBuf};
 
 use fs_err as fs;
 use jiff::Timestamp;
-use mlpkg_index::{Context, Error, HostOverrides, Request, Result};
+use mlpkg_index::{Context, Error, HostOverrides, Name, Request, Result, VersionRequest};
 use mlpkg_registry::{Keys, Location, files, interrupt};
+use pep508_rs::{Requirement, VersionOrUrl};
 use serde::Serialize;
 
 use crate::{Kind, Named, Session};
@@ -86,15 +87,26 @@ pub fn mirror(session: &Session<'_>, requests: &[Request], options: &Options) ->
     Ok(Mirrored { location: options.to.to_string(), dry_run: options.dry_run, ..mirrored })
 }
 
+fn request_for(requirement: &Requirement) -> Request {
+    let version = match &requirement.version_or_url {
+        Some(VersionOrUrl::VersionSpecifier(range)) => Some(VersionRequest::Range(range.clone())),
+        _ => None,
+    };
+    Request { version, ..Request::bare(Name::from(&requirement.name)) }
+}
+
 /// A plain tar: the blobs are compressed already.
 fn pack(folder: &Path, file: &Path) -> Result<()> {
     let _lock = files::lock(&folder.join(".lock"), files::Access::Shared, || {}).ok();
     let mut tar = tar::Builder::new(files::temporary_in(file.parent().unwrap_or(file))?);
     let top = PathBuf::from(files::file_name(&fs::canonicalize(folder)?));
     let is_own = |entry: &walkdir::DirEntry| entry.depth() == 0 || !files::file_name(entry.path()).starts_with('.');
-    for entry in walkdir::WalkDir::new(folder).sort_by_file_name().into_iter().filter_entry(is_own) {
+    let entries = walkdir::WalkDir::new(folder).sort_by_file_name().into_iter().filter_entry(is_own);
+    let mut entries = entries.collect::<Result<Vec<_>, _>>()?;
+    // Unpacked over an older mirror, it commits with its last file.
+    entries.sort_by_key(|entry| entry.file_name() == "timestamp.json");
+    for entry in entries {
         interrupt::check()?;
-        let entry = entry?;
         tar.append_path_with_name(entry.path(), top.join(entry.path().strip_prefix(folder)?))?;
     }
     tar.into_inner()?.persist(file)?;

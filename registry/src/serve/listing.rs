@@ -18,6 +18,7 @@ pub(super) struct Listing {
 impl Listing {
     fn read(location: &Location) -> Result<Self> {
         let mut registry = Registry::open(location, &audit::own_root(location)?, None, Timestamp::UNIX_EPOCH)?;
+        registry.believe_partial()?;
         Ok(Self { contents: registry.held_contents()?, expires: registry.expires() })
     }
 

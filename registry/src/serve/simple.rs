@@ -29,8 +29,10 @@ fn wheels(listing: &Listing) -> Vec<Wheel<'_>> {
         .shelved(ShelfKind::Python)
         .map(|(file, yanked)| (&file.artifact, file.fields.get("Requires-Python").cloned(), yanked));
     let mut seen = BTreeSet::new();
-    let stored =
-        published.chain(shelved).filter(|(file, ..)| file.origin == Origin::Blob && seen.insert(file.file.file_name()));
+    // Two variants may share a file's name, under which pip can have only one.
+    let mut all: Vec<_> = published.chain(shelved).collect();
+    all.sort_by_key(|(.., yanked)| yanked.is_some());
+    let stored = all.into_iter().filter(|(file, ..)| file.origin == Origin::Blob && seen.insert(file.file.file_name()));
     stored
         .filter_map(|(file, requires_python, yanked)| {
             Some(Wheel { name: file.file.file_name().parse().ok()?, file, requires_python, yanked })

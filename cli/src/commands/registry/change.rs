@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use indicatif::HumanBytes;
 use jiff::Timestamp;
 use mlpkg_client::{
-    Named, Session,
+    Named, Reporter, Session,
     publish::{self, Published},
 };
-use mlpkg_index::{Context, Request, Result, Variant, text};
+use mlpkg_index::{Context, Error, Request, Result, Variant, text};
 use mlpkg_registry::{
     Keys, Location, Publisher, gc,
     roots::{self, Rotation},
@@ -36,6 +36,9 @@ impl<'a> Signing<'a> {
 
     fn report(&self, mut data: Value, lines: impl IntoIterator<Item = String>) -> Result<()> {
         data["expires"] = json!(self.expires);
+        if roots::is_waiting(&self.keys) {
+            self.terminal.warn("a new root is still waiting for `mlpkg registry rotate --finish`");
+        }
         let expiry = format!("Signed until {}; `mlpkg registry refresh` extends that.", moment(self.expires));
         self.terminal.result(&data, || lines.into_iter().chain([expiry]).collect())
     }
@@ -45,6 +48,12 @@ impl<'a> Signing<'a> {
     }
 
     pub(super) fn init(&self) -> Result<()> {
+        if self.keys.root().is_ok() {
+            self.terminal.status(&format!(
+                "{} has keys already; the new registry shares them, and their root.",
+                self.keys.folder.display()
+            ));
+        }
         let root = roots::init(&self.location, &self.keys, self.expires).context(|| "cannot make the registry")?;
         let folders = text::join(self.keys.folders().map(|folder| folder.display()), " and ");
         let lines = [
@@ -90,22 +99,27 @@ impl<'a> Signing<'a> {
 
     /// With no `rotation`, it finishes the one that waits.
     pub(super) fn rotate(&self, rotation: Option<Rotation>) -> Result<()> {
+        let before = self.keys.files();
         let rotated = match rotation {
             Some(rotation) => roots::rotate(&self.location, &self.keys, &rotation, self.expires),
             None => roots::finish(&self.location, &self.keys, self.expires),
         }?;
-        let lines = describe_root(&rotated.root).into_iter();
+        let made: Vec<_> =
+            self.keys.files().difference(&before).map(|file| format!("New key: {}", file.display())).collect();
+        let lines = describe_root(&rotated.root).into_iter().chain(made);
         let Some(file) = &rotated.waiting else {
             return self.report(
                 json!(rotated),
                 lines.chain(["It is in force, and clients will follow by themselves.".to_owned()]),
             );
         };
-        let steps = [
-            format!("It is not in force yet: {} lacks signatures of root keys.", file.display()),
-            "Take it to them and run `mlpkg registry sign FILE --keys DIR`; put it back, and run `mlpkg registry rotate --finish`.".to_owned(),
-        ];
-        self.terminal.result(&rotated, || lines.chain(steps).collect())
+        self.terminal.result(&rotated, || lines.collect())?;
+        Err(Error::failed(format!(
+            "the new root is not in force yet: {} lacks signatures of root keys",
+            file.display()
+        ))
+        .hint("run `mlpkg registry rotate --finish` with --more-keys for their folder")
+        .hint("or first take the file to them, run `mlpkg registry sign FILE --keys DIR`, and put it back"))
     }
 }
 

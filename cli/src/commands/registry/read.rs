@@ -46,7 +46,8 @@ pub(super) fn check(named: &Named, warn_until: Timestamp, terminal: &Terminal) -
     if checked.faults.is_empty() {
         return Ok(());
     }
-    let is_untrusted = checked.faults.iter().any(|fault| ["changed-blob", "expired"].contains(&fault.kind));
+    let is_untrusted =
+        checked.faults.iter().any(|fault| ["changed-blob", "changed-root", "expired"].contains(&fault.kind));
     let kind = if is_untrusted { ErrorKind::Untrusted } else { ErrorKind::Failed };
     let error = Error::new(kind, format!("the registry has {}", text::count(checked.faults.len(), "fault")));
     let error = checked.faults.iter().fold(error, |error, fault| error.because(&fault.detail));
