@@ -328,6 +328,7 @@ pub(crate) fn folder_of(path: &RelativePath) -> &str {
 }
 
 pub(crate) fn is_library(name: &str) -> bool {
+    let name = name.to_lowercase();
     name.contains(".so.") || [".so", ".dylib", ".dll", ".pyd"].iter().any(|ending| name.ends_with(ending))
 }
 

@@ -13,8 +13,9 @@
 //! | `sdk`, `paths` | A build's libraries and headers; the flags that use them |
 //! | `targets`, `managed`, `load_check` | Which environments a command means; what all kinds have in common |
 //! | `transaction` | The lock, the stage and the journalled commit |
-//! | `loader`, `stub` | Follows needed libraries as ld.so does; stands in for a missing driver |
+//! | `loader`, `stub` | Follows needed libraries as each system's loader does; stands in for a missing driver |
 //! | `install`, `installed` | `install` and `resolve`; `list`, `uninstall` and `verify` |
+//! | `doctor` | Why native code will not load or run |
 //! | `mirror`, `shelves`, `named` | Fills a mirror; takes dependencies and tools from one; opens an operator's registry |
 //! | `spec`, `catalog`, `publish` | Specs, and the records that are made from them and from wheels |
 //!
@@ -24,6 +25,7 @@
 pub mod build;
 mod cache;
 pub mod catalog;
+pub mod doctor;
 mod fetch;
 mod folder;
 pub mod host;

@@ -41,7 +41,7 @@ impl fmt::Display for Os {
 }
 
 /// A CPU architecture under the name that Linux gives it.
-#[derive(Debug, Clone, PartialEq, Eq, SerializeDisplay, DeserializeFromStr)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, SerializeDisplay, DeserializeFromStr)]
 pub struct Arch(String);
 
 impl Arch {

@@ -5,29 +5,21 @@ use std::{
     io::{Read, Seek, SeekFrom},
 };
 
-use mlpkg_index::{
-    Arch, Dotted, Error, Result,
-    cuda::{Kernels, Target},
-};
+use mlpkg_index::{Arch, Dotted, Error, Result, cuda::Kernels};
 use object::{
     Endianness, ReadCache, ReadRef, StringTable, elf,
     read::elf::{Dyn, FileHeader, SectionHeader, Sym},
 };
 use serde::Serialize;
 
-use crate::fatbin;
+use crate::{
+    Depth, Symbols,
+    binary::{KernelReport, MAX_TABLE_SIZE, text},
+    fatbin,
+};
 
-/// MXNet's string table, the largest seen, is 27 MB.
-const MAX_TABLE_SIZE: u64 = 256 << 20;
 /// The second holds relocatable device code, which counts only where it was never linked into the first.
 const FATBIN_SECTIONS: [&[u8]; 2] = [b".nv_fatbin", b"__nv_relfatbin"];
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Depth {
-    /// Only what the loader reads.
-    Linking,
-    Kernels,
-}
 
 /// Where in the file the search path stands.
 #[derive(Debug, Clone, Copy)]
@@ -58,6 +50,7 @@ pub struct Elf {
     pub uses_opencl: bool,
     pub is_python_module: bool,
     pub kernels: Kernels,
+    pub symbols: Symbols,
 }
 
 impl Elf {
@@ -78,8 +71,8 @@ impl Elf {
 fn read_class<H: FileHeader<Endian = Endianness>>(reader: impl Read + Seek, depth: Depth) -> Result<Elf> {
     let cache = ReadCache::new(reader);
     let (mut facts, fatbins) =
-        read_tables::<H>(&cache).map_err(|error| error.within("the ELF file is truncated or damaged"))?;
-    if depth == Depth::Kernels {
+        read_tables::<H>(&cache, depth).map_err(|error| error.within("the ELF file is truncated or damaged"))?;
+    if depth >= Depth::Kernels {
         let mut reader = cache.into_inner();
         for (offset, size) in fatbins {
             if facts.kernels.0.is_empty() {
@@ -92,7 +85,10 @@ fn read_class<H: FileHeader<Endian = Endianness>>(reader: impl Read + Seek, dept
 }
 
 /// Returns the facts, and the offset and size of each fatbin section.
-fn read_tables<'a, H: FileHeader<Endian = Endianness>>(data: impl ReadRef<'a>) -> Result<(Elf, Vec<(u64, u64)>)> {
+fn read_tables<'a, H: FileHeader<Endian = Endianness>>(
+    data: impl ReadRef<'a>,
+    depth: Depth,
+) -> Result<(Elf, Vec<(u64, u64)>)> {
     let header = H::parse(data)?;
     let endian = header.endian()?;
     let sections = header.section_headers(endian, data)?;
@@ -129,7 +125,6 @@ fn read_tables<'a, H: FileHeader<Endian = Endianness>>(data: impl ReadRef<'a>) -
     tables.into_iter().try_for_each(|section| table(section).map(drop))?;
     let strings = strings_at(string_index)?;
     facts.symbol_names = sections[string_index].file_range(endian);
-    let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
 
     let entries: &[H::Dyn] = dynamic.data_as_array(endian, data)?;
     for (index, entry) in entries.iter().take_while(|entry| entry.tag(endian) != elf::DT_NULL).enumerate() {
@@ -154,9 +149,12 @@ fn read_tables<'a, H: FileHeader<Endian = Endianness>>(data: impl ReadRef<'a>) -
         }
     }
     if let Some((mut libraries, _)) = needed.map(|section| section.gnu_verneed(endian, data)).transpose()?.flatten() {
-        while let Some((_, mut versions)) = libraries.next()? {
+        while let Some((library, mut versions)) = libraries.next()? {
             while let Some(version) = versions.next()? {
                 let name = version.name(endian, strings)?;
+                if depth == Depth::Symbols && version.vna_flags.get(endian) & elf::VER_FLG_WEAK != elf::VER_FLG_WEAK {
+                    facts.symbols.needed_versions.push((text(library.file(endian, strings)?), text(name)));
+                }
                 raise(&mut facts.glibc, name, "GLIBC_");
                 raise(&mut facts.glibcxx, name, "GLIBCXX_");
                 raise(&mut facts.cxxabi, name, "CXXABI_");
@@ -166,14 +164,27 @@ fn read_tables<'a, H: FileHeader<Endian = Endianness>>(data: impl ReadRef<'a>) -
     if let Some((mut versions, _)) = defined.map(|section| section.gnu_verdef(endian, data)).transpose()?.flatten() {
         while let Some((_, mut names)) = versions.next()? {
             if let Some(name) = names.next()? {
-                raise(&mut facts.newest_glibcxx_defined, name.name(endian, strings)?, "GLIBCXX_");
+                let name = name.name(endian, strings)?;
+                raise(&mut facts.newest_glibcxx_defined, name, "GLIBCXX_");
+                facts.symbols.defined_versions.extend((depth == Depth::Symbols).then(|| text(name)));
             }
         }
     }
     let symbols: &[H::Sym] =
         symbols.map(|section| section.data_as_array(endian, data)).transpose()?.unwrap_or_default();
+    let mut name_bytes = 0;
     for symbol in symbols {
         let name = symbol.name(endian, strings)?;
+        // Names may overlap, so that a small table lists without end.
+        name_bytes += name.len() as u64;
+        if name_bytes > MAX_TABLE_SIZE {
+            return Err(Error::failed(format!("its symbols' names are larger than {} MB", MAX_TABLE_SIZE >> 20)));
+        }
+        match depth {
+            Depth::Symbols if !symbol.is_undefined(endian) => _ = facts.symbols.exports.insert(text(name)),
+            Depth::Symbols if !symbol.is_weak() && !name.is_empty() => facts.symbols.imports.push((text(name), None)),
+            _ => {}
+        }
         facts.uses_opencl |= name == b"clGetPlatformIDs";
         facts.is_python_module |= name.starts_with(b"PyInit_") && !symbol.is_undefined(endian);
         if symbol.is_undefined(endian) && is_driver_function(name) {
@@ -223,14 +234,9 @@ impl Serialize for Elf {
             glibcxx: &'a Option<Dotted>,
             cxxabi: &'a Option<Dotted>,
             opencl: bool,
-            fatbins: u64,
-            sass: Vec<Target>,
-            ptx: Vec<Target>,
-            sass_minority: Vec<Target>,
-            ptx_minority: Vec<Target>,
-            ptx_isa: Option<&'a Dotted>,
+            #[serde(flatten)]
+            kernels: KernelReport<'a>,
         }
-        let (sass, ptx) = (self.kernels.sass(), self.kernels.ptx());
         let report = Report {
             format: "elf",
             arch: &self.arch,
@@ -242,12 +248,7 @@ impl Serialize for Elf {
             glibcxx: &self.glibcxx,
             cxxabi: &self.cxxabi,
             opencl: self.uses_opencl,
-            fatbins: self.kernels.count(),
-            sass: sass.common,
-            ptx: ptx.common,
-            sass_minority: sass.minority,
-            ptx_minority: ptx.minority,
-            ptx_isa: self.kernels.ptx_isa(),
+            kernels: (&self.kernels).into(),
         };
         report.serialize(serializer)
     }

@@ -4,14 +4,23 @@
 #![doc(hidden)]
 
 pub mod archive;
+mod binary;
 mod elf;
 mod fatbin;
+mod macho;
 mod member;
 mod metadata;
+mod packed;
+mod pe;
 mod summary;
 mod wheel;
 
-pub use elf::{Depth, Elf, SearchPathSlot};
+pub use binary::{Binary, Depth, Symbols};
+pub use elf::{Elf, SearchPathSlot};
+pub use macho::MachO;
+pub use member::{Member, Members};
 pub use metadata::Metadata;
+pub use packed::binaries_in;
+pub use pe::Pe;
 pub use summary::{summarize, variant_of};
-pub use wheel::{Member, Wheel};
+pub use wheel::Wheel;

@@ -1,14 +1,57 @@
 //! Random access to a member of a zip file without unpacking it.
 
-use std::io::{self, Read, Seek, SeekFrom};
+use std::{
+    collections::BTreeMap,
+    io::{self, Read, Seek, SeekFrom},
+};
 
 use flate2::read::DeflateDecoder;
+use mlpkg_index::{Error, Result};
+use zip::CompressionMethod;
+
+use crate::archive;
 
 /// An ELF file keeps its section names just before its section table, well within this distance.
 const WINDOW: usize = 1 << 20;
 
+pub trait Member: Read + Seek {}
+
+impl<T: Read + Seek> Member for T {}
+
+/// The files of a zip, each with its compression, its start and its size.
+pub struct Members<R>(R, BTreeMap<String, (CompressionMethod, u64, u64)>);
+
+impl<R: Read + Seek> Members<R> {
+    pub fn of(mut file: R) -> Result<Self> {
+        let (mut zip, mut members) = (archive::open_zip(&mut file)?, BTreeMap::new());
+        for index in 0..zip.len() {
+            let member = zip.by_index_raw(index)?;
+            if let Some(start) = member.data_start().filter(|_| !member.is_dir()) {
+                members.insert(member.name()?.into_owned(), (member.compression(), start, member.size()));
+            }
+        }
+        Ok(Self(file, members))
+    }
+
+    pub fn names(&self) -> Vec<String> {
+        self.1.keys().cloned().collect()
+    }
+
+    pub fn open<T>(&mut self, name: &str, read: impl FnOnce(&mut dyn Member) -> Result<T>) -> Result<T> {
+        match self.1.get(name).copied().ok_or_else(|| Error::failed(format!("it has no {name}")))? {
+            (CompressionMethod::Deflated, start, size) => read(&mut Inflated::new(&mut self.0, start, size)?),
+            (CompressionMethod::Stored, start, size) => {
+                read(&mut Stored { file: &mut self.0, start, size, position: 0 })
+            }
+            (other, ..) => {
+                Err(Error::failed(format!("it is compressed with {other}, and wheels and jars use deflate")))
+            }
+        }
+    }
+}
+
 /// Seeks forward by inflating, and backward within a window or by starting over. Memory stays near two windows.
-pub(crate) struct Inflated<R> {
+struct Inflated<R> {
     /// `None` only while rewinding.
     decoder: Option<DeflateDecoder<R>>,
     start: u64,
@@ -20,7 +63,7 @@ pub(crate) struct Inflated<R> {
 }
 
 impl<R: Read + Seek> Inflated<R> {
-    pub(crate) fn new(mut file: R, start: u64, size: u64) -> io::Result<Self> {
+    fn new(mut file: R, start: u64, size: u64) -> io::Result<Self> {
         file.seek(SeekFrom::Start(start))?;
         Ok(Self { decoder: Some(DeflateDecoder::new(file)), start, size, position: 0, window: Vec::new(), inflated: 0 })
     }
@@ -74,11 +117,11 @@ impl<R> Seek for Inflated<R> {
 }
 
 /// A member that is stored without compression.
-pub(crate) struct Stored<R> {
-    pub(crate) file: R,
-    pub(crate) start: u64,
-    pub(crate) size: u64,
-    pub(crate) position: u64,
+struct Stored<R> {
+    file: R,
+    start: u64,
+    size: u64,
+    position: u64,
 }
 
 impl<R: Read + Seek> Read for Stored<R> {

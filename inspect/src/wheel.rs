@@ -1,16 +1,15 @@
 //! A wheel, read in place.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeSet,
     io::{Read, Seek},
 };
 
 use mlpkg_index::{Context, Error, Result};
-use zip::CompressionMethod;
 
 use crate::{
     Depth, Elf, Metadata, archive,
-    member::{Inflated, Stored},
+    member::{Member, Members},
 };
 
 const MAX_METADATA_SIZE: u64 = 16 << 20;
@@ -24,20 +23,10 @@ pub struct Wheel {
 }
 
 impl Wheel {
-    pub fn read(mut file: impl Read + Seek) -> Result<Self> {
-        let mut zip = archive::open_zip(&mut file)?;
-        let mut members = BTreeMap::new();
-        for index in 0..zip.len() {
-            let member = zip.by_index_raw(index)?;
-            if let Some(start) = member.data_start().filter(|_| !member.is_dir()) {
-                members.insert(member.name()?.into_owned(), (member.compression(), start, member.size()));
-            }
-        }
-        Self::from_members(members.keys().map(String::as_str), |name, read| match members[name] {
-            (CompressionMethod::Deflated, start, size) => read(&mut Inflated::new(&mut file, start, size)?),
-            (CompressionMethod::Stored, start, size) => read(&mut Stored { file: &mut file, start, size, position: 0 }),
-            (other, ..) => Err(Error::failed(format!("it is compressed with {other}, and wheels use deflate"))),
-        })
+    pub fn read(file: impl Read + Seek) -> Result<Self> {
+        let mut zip = Members::of(file)?;
+        let names = zip.names();
+        Self::from_members(names.iter().map(String::as_str), |name, read| zip.open(name, read))
     }
 
     /// Reads no other member.
@@ -79,10 +68,6 @@ impl Wheel {
         path.strip_suffix("/METADATA").filter(|folder| folder.ends_with(".dist-info") && !folder.contains('/'))
     }
 }
-
-pub trait Member: Read + Seek {}
-
-impl<T: Read + Seek> Member for T {}
 
 fn read_metadata(member: impl Read) -> Result<Metadata> {
     let mut bytes = Vec::new();

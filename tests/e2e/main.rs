@@ -8,6 +8,7 @@ mod atomicity;
 mod build;
 mod build_sources;
 mod catalog;
+mod doctor;
 mod formats;
 mod host;
 mod install;

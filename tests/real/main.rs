@@ -1,11 +1,12 @@
 //! Tests on real packages and with real clients. They download gigabytes, so they run only when asked for:
-//! `.ci/run` runs all but the `long` modules, and `.ci/run long` runs those. Each tool is looked for under `MLPKG_TEST_TOOLS`.
+//! `.ci/run` runs all but those with `long` in their name, and `.ci/run long` runs those. Each tool is looked for under `MLPKG_TEST_TOOLS`.
 
 #[path = "../support/mod.rs"]
 mod support;
 
 mod builds;
 mod clients;
+mod doctor;
 mod long;
 mod long_builds;
 mod mirrors;

@@ -29,14 +29,21 @@ fn seaweedfs(lab: &Lab) -> (Daemon, String) {
     let mut command = lab.command(tool("s3/bin/weed"));
     command.args("server -dir=s3 -ip=127.0.0.1 -ip.bind=127.0.0.1 -master.telemetry=false -master.volumeSizeLimitMB=64 -volume.max=50".split(' '));
     command.args(["-s3", "-s3.config=s3.json", "-s3.port.iceberg=0"]);
-    let mut port = 0;
-    for part in ["master", "volume", "filer", "s3"] {
-        port = free_port();
-        command.args([format!("-{part}.port={port}"), format!("-{part}.port.grpc={}", free_port())]);
-    }
-    let server = Daemon::start(&mut command, port);
-    // It makes a bucket at the first write, which fails until it has a volume.
-    let probe = format!("registry init s3://lab/probe?endpoint={} --keys keys", server.url());
+    let [master, _, filer, s3] = ["master", "volume", "filer", "s3"].map(|part| {
+        let ports = [free_port(), free_port()];
+        command.args([format!("-{part}.port={}", ports[0]), format!("-{part}.port.grpc={}", ports[1])]);
+        ports
+    });
+    let server = Daemon::start(&mut command, s3[0]);
+    let address = |[http, grpc]: [u16; 2]| format!("127.0.0.1:{http}.{grpc}");
+    lab.write("commands", "s3.bucket.create -name lab\n");
+    let mut shell = lab.command(tool("s3/bin/weed"));
+    shell
+        .args(["shell", "-master", &address(master), "-filer", &address(filer)])
+        .stdin(fs::File::open(lab.path("commands")).unwrap())
+        .exits(0);
+    // A write fails until it has a volume.
+    let probe = format!("registry init s3://lab/probe?endpoint={} --keys probe-keys", server.url());
     wait_until(|| with_credentials(lab, &probe).output().unwrap().status.success());
     let location = format!("s3://lab/team/reg?endpoint={}", server.url());
     (server, location)

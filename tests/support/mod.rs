@@ -4,6 +4,7 @@
 pub(crate) mod contention;
 pub(crate) mod daemon;
 pub(crate) mod fatbin;
+pub(crate) mod foreign;
 pub(crate) mod project;
 pub(crate) mod server;
 pub(crate) mod wheel;

@@ -42,8 +42,10 @@ pub(crate) enum Command {
         #[command(flatten)]
         host: HostArgs,
     },
-    /// Show what a library, or each library in a wheel, needs and which GPUs it has code for
+    /// Show what a library, or each one in a wheel, jar or conda package, needs and which GPUs it has code for
     Inspect { file: PathBuf },
+    /// Name what keeps a library, a folder, a classpath or an environment from loading
+    Doctor(DoctorArgs),
     /// Find packages by name or summary
     Search {
         words: Vec<String>,
@@ -109,6 +111,7 @@ impl Command {
         matches!(
             self,
             Self::Install(_)
+                | Self::Doctor(_)
                 | Self::Build(_)
                 | Self::Uninstall { .. }
                 | Self::Registry(_)
@@ -246,6 +249,31 @@ impl From<EnvironmentArgs> for Targets {
     fn from(EnvironmentArgs { python, r_lib, r, rscript, prefix }: EnvironmentArgs) -> Self {
         Self { python, r_lib, r, rscript, prefix }
     }
+}
+
+#[derive(Args)]
+pub(crate) struct DoctorArgs {
+    /// A library, program, folder, environment, jar or pom.xml [default: the active Python environment]
+    #[arg(conflicts_with = "EnvironmentArgs")]
+    pub(crate) path: Option<PathBuf>,
+    /// Jars as java takes them, as in "a.jar:lib/*"
+    #[arg(long, value_name = "LIST", conflicts_with_all = ["path", "EnvironmentArgs"])]
+    pub(crate) classpath: Option<String>,
+    /// A further folder on the target's LD_LIBRARY_PATH or PATH; repeatable
+    #[arg(long, value_name = "DIR")]
+    pub(crate) library_path: Vec<PathBuf>,
+    /// Make the repairs that an install can make, in a Python environment
+    #[arg(long)]
+    pub(crate) fix: bool,
+    /// Do not ask before repairing
+    #[arg(long, short, requires = "fix")]
+    pub(crate) yes: bool,
+    #[command(flatten)]
+    pub(crate) environment: EnvironmentArgs,
+    #[command(flatten)]
+    pub(crate) network: NetworkArgs,
+    #[command(flatten)]
+    pub(crate) host: HostArgs,
 }
 
 #[derive(Args)]

@@ -1,13 +1,15 @@
 //! `inspect`.
 
 use std::{
+    collections::BTreeSet,
     fs::File,
-    io::{BufRead, BufReader},
+    io::{BufReader, Seek},
     path::Path,
 };
 
 use mlpkg_index::{Context, Error, Result, cuda::Quorum, text};
-use mlpkg_inspect::{Depth, Elf, Wheel};
+use mlpkg_inspect::{Binary, Depth, Wheel, binaries_in};
+use mlpkg_registry::files::file_name;
 use serde::Serialize;
 use serde_json::json;
 
@@ -16,61 +18,118 @@ use crate::terminal::{Terminal, facts};
 pub(super) fn inspect(path: &Path, terminal: &Terminal) -> Result<()> {
     let read = || {
         let mut file = BufReader::new(File::open(path)?);
-        if file.fill_buf()?.starts_with(b"PK") {
-            return show_wheel(&Wheel::read(file)?, terminal);
+        if let Some(binary) = Binary::read(&mut file, Depth::Kernels)? {
+            // Only PE's report has symbols, and ELF's can be millions.
+            file.rewind()?;
+            let binary = if matches!(binary, Binary::Pe(_)) {
+                Binary::read(file, Depth::Symbols)?.unwrap_or(binary)
+            } else {
+                binary
+            };
+            return terminal.result(&binary, || describe(&binary));
         }
-        let elf = Elf::read(file, Depth::Kernels)?.ok_or_else(|| {
-            Error::failed("it is neither an ELF file nor a wheel")
-                .hint("give a Linux library or program, or a .whl file")
-        })?;
-        terminal.result(&elf, || describe(&elf))
+        let name = file_name(path).to_lowercase();
+        let format = match name.rsplit('.').next().unwrap_or_default() {
+            "whl" => "wheel",
+            "conda" => "conda",
+            kind @ ("jar" | "zip") => kind,
+            "tar" | "gz" | "tgz" | "bz2" | "xz" | "zst" => "tar",
+            _ => {
+                return Err(Error::failed("it is neither a binary nor an archive")
+                    .hint("give an ELF, PE or Mach-O file, or a wheel, jar, conda package or tarball"));
+            }
+        };
+        let mut report = json!({"format": format});
+        if format == "wheel" {
+            let metadata = Wheel::metadata(&mut file)?;
+            (report["name"], report["version"]) = (json!(metadata.name), json!(metadata.version));
+        }
+        file.rewind()?;
+        show_archive(report, &binaries_in(&name, file, Depth::Kernels)?, terminal)
     };
     read().context(|| format!("cannot inspect {}", path.display()))
 }
 
-fn show_wheel(wheel: &Wheel, terminal: &Terminal) -> Result<()> {
+fn show_archive(mut report: serde_json::Value, binaries: &[(String, Binary)], terminal: &Terminal) -> Result<()> {
     #[derive(Serialize)]
     struct Member<'a> {
         path: &'a str,
         #[serde(flatten)]
-        elf: &'a Elf,
+        binary: &'a Binary,
     }
-    let (metadata, sum) = (&wheel.metadata, mlpkg_inspect::summarize(&wheel.binaries));
-    let files: Vec<_> = wheel.binaries.iter().map(|(path, elf)| Member { path, elf }).collect();
-    let report = json!({
-        "format": "wheel", "name": metadata.name, "version": metadata.version,
-        "needs": sum.needs, "glibc": sum.glibc, "glibcxx": sum.glibcxx, "files": files,
-    });
+    let elves: Vec<_> =
+        binaries.iter().filter_map(|(path, binary)| Some((path.clone(), binary.as_elf()?.clone()))).collect();
+    let (mut sum, base) = (mlpkg_inspect::summarize(&elves), |path: &str| file_name(path.as_ref()).to_lowercase());
+    let contained: BTreeSet<_> = binaries.iter().map(|(path, _)| base(path)).collect();
+    let others = binaries.iter().filter(|(_, binary)| binary.as_elf().is_none()).flat_map(|(_, binary)| binary.needs());
+    sum.needs.extend(others.filter(|library| !contained.contains(&base(library))).cloned());
+    let files: Vec<_> = binaries.iter().map(|(path, binary)| Member { path, binary }).collect();
+    for (key, value) in [
+        ("needs", json!(sum.needs)),
+        ("glibc", json!(sum.glibc)),
+        ("glibcxx", json!(sum.glibcxx)),
+        ("files", json!(files)),
+    ] {
+        report[key] = value;
+    }
     terminal.result(&report, || {
-        let mut lines = vec![format!("{} {}", metadata.name, metadata.version)];
-        lines.push(match &wheel.binaries[..] {
-            [] => "It holds no ELF file.".to_owned(),
+        let title =
+            report["name"].as_str().zip(report["version"].as_str()).map(|(name, version)| format!("{name} {version}"));
+        let mut lines = Vec::from_iter(title);
+        lines.push(match binaries {
+            [] => "It holds no library or program.".to_owned(),
             _ => format!("Needs from outside: {}", text::list(&sum.needs)),
         });
-        for (path, elf) in &wheel.binaries {
+        for (path, binary) in binaries {
             lines.push(format!("\n{path}"));
-            lines.extend(describe(elf).iter().map(|line| format!("  {line}")));
+            lines.extend(describe(binary).iter().map(|line| format!("  {line}")));
         }
         lines
     })
 }
 
-fn describe(elf: &Elf) -> Vec<String> {
-    let floors = [("GLIBC", &elf.glibc), ("GLIBCXX", &elf.glibcxx), ("CXXABI", &elf.cxxabi)];
-    let floors = floors.iter().filter_map(|(name, floor)| Some(format!("{name}_{}", floor.as_ref()?)));
-    let kernels = match elf.kernels.count() {
-        0 => "none".to_owned(),
-        count => format!("{} ({count} fatbins)", elf.kernels.describe(Quorum::NearlyAll)),
+fn describe(binary: &Binary) -> Vec<String> {
+    let (format, own) = match binary {
+        Binary::Elf(elf) => {
+            let floors = [("GLIBC", &elf.glibc), ("GLIBCXX", &elf.glibcxx), ("CXXABI", &elf.cxxabi)];
+            let floors = floors.iter().filter_map(|(name, floor)| Some(format!("{name}_{}", floor.as_ref()?)));
+            let rows = vec![
+                ("soname", elf.soname.clone()),
+                ("RPATH", Some(elf.rpath.join(":"))),
+                ("RUNPATH", Some(elf.runpath.join(":"))),
+                ("floors", Some(text::list(floors))),
+                ("OpenCL", elf.uses_opencl.then(|| "yes".to_owned())),
+            ];
+            ("ELF", rows)
+        }
+        Binary::Pe(pe) => {
+            let exports = Some(pe.symbols.exports.len()).filter(|count| *count > 0);
+            (
+                "PE",
+                vec![
+                    ("delayed", Some(text::list(&pe.delayed))),
+                    ("exports", exports.map(|count| text::count(count, "name"))),
+                ],
+            )
+        }
+        Binary::MachO(macho) => {
+            let rows = vec![
+                ("weak", Some(text::list(&macho.weak_needs))),
+                ("install name", macho.install_name.clone()),
+                ("rpath", Some(macho.rpath.join(":"))),
+                ("floors", macho.macos.as_ref().map(|version| format!("macOS {version}"))),
+            ];
+            ("Mach-O", rows)
+        }
     };
-    facts([
-        ("format", Some(elf.arch.as_ref().map_or_else(|| "ELF".to_owned(), |arch| format!("ELF, {arch}")))),
-        ("soname", elf.soname.clone()),
-        ("needs", Some(text::list(&elf.needs))),
-        ("RPATH", Some(elf.rpath.join(":"))),
-        ("RUNPATH", Some(elf.runpath.join(":"))),
-        ("floors", Some(text::list(floors))),
-        ("CUDA code", Some(kernels)),
-        ("PTX ISA", elf.kernels.ptx_isa().map(ToString::to_string)),
-        ("OpenCL", elf.uses_opencl.then(|| "yes".to_owned())),
-    ])
+    let kernels = binary
+        .kernels()
+        .map(|kernels| format!("{} ({} fatbins)", kernels.describe(Quorum::NearlyAll), kernels.count()));
+    let format = std::iter::once(format).chain(binary.arches().iter().map(|arch| arch.as_str()));
+    let first = [("format", Some(text::list(format))), ("needs", Some(text::list(binary.needs())))];
+    let last = [
+        ("CUDA code", kernels.or_else(|| Some("none".to_owned()))),
+        ("PTX ISA", binary.kernels().and_then(|kernels| Some(kernels.ptx_isa()?.to_string()))),
+    ];
+    facts(first.into_iter().chain(own).chain(last))
 }

@@ -134,7 +134,7 @@ fn describe_choice(choice: &Choice) -> Vec<String> {
     lines.iter().map(|line| format!("  {line}")).collect()
 }
 
-fn describe_outcome(outcome: &Outcome) -> Vec<String> {
+pub(super) fn describe_outcome(outcome: &Outcome) -> Vec<String> {
     let mut lines = Vec::new();
     for (position, package) in outcome.packages.iter().enumerate() {
         let environment = package.environment.display();

@@ -2,6 +2,7 @@
 
 mod browse;
 mod build;
+mod doctor;
 mod environment;
 mod hook;
 mod host;
@@ -30,6 +31,7 @@ pub(crate) fn run(command: Command, terminal: &Terminal) -> Result<()> {
             host::show(&session_for(&host, terminal)?, &environment.into(), terminal)
         }
         Command::Inspect { file } => inspect::inspect(&file, terminal),
+        Command::Doctor(args) => doctor::run(args, terminal),
         Command::Search { words, network } => browse::search(&words, &network, terminal),
         Command::Info { package, network } => browse::info(&package, &network, terminal),
         Command::List(environment) => environment::list(&environment.into(), terminal),

@@ -23,7 +23,7 @@ pub(crate) struct Interpreter {
     pub(crate) prefix: PathBuf,
     pub(super) scripts: PathBuf,
     /// mlpkg installs into the first.
-    pub(super) sites: Vec<PathBuf>,
+    pub(crate) sites: Vec<PathBuf>,
     externally_managed: bool,
     pub(super) has_ensurepip: bool,
     pub(super) bundled_pips: Vec<PathBuf>,

@@ -33,6 +33,23 @@ uninstall <- function(names, lib = NULL, python = NULL, prefix = NULL) {
   invisible(run("uninstall", target_flags(lib, python, prefix), names, quiet = TRUE))
 }
 
+doctor <- function(path = NULL, lib = NULL, python = NULL, prefix = NULL) {
+  examine <- function(arguments, names = NULL) {
+    found <- function(error) if (is.null(error$result$faults)) stop(error) else error$result
+    tryCatch(run("doctor", arguments, names, quiet = TRUE), mlpkg_failed = found)$faults
+  }
+  if (!is.null(path)) check_text(path, "the path")
+  if (is.null(c(path, lib, python, prefix))) lib <- .libPaths()
+  faults <- c(
+    if (!is.null(path)) examine(NULL, path.expand(path)),
+    if (!is.null(c(python, prefix))) examine(target_flags(NULL, python, prefix)),
+    unlist(lapply(lib, function(one) examine(target_flags(one, NULL, NULL))), recursive = FALSE)
+  )
+  for (fault in faults) message(fault$detail, "\n  in: ", fault$file, "\n  fix: ", fault$fix)
+  if (length(faults) == 0) message("No faults")
+  invisible(as.list(faults))
+}
+
 report <- function(package, dry_run) {
   verb <- if (package$already_installed) "Already installed:" else if (dry_run) "Would install" else "Installed"
   message(verb, " ", package$name, " ", package$version, "+", package$variant, " in ", package$environment)

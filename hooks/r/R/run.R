@@ -54,7 +54,7 @@ target_flags <- function(lib, python, prefix) {
 }
 
 run <- function(command, arguments, names, quiet) {
-  check_text(names, "the package")
+  if (command != "doctor") check_text(names, "the package")
   output <- tempfile()
   errors <- tempfile()
   # The R that mlpkg starts must see the packages and the mirrors of this session.

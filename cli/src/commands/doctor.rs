@@ -1,0 +1,71 @@
+//! `doctor`.
+
+use mlpkg_client::{
+    Reporter,
+    doctor::{self, Options, Report},
+};
+use mlpkg_index::{Error, Result, text};
+use mlpkg_registry::files::file_name;
+
+use super::{install::describe_outcome, session_for};
+use crate::{args::DoctorArgs, terminal::Terminal};
+
+pub(super) fn run(args: DoctorArgs, terminal: &Terminal) -> Result<()> {
+    let mut session = session_for(&args.host, terminal)?;
+    session.offline = args.network.offline;
+    let options = Options {
+        path: args.path,
+        classpath: args.classpath,
+        targets: args.environment.into(),
+        library_path: args.library_path,
+    };
+    let (mut report, mut repaired) = (doctor::doctor(&session, &options)?, None);
+    let repairs = text::join(report.repairs(), " ");
+    if args.fix && !repairs.is_empty() {
+        for fault in report.faults.iter().filter(|fault| fault.repair.is_some()) {
+            terminal.status(&format!("To repair: {}", fault.detail));
+        }
+        terminal.status(&format!("The repair is: mlpkg install {repairs} --reinstall"));
+        if !args.yes && !terminal.confirm("Make it?")? {
+            return Err(Error::failed("nothing was repaired"));
+        }
+        repaired = Some(doctor::repair(&session, &options, &report)?);
+        report = doctor::doctor(&session, &options)?;
+    }
+    let mut data = serde_json::to_value(&report)?;
+    data["repaired"] = serde_json::to_value(&repaired)?;
+    terminal.result(&data, || repaired.iter().flat_map(describe_outcome).chain(describe(&report)).collect())?;
+    repaired
+        .iter()
+        .flat_map(|outcome| &outcome.warnings)
+        .chain(&report.warnings)
+        .for_each(|warning| terminal.warn(warning));
+    let (error, repairable) = (
+        Error::failed(format!("found {}", text::count(report.faults.len(), "fault"))),
+        report.faults.iter().filter(|fault| fault.repair.is_some()).count(),
+    );
+    match (report.faults.len(), repairable) {
+        (0, _) => Ok(()),
+        (_, 0) if args.fix => Err(error.hint("no install can repair what is left")),
+        (_, 0) => Err(error),
+        _ => {
+            Err(error
+                .hint(format!("--fix repairs {repairable} of them, by installing {}", text::list(report.repairs()))))
+        }
+    }
+}
+
+fn describe(report: &Report) -> Vec<String> {
+    if report.faults.is_empty() {
+        return vec![format!("No faults in {}", text::count(report.binaries, "native file"))];
+    }
+    let mut lines = Vec::new();
+    for (position, fault) in report.faults.iter().enumerate() {
+        lines.extend([format!("{}. {}", position + 1, fault.detail), format!("   in: {}", fault.file.display())]);
+        let chain = text::join(fault.chain.iter().map(|path| file_name(path)), " -> ");
+        lines.extend((fault.chain.len() > 1).then(|| format!("   loaded by: {chain}")));
+        lines.extend(fault.near_misses.iter().map(|path| format!("   near miss: {}", path.display())));
+        lines.push(format!("   fix: {}{}", if fault.repair.is_some() { "--fix, or " } else { "" }, fault.fix));
+    }
+    lines
+}

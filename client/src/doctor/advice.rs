@@ -1,0 +1,87 @@
+//! For a library that is missing: what lies there in its place, and who provides it.
+
+use std::{collections::BTreeSet, path::PathBuf, sync::LazyLock};
+
+use mlpkg_index::{Package, Result, catalog, cuda};
+use mlpkg_registry::files::{file_name, real};
+
+use super::examiner::files_under;
+use crate::{
+    cache::is_library,
+    loader::{Walk, is_visual_cpp_runtime},
+};
+
+const MAX_NEAR_MISSES: usize = 3;
+/// How a library's name starts, and its package on Debian and Ubuntu, then on Fedora.
+const OF_THE_SYSTEM: [(&str, &str, &str); 9] = [
+    ("libgomp.so.1", "libgomp1", "libgomp"),
+    ("libquadmath.so.0", "libquadmath0", "libquadmath"),
+    ("libgfortran.so.5", "libgfortran5", "libgfortran"),
+    ("libopenblas.so.0", "libopenblas0", "openblas"),
+    ("libOpenCL.so.1", "ocl-icd-libopencl1", "ocl-icd"),
+    ("libGL.so.1", "libgl1", "libglvnd-glx"),
+    ("libglib-2.0.so.0", "libglib2.0-0", "glib2"),
+    ("libnuma.so.1", "libnuma1", "numactl-libs"),
+    ("libibverbs.so.1", "libibverbs1", "libibverbs"),
+];
+
+static CATALOG: LazyLock<Result<Vec<Package>>> = LazyLock::new(catalog::packages);
+
+/// Without its folder, and for a DLL without its letter case.
+pub(super) fn base_name(library: &str) -> String {
+    let name = library.rsplit('/').next().unwrap_or(library);
+    Some(name.to_lowercase()).filter(|lower| lower.ends_with(".dll")).unwrap_or_else(|| name.to_owned())
+}
+
+/// `openblas` of `libopenblas.so.0`, `cudnn` of `cudnn64_8.dll`.
+pub(super) fn stem(name: &str) -> String {
+    let name = name.to_lowercase();
+    let start = name.strip_prefix("lib").unwrap_or(&name).split('.').next().unwrap_or_default();
+    start.trim_end_matches(|c: char| c.is_ascii_digit() || "_-".contains(c)).to_owned()
+}
+
+/// Libraries of the same name elsewhere, then of another version, then of a longer or shorter name.
+pub(super) fn near_misses(
+    library: &str,
+    searched: &[PathBuf],
+    around: &[PathBuf],
+    walk: &Walk,
+) -> Result<Vec<PathBuf>> {
+    let (name, mut candidates) = (base_name(library), around.to_vec());
+    for folder in searched {
+        candidates.extend(files_under(folder, 1)?);
+    }
+    let (wanted, is_dll) = (stem(&name), name.ends_with(".dll"));
+    let extends = |long: &str, short: &str| {
+        short.len() > 2 && long.strip_prefix(short).is_some_and(|rest| rest.starts_with(['_', '-']))
+    };
+    let rank = |path: &PathBuf| {
+        let (other, is_loaded) =
+            (base_name(file_name(path)), || walk.nodes.iter().any(|node| real(&node.path) == real(path)));
+        let own = stem(&other);
+        let rank = [other == name, own == wanted, extends(&own, &wanted) || extends(&wanted, &own)]
+            .iter()
+            .position(|holds| *holds)?;
+        (rank == 0 || (is_library(&other) && other.ends_with(".dll") == is_dll && !is_loaded())).then_some(rank)
+    };
+    let mut ranked: Vec<_> = candidates.into_iter().filter_map(|path| Some((rank(&path)?, path))).collect();
+    ranked.sort_by_key(|(rank, _)| *rank);
+    let (best, mut seen) = (ranked.first().map(|(rank, _)| *rank), BTreeSet::new());
+    let distinct = ranked.into_iter().filter(|(rank, path)| Some(*rank) == best && seen.insert(real(path)));
+    Ok(distinct.map(|(_, path)| real(&path)).take(MAX_NEAR_MISSES).collect())
+}
+
+pub(super) fn provider(library: &str) -> Result<Option<String>> {
+    let components = CATALOG.as_ref().map_err(Clone::clone)?.iter().flat_map(|package| package.components.values());
+    let component = components
+        .filter(|part| part.library_names().any(|name| name == library))
+        .max_by_key(|part| (part.name.as_str().starts_with("nvidia"), part.version.pep440()));
+    let of_system = OF_THE_SYSTEM.iter().find(|(name, ..)| *name == library);
+    Ok(match (component, of_system) {
+        _ if cuda::is_driver_library(library) => Some("the NVIDIA driver".to_owned()),
+        _ if is_visual_cpp_runtime(library) => Some("Microsoft's Visual C++ Redistributable".to_owned()),
+        (_, Some((_, debian, fedora))) => Some(format!("{debian} with apt, or {fedora} with dnf")),
+        (Some(part), _) => Some(format!("{} {}, which has it", part.name, part.version)),
+        (None, None) => None,
+    })
+}

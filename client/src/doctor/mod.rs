@@ -1,0 +1,181 @@
+//! `mlpkg doctor`: why native code will not load or run, whoever installed it. It runs none of that code.
+//!
+//! | module | job |
+//! |---|---|
+//! | `examiner` | Has the loader walk a set of files, and names what it lacks or wrongly finds |
+//! | `symbols`, `gpu` | The symbols and the GPU code of what it loaded |
+//! | `advice` | Near misses, and who provides a library |
+//! | `python`, `jvm` | What only a Python environment, or a classpath, can have wrong |
+
+mod advice;
+mod examiner;
+mod gpu;
+mod jvm;
+mod python;
+mod symbols;
+
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
+
+use examiner::{Examiner, files_under};
+use mlpkg_index::{Context, Error, Request, Result};
+use mlpkg_inspect::Depth;
+use mlpkg_registry::files::file_name;
+use serde::Serialize;
+
+use crate::{Kind, Session, Targets, host, install, loader, python::Interpreter};
+
+/// The worst first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum FaultKind {
+    DamagedFile,
+    WrongArch,
+    MixedJars,
+    SharedFolder,
+    MissingLibrary,
+    ShadowedLibrary,
+    MissingSymbolVersion,
+    AbiMismatch,
+    MissingSymbol,
+    PastCap,
+    CpuFeature,
+    DriverStub,
+    MissingDriver,
+    NoKernels,
+    OldDriver,
+    MissingHeaders,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Fault {
+    pub kind: FaultKind,
+    pub file: PathBuf,
+    pub library: Option<String>,
+    pub detail: String,
+    /// From the file that is loaded first to `file`.
+    pub chain: Vec<PathBuf>,
+    pub near_misses: Vec<PathBuf>,
+    pub fix: String,
+    /// The request that `--fix` installs for it.
+    pub repair: Option<String>,
+}
+
+impl Fault {
+    fn new(kind: FaultKind, file: &Path, detail: String, fix: impl Into<String>) -> Self {
+        Self {
+            kind,
+            file: file.to_owned(),
+            library: None,
+            detail,
+            chain: Vec::new(),
+            near_misses: Vec::new(),
+            fix: fix.into(),
+            repair: None,
+        }
+    }
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Report {
+    pub binaries: usize,
+    pub faults: Vec<Fault>,
+    pub warnings: BTreeSet<String>,
+}
+
+impl Report {
+    pub fn repairs(&self) -> BTreeSet<&str> {
+        self.faults.iter().filter_map(|fault| fault.repair.as_deref()).collect()
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Options {
+    pub path: Option<PathBuf>,
+    pub classpath: Option<String>,
+    pub targets: Targets,
+    /// Folders on the target's `LD_LIBRARY_PATH` or `PATH`.
+    pub library_path: Vec<PathBuf>,
+}
+
+impl Options {
+    /// The Python environment to examine, if there is one; `None` inside means the active one.
+    fn python(&self) -> Option<Option<&Path>> {
+        let is_environment = |path: &&Path| {
+            let is_marked = ["pyvenv.cfg", "conda-meta"].iter().any(|mark| path.join(mark).exists());
+            is_marked
+                && Interpreter::executable_of(path).is_some_and(|found| cfg!(windows) || found.extension().is_none())
+        };
+        match (&self.path, &self.classpath) {
+            (None, None) => self.targets.has_python().then_some(self.targets.python.as_deref()),
+            (path, _) => path.as_deref().filter(is_environment).map(Some),
+        }
+    }
+}
+
+pub fn doctor(session: &Session<'_>, options: &Options) -> Result<Report> {
+    let interpreter = options.python().map(Interpreter::require).transpose()?;
+    let mut examiner = Examiner::new(host::target(session, interpreter.as_ref())?, &options.library_path);
+    if let Some(interpreter) = &interpreter {
+        python::examine(session, interpreter, &mut examiner)?;
+    }
+    if let Some(list) = &options.classpath {
+        jvm::examine(&jvm::entries(list)?, &mut examiner)?;
+    }
+    if let Some(path) = &options.path {
+        let examined = std::path::absolute(path)
+            .map_err(Error::from)
+            .and_then(|path| examine_path(session, &path, interpreter.is_some(), &mut examiner));
+        examined.context(|| format!("cannot examine {}", path.display()))?;
+    }
+    for folder in options.targets.existing_folders(session)? {
+        let files = files_under(folder.root(), usize::MAX)?;
+        match folder.kind() {
+            Kind::R => examiner.in_program(folder.loader(), &files, |file| {
+                file.parent().is_some_and(|folder| folder.ends_with("libs"))
+            })?,
+            _ => examiner.alone(&files, Vec::new())?,
+        }
+    }
+    Ok(examiner.finish())
+}
+
+fn examine_path(session: &Session<'_>, path: &Path, has_python: bool, examiner: &mut Examiner) -> Result<()> {
+    if path.metadata()?.is_dir() {
+        if path.join("conda-meta").is_dir() && !path.join("python.exe").exists() {
+            // The rest are its compilers' sysroots and other programs' plugins.
+            let parts = [("bin", 1), ("lib", 1), ("lib/R", usize::MAX)]
+                .map(|(part, depth)| files_under(&path.join(part), depth));
+            return examiner.alone(&parts.into_iter().collect::<Result<Vec<_>>>()?.concat(), Vec::new());
+        }
+        if has_python {
+            return Ok(());
+        }
+        let files = files_under(path, usize::MAX)?;
+        jvm::examine(&files.iter().filter(|file| jvm::is_jar(file)).cloned().collect::<Vec<_>>(), examiner)?;
+        return examiner.alone(&files, Vec::new());
+    }
+    if file_name(path).ends_with("pom.xml") {
+        return jvm::examine(&jvm::classpath_of(session, path)?, examiner);
+    }
+    if jvm::is_jar(path) {
+        let note = "other jars may bring what this one lacks; --classpath, or a pom.xml, examines them together";
+        jvm::examine(&[path.to_owned()], examiner)?;
+        examiner.report.warnings.extend((!examiner.report.faults.is_empty()).then(|| note.to_owned()));
+        return Ok(());
+    }
+    if matches!(loader::read_binary(path, Depth::Linking), Ok(None)) {
+        return Err(Error::usage("it is no library, program, jar, pom.xml or folder")
+            .hint("`mlpkg inspect` looks into wheels and other archives"));
+    }
+    examiner.one_file(path)
+}
+
+/// Installs what `report` offers, all or nothing.
+pub fn repair(session: &Session<'_>, options: &Options, report: &Report) -> Result<install::Outcome> {
+    let requests = report.repairs().into_iter().map(str::parse).collect::<Result<Vec<Request>>>()?;
+    let targets = Targets { python: options.python().flatten().map(Path::to_owned), ..Targets::default() };
+    install::install(session, &requests, &install::Options { targets, reinstall: true, ..install::Options::default() })
+}

@@ -1,0 +1,171 @@
+//! A Python environment: each distribution's libraries, and what the indexes know of it.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::{Path, PathBuf},
+};
+
+use mlpkg_index::{Name, Native, Package, Release, Result};
+use mlpkg_registry::files::file_name;
+
+use super::{
+    Fault, FaultKind,
+    examiner::{Examiner, Group, files_under},
+};
+use crate::{
+    Session,
+    cache::is_library,
+    indexes,
+    loader::Loader,
+    python::{Distribution, Interpreter, Site, dependencies::accepts},
+};
+
+/// Distributions often share a namespace's `__init__.py`, or a stray `README`.
+const HARMLESS_OVERLAP: usize = 10;
+/// What installing a known build again cures.
+const REPAIRABLE: [FaultKind; 4] =
+    [FaultKind::DamagedFile, FaultKind::MissingLibrary, FaultKind::PastCap, FaultKind::MissingHeaders];
+
+pub(super) fn examine(session: &Session<'_>, interpreter: &Interpreter, examiner: &mut Examiner) -> Result<()> {
+    let site = Site::read(interpreter)?;
+    let loader = Loader::for_program(Some(&interpreter.executable)).thorough(&examiner.library_path, Vec::new());
+    let owned = site.distributions.iter().map(|found| Ok((found, found.files()?))).collect::<Result<Vec<_>>>()?;
+    let libraries_of = |files: &[PathBuf]| {
+        files.iter().filter(|path| is_library(file_name(path)) && path.is_file()).cloned().collect::<Vec<_>>()
+    };
+    let all = interpreter.sites.iter().map(|folder| files_under(folder, usize::MAX)).collect::<Result<Vec<_>>>()?;
+    examiner.around = libraries_of(&all.concat());
+    let is_complete =
+        &|_: &Path, binary: &mlpkg_inspect::Binary| binary.as_elf().is_some_and(|elf| elf.is_python_module);
+
+    let mut requests = BTreeMap::new();
+    for (distribution, files) in &owned {
+        let (first, libraries) = (examiner.report.faults.len(), libraries_of(files));
+        // A binding may load its own libraries by hand, and those of what it requires.
+        let is_required =
+            |other: &Distribution| distribution.requires.iter().any(|needed| Name::from(&needed.name) == other.name);
+        let required = owned.iter().filter(|(other, _)| is_required(other)).flat_map(|(_, files)| libraries_of(files));
+        let by_hand: Vec<_> = libraries.iter().cloned().chain(required).collect();
+        examiner.examine(&Group { loader: &loader, files: &libraries, by_hand: &by_hand, is_complete })?;
+        let known = (!libraries.is_empty()).then(|| known_release(session, distribution, examiner)).flatten();
+        let Some((package, release)) = known else { continue };
+        known_faults(&site, distribution, &package, &release)?.into_iter().for_each(|fault| examiner.add(fault));
+        let brings = |library: &str| {
+            let closure = release.closures.iter().flatten().filter_map(|hash| package.components.get(hash));
+            closure
+                .flat_map(|part| part.library_names())
+                .chain(files.iter().map(|path| file_name(path)))
+                .any(|name| name == library)
+        };
+        for fault in examiner.report.faults[first..].iter_mut().filter(|fault| REPAIRABLE.contains(&fault.kind)) {
+            fault.repair =
+                fault.library.as_deref().is_none_or(brings).then(|| format!("{}@{}", package.name, release.build()));
+        }
+        requests.insert(&distribution.name, format!("{}@{}", package.name, release.version));
+    }
+    for (position, (one, ours)) in owned.iter().enumerate() {
+        for (other, theirs) in &owned[..position] {
+            let Some(fault) = shared_folder((one, ours), (other, theirs)) else { continue };
+            // Of two variants, the resolver picks the one that fits the host, for all of that package's repairs.
+            let are_variants = one.name.as_str().split('-').next() == other.name.as_str().split('-').next();
+            let repair = requests.get(&one.name).or(requests.get(&other.name)).filter(|_| are_variants).cloned();
+            let earlier =
+                examiner.report.faults.iter_mut().filter_map(|fault| fault.repair.as_mut().zip(repair.as_ref()));
+            earlier
+                .filter(|(own, new)| own.split('@').next() == new.split('@').next())
+                .for_each(|(own, new)| own.clone_from(new));
+            examiner.add(Fault { repair, ..fault });
+        }
+    }
+
+    // conda's packages often list no files.
+    let listed: BTreeSet<&PathBuf> = owned.iter().flat_map(|(_, files)| files).collect();
+    let (around, mut unowned) = (examiner.around.clone(), examiner.around.clone());
+    unowned.retain(|path| !listed.contains(path));
+    examiner.examine(&Group { loader: &loader, files: &unowned, by_hand: &around, is_complete })
+}
+
+fn shared_folder(
+    (one, ours): (&Distribution, &[PathBuf]),
+    (other, theirs): (&Distribution, &[PathBuf]),
+) -> Option<Fault> {
+    let top = |path: &PathBuf| Some(path.strip_prefix(one.site()).ok()?.iter().next()?.to_owned());
+    let tops: BTreeSet<_> = ours.iter().filter_map(top).collect();
+    let theirs: BTreeSet<_> = theirs.iter().filter(|path| top(path).is_some_and(|top| tops.contains(&top))).collect();
+    let mut shared = BTreeMap::<_, Vec<_>>::new();
+    ours.iter()
+        .filter(|path| theirs.contains(path))
+        .filter_map(|path| Some((top(path)?, path)))
+        .for_each(|(top, path)| shared.entry(top).or_default().push(path));
+    let (folder, files) = shared
+        .into_iter()
+        .find(|(_, files)| files.len() > HARMLESS_OVERLAP || files.iter().any(|path| is_library(file_name(path))))?;
+    let [first, second] = [other, one].map(|owner| format!("{} {}", owner.name, owner.version));
+    let detail = format!(
+        "{first} and {second} both own {} files in {}, which now holds a mix of the two",
+        files.len(),
+        folder.display()
+    );
+    let fix = format!("pip uninstall {} {}, then install one of them", other.name, one.name);
+    Some(Fault::new(FaultKind::SharedFolder, &one.site().join(folder), detail, fix))
+}
+
+/// The release that an index lists for this distribution, which may have a variant in its name.
+fn known_release(
+    session: &Session<'_>,
+    distribution: &Distribution,
+    examiner: &mut Examiner,
+) -> Option<(Package, Release)> {
+    let base = distribution.name.as_str().rsplit_once('-').and_then(|(base, _)| base.parse().ok());
+    let (version, host) = (distribution.version.split('+').next()?, examiner.host.clone());
+    [Some(distribution.name.clone()), base].into_iter().flatten().find_map(|name| {
+        let found = indexes::find(session, &name)
+            .inspect_err(|error| _ = examiner.report.warnings.insert(format!("known caps were not checked: {error}")));
+        let package = found.ok()??.package;
+        let is_it = |release: &&Release| {
+            let is_here = release.platform.os.is_none_or(|os| os == host.os)
+                && release.platform.arch.as_ref().is_none_or(|arch| *arch == host.arch);
+            let is_named = match (distribution.managed(), distribution.version.split_once('+')) {
+                (Some(managed), _) => managed.release.variant == release.variant,
+                (None, Some((_, local))) => local.parse().is_ok_and(|variant| release.variant == variant),
+                (None, None) => {
+                    release.python.as_ref().is_some_and(|binding| binding.distribution == distribution.name)
+                }
+            };
+            is_here && is_named && release.version.to_string() == version
+        };
+        let release = package.releases.iter().find(is_it)?.clone();
+        Some((package, release))
+    })
+}
+
+fn known_faults(
+    site: &Site<'_>,
+    distribution: &Distribution,
+    package: &Package,
+    release: &Release,
+) -> Result<Vec<Fault>> {
+    let (title, mut faults) = (format!("{} {}", distribution.name, distribution.version), Vec::new());
+    for cap in site.environment()?.active(release.python.iter().flat_map(|binding| &binding.caps)) {
+        let installed = site.find(&Name::from(&cap.name));
+        if let Some(found) = installed.filter(|found| !accepts(&cap, &found.version)) {
+            let detail = format!("{title} works only with {cap}, and {} {} is installed", found.name, found.version);
+            faults.push(Fault::new(FaultKind::PastCap, &found.path, detail, format!("pip install \"{cap}\"")));
+        }
+    }
+    for headers in
+        Native::merge(&package.native, &release.version, |_| false)?.headers.iter().filter(|headers| headers.in_wheel)
+    {
+        let folders: Vec<_> = headers.from.iter().map(|folder| distribution.site().join(folder)).collect();
+        if let Some(folder) = folders.first().filter(|_| !folders.iter().any(|folder| folder.exists())) {
+            let detail = format!("{title} has no headers in {}, where its add-ons look for them", folder.display());
+            faults.push(Fault::new(
+                FaultKind::MissingHeaders,
+                folder,
+                detail,
+                format!("if you built it yourself: mlpkg install {} --from DIR", package.name),
+            ));
+        }
+    }
+    Ok(faults)
+}
