@@ -51,6 +51,8 @@ pub struct Elf {
     pub is_python_module: bool,
     pub kernels: Kernels,
     pub symbols: Symbols,
+    /// The loader that starts it. It is read with the symbols.
+    pub interpreter: Option<String>,
 }
 
 impl Elf {
@@ -106,7 +108,7 @@ fn read_tables<'a, H: FileHeader<Endian = Endianness>>(
         Ok::<StringTable<'a>, Error>(StringTable::new(bytes))
     };
     let names = strings_at(header.shstrndx(endian, data)? as usize)?;
-    let named = |name: &[u8]| sections.iter().find(|section| names.get(section.sh_name(endian)) == Ok(name));
+    let named = |name: &[u8]| sections.iter().skip(1).find(|section| names.get(section.sh_name(endian)) == Ok(name));
     let file_size = data.len().unwrap_or_default();
     let fatbins: Vec<_> = FATBIN_SECTIONS.iter().filter_map(|name| named(name)?.file_range(endian)).collect();
     if fatbins.iter().any(|(offset, size)| offset.saturating_add(*size) > file_size) {
@@ -114,7 +116,11 @@ fn read_tables<'a, H: FileHeader<Endian = Endianness>>(
     }
 
     let mut facts = Elf { arch: arch(header, endian), ..Elf::default() };
-    let of_type = |kind| sections.iter().find(|section| section.sh_type(endian) == kind);
+    if let Some(section) = named(b".interp").filter(|_| depth == Depth::Symbols) {
+        facts.interpreter = table(section)?.split(|byte| *byte == 0).next().filter(|name| !name.is_empty()).map(text);
+    }
+    // The first section is reserved, and some tools leave junk in it.
+    let of_type = |kind| sections.iter().skip(1).find(|section| section.sh_type(endian) == kind);
     let Some(dynamic) = of_type(elf::SHT_DYNAMIC) else { return Ok((facts, fatbins)) };
     let [symbols, needed, defined] = [elf::SHT_DYNSYM, elf::SHT_GNU_VERNEED, elf::SHT_GNU_VERDEF].map(of_type);
     let string_index = dynamic.sh_link(endian) as usize;

@@ -199,3 +199,39 @@ fn what_pip_left_broken_is_repaired() {
     lab.ok("doctor env --fix").says("mlpkg install demo@1 --reinstall").says("- demo-gpu 1").says("No faults");
     assert_eq!(lab.python("import helper; print(helper.VERSION)"), "1");
 }
+
+#[test]
+fn a_folder_hides_nothing_behind_a_name() {
+    let lab = chain(&[]);
+    // Another library needs one of this name, and has its own.
+    compile(&lab.path("lib/other"), "libgone.so", PROVIDER, &[], &[]);
+    compile(&lab.path("lib/other"), "libuser.so", USER, &[], &["-lgone"]);
+    fs::remove_file(lab.path("lib/other/libgone.so")).unwrap();
+    lab.write("lib/libscript.so", "INPUT(libf.so.1)");
+    lab.write("lib/libf.so.1-gdb.py", "");
+    assert_eq!(only(&lab, "lib", "missing-library")["library"], "libgone.so");
+    lab.write("lib/other/libuser.so", "");
+    only(&lab, "lib", "damaged-file");
+    lab.command("mkfifo").arg("pipe").exits(0);
+    lab.mlpkg("doctor pipe").exits(2);
+}
+
+#[test]
+fn a_program_is_judged_as_it_would_start() {
+    let lab = chain(&[]);
+    lab.write("main.c", "int f(void); int main(void) { return f() - 1; }");
+    fs::create_dir(lab.path("bin")).unwrap();
+    std::os::unix::fs::symlink("bin/app", lab.path("link")).unwrap();
+    let rows = [
+        ("-Wl,-rpath,$ORIGIN/../lib", true),
+        ("-g", false),
+        ("-Wl,-rpath,$ORIGIN/../lib,--dynamic-linker=/absent/ld.so", false),
+    ];
+    for (flag, starts) in rows {
+        lab.command("cc").args(["main.c", "-o", "bin/app", "-Llib", "-l:libf.so.1", flag]).exits(0);
+        assert_eq!(lab.command("./link").output().is_ok_and(|ran| ran.status.success()), starts);
+        for target in ["link", "."] {
+            lab.mlpkg(&format!("doctor {target}")).exits(i32::from(!starts));
+        }
+    }
+}

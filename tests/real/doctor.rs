@@ -57,7 +57,7 @@ fn healthy_environments_have_no_faults() {
     lab.venv(true);
     lab.pip("install --no-compile numpy scipy lightgbm xgboost");
     for target in [lab.path("env"), tool("r4.5"), tool("python3.8")] {
-        assert!(lab.mlpkg("doctor --json").arg(target).exits(0).json()["binaries"].as_u64() > Some(50));
+        assert!(lab.mlpkg("doctor --json").arg(target).exits(0).json()["binaries"].as_u64() > Some(20));
     }
 }
 

@@ -56,6 +56,9 @@ pub(super) fn run(args: DoctorArgs, terminal: &Terminal) -> Result<()> {
 }
 
 fn describe(report: &Report) -> Vec<String> {
+    if report.faults.is_empty() && report.binaries == 0 {
+        return vec!["No faults, as there is no library or program".to_owned()];
+    }
     if report.faults.is_empty() {
         return vec![format!("No faults in {}", text::count(report.binaries, "native file"))];
     }

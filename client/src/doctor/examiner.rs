@@ -1,4 +1,4 @@
-//! Has the loader walk a set of files, and names what it lacks or wrongly finds.
+//! Has the loader walk a set of files, and gathers the faults.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashSet},
@@ -8,18 +8,15 @@ use std::{
 use mlpkg_index::{Arch, Host, Os, Result, cuda, text};
 use mlpkg_inspect::{Binary, Depth};
 use mlpkg_registry::{
-    files::{file_name, hash, real},
+    files::{file_name, real},
     interrupt,
 };
 
 use super::{Fault, FaultKind, Report, advice, gpu, symbols};
 use crate::{
     cache::is_library,
-    loader::{self, Lack, Loader, Walk, read_binary},
+    loader::{Loader, read_binary},
 };
-
-/// The toolkit's stubs are about 60 kB. The smallest real one, WSL's, is over twice that.
-const LARGEST_STUB: u64 = 100_000;
 
 pub(super) struct Examiner {
     pub(super) host: Host,
@@ -48,8 +45,25 @@ pub(super) fn files_under(folder: &Path, depth: usize) -> Result<Vec<PathBuf>> {
 }
 
 /// Without the `..` of a search path, and still under its own name if it is a link.
-fn tidy(path: &Path) -> PathBuf {
+pub(super) fn tidy(path: &Path) -> PathBuf {
     path.parent().map_or_else(|| path.to_owned(), |folder| real(folder).join(file_name(path)))
+}
+
+/// By its name, unless it is one of the linker's scripts that go by such names.
+pub(super) fn is_meant_to_load(path: &Path) -> bool {
+    let name = file_name(path).trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
+    let is_script =
+        |bytes: Vec<u8>| ["INPUT", "GROUP"].iter().any(|word| String::from_utf8_lossy(&bytes).contains(word));
+    is_library(name)
+        && !name.contains(".so.")
+        && !name.starts_with("._")
+        && !crate::read_user_file(path).is_ok_and(is_script)
+}
+
+/// Where a wheel keeps the libraries of the package that `path` lies in.
+fn bundled_beside(path: &Path) -> Result<Vec<PathBuf>> {
+    let folders = path.ancestors().map(|folder| folder.with_file_name(format!("{}.libs", file_name(folder))));
+    Ok(folders.map(|folder| files_under(&folder, 1)).collect::<Result<Vec<_>>>()?.concat())
 }
 
 fn is_program(path: &Path, binary: &Binary) -> bool {
@@ -89,16 +103,11 @@ impl Examiner {
         for path in files.iter().filter(|path| files.len() == 1 || !path.is_symlink()) {
             interrupt::check()?;
             match read_binary(path, Depth::Linking) {
-                Ok(binary) => found.extend(binary.map(|binary| (path.clone(), binary))),
-                Err(error) if files.len() == 1 || is_library(file_name(path)) => {
-                    self.add(Fault::new(
-                        FaultKind::DamagedFile,
-                        path,
-                        format!("{} cannot be read: {error}", file_name(path)),
-                        "install its package again",
-                    ));
-                }
-                Err(_) => {}
+                Ok(Some(binary)) => found.push((path.clone(), binary)),
+                Ok(None) if is_meant_to_load(path) => self.add(Fault::damaged(path, "it is empty, or not a library")),
+                Ok(None) => {}
+                Err(error) if files.len() == 1 || is_library(file_name(path)) => self.add(Fault::damaged(path, error)),
+                Err(error) => _ = self.report.warnings.insert(format!("{} was passed over: {error}", path.display())),
             }
         }
         Ok(found)
@@ -106,12 +115,13 @@ impl Examiner {
 
     pub(super) fn one_file(&mut self, path: &Path) -> Result<()> {
         self.around = files_under(path.parent().unwrap_or(path), 1)?;
-        self.by_system(&[path.to_owned()], &[], Vec::new(), &|_, _| true)
+        self.by_system(&[path.to_owned()], &bundled_beside(path)?, Vec::new(), &|_, _| true)
     }
 
     /// Files of no known program, for whichever systems they are.
     pub(super) fn alone(&mut self, files: &[PathBuf], loaded_first: Vec<PathBuf>) -> Result<()> {
         self.around = files.iter().filter(|path| is_library(file_name(path))).cloned().collect();
+        self.around.extend(files.first().map(|file| bundled_beside(file)).transpose()?.into_iter().flatten());
         self.by_system(files, &self.around.clone(), loaded_first, &is_program)
     }
 
@@ -133,7 +143,7 @@ impl Examiner {
             if os == self.host.os && arch != self.host.arch {
                 // Beside the right ones, they are for other machines.
                 if !has_hosts {
-                    self.add(self.wrong_arch(&files[0], std::slice::from_ref(&arch)));
+                    self.add(self.wrong_arch(&files[0], os, std::slice::from_ref(&arch)));
                 }
                 continue;
             }
@@ -160,8 +170,14 @@ impl Examiner {
         })
     }
 
-    fn wrong_arch(&self, file: &Path, arches: &[Arch]) -> Fault {
-        let detail = format!("{} is for {}, and the host is {}", file_name(file), text::list(arches), self.host.arch);
+    fn wrong_arch(&self, file: &Path, os: Os, arches: &[Arch]) -> Fault {
+        let detail = format!(
+            "{} is for {os} {}, and the host is {} {}",
+            file_name(file),
+            text::list(arches),
+            self.host.os,
+            self.host.arch
+        );
         Fault::new(
             FaultKind::WrongArch,
             file,
@@ -173,8 +189,11 @@ impl Examiner {
     pub(super) fn examine(&mut self, group: &Group<'_>) -> Result<()> {
         let (own, foreign): (Vec<_>, Vec<_>) =
             self.binaries(group.files)?.into_iter().partition(|(_, binary)| group.loader.loads(binary));
-        if let Some((path, binary)) = foreign.iter().find(|(_, binary)| own.is_empty() && binary.os() == self.host.os) {
-            self.add(self.wrong_arch(path, binary.arches()));
+        let is_module = |path: &Path| [".cpython-", ".abi3."].iter().any(|mark| file_name(path).contains(mark));
+        if let Some((path, binary)) =
+            foreign.iter().find(|(path, binary)| is_module(path) || (own.is_empty() && binary.os() == self.host.os))
+        {
+            self.add(self.wrong_arch(path, binary.os(), binary.arches()));
         }
         self.report.binaries += own.len();
         // A library is judged as its importer finds it, with the search path that it inherits there.
@@ -190,19 +209,33 @@ impl Examiner {
             named.find(|path| !cuda::is_driver_library(library) && group.loader.open(path).is_some()).cloned()
         };
         let program = group.loader.program();
-        for (path, binary) in own.iter().filter(|(path, binary)| !is_needed(path, binary)) {
+        let (libraries, roots): (Vec<_>, Vec<_>) = own.iter().partition(|(path, binary)| is_needed(path, binary));
+        for (path, binary) in roots.into_iter().chain(libraries) {
             interrupt::check()?;
-            let walk = group.loader.walk(path, &|library| {
-                program.loaded_as(library).map(|node| node.path.clone()).or_else(|| by_hand(library))
-            });
-            if walk.nodes.is_empty() {
-                let reason = read_binary(path, Depth::Symbols).err().map(|error| error.to_string()).unwrap_or_default();
-                self.add(Fault::new(
-                    FaultKind::DamagedFile,
+            if is_needed(path, binary) && self.judged.contains(&path.canonicalize()?) {
+                continue;
+            }
+            // A program's own needs are met before any of its code runs, and count from where it really lies.
+            let walk = match is_program(path, binary) {
+                true => group.loader.walk(&path.canonicalize()?, &|_| None),
+                false => group.loader.walk(path, &|library| {
+                    program.loaded_as(library).map(|node| node.path.clone()).or_else(|| by_hand(library))
+                }),
+            };
+            let Some(first) = walk.nodes.first() else {
+                self.add(Fault::damaged(
                     path,
-                    format!("{} cannot be read: {reason}", file_name(path)),
-                    "install its package again",
+                    read_binary(path, Depth::Symbols).err().map(|error| error.to_string()).unwrap_or_default(),
                 ));
+                continue;
+            };
+            let interpreter =
+                first.binary.as_elf().and_then(|elf| elf.interpreter.as_ref()).filter(|_| group.loader.is_local());
+            if let Some(absent) = interpreter.filter(|file| is_program(path, binary) && !Path::new(file).exists()) {
+                let detail = format!("{absent} is missing, and {} needs it as its loader", file_name(path));
+                let fault =
+                    Fault::new(FaultKind::MissingLibrary, path, detail, "use a build for this system's C library");
+                self.add(Fault { library: Some(absent.clone()), ..fault });
             }
             walk.lacks.iter().try_for_each(|lack| self.explain(group.loader, &walk, lack))?;
             for position in 0..walk.nodes.len() {
@@ -214,132 +247,6 @@ impl Examiner {
                 faults.into_iter().for_each(|fault| self.add(Fault { chain: walk.chain(position), ..fault }));
             }
         }
-        Ok(())
-    }
-
-    fn wrongly_found(&mut self, loader: &Loader, walk: &Walk, position: usize) -> Vec<Fault> {
-        let (node, mut faults) = (&walk.nodes[position], Vec::new());
-        let (name, path, variable) = (&node.name, node.path.display(), loader.path_variable());
-        let folder = node.path.parent().unwrap_or(&node.path).display();
-        let is_twin =
-            |own: &Path| [own, &node.path].map(|file| hash(file).ok()).windows(2).all(|pair| pair[0] == pair[1]);
-        if let Some(own) = node.hides.as_ref().filter(|own| !is_twin(own)) {
-            let detail = format!("{variable} has {path} loaded in place of {}", own.display());
-            faults.push(Fault::new(
-                FaultKind::ShadowedLibrary,
-                &node.path,
-                detail,
-                format!("take {folder} off {variable}"),
-            ));
-        }
-        if position > 0
-            && cuda::is_driver_library(name)
-            && node.path.metadata().is_ok_and(|file| file.len() < LARGEST_STUB)
-        {
-            match self.host.cuda_driver() {
-                Some(driver) => {
-                    let detail = format!("{path} is a stub, and hides {driver}");
-                    faults.push(Fault::new(
-                        FaultKind::DriverStub,
-                        &node.path,
-                        detail,
-                        format!("delete it, or take {folder} off {variable}"),
-                    ));
-                }
-                None => {
-                    _ = self
-                        .report
-                        .warnings
-                        .insert(format!("{path} is a stub of the NVIDIA driver: with it things load, and no GPU works"))
-                }
-            }
-        }
-        faults.into_iter().map(|fault| Fault { library: Some(name.clone()), ..fault }).collect()
-    }
-
-    fn explain(&mut self, loader: &Loader, walk: &Walk, Lack { library, importer, searched }: &Lack) -> Result<()> {
-        let file = &walk.nodes[*importer].path;
-        let (is_driver, is_local, user) = (cuda::is_driver_library(library), loader.is_local(), file_name(file));
-        // What belongs to another machine's system cannot be seen from here.
-        let has_absolute_rpath = matches!(&*walk.nodes[*importer].binary, Binary::MachO(macho) if macho.rpath.iter().any(|folder| folder.starts_with('/')));
-        let is_the_machines =
-            is_driver || loader::is_visual_cpp_runtime(library) || library.eq_ignore_ascii_case("opencl.dll");
-        if !is_local && (is_the_machines || library.starts_with('/') || has_absolute_rpath) {
-            self.report.warnings.insert(format!(
-                "the machine that runs it must have {}",
-                advice::provider(library)?.unwrap_or(library.clone())
-            ));
-            return Ok(());
-        }
-        let near_misses = advice::near_misses(library, searched, &self.around, walk)?;
-        // One cause is named once, however many files meet it.
-        let is_same_cause = |fault: &Fault| {
-            is_driver
-                || fault.file.parent() == tidy(file).parent()
-                || (!near_misses.is_empty() && fault.near_misses == near_misses)
-        };
-        if self.report.faults.iter().any(|fault| fault.library.as_ref() == Some(library) && is_same_cause(fault)) {
-            return Ok(());
-        }
-        let namesake = near_misses.iter().find(|path| advice::base_name(file_name(path)) == advice::base_name(library));
-        let fault = match namesake.map(|path| (path, read_binary(path, Depth::Symbols))) {
-            _ if is_driver => {
-                let fix = "install the NVIDIA driver, or a build for the CPU; in a container, pass the GPU in";
-                Fault::new(
-                    FaultKind::MissingDriver,
-                    file,
-                    format!("{user} needs the NVIDIA driver's {library}, which this machine lacks"),
-                    fix,
-                )
-            }
-            Some((path, Ok(Some(other)))) if !loader.loads(&other) => {
-                let detail = format!(
-                    "{user} needs {library}, and {} is for {} {}",
-                    path.display(),
-                    other.os(),
-                    text::list(other.arches())
-                );
-                Fault::new(
-                    FaultKind::WrongArch,
-                    file,
-                    detail,
-                    format!("replace it by the build for the architecture of {user}"),
-                )
-            }
-            Some((path, Ok(Some(_)))) => {
-                let fix = format!(
-                    "put {} on {}, or a link to that file beside {user}",
-                    path.parent().unwrap_or(path).display(),
-                    loader.path_variable()
-                );
-                Fault::new(FaultKind::MissingLibrary, file, format!("{library} is not where {user} looks for it"), fix)
-            }
-            Some((path, unreadable)) => {
-                let reason =
-                    unreadable.err().map_or_else(|| "it is not a library".to_owned(), |error| error.to_string());
-                Fault::new(
-                    FaultKind::DamagedFile,
-                    path,
-                    format!("{library} cannot be read: {reason}"),
-                    "install its package again",
-                )
-            }
-            None => {
-                let fix = match (advice::provider(library)?, near_misses.first()) {
-                    (Some(provider), _) => format!("install {provider}"),
-                    (None, Some(near)) => format!(
-                        "install the build that has {library}, or a {user} that was made for {}",
-                        file_name(near)
-                    ),
-                    (None, None) => format!(
-                        "install the package that has {library}, or put its folder on {}",
-                        loader.path_variable()
-                    ),
-                };
-                Fault::new(FaultKind::MissingLibrary, file, format!("{library} is missing, and {user} needs it"), fix)
-            }
-        };
-        self.add(Fault { library: Some(library.clone()), chain: walk.chain(*importer), near_misses, ..fault });
         Ok(())
     }
 }

@@ -2,7 +2,8 @@
 //!
 //! | module | job |
 //! |---|---|
-//! | `examiner` | Has the loader walk a set of files, and names what it lacks or wrongly finds |
+//! | `examiner` | Has the loader walk a set of files, and gathers the faults |
+//! | `libraries` | Why it lacks a library, or finds the wrong one |
 //! | `symbols`, `gpu` | The symbols and the GPU code of what it loaded |
 //! | `advice` | Near misses, and who provides a library |
 //! | `python`, `jvm` | What only a Python environment, or a classpath, can have wrong |
@@ -11,6 +12,7 @@ mod advice;
 mod examiner;
 mod gpu;
 mod jvm;
+mod libraries;
 mod python;
 mod symbols;
 
@@ -64,6 +66,15 @@ pub struct Fault {
 }
 
 impl Fault {
+    fn damaged(file: &Path, reason: impl std::fmt::Display) -> Self {
+        Self::new(
+            FaultKind::DamagedFile,
+            file,
+            format!("{} cannot be read: {reason}", file_name(file)),
+            "install its package again",
+        )
+    }
+
     fn new(kind: FaultKind, file: &Path, detail: String, fix: impl Into<String>) -> Self {
         Self {
             kind,
@@ -110,12 +121,21 @@ impl Options {
         };
         match (&self.path, &self.classpath) {
             (None, None) => self.targets.has_python().then_some(self.targets.python.as_deref()),
-            (path, _) => path.as_deref().filter(is_environment).map(Some),
+            (path, _) => {
+                let of_interpreter = path
+                    .as_deref()
+                    .filter(|path| file_name(path).starts_with("python") && path.is_file())
+                    .and_then(|path| path.parent()?.parent());
+                path.as_deref().filter(is_environment).or(of_interpreter.filter(is_environment)).map(Some)
+            }
         }
     }
 }
 
 pub fn doctor(session: &Session<'_>, options: &Options) -> Result<Report> {
+    if let Some(absent) = options.library_path.iter().find(|folder| !folder.is_dir()) {
+        return Err(Error::usage(format!("there is no folder {}", absent.display())));
+    }
     let interpreter = options.python().map(Interpreter::require).transpose()?;
     let mut examiner = Examiner::new(host::target(session, interpreter.as_ref())?, &options.library_path);
     if let Some(interpreter) = &interpreter {
@@ -157,6 +177,9 @@ fn examine_path(session: &Session<'_>, path: &Path, has_python: bool, examiner: 
         jvm::examine(&files.iter().filter(|file| jvm::is_jar(file)).cloned().collect::<Vec<_>>(), examiner)?;
         return examiner.alone(&files, Vec::new());
     }
+    if !path.is_file() {
+        return Err(Error::usage("it is neither a file nor a folder"));
+    }
     if file_name(path).ends_with("pom.xml") {
         return jvm::examine(&jvm::classpath_of(session, path)?, examiner);
     }
@@ -166,7 +189,7 @@ fn examine_path(session: &Session<'_>, path: &Path, has_python: bool, examiner: 
         examiner.report.warnings.extend((!examiner.report.faults.is_empty()).then(|| note.to_owned()));
         return Ok(());
     }
-    if matches!(loader::read_binary(path, Depth::Linking), Ok(None)) {
+    if matches!(loader::read_binary(path, Depth::Linking), Ok(None)) && !examiner::is_meant_to_load(path) {
         return Err(Error::usage("it is no library, program, jar, pom.xml or folder")
             .hint("`mlpkg inspect` looks into wheels and other archives"));
     }

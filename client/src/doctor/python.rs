@@ -5,12 +5,12 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use mlpkg_index::{Name, Native, Package, Release, Result};
+use mlpkg_index::{Name, Native, Package, Release, Result, cuda};
 use mlpkg_registry::files::file_name;
 
 use super::{
     Fault, FaultKind,
-    examiner::{Examiner, Group, files_under},
+    examiner::{Examiner, Group, files_under, is_meant_to_load},
 };
 use crate::{
     Session,
@@ -47,7 +47,11 @@ pub(super) fn examine(session: &Session<'_>, interpreter: &Interpreter, examiner
         let required = owned.iter().filter(|(other, _)| is_required(other)).flat_map(|(_, files)| libraries_of(files));
         let by_hand: Vec<_> = libraries.iter().cloned().chain(required).collect();
         examiner.examine(&Group { loader: &loader, files: &libraries, by_hand: &by_hand, is_complete })?;
-        let known = (!libraries.is_empty()).then(|| known_release(session, distribution, examiner)).flatten();
+        let listed = || files.iter().filter(|path| is_meant_to_load(path) && !cuda::is_driver_library(file_name(path)));
+        listed().filter(|path| !path.exists()).for_each(|path| {
+            examiner.add(Fault::damaged(path, format!("{} lists it, and it is gone", distribution.name)))
+        });
+        let known = listed().next().is_some().then(|| known_release(session, distribution, examiner)).flatten();
         let Some((package, release)) = known else { continue };
         known_faults(&site, distribution, &package, &release)?.into_iter().for_each(|fault| examiner.add(fault));
         let brings = |library: &str| {

@@ -29,6 +29,12 @@ impl Loader {
     ) -> Option<(PathBuf, Rc<Binary>, Option<PathBuf>)> {
         let folder_of = |file: &Path| file.parent().map(Path::to_owned);
         let (name, before, after) = match &*importer.binary {
+            // A name with a slash is a path, and is not searched for.
+            Binary::Elf(_) if library.contains('/') => {
+                return expand(&importer.path, &[library.to_owned()])
+                    .into_iter()
+                    .find_map(|path| Some((path.clone(), self.open(&path)?, None)));
+            }
             Binary::Elf(elf) => {
                 let runpath = expand(&importer.path, &elf.runpath);
                 // A RUNPATH switches off every RPATH for this file's own needs.
@@ -120,7 +126,14 @@ pub(super) fn expand(file: &Path, folders: &[String]) -> Vec<PathBuf> {
         Some(rest) => origin.join(rest.trim_start_matches('/')),
         None => folder.into(),
     };
-    folders.iter().map(expand).collect()
+    // What `$LIB` stands for differs from one distribution to the next.
+    let with_lib = |folder: &String| {
+        let choices = [format!("lib/{}-linux-gnu", env::consts::ARCH), "lib64".to_owned(), "lib".to_owned()];
+        let mut forms = choices.map(|lib| folder.replace("${LIB}", &lib).replace("$LIB", &lib)).to_vec();
+        forms.dedup();
+        forms
+    };
+    folders.iter().flat_map(with_lib).map(|folder| expand(&folder)).collect()
 }
 
 fn read_cache() -> Vec<(String, PathBuf)> {

@@ -25,10 +25,10 @@ const LINUX: [&str; 12] = [
     "libz.",
 ];
 
-/// API sets and macOS's own libraries are not even files.
+/// API sets and macOS's own libraries are not even files, and a JVM has loaded itself.
 pub(super) fn is_always_there(os: Os, library: &str) -> bool {
     match os {
-        Os::Linux => false,
+        Os::Linux => library == "libjvm.so",
         Os::MacOs => library.starts_with("/usr/lib/") || library.starts_with("/System/"),
         Os::Windows => {
             let name = library.to_lowercase();

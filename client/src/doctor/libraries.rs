@@ -1,0 +1,143 @@
+//! Names the cause where the loader lacks a library, or finds the wrong one.
+
+use std::path::Path;
+
+use mlpkg_index::{Result, cuda, text};
+use mlpkg_inspect::{Binary, Depth};
+use mlpkg_registry::files::{file_name, hash};
+
+use super::{
+    Fault, FaultKind, advice,
+    examiner::{Examiner, tidy},
+};
+use crate::loader::{self, Lack, Loader, Walk, read_binary};
+
+/// The toolkit's stubs are about 60 kB, and a real driver is megabytes. WSL's is only a forwarder, so this stays low.
+const LARGEST_STUB: u64 = 100_000;
+
+impl Examiner {
+    pub(super) fn wrongly_found(&mut self, loader: &Loader, walk: &Walk, position: usize) -> Vec<Fault> {
+        let (node, mut faults) = (&walk.nodes[position], Vec::new());
+        let (name, path, variable) = (&node.name, node.path.display(), loader.path_variable());
+        let folder = node.path.parent().unwrap_or(&node.path).display();
+        let is_twin =
+            |own: &Path| [own, &node.path].map(|file| hash(file).ok()).windows(2).all(|pair| pair[0] == pair[1]);
+        if let Some(own) = node.hides.as_ref().filter(|own| !is_twin(own)) {
+            let detail = format!("{variable} has {path} loaded in place of {}", own.display());
+            faults.push(Fault::new(
+                FaultKind::ShadowedLibrary,
+                &node.path,
+                detail,
+                format!("take {folder} off {variable}"),
+            ));
+        }
+        if position > 0
+            && cuda::is_driver_library(name)
+            && node.path.metadata().is_ok_and(|file| file.len() < LARGEST_STUB)
+        {
+            match self.host.cuda_driver() {
+                Some(driver) => {
+                    let detail = format!("{path} is a stub, and hides {driver}");
+                    faults.push(Fault::new(
+                        FaultKind::DriverStub,
+                        &node.path,
+                        detail,
+                        format!("delete it, or take {folder} off {variable}"),
+                    ));
+                }
+                None => {
+                    _ = self
+                        .report
+                        .warnings
+                        .insert(format!("{path} is a stub of the NVIDIA driver: with it things load, and no GPU works"))
+                }
+            }
+        }
+        faults.into_iter().map(|fault| Fault { library: Some(name.clone()), ..fault }).collect()
+    }
+
+    pub(super) fn explain(
+        &mut self,
+        loader: &Loader,
+        walk: &Walk,
+        Lack { library, importer, searched }: &Lack,
+    ) -> Result<()> {
+        let file = &walk.nodes[*importer].path;
+        let (is_driver, is_local, user) = (cuda::is_driver_library(library), loader.is_local(), file_name(file));
+        // What belongs to another machine's system cannot be seen from here.
+        let has_absolute_rpath = matches!(&*walk.nodes[*importer].binary, Binary::MachO(macho) if macho.rpath.iter().any(|folder| folder.starts_with('/')));
+        let is_the_machines =
+            is_driver || loader::is_visual_cpp_runtime(library) || library.eq_ignore_ascii_case("opencl.dll");
+        if !is_local && (is_the_machines || library.starts_with('/') || has_absolute_rpath) {
+            self.report.warnings.insert(format!(
+                "the machine that runs it must have {}",
+                advice::provider(library)?.unwrap_or(library.clone())
+            ));
+            return Ok(());
+        }
+        let near_misses = advice::near_misses(library, searched, &self.around, walk)?;
+        // One cause is named once, however many files meet it.
+        let is_same_cause = |fault: &Fault| {
+            is_driver
+                || fault.file.parent() == tidy(file).parent()
+                || (!near_misses.is_empty() && fault.near_misses == near_misses)
+        };
+        if self.report.faults.iter().any(|fault| fault.library.as_ref() == Some(library) && is_same_cause(fault)) {
+            return Ok(());
+        }
+        let namesake = near_misses.iter().find(|path| advice::base_name(file_name(path)) == advice::base_name(library));
+        let fault = match namesake.map(|path| (path, read_binary(path, Depth::Symbols))) {
+            _ if is_driver => {
+                let fix = "install the NVIDIA driver, or a build for the CPU; in a container, pass the GPU in";
+                Fault::new(
+                    FaultKind::MissingDriver,
+                    file,
+                    format!("{user} needs the NVIDIA driver's {library}, which this machine lacks"),
+                    fix,
+                )
+            }
+            Some((path, Ok(Some(other)))) if !loader.loads(&other) => {
+                let detail = format!(
+                    "{user} needs {library}, and {} is for {} {}",
+                    path.display(),
+                    other.os(),
+                    text::list(other.arches())
+                );
+                Fault::new(
+                    FaultKind::WrongArch,
+                    file,
+                    detail,
+                    format!("replace it by the build for the architecture of {user}"),
+                )
+            }
+            Some((path, Ok(Some(_)))) => {
+                let fix = format!(
+                    "put {} on {}, or a link to that file beside {user}",
+                    path.parent().unwrap_or(path).display(),
+                    loader.path_variable()
+                );
+                Fault::new(FaultKind::MissingLibrary, file, format!("{library} is not where {user} looks for it"), fix)
+            }
+            Some((path, unreadable)) => {
+                let reason =
+                    unreadable.err().map_or_else(|| "it is not a library".to_owned(), |error| error.to_string());
+                Fault::damaged(path, reason)
+            }
+            None => {
+                let fix = match (advice::provider(library)?, near_misses.first()) {
+                    (Some(provider), _) => format!("install {provider}"),
+                    (None, Some(near)) => {
+                        format!("install the build that has {library}, or a build of {user} for {}", file_name(near))
+                    }
+                    (None, None) => format!(
+                        "install the package that has {library}, or put its folder on {}",
+                        loader.path_variable()
+                    ),
+                };
+                Fault::new(FaultKind::MissingLibrary, file, format!("{library} is missing, and {user} needs it"), fix)
+            }
+        };
+        self.add(Fault { library: Some(library.clone()), chain: walk.chain(*importer), near_misses, ..fault });
+        Ok(())
+    }
+}
