@@ -35,8 +35,9 @@ fn an_h100_is_refused_and_offered_the_cpu() {
     let lab = lab_for(r#""gpus": [{"name": "H100", "sm": "90"}], "driver": "535.183.01""#);
     let ran = lab.mlpkg("resolve mxnet@1.9+cu115").exits(3);
     assert_eq!(ran.stdout, "");
+    // Whether this machine has room for the build is beside the point.
     assert_eq!(
-        ran.stderr,
+        ran.stderr.split_inclusive('\n').filter(|line| !line.contains("GB of disk")).collect::<String>(),
         "error: no build of mxnet@1.9+cu115 fits this host (linux x86_64, glibc 2.31, Python 3.11, driver 535.183.01, H100 (sm_90))\n  \
          - 1.9.1+cu115 [gpu-arch]: no kernels for H100 (sm_90): it has machine code for sm_50, sm_60, sm_70, sm_80, sm_86 and no PTX\n  \
          - 1.9.1+cuda from source [toolchain]: it cannot be built here:\n    \
@@ -112,7 +113,7 @@ fn mistakes_are_met_with_the_next_step() {
     lab.mlpkg("resolve mxnet-cu115").exits(3).says("mxnet+cu115");
     lab.mlpkg("resolve mxnet --host absent.json").exits(2).says("absent.json");
     lab.mlpkg("install mxnet").exits(2).says("--python");
-    lab.mlpkg("inspect host.json").exits(1).says("neither an ELF file nor a wheel");
+    lab.mlpkg("inspect host.json").exits(1).says("neither a binary nor an archive");
     assert_eq!(
         lab.mlpkg("install mxnet --python absent --json").exits(1).says("--create").json()["error"]["kind"],
         "failed"
