@@ -142,7 +142,9 @@ fn measure_component(owner: &Spec, spec: &ComponentSpec, tree: &Tree, cache: &Ca
         // Some have no soname, and are linked by their name up to the major version.
         let name =
             elf.soname.clone().unwrap_or_else(|| path.file_name().split('.').take(3).collect::<Vec<_>>().join("."));
-        libraries.push(ComponentFile { path: path.clone(), name: name.parse()? });
+        for name in spec.opened_as.iter().filter(|short| name.starts_with(&format!("{short}."))).chain([&name]) {
+            libraries.push(ComponentFile { path: path.clone(), name: name.parse()? });
+        }
         binaries.push((name, elf));
     }
     if let Some(unmatched) =

@@ -96,6 +96,9 @@ pub(crate) struct ComponentSpec {
     /// Those among them that decide which GPUs it serves.
     #[serde(default)]
     pub(crate) deciding: Vec<String>,
+    /// Names without a version by which one of its libraries opens another as it works.
+    #[serde(default)]
+    pub(crate) opened_as: Vec<String>,
     #[serde(default)]
     pub(crate) quorum: Quorum,
 }
