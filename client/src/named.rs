@@ -32,12 +32,14 @@ impl Named {
             let token = self.token_file.as_deref().map(settings::read_token).transpose()?;
             let location = added
                 .map_or_else(|| self.registry.parse::<Location>()?.with_token(token), TrustedRegistry::location)?;
-            let (root, seen) = match (&self.root, added.map(|added| (added, added.open(session)))) {
+            let (root, seen) = match (&self.root, added) {
                 (Some(file), _) => (text::decode(&read_user_file(file)?)?.into_bytes(), 0),
                 (None, None) => (audit::own_root(&location)?, 0),
-                // Where expiry is of no account, a registry that clients refuse can still be looked into.
-                (None, Some((added, Err(_)))) if now == Timestamp::UNIX_EPOCH => (added.pinned_root()?, 0),
-                (None, Some((_, opened))) => opened.map(|opened| (opened.root().to_vec(), opened.version()))?,
+                (None, Some(added)) => match added.open(session) {
+                    // Where expiry is of no account, a registry that clients refuse can still be looked into.
+                    Err(_) if now == Timestamp::UNIX_EPOCH => (added.pinned_root()?, 0),
+                    opened => opened.map(|opened| (opened.root().to_vec(), opened.version()))?,
+                },
             };
             let mut registry = Registry::open(&location, &root, None, now)?;
             if registry.version() < seen {

@@ -155,7 +155,7 @@ fn describe(path: &Path, variant: Option<&Variant>, spec: Option<&Spec>) -> Resu
         if let Some(release) =
             known.releases.into_iter().find(|release| release.artifacts.iter().any(|artifact| artifact.sha256 == hash))
         {
-            known.components.retain(|hash, _| release.closures.iter().flatten().any(|used| used == hash));
+            known.components.retain(|hash, _| release.uses_component(hash));
             described.components = known.components;
             described.release =
                 mlpkg_index::Release { variant: variant.cloned().unwrap_or(release.variant), ..release };

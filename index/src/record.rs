@@ -92,6 +92,10 @@ impl Package {
         }
     }
 
+    pub fn drop_unused_components(&mut self) {
+        self.components.retain(|hash, _| self.releases.iter().any(|release| release.uses_component(hash)));
+    }
+
     /// Newest first.
     pub fn versions(&self) -> Vec<&Version> {
         let mut versions: Vec<_> = self.offers().map(|(version, _)| version).collect();
@@ -173,6 +177,11 @@ impl Release {
         (&self.version, &self.variant, &self.platform, tags(self))
             == (&other.version, &other.variant, &other.platform, tags(other))
             && self.built_against == other.built_against
+    }
+
+    /// Whether any of its closures has it.
+    pub fn uses_component(&self, hash: &Sha256) -> bool {
+        self.closures.iter().flatten().any(|used| used == hash)
     }
 
     /// What an add-on is tied to.

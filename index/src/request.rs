@@ -2,6 +2,8 @@
 
 use std::{fmt, str::FromStr};
 
+use pep508_rs::{Requirement, VersionOrUrl};
+
 use crate::{Context, Error, Name, Package, Result, Variant, VariantRequest, Version, VersionRequest, text};
 
 const MAX_REQUEST_LENGTH: usize = 1024;
@@ -16,6 +18,15 @@ pub struct Request {
 impl Request {
     pub fn bare(name: Name) -> Self {
         Self { name, version: None, variant: VariantRequest::default() }
+    }
+
+    /// A Python dependency, as a request for any variant.
+    pub fn of_requirement(requirement: &Requirement) -> Self {
+        let version = match &requirement.version_or_url {
+            Some(VersionOrUrl::VersionSpecifier(range)) => Some(VersionRequest::Range(range.clone())),
+            _ => None,
+        };
+        Self { version, ..Self::bare(Name::from(&requirement.name)) }
     }
 
     pub fn allows(&self, version: &Version) -> bool {

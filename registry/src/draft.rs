@@ -109,9 +109,7 @@ impl<'a> Draft<'a> {
             .map(|route| format!("the recipe of {name} {}+{} for {}", route.version, route.variant, route.os))
             .collect();
         removed.extend(releases.iter().map(|release| format!("{name} {} for {}", release.build(), release.platform)));
-        let Package { releases: staying, components, .. } = package;
-        components
-            .retain(|hash, _| staying.iter().flat_map(|release| &release.closures).flatten().any(|used| used == hash));
+        package.drop_unused_components();
         for kind in ShelfKind::ALL {
             let gone = self.shelf(kind)?.files.extract_if(.., |file| match &file.made_from {
                 Some((owner, build)) => owner == name && releases.iter().any(|release| release.build() == *build),

@@ -117,7 +117,7 @@ fn adopt(
     let mut record = Package::new(package.name.clone(), package.summary.clone());
     release.closures = borrowed_closures(&relocated.missing, &variant, package, host);
     record.components.clone_from(&package.components);
-    record.components.retain(|hash, _| release.closures.iter().flatten().any(|used| used == hash));
+    record.components.retain(|hash, _| release.uses_component(hash));
     match Built::recall(cache, key)? {
         Some(built) => Ok(built),
         None => product::pack(cache, key, Manifest::new(record, release), &gathered, relocated.python_tag(None)?),

@@ -12,7 +12,7 @@ use crate::{
 };
 
 const MAX_NEAR_MISSES: usize = 3;
-/// How a library's name starts, and its package on Debian and Ubuntu, then on Fedora.
+/// A library, and its package on Debian and Ubuntu, then on Fedora.
 const OF_THE_SYSTEM: [(&str, &str, &str); 9] = [
     ("libgomp.so.1", "libgomp1", "libgomp"),
     ("libquadmath.so.0", "libquadmath0", "libquadmath"),

@@ -104,12 +104,8 @@ pub(super) fn examine(paths: &[PathBuf], examiner: &mut Examiner) -> Result<()> 
             Ok(jar) => jars.push((path, jar)),
             Err(error) => {
                 interrupt::check()?;
-                examiner.add(Fault::new(
-                    FaultKind::DamagedFile,
-                    path,
-                    format!("{} cannot be read: {error}", file_name(path)),
-                    "check its path, or delete it and download it again",
-                ));
+                let fix = "check its path, or delete it and download it again".to_owned();
+                examiner.add(Fault { fix, ..Fault::damaged(path, error) });
             }
         }
     }

@@ -3,10 +3,10 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use mlpkg_index::{
-    Binding, Error, Host, Name, Request, Result, Variant, VariantRequest, VersionRequest,
+    Binding, Error, Host, Name, Request, Result, Variant, VariantRequest,
     resolve::{BuildPolicy, Choice, Environment, Installed, Resolution, Situation},
 };
-use pep508_rs::{Requirement, VersionOrUrl};
+use pep508_rs::Requirement;
 
 use super::{
     Options, Overlay,
@@ -199,11 +199,7 @@ impl<'a> Plan<'a> {
             return Ok(());
         }
         if installed.is_none() && indexes::find(session, &name)?.is_some() {
-            let version = match requirement.version_or_url {
-                Some(VersionOrUrl::VersionSpecifier(range)) => Some(VersionRequest::Range(range)),
-                _ => None,
-            };
-            queue.push_back(Request { name, version, variant: VariantRequest::default() });
+            queue.push_back(Request::of_requirement(&requirement));
         } else {
             self.ordinary.push(requirement);
         }

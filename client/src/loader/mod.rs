@@ -207,8 +207,8 @@ impl Loader {
                 let (importer, mut searched) = (&walk.nodes[next], Vec::new());
                 let found = self.search(library, importer, root, &mut searched);
                 let found = found.or_else(|| {
-                    by_hand(library)
-                        .and_then(|path| Some((self.open(&path)?, path)).map(|(binary, path)| (path, binary, None)))
+                    let path = by_hand(library)?;
+                    self.open(&path).map(|binary| (path, binary, None))
                 });
                 match found {
                     Some((path, binary, hides)) => {

@@ -7,7 +7,6 @@ use mlpkg_registry::copy;
 use super::{
     Mirrored, Options,
     load::{self, Load},
-    request_for,
 };
 use crate::{Named, Session, indexes};
 
@@ -17,9 +16,8 @@ fn named_part(package: &Package, requests: &[&Request]) -> Package {
     part.releases.retain(|release| requests.iter().any(|request| request.names(&release.version, &release.variant)));
     part.sources.retain(|route| requests.iter().any(|request| request.names(&route.version, &route.variant)));
     let versions: Vec<_> = part.versions().into_iter().cloned().collect();
-    let Package { releases, components, native, r, .. } = &mut part;
-    components
-        .retain(|hash, _| releases.iter().flat_map(|release| &release.closures).flatten().any(|used| used == hash));
+    part.drop_unused_components();
+    let Package { native, r, .. } = &mut part;
     native.retain(|native| versions.iter().any(|version| version.is_in(native.versions.as_ref())));
     if let Some(r) = r {
         r.binaries.retain(|binary| versions.contains(&binary.version));
@@ -43,7 +41,7 @@ fn with_dependencies(requests: &[Request], packages: &[Package]) -> Vec<Request>
                 .iter()
                 .map(|release| &release.python)
                 .chain(part.sources.iter().map(|route| &route.python));
-            needed.extend(bindings.flatten().flat_map(|binding| &binding.requires).map(request_for));
+            needed.extend(bindings.flatten().flat_map(|binding| &binding.requires).map(Request::of_requirement));
             needed.extend(part.framework().cloned().map(Request::bare));
         }
         for request in needed {

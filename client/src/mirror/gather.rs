@@ -19,7 +19,7 @@ use super::{
     Mirrored, Options,
     complete::Completion,
     load::{self, Load},
-    request_for, wheels,
+    wheels,
 };
 use crate::{
     Kind, Session,
@@ -102,7 +102,7 @@ impl Gatherer<'_> {
                     self.add(*kind, choice, &package, &host).context(|| format!("cannot gather {request}"))?;
                 for requirement in wheels::active(&host, &requirements)? {
                     // A dependency that an index lists is gathered as a package.
-                    let needed = request_for(&requirement);
+                    let needed = Request::of_requirement(&requirement);
                     match indexes::find(self.session, &needed.name)? {
                         Some(_) => queue.push_back(needed),
                         None => ordinary.push(requirement),

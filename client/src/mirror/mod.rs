@@ -17,9 +17,8 @@ use std::path::{Path, PathBuf};
 
 use fs_err as fs;
 use jiff::Timestamp;
-use mlpkg_index::{Context, Error, HostOverrides, Name, Request, Result, VersionRequest};
+use mlpkg_index::{Context, Error, HostOverrides, Request, Result};
 use mlpkg_registry::{Keys, Location, files, interrupt};
-use pep508_rs::{Requirement, VersionOrUrl};
 use serde::Serialize;
 
 use crate::{Kind, Named, Session};
@@ -85,14 +84,6 @@ pub fn mirror(session: &Session<'_>, requests: &[Request], options: &Options) ->
     let mut seen = std::collections::BTreeSet::new();
     mirrored.warnings.retain(|warning| seen.insert(warning.clone()));
     Ok(Mirrored { location: options.to.to_string(), dry_run: options.dry_run, ..mirrored })
-}
-
-fn request_for(requirement: &Requirement) -> Request {
-    let version = match &requirement.version_or_url {
-        Some(VersionOrUrl::VersionSpecifier(range)) => Some(VersionRequest::Range(range.clone())),
-        _ => None,
-    };
-    Request { version, ..Request::bare(Name::from(&requirement.name)) }
 }
 
 /// A plain tar: the blobs are compressed already.
