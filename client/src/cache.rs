@@ -10,6 +10,7 @@ use std::{
 use fs_err as fs;
 use mlpkg_index::{Component, Context, Error, Hashing, RelativePath, Result, Sha256, text};
 use mlpkg_inspect::archive::{self, Entry};
+pub(crate) use mlpkg_inspect::is_library;
 use mlpkg_registry::{
     files::{self, Access},
     interrupt,
@@ -325,11 +326,6 @@ impl Cache {
 /// Empty at the top.
 pub(crate) fn folder_of(path: &RelativePath) -> &str {
     path.as_str().rsplit_once('/').map_or("", |(folder, _)| folder)
-}
-
-pub(crate) fn is_library(name: &str) -> bool {
-    let name = name.to_lowercase();
-    name.contains(".so.") || [".so", ".dylib", ".dll", ".pyd"].iter().any(|ending| name.ends_with(ending))
 }
 
 pub(crate) fn set_mode(path: &Path, mode: u32) -> Result<()> {

@@ -112,6 +112,10 @@ fn measure(package: &mut Package, spec: &Spec, all: &[Spec], fetcher: &Fetcher<'
             .context(|| format!("cannot measure {}", artifact.file))?;
         release.closures = wheel.closures.iter().map(hashes).collect();
         spec.apply(&mut release)?;
+        if let Some(binding) = &mut release.python {
+            binding.narrow_python(wheel.requires_python.as_ref());
+            wheel.loosen.iter().for_each(|requirement| binding.loosen(requirement));
+        }
         package.releases.push(release);
     }
     Ok(())
@@ -145,7 +149,7 @@ fn measure_component(owner: &Spec, spec: &ComponentSpec, tree: &Tree, cache: &Ca
         for name in spec.opened_as.iter().filter(|short| name.starts_with(&format!("{short}."))).chain([&name]) {
             libraries.push(ComponentFile { path: path.clone(), name: name.parse()? });
         }
-        binaries.push((name, elf));
+        binaries.push((name, elf.into()));
     }
     if let Some(unmatched) =
         spec.libraries.iter().find(|pattern| binaries.iter().all(|(name, _)| !matches(pattern, name)))

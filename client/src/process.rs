@@ -11,6 +11,7 @@ use mlpkg_index::{Context, Error, Result};
 use mlpkg_registry::interrupt;
 
 /// How long a child gets to stop its own children before it is killed.
+#[cfg(unix)]
 const GRACE: Duration = Duration::from_secs(2);
 const ERROR_LINES: usize = 12;
 
@@ -94,5 +95,7 @@ fn stop(child: &mut Child) {
             thread::sleep(interrupt::POLL);
         }
     }
+    #[cfg(windows)]
+    let _ = Command::new("taskkill").args(["/T", "/F", "/PID", &child.id().to_string()]).output();
     let _ = child.kill();
 }

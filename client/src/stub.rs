@@ -14,6 +14,10 @@ const SYMBOL_SIZE: u64 = 24;
 /// finds them. `None` if it lacks none.
 pub(crate) fn stand_in(closure: &Closure, arch: &Arch, folder: &Path) -> Result<Option<OsString>> {
     let missing: Vec<_> = closure.missing.keys().filter(|library| cuda::is_driver_library(library)).collect();
+    if let Some(library) = missing.first().filter(|_| !cfg!(target_os = "linux")) {
+        return Err(Error::failed(format!("it needs {library}, and only on Linux can mlpkg stand in for that"))
+            .hint("install the NVIDIA driver first"));
+    }
     for library in &missing {
         fs_err::write(folder.join(library), driver_stub(arch, library, &closure.driver_symbols)?)?;
     }

@@ -51,6 +51,11 @@ impl Kind {
 /// As one word to a shell.
 pub(crate) fn quoted(path: &Path) -> String {
     let path = path.to_string_lossy();
+    if cfg!(windows) {
+        // cmd knows no other quotes than these, and no path holds one.
+        let is_plain = path.chars().all(|c| c.is_alphanumeric() || r":\/._-".contains(c));
+        return if is_plain { path.into_owned() } else { format!("\"{path}\"") };
+    }
     shlex::try_quote(&path).unwrap_or_else(|_| path.clone()).into_owned()
 }
 
@@ -111,7 +116,7 @@ impl Targets {
                     "{} cannot stand in a search path, as it holds the sign that divides one",
                     root.display()
                 ))
-                .hint(format!("give {flag} a folder without a colon in its path")));
+                .hint(format!("give {flag} a folder without that sign in its path")));
             }
             if taken.contains(&real(root)) {
                 return Err(Error::usage(format!("{} is named for two kinds of environment", root.display()))

@@ -22,6 +22,8 @@ use crate::Reporter;
 pub(crate) const WORK_FOLDER: &str = ".mlpkg-work";
 const JOURNAL: &str = "journal.json";
 const LOCK: &str = "lock";
+/// Windows lets a library that a program has loaded be renamed, but not deleted. It waits here for a later run.
+const TRASH: &str = "trash";
 const FORMAT: u32 = 1;
 
 /// All paths are relative to the root.
@@ -41,18 +43,19 @@ pub(crate) struct Transaction {
     work: PathBuf,
     added: BTreeSet<PathBuf>,
     removed: BTreeSet<PathBuf>,
-    _lock: std::fs::File,
+    lock: Option<std::fs::File>,
 }
 
 impl Transaction {
     /// Waits for the lock, and undoes any commit that was cut short.
     pub(crate) fn begin(root: &Path, reporter: &dyn Reporter) -> Result<Self> {
         let work = root.join(WORK_FOLDER);
-        let _lock = take_lock(&work, || {
+        let lock = take_lock(&work, || {
             reporter.status(&format!("Waiting for another mlpkg to finish with {}", root.display()))
         })
         .context(|| format!("cannot write to {}", root.display()))?;
-        let transaction = Self { root: root.to_owned(), work, added: BTreeSet::new(), removed: BTreeSet::new(), _lock };
+        let transaction =
+            Self { root: root.to_owned(), work, added: BTreeSet::new(), removed: BTreeSet::new(), lock: Some(lock) };
         if let Some(bytes) = files::if_present(fs::read(transaction.work.join(JOURNAL)))? {
             reporter.warn(&format!("a change to {} was cut short; restoring what was there before", root.display()));
             let restored = text::from_versioned_json(&bytes, FORMAT).and_then(|journal| transaction.undo(&journal));
@@ -111,7 +114,11 @@ impl Transaction {
                 #[cfg(unix)]
                 fs::os::unix::fs::symlink(real, staged)?;
                 #[cfg(not(unix))]
-                if real.is_dir() { self.preview(&path).map(drop)? } else { fs::hard_link(real, staged)? }
+                if real.is_dir() {
+                    self.preview(&path)?;
+                } else if std::fs::hard_link(&real, &staged).is_err() {
+                    fs::copy(real, staged)?;
+                }
             }
         }
         Ok(self.staged(folder))
@@ -163,7 +170,11 @@ impl Transaction {
     fn apply(&self, journal: &Journal, keep: &[&Path], before_step: &mut dyn FnMut() -> Result<()>) -> Result<()> {
         for (position, path) in journal.remove.iter().enumerate() {
             before_step()?;
-            fs::rename(self.root.join(path), self.backup(position))?;
+            let moved = fs::rename(self.root.join(path), self.backup(position)).map_err(Error::from);
+            moved.map_err(|error| match cfg!(windows) {
+                true => error.hint("close the programs that have this file open, then run the command again"),
+                false => error,
+            })?;
         }
         let folders = journal.remove.iter().flat_map(|path| path.ancestors().skip(1));
         let folders: BTreeSet<&Path> =
@@ -198,9 +209,25 @@ impl Transaction {
     }
 
     fn clear(&self) -> Result<()> {
-        ["stage", "backup"]
-            .iter()
-            .try_for_each(|folder| files::if_present(fs::remove_dir_all(self.work.join(folder))).map(drop))
+        let trash = self.work.join(TRASH);
+        for folder in ["stage", "backup"].map(|name| self.work.join(name)) {
+            if files::if_present(fs::remove_dir_all(&folder)).is_err() {
+                for entry in walkdir::WalkDir::new(&folder).into_iter().filter_map(Result::ok) {
+                    if !entry.file_type().is_dir() && std::fs::remove_file(entry.path()).is_err() {
+                        let place = files::temporary_in(&trash)?.into_temp_path().keep()?;
+                        fs::rename(entry.path(), place)?;
+                    }
+                }
+                fs::remove_dir_all(folder)?;
+            }
+        }
+        std::fs::read_dir(&trash)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .for_each(|file| _ = std::fs::remove_file(file.path()));
+        let _ = std::fs::remove_dir(trash);
+        Ok(())
     }
 }
 
@@ -208,7 +235,10 @@ impl Drop for Transaction {
     fn drop(&mut self) {
         // With a journal, the backups are still needed. What cannot be removed now goes with the next transaction.
         if !self.work.join(JOURNAL).exists() && self.clear().is_ok() {
-            let _ = std::fs::remove_file(self.work.join(LOCK)).and_then(|()| std::fs::remove_dir(&self.work));
+            let _ = std::fs::remove_file(self.work.join(LOCK));
+            // Windows keeps a deleted file in its folder until it is closed.
+            self.lock = None;
+            let _ = std::fs::remove_dir(&self.work);
         }
     }
 }

@@ -154,6 +154,13 @@ impl Host {
         }
     }
 
+    /// A host file may name only the newest of x86's vector extensions, which brings those before it.
+    pub fn lacks_cpu_feature(&self, feature: &str) -> bool {
+        let later =
+            ["sse2", "sse4_1", "sse4_2", "avx", "avx2", "avx512f"].into_iter().skip_while(|step| *step != feature);
+        self.cpu_features.as_ref().is_some_and(|own| !later.chain([feature]).any(|feature| own.contains(feature)))
+    }
+
     pub fn cuda_driver(&self) -> Option<Driver> {
         Driver::new(self.os, self.driver.clone(), self.cuda)
     }

@@ -306,6 +306,9 @@ pub struct Binding {
     /// Requirements that the wheel should have declared. They are added to its installed metadata.
     #[serde(default, skip_serializing_if = "is_default")]
     pub caps: Vec<Requirement>,
+    /// Names whose declared requirements are too tight. `caps` takes their place in its installed metadata.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub loosened: BTreeSet<Name>,
     /// The modules that the load check imports.
     pub imports: Vec<String>,
     /// Where the closure's libraries go, under site-packages.
@@ -326,11 +329,19 @@ impl Binding {
             requires_python: None,
             requires: Vec::new(),
             caps: Vec::new(),
+            loosened: BTreeSet::new(),
             imports,
             library_dir: None,
             edits: Vec::new(),
             smoke_test: None,
         }
+    }
+
+    /// Puts `requirement` in the place of those that the wheel declares on the same name.
+    pub fn loosen(&mut self, requirement: &Requirement) {
+        self.requires.retain(|declared| declared.name != requirement.name);
+        self.loosened.insert(Name::from(&requirement.name));
+        self.caps.insert(0, requirement.clone());
     }
 
     /// Keeps only the Python versions that are also in `range`.

@@ -44,6 +44,12 @@ pub enum Binary {
     MachO(Box<MachO>),
 }
 
+impl From<Elf> for Binary {
+    fn from(elf: Elf) -> Self {
+        Self::Elf(elf.into())
+    }
+}
+
 impl Binary {
     /// `None` if the bytes are none of the three.
     pub fn read(mut reader: impl Read + Seek, depth: Depth) -> Result<Option<Self>> {
@@ -51,7 +57,7 @@ impl Binary {
         reader.by_ref().take(2).read_to_end(&mut start)?;
         reader.rewind()?;
         Ok(match &start[..] {
-            b"\x7fE" => Elf::read(reader, depth)?.map(|elf| Self::Elf(elf.into())),
+            b"\x7fE" => Elf::read(reader, depth)?.map(Self::from),
             b"MZ" => Pe::read(reader, depth)?.map(|pe| Self::Pe(pe.into())),
             _ => MachO::read(reader)?.map(|macho| Self::MachO(macho.into())),
         })
@@ -127,6 +133,11 @@ impl<'a> From<&'a Kernels> for KernelReport<'a> {
             ptx_isa: kernels.ptx_isa(),
         }
     }
+}
+
+pub fn is_library(name: &str) -> bool {
+    let name = name.to_lowercase();
+    name.contains(".so.") || [".so", ".dylib", ".dll", ".pyd"].iter().any(|ending| name.ends_with(ending))
 }
 
 pub(crate) fn text(bytes: &[u8]) -> String {

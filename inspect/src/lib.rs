@@ -13,9 +13,10 @@ mod metadata;
 mod packed;
 mod pe;
 mod summary;
+pub mod system;
 mod wheel;
 
-pub use binary::{Binary, Depth, Symbols};
+pub use binary::{Binary, Depth, Symbols, is_library};
 pub use elf::{Elf, SearchPathSlot};
 pub use macho::MachO;
 pub use member::{Member, Members};

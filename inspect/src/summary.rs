@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use mlpkg_index::{
-    Dotted, Facts, KernelFile, Variant,
+    Dotted, Facts, KernelFile, Os, Variant,
     cuda::{self, CudaVersion},
 };
 
-use crate::Elf;
+use crate::{Binary, Elf, system};
 
 fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
@@ -23,17 +23,26 @@ fn libstdcxx_floor(elf: &Elf) -> Option<Dotted> {
     elf.cxxabi.as_ref().and_then(known).map(|(_, last)| Dotted::new(&[3, 4, *last])).max(elf.glibcxx.clone())
 }
 
-pub fn summarize(binaries: &[(String, Elf)]) -> Facts {
-    let elves = || binaries.iter().map(|(_, elf)| elf);
-    let sonames = elves().filter_map(|elf| elf.soname.as_deref());
-    let contained: BTreeSet<&str> = binaries.iter().map(|(path, _)| file_name(path)).chain(sonames).collect();
+/// The name that the loader goes by. Windows ignores its case, and macOS spells it with a folder.
+fn loaded_as(os: Os, path: &str) -> String {
+    if os == Os::Windows { file_name(path).to_lowercase() } else { file_name(path).to_owned() }
+}
+
+pub fn summarize(binaries: &[(String, Binary)]) -> Facts {
+    let elves = || binaries.iter().filter_map(|(_, binary)| binary.as_elf());
+    let sonames = elves().filter_map(|elf| elf.soname.clone());
+    let contained: BTreeSet<_> =
+        binaries.iter().map(|(path, binary)| loaded_as(binary.os(), path)).chain(sonames).collect();
+    let needs = binaries.iter().flat_map(|(_, binary)| {
+        let own = binary.needs().iter().filter(|library| !system::is_always_there(binary.os(), library));
+        own.map(|library| loaded_as(binary.os(), library))
+    });
     // A bundled driver library is a stub, and is never installed.
-    let is_outside = |library: &&String| cuda::is_driver_library(library) || !contained.contains(library.as_str());
-    let needs: BTreeSet<String> = elves().flat_map(|elf| &elf.needs).filter(is_outside).cloned().collect();
-    let kernels = binaries.iter().filter(|(_, elf)| !elf.kernels.0.is_empty()).map(|(path, elf)| KernelFile {
-        file: path.clone(),
-        quorum: cuda::default_quorum(file_name(path)),
-        fatbins: elf.kernels.clone(),
+    let needs: BTreeSet<_> =
+        needs.filter(|library| cuda::is_driver_library(library) || !contained.contains(library)).collect();
+    let kernels = binaries.iter().filter_map(|(path, binary)| {
+        let quorum = cuda::default_quorum(file_name(path));
+        Some(KernelFile { file: path.clone(), quorum, fatbins: binary.kernels()?.clone() })
     });
     Facts {
         glibc: elves().filter_map(|elf| elf.glibc.clone()).max(),
@@ -44,14 +53,16 @@ pub fn summarize(binaries: &[(String, Elf)]) -> Facts {
 }
 
 /// The variant that the binaries show. The toolkit is the oldest that could have made them.
-pub fn variant_of(binaries: &[(String, Elf)]) -> Variant {
-    let elves = || binaries.iter().map(|(_, elf)| elf);
-    let by_library = elves().flat_map(|elf| &elf.needs).filter_map(|library| cuda::toolkit_of_library(library)).max();
-    let by_ptx = elves().filter_map(|elf| elf.kernels.ptx_isa()).map(CudaVersion::of_ptx_isa).max();
-    let needs_driver = elves().flat_map(|elf| &elf.needs).any(|library| cuda::is_driver_library(library));
+pub fn variant_of(binaries: &[(String, Binary)]) -> Variant {
+    let all = || binaries.iter().map(|(_, binary)| binary);
+    let needs = || all().flat_map(Binary::needs);
+    let by_library = needs().filter_map(|library| cuda::toolkit_of_library(library)).max();
+    let by_ptx = all().filter_map(|binary| binary.kernels()?.ptx_isa()).map(CudaVersion::of_ptx_isa).max();
+    let needs_driver = needs().any(|library| cuda::is_driver_library(library));
     let mut variant = Variant {
-        cuda: by_library.is_some() || needs_driver || elves().any(|elf| !elf.kernels.0.is_empty()),
-        opencl: elves().any(|elf| elf.uses_opencl),
+        cuda: by_library.is_some() || needs_driver || all().any(|binary| binary.kernels().is_some()),
+        opencl: all().filter_map(Binary::as_elf).any(|elf| elf.uses_opencl)
+            || needs().any(|library| library.eq_ignore_ascii_case("opencl.dll")),
         ..Variant::default()
     };
     match (by_ptx, by_library) {

@@ -8,7 +8,7 @@ use std::{
 use mlpkg_index::{Context, Error, Result};
 
 use crate::{
-    Depth, Elf, Metadata, archive,
+    Binary, Depth, Elf, Metadata, archive, is_library,
     member::{Member, Members},
 };
 
@@ -19,7 +19,7 @@ pub struct Wheel {
     pub metadata: Metadata,
     /// The modules and packages that it puts at the top of site-packages.
     pub top_level: BTreeSet<String>,
-    pub binaries: Vec<(String, Elf)>,
+    pub binaries: Vec<(String, Binary)>,
 }
 
 impl Wheel {
@@ -53,7 +53,12 @@ impl Wheel {
                 if Self::dist_info_of(name).is_some() {
                     metadata = Some(read_metadata(member)?);
                 } else {
-                    binaries.extend(Elf::read(member, Depth::Kernels)?.map(|elf| (name.to_owned(), elf)));
+                    // Two letters mark a PE file, and data may well begin with them.
+                    let binary = match is_library(name) {
+                        true => Binary::read(member, Depth::Kernels)?,
+                        false => Elf::read(member, Depth::Kernels)?.map(Binary::from),
+                    };
+                    binaries.extend(binary.map(|binary| (name.to_owned(), binary)));
                 }
                 Ok(())
             };

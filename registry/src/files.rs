@@ -17,6 +17,17 @@ pub fn file_name(path: &Path) -> &str {
     path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
 }
 
+pub trait Canonical {
+    /// As `canonicalize`, without the `\\?\` that Windows puts first, which other programs neither write nor all read.
+    fn canonical(&self) -> io::Result<PathBuf>;
+}
+
+impl Canonical for Path {
+    fn canonical(&self) -> io::Result<PathBuf> {
+        Ok(dunce::simplified(&fs::canonicalize(self)?).to_owned())
+    }
+}
+
 /// A temporary file that, unlike the default, gets the usual permissions.
 pub fn temporary_in(folder: &Path) -> Result<NamedTempFile> {
     fs::create_dir_all(folder)?;
@@ -87,7 +98,7 @@ pub fn lock(path: &Path, access: Access, on_wait: impl FnOnce()) -> Result<std::
 pub fn real(path: &Path) -> PathBuf {
     let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
     let resolved =
-        path.ancestors().find_map(|start| Some(start.canonicalize().ok()?.join(path.strip_prefix(start).ok()?)));
+        path.ancestors().find_map(|start| Some(start.canonical().ok()?.join(path.strip_prefix(start).ok()?)));
     resolved.unwrap_or(path).components().collect()
 }
 

@@ -7,7 +7,7 @@ use std::{
 };
 
 use fs_err as fs;
-use mlpkg_index::{Binding, Component, Error, Name, Release, Result, Sha256, Variant, VariantRequest, WheelName};
+use mlpkg_index::{Binding, Component, Error, Name, Os, Release, Result, Sha256, Variant, VariantRequest, WheelName};
 use mlpkg_inspect::{
     Wheel,
     archive::{self, Entry},
@@ -30,23 +30,25 @@ pub struct Described {
 }
 
 /// The variant is `stated`, else in the local version or the name, else read from the binaries.
-pub fn describe_wheel(file: WheelName, wheel: Wheel, stated: Option<&Variant>) -> Result<Described> {
+pub fn describe_wheel(file: WheelName, mut wheel: Wheel, stated: Option<&Variant>) -> Result<Described> {
     if wheel.metadata.name != file.distribution || wheel.metadata.version.parse().ok().as_ref() != Some(&file.version) {
         let (name, version) = (&wheel.metadata.name, &wheel.metadata.version);
         return Err(Error::failed(format!("its metadata says {name} {version}, and its file name says otherwise")));
     }
+    let mut platform = file.platform()?;
+    // A wheel tagged `any` that holds ELF files runs only where they do, unless it has a library for each system.
+    if platform.os.is_none()
+        && wheel.binaries.iter().all(|(_, binary)| binary.os() == Os::Linux)
+        && let Some((_, binary)) = wheel.binaries.first()
+    {
+        (platform.os, platform.arch) = (Some(Os::Linux), binary.arches().first().cloned());
+    }
+    wheel.binaries.retain(|(_, binary)| Some(binary.os()) == platform.os);
     let (name, in_name) = split_name(&file.distribution)?;
     let in_version = variant_in(file.version.local().iter().map(ToString::to_string));
     let variant =
         stated.cloned().or(in_version).or(in_name).unwrap_or_else(|| mlpkg_inspect::variant_of(&wheel.binaries));
 
-    let mut platform = file.platform()?;
-    if platform.os.is_none()
-        && let Some((_, elf)) = wheel.binaries.first()
-    {
-        // A wheel tagged `any` that holds ELF files runs only where they do.
-        (platform.os, platform.arch) = (Some(mlpkg_index::Os::Linux), elf.arch.clone());
-    }
     let own_module = [&name, &file.distribution].map(|name| name.as_str().replace('-', "_"));
     let imports = match wheel.top_level.iter().find(|module| own_module.contains(&module.to_lowercase())) {
         Some(module) => vec![module.clone()],

@@ -10,7 +10,8 @@ fn lab_for(host: &str) -> Lab {
     let lab = Lab::new();
     // It is looked for and never run.
     lab.write("conda", "");
-    let mut facts = json!({"os": "linux", "arch": "x86_64", "glibc": "2.31", "cpu_features": ["avx"], "python": "3.11", "gpus": [], "driver": null});
+    // MXNet needs AVX, which AVX2 implies.
+    let mut facts = json!({"os": "linux", "arch": "x86_64", "glibc": "2.31", "cpu_features": ["avx2"], "python": "3.11", "gpus": [], "driver": null});
     for (key, value) in serde_json::from_str::<serde_json::Map<_, _>>(&format!("{{{host}}}")).unwrap() {
         facts[key] = value;
     }

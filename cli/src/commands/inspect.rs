@@ -57,8 +57,7 @@ fn show_archive(mut report: serde_json::Value, binaries: &[(String, Binary)], te
         #[serde(flatten)]
         binary: &'a Binary,
     }
-    let elves: Vec<_> =
-        binaries.iter().filter_map(|(path, binary)| Some((path.clone(), binary.as_elf()?.clone()))).collect();
+    let elves: Vec<_> = binaries.iter().filter(|(_, binary)| binary.as_elf().is_some()).cloned().collect();
     let (mut sum, base) = (mlpkg_inspect::summarize(&elves), |path: &str| file_name(path.as_ref()).to_lowercase());
     let contained: BTreeSet<_> = binaries.iter().map(|(path, _)| base(path)).collect();
     let others = binaries.iter().filter(|(_, binary)| binary.as_elf().is_none()).flat_map(|(_, binary)| binary.needs());

@@ -38,6 +38,7 @@ pub use matrix::{Lacking, matrix};
 use mlpkg_index::{
     Context, Error, Host, Name, Package, Recipe, Release, Result, Sha256, SourceRoute, Variant, resolve::BuildPlan,
 };
+use mlpkg_registry::files::Canonical;
 pub(crate) use product::Built;
 use product::Manifest;
 use steps::Runner;
@@ -100,7 +101,7 @@ impl Job {
             ..route.recipe.clone()
         };
         let python = self.python.as_ref().filter(|_| self.runs_python());
-        let programs = route.recipe.programs.iter().map(|name| which::which(name.as_str()).ok()?.canonicalize().ok());
+        let programs = route.recipe.programs.iter().map(|name| which::which(name.as_str()).ok()?.canonical().ok());
         let inputs = serde_json::json!([
             BUILDER_VERSION,
             [self.title(), compiler.to_string(), compiler.path.display().to_string()],

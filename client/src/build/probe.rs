@@ -8,6 +8,7 @@ use std::{
 };
 
 use mlpkg_index::{Compiler, CompilerFamily, Dotted, Nvcc, Package, Result, Toolchain, cuda::CudaVersion};
+use mlpkg_registry::files::Canonical;
 
 use super::workspace;
 use crate::{Session, fetch::conda, process, python::Interpreter, session::env_path};
@@ -86,7 +87,7 @@ fn compilers() -> Vec<Compiler> {
         ["c++", "g++"].map(String::from).into_iter().chain(GCC_MAJORS.rev().map(|major| format!("g++-{major}")));
     let on_path = || names.chain(["clang++".to_owned()]).filter_map(|name| which::which(name).ok()).collect();
     let mut paths: Vec<PathBuf> = program_in("CXX").map_or_else(on_path, |named| named.into_iter().collect());
-    paths.dedup_by_key(|path| path.canonicalize().ok());
+    paths.dedup_by_key(|path| path.canonical().ok());
     paths.into_iter().filter_map(identify).collect()
 }
 

@@ -15,7 +15,7 @@ use mlpkg_index::{
     text,
 };
 use mlpkg_inspect::{
-    Elf, Metadata,
+    Binary, Metadata,
     archive::{self, Entry},
 };
 use mlpkg_registry::{files, interrupt};
@@ -95,17 +95,17 @@ impl Built {
 }
 
 /// Many projects fall back to the CPU, or to their own list of GPUs, and say so only in passing.
-pub(super) fn check_kernels(variant: &Variant, own: &[(String, Elf)]) -> Result<()> {
-    let with_kernels: Vec<_> = own.iter().filter(|(_, elf)| elf.kernels.count() > 0).collect();
+pub(super) fn check_kernels(variant: &Variant, own: &[(String, Binary)]) -> Result<()> {
+    let with_kernels: Vec<_> = own.iter().filter_map(|(name, binary)| Some((name, binary.kernels()?))).collect();
     let hint = "the project's build ignored the request; look in the log for what it made of CUDA";
     // Only ELF is measured so far.
     if variant.cuda && with_kernels.is_empty() && cfg!(target_os = "linux") {
         return Err(Error::failed("it was to be a CUDA build, and it has no GPU code").hint(hint));
     }
-    for (name, elf) in with_kernels {
-        let is_served = |sm| matches!(elf.kernels.serve(sm, None, Quorum::NearlyAll), Ok(Runs::MachineCode(_)));
+    for (name, kernels) in with_kernels {
+        let is_served = |sm| matches!(kernels.serve(sm, None, Quorum::NearlyAll), Ok(Runs::MachineCode(_)));
         if let Some(sm) = variant.sms.iter().find(|sm| !is_served(**sm)) {
-            let found = elf.kernels.describe(Quorum::NearlyAll);
+            let found = kernels.describe(Quorum::NearlyAll);
             return Err(Error::failed(format!("{name} has no kernels for {sm}: it has {found}")).hint(hint));
         }
     }

@@ -9,7 +9,7 @@ use std::{
 
 use fs_err as fs;
 use mlpkg_index::{Context, Error, Host, Name, Release, Result, SourceRoute, cuda, text};
-use mlpkg_inspect::{Depth, Elf};
+use mlpkg_inspect::{Binary, Depth, Elf};
 use mlpkg_registry::files::file_name;
 
 use super::{
@@ -54,8 +54,8 @@ pub(super) struct Outside<'a> {
 #[derive(Default)]
 pub(super) struct Relocated {
     /// The binaries that the build made, and those brought in, by their path in the result.
-    pub(super) own: Vec<(String, Elf)>,
-    brought: Vec<(String, Elf)>,
+    pub(super) own: Vec<(String, Binary)>,
+    brought: Vec<(String, Binary)>,
     /// The real files behind `brought`.
     pub(super) bundled: BTreeSet<PathBuf>,
     from_framework: BTreeSet<String>,
@@ -66,7 +66,9 @@ pub(super) struct Relocated {
 impl Relocated {
     /// The Pythons that can load it. `python` is the one that the build ran.
     pub(super) fn python_tag(&self, python: Option<&Interpreter>) -> Result<String> {
-        let Some((module, _)) = self.own.iter().find(|(_, elf)| elf.is_python_module) else {
+        let Some((module, _)) =
+            self.own.iter().find(|(_, binary)| binary.as_elf().is_some_and(|elf| elf.is_python_module))
+        else {
             return Ok("py3-none".to_owned());
         };
         let in_name = module.split_once(".cpython-").and_then(|(_, rest)| rest.split('-').next());
@@ -168,7 +170,7 @@ pub(super) fn relocate(
                 queue.push((to, Some(bundle.clone())));
             }
         }
-        if is_own { &mut relocated.own } else { &mut relocated.brought }.push((name, elf));
+        if is_own { &mut relocated.own } else { &mut relocated.brought }.push((name, elf.into()));
     }
     Ok(relocated)
 }

@@ -11,6 +11,7 @@ use fs_err as fs;
 use mlpkg_index::{
     CompilerFamily, CondaPin, Context, Error, Host, Recipe, Result, Sha256, Step, resolve::BuildPlan, text,
 };
+use mlpkg_registry::files::Canonical;
 use mlpkg_registry::files::{self, Access};
 use pep440_rs::VersionSpecifiers;
 use pep508_rs::Requirement;
@@ -108,7 +109,7 @@ impl Toolbox<'_> {
         let (base, wanted) = (job.some_python()?, &job.recipe().python_tools);
         let what = format!("the Python build tools ({})", text::list(wanted)).replace(" ()", "");
         // An environment's interpreter is a link to the one that it was made from, which outlives it.
-        let real = if cfg!(unix) { fs::canonicalize(&base.executable)? } else { base.executable.clone() };
+        let real = if cfg!(unix) { base.executable.canonical()? } else { base.executable.clone() };
         let folder = self.get(&what, &format!("{} {}", real.display(), base.version), |folder| {
             process::output(Command::new(&real).args(["-I", "-m", "venv", "--without-pip"]).arg(folder))?;
             let python = Interpreter::require(Some(folder))?;
@@ -219,7 +220,7 @@ impl Tools {
             extracted_package_dir: PathBuf,
         }
         for prefix in self.prefixes() {
-            let prefix = fs::canonicalize(prefix)?;
+            let prefix = prefix.canonical()?;
             for entry in fs::read_dir(prefix.join("conda-meta"))? {
                 let Ok(package) = serde_json::from_slice::<Installed>(&fs::read(entry?.path())?) else { continue };
                 if !package.files.iter().any(|file| bundled.contains(&prefix.join(file))) {

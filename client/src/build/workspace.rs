@@ -7,6 +7,7 @@ use std::{
 
 use fs_err as fs;
 use mlpkg_index::{Context, Result, Sha256};
+use mlpkg_registry::files::Canonical;
 use mlpkg_registry::files::{self, Access};
 
 use super::short;
@@ -33,7 +34,7 @@ pub(super) fn root(session: &Session<'_>) -> Result<PathBuf> {
     }
     let cache = &session.home.cache;
     // Tools see through links, so the real path is the one that must be plain.
-    let real = cache.canonicalize().ok().filter(|_| cfg!(unix)).unwrap_or_else(|| cache.clone());
+    let real = cache.canonical().ok().filter(|_| cfg!(unix)).unwrap_or_else(|| cache.clone());
     Ok(if is_plain(&real) { Cache::builds_in(&real) } else { stand_in(cache) })
 }
 

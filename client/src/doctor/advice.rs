@@ -6,10 +6,7 @@ use mlpkg_index::{Package, Result, catalog, cuda};
 use mlpkg_registry::files::{file_name, real};
 
 use super::examiner::files_under;
-use crate::{
-    cache::is_library,
-    loader::{Walk, is_visual_cpp_runtime},
-};
+use crate::{cache::is_library, loader::Walk};
 
 const MAX_NEAR_MISSES: usize = 3;
 /// A library, and its package on Debian and Ubuntu, then on Fedora.
@@ -79,7 +76,9 @@ pub(super) fn provider(library: &str) -> Result<Option<String>> {
     let of_system = OF_THE_SYSTEM.iter().find(|(name, ..)| *name == library);
     Ok(match (component, of_system) {
         _ if cuda::is_driver_library(library) => Some("the NVIDIA driver".to_owned()),
-        _ if is_visual_cpp_runtime(library) => Some("Microsoft's Visual C++ Redistributable".to_owned()),
+        _ if mlpkg_inspect::system::is_visual_cpp_runtime(library) => {
+            Some("Microsoft's Visual C++ Redistributable".to_owned())
+        }
         (_, Some((_, debian, fedora))) => Some(format!("{debian} with apt, or {fedora} with dnf")),
         (Some(part), _) => Some(format!("{} {}, which has it", part.name, part.version)),
         (None, None) => None,

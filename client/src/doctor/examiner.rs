@@ -7,6 +7,7 @@ use std::{
 
 use mlpkg_index::{Arch, Host, Os, Result, cuda, text};
 use mlpkg_inspect::{Binary, Depth};
+use mlpkg_registry::files::Canonical;
 use mlpkg_registry::{
     files::{file_name, real},
     interrupt,
@@ -212,12 +213,12 @@ impl Examiner {
         let (libraries, roots): (Vec<_>, Vec<_>) = own.iter().partition(|(path, binary)| is_needed(path, binary));
         for (path, binary) in roots.into_iter().chain(libraries) {
             interrupt::check()?;
-            if is_needed(path, binary) && self.judged.contains(&path.canonicalize()?) {
+            if is_needed(path, binary) && self.judged.contains(&path.canonical()?) {
                 continue;
             }
             // A program's own needs are met before any of its code runs, and count from where it really lies.
             let walk = match is_program(path, binary) {
-                true => group.loader.walk(&path.canonicalize()?, &|_| None),
+                true => group.loader.walk(&path.canonical()?, &|_| None),
                 false => group.loader.walk(path, &|library| {
                     program.loaded_as(library).map(|node| node.path.clone()).or_else(|| by_hand(library))
                 }),
@@ -240,7 +241,7 @@ impl Examiner {
             walk.lacks.iter().try_for_each(|lack| self.explain(group.loader, &walk, lack))?;
             for position in 0..walk.nodes.len() {
                 let mut faults = self.wrongly_found(group.loader, &walk, position);
-                if self.judged.insert(walk.nodes[position].path.canonicalize()?) {
+                if self.judged.insert(walk.nodes[position].path.canonical()?) {
                     faults.extend(symbols::check(group, &walk, &program, position, (group.is_complete)(path, binary)));
                     faults.extend(gpu::check(&self.host, &walk.nodes[position]));
                 }

@@ -135,7 +135,7 @@ pub(super) fn examine(paths: &[PathBuf], examiner: &mut Examiner) -> Result<()> 
             .filter(|(word, _)| file_name(path).split(['-', '.']).any(|part| part == *word))
             .map(move |found| (path, found))
     }) {
-        if examiner.host.cpu_features.as_ref().is_some_and(|features| !features.contains(*feature)) {
+        if examiner.host.lacks_cpu_feature(feature) {
             let detail = format!("{} needs a CPU with {feature}, and the host's has none", file_name(path));
             examiner.add(Fault::new(
                 FaultKind::CpuFeature,

@@ -10,7 +10,7 @@ use super::{
     Fault, FaultKind, advice,
     examiner::{Examiner, tidy},
 };
-use crate::loader::{self, Lack, Loader, Walk, read_binary};
+use crate::loader::{Lack, Loader, Walk, read_binary};
 
 /// The toolkit's stubs are about 60 kB, and a real driver is megabytes. WSL's is only a forwarder, so this stays low.
 const LARGEST_STUB: u64 = 100_000;
@@ -66,8 +66,9 @@ impl Examiner {
         let (is_driver, is_local, user) = (cuda::is_driver_library(library), loader.is_local(), file_name(file));
         // What belongs to another machine's system cannot be seen from here.
         let has_absolute_rpath = matches!(&*walk.nodes[*importer].binary, Binary::MachO(macho) if macho.rpath.iter().any(|folder| folder.starts_with('/')));
-        let is_the_machines =
-            is_driver || loader::is_visual_cpp_runtime(library) || library.eq_ignore_ascii_case("opencl.dll");
+        let is_the_machines = is_driver
+            || mlpkg_inspect::system::is_visual_cpp_runtime(library)
+            || library.eq_ignore_ascii_case("opencl.dll");
         if !is_local && (is_the_machines || library.starts_with('/') || has_absolute_rpath) {
             self.report.warnings.insert(format!(
                 "the machine that runs it must have {}",

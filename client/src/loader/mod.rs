@@ -2,7 +2,6 @@
 //! The load check and the doctor both stand on it.
 
 mod search;
-mod system;
 
 use std::{
     cell::{OnceCell, RefCell},
@@ -14,10 +13,10 @@ use std::{
 };
 
 use mlpkg_index::{Arch, Error, Os, Result, cuda};
-use mlpkg_inspect::{Binary, Depth, Elf};
+use mlpkg_inspect::{Binary, Depth, Elf, system};
+use mlpkg_registry::files::Canonical;
 use mlpkg_registry::files::file_name;
 use search::{DEFAULT_FOLDERS, expand, own_rpath};
-pub(crate) use system::is_visual_cpp_runtime;
 
 pub(crate) fn read_binary(path: &Path, depth: Depth) -> Result<Option<Binary>> {
     Binary::read(BufReader::new(fs_err::File::open(path)?), depth)
@@ -29,7 +28,7 @@ pub(crate) fn read_elf(path: &Path, depth: Depth) -> Result<Option<Elf>> {
 
 /// Whether a library belongs to the system's package manager.
 pub(crate) fn is_the_systems(path: &Path) -> bool {
-    path.canonicalize().is_ok_and(|real| DEFAULT_FOLDERS.iter().any(|folder| real.starts_with(folder)))
+    path.canonical().is_ok_and(|real| DEFAULT_FOLDERS.iter().any(|folder| real.starts_with(folder)))
 }
 
 pub(crate) struct Loader {
@@ -42,6 +41,8 @@ pub(crate) struct Loader {
     library_path: Vec<PathBuf>,
     /// Folders whose libraries the program loads by hand before any is searched for.
     loaded_first: Vec<PathBuf>,
+    /// Libraries that whatever opens these files has loaded before.
+    already_loaded: &'static [&'static str],
     depth: Depth,
     /// The loader's cache, as `ldconfig` prints it.
     cached: OnceCell<Vec<(String, PathBuf)>>,
@@ -106,9 +107,13 @@ impl Closure {
         if missing.peek().is_none() {
             return Ok(());
         }
+        let source = match self.missing.keys().any(|library| system::is_visual_cpp_runtime(library)) {
+            true => "install Microsoft's Visual C++ Redistributable",
+            false => "install them with the system's package manager",
+        };
         Err(Error::failed("it needs libraries that this machine does not have")
             .because_of(missing.map(|(library, user)| format!("{library}, needed by {}", file_name(user))))
-            .hint("install them with the system's package manager, then run the command again"))
+            .hint(format!("{source}, then run the command again")))
     }
 }
 
@@ -122,6 +127,7 @@ impl Loader {
             program_rpath: Vec::new(),
             library_path: Vec::new(),
             loaded_first: Vec::new(),
+            already_loaded: &[],
             depth: Depth::Linking,
             cached: OnceCell::new(),
             read: RefCell::default(),
@@ -133,10 +139,10 @@ impl Loader {
 
     /// The loader as it works inside `program`, on this machine.
     pub(crate) fn for_program(program: Option<&Path>) -> Self {
-        let program = program.and_then(|path| path.canonicalize().ok());
+        let program = program.and_then(|path| path.canonical().ok());
         let binary = program.as_ref().and_then(|path| read_binary(path, Depth::Linking).ok().flatten());
-        let arch =
-            binary.as_ref().and_then(|binary| binary.as_elf()?.arch.clone()).or_else(|| env::consts::ARCH.parse().ok());
+        let only_arch = |binary: &Binary| binary.arches().first().filter(|_| binary.arches().len() == 1).cloned();
+        let arch = binary.as_ref().and_then(only_arch).or_else(|| env::consts::ARCH.parse().ok());
         let program_rpath =
             program.as_ref().zip(binary).map(|(path, binary)| own_rpath(path, &binary)).unwrap_or_default();
         Self { program, program_rpath, ..Self::new(env::consts::OS.parse().unwrap_or(Os::Linux), arch) }
@@ -147,10 +153,10 @@ impl Loader {
         Self { library_path: env::split_paths(list).collect(), ..self }
     }
 
-    /// Also reads symbols and GPU code. `more` goes before the search path.
+    /// For files of any origin, which a JVM may open. Also reads symbols and GPU code. `more` goes before the search path.
     pub(crate) fn thorough(mut self, more: &[PathBuf], loaded_first: Vec<PathBuf>) -> Self {
         self.library_path.splice(0..0, more.iter().cloned());
-        Self { depth: Depth::Symbols, loaded_first, ..self }
+        Self { depth: Depth::Symbols, loaded_first, already_loaded: &["libjvm.so"], ..self }
     }
 
     pub(crate) fn path_variable(&self) -> &'static str {
@@ -201,7 +207,8 @@ impl Loader {
         while let Some(binary) = walk.nodes.get(next).map(|node| node.binary.clone()) {
             for library in binary.needs() {
                 // A process loads one library of each name, whoever asks for it later.
-                if walk.loaded_as(library).is_some() || system::is_always_there(self.os, library) {
+                let is_loaded = walk.loaded_as(library).is_some() || self.already_loaded.contains(&library.as_str());
+                if is_loaded || system::is_always_there(self.os, library) {
                     continue;
                 }
                 let (importer, mut searched) = (&walk.nodes[next], Vec::new());
@@ -242,7 +249,7 @@ impl Loader {
 
     /// Each file is read once, under however many names it is found.
     pub(crate) fn open(&self, path: &Path) -> Option<Rc<Binary>> {
-        let real = path.canonicalize().ok().filter(|real| real.is_file())?;
+        let real = path.canonical().ok().filter(|real| real.is_file())?;
         let known = self.read.borrow().get(&real).cloned();
         let binary = known.or_else(|| read_binary(&real, self.depth).ok().flatten().map(Rc::new))?;
         self.read.borrow_mut().insert(real, binary.clone());

@@ -45,8 +45,9 @@ impl Folder for Prefix {
     fn lay_out(&self, session: &Session<'_>, core: &Core, sdk: &Sdk, _stage: &Path) -> Result<Layout> {
         // A debug build has its own generated headers and tools, under the same names.
         let folder = if core.managed.release.variant.debug { "debug" } else { "." };
-        let (mut tree, interface) = (Tree::empty(), sdk.interface()?.under(folder)?);
-        tree.graft(folder, &sdk.tree)?;
+        let (own, interface) = sdk.for_prefix(session.cache()?)?;
+        let (mut tree, interface) = (Tree::empty(), interface.under(folder)?);
+        tree.graft(folder, &own)?;
         for (path, text) in package_files::write(&core.managed, &sdk.native, &interface)? {
             tree.files.insert(path.parse()?, session.cache()?.store_text(text)?);
         }
@@ -55,7 +56,10 @@ impl Folder for Prefix {
 
     fn load(&self, _core: &Core, layout: &Layout, trial: Trial<'_>) -> Result<bool> {
         let mut command = Command::new(std::env::current_exe()?);
-        command.arg(LOAD_COMMAND).args(layout.interface.libraries.first().map(|core| trial.stage.join(core)));
+        let core = layout.interface.libraries.first().map(|core| trial.stage.join(core));
+        // Windows looks for what a DLL needs in the working folder, and not beside the DLL.
+        core.iter().filter_map(|core| core.parent()).for_each(|folder| _ = command.current_dir(folder));
+        command.arg(LOAD_COMMAND).args(core);
         command.envs(trial.stubs.map(|folders| ("LD_LIBRARY_PATH", folders)));
         process::run(&mut command, Some(TIME_LIMIT), || {})?.success().context(|| "its library does not load")?;
         Ok(false)

@@ -30,6 +30,7 @@ fn target(target: &str, native: &Native, interface: &Interface) -> String {
     let mut libraries = interface.libraries.iter().map(in_prefix);
     let properties = [
         ("IMPORTED_LOCATION", libraries.next().unwrap_or_default()),
+        ("IMPORTED_IMPLIB", interface.import_libraries.first().map(in_prefix).unwrap_or_default()),
         // Without this, a program would hold the library's whole path.
         ("IMPORTED_NO_SONAME", if interface.has_soname { "" } else { "TRUE" }.to_owned()),
         ("INTERFACE_INCLUDE_DIRECTORIES", text::join(interface.include.iter().map(in_prefix), ";")),

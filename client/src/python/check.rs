@@ -8,6 +8,7 @@ use std::{
 
 use fs_err as fs;
 use mlpkg_index::{Accelerator, Binding, Context, Result, cuda};
+use mlpkg_registry::files::Canonical;
 use mlpkg_registry::files::file_name;
 
 use super::Interpreter;
@@ -56,7 +57,7 @@ pub(crate) fn load_check(
     fs::write(scratch.path().join("job.json"), job.to_string())?;
     command.args(["-I", "-S", "-c", include_str!("scripts/load_check.py"), "job.json"]).current_dir(scratch.path());
     let mut finished = process::run(&mut command, Some(TIME_LIMIT), || {})?;
-    finished.stderr = finished.stderr.replace(&format!("{}/", preview.display()), "");
+    finished.stderr = finished.stderr.replace(&format!("{}{}", preview.display(), std::path::MAIN_SEPARATOR), "");
     finished.success().context(|| "it fails in Python").hint(LoadCheck::hint(on_gpu))?;
     Ok(LoadCheck::passed(on_gpu, has_driver))
 }
@@ -81,7 +82,7 @@ pub(crate) fn shadows(interpreter: &Interpreter, modules: &[String]) -> Result<V
     )?;
     let origins: BTreeMap<String, PathBuf> = serde_json::from_str(output.lines().last().unwrap_or_default())?;
     let is_ours = |module: &str, origin: &Path| {
-        let folder = origin.parent().and_then(|folder| folder.canonicalize().ok());
+        let folder = origin.parent().and_then(|folder| folder.canonical().ok());
         folder
             .zip(interpreter.sites.first())
             .is_some_and(|(folder, site)| folder == *site || folder == site.join(module))

@@ -83,7 +83,8 @@ impl Interpreter {
 
     /// The default Python first, then the others from the newest down.
     pub(crate) fn on_path() -> impl Iterator<Item = Self> {
-        let names = ["python3".to_owned(), "python".to_owned()]
+        let names = ["python3", "python", "py"]
+            .map(String::from)
             .into_iter()
             .chain((7..=20).rev().map(|minor| format!("python3.{minor}")));
         names.flat_map(|name| which::which_all(name).into_iter().flatten()).filter_map(|path| Self::probe(&path).ok())
@@ -103,7 +104,7 @@ impl Interpreter {
     /// A command that leaves no bytecode behind.
     pub(crate) fn command(&self) -> Command {
         let mut command = Command::new(&self.executable);
-        command.env("PYTHONDONTWRITEBYTECODE", "1").arg("-B");
+        command.env("PYTHONDONTWRITEBYTECODE", "1").env("PYTHONIOENCODING", "utf-8").arg("-B");
         command
     }
 

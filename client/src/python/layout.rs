@@ -7,11 +7,12 @@ use std::{
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use fs_err as fs;
-use mlpkg_index::{Binding, Component, Context, Dotted, Edit, Error, RelativePath, Result, Sha256, cuda};
+use mlpkg_index::{Binding, Component, Context, Dotted, Edit, Error, Name, RelativePath, Result, Sha256, cuda};
 use mlpkg_inspect::Wheel;
 use mlpkg_registry::interrupt;
+use pep508_rs::Requirement;
 
-use super::{Interpreter, Receipt};
+use super::{Interpreter, Receipt, programs};
 use crate::{
     Cache, Reporter,
     cache::{CachedFile, Tree, set_mode},
@@ -21,8 +22,6 @@ use crate::{
 /// Files of the wheel's `.dist-info` that an installer writes itself, or that its changes make untrue.
 const REWRITTEN: [&str; 7] =
     ["RECORD", "RECORD.jws", "RECORD.p7s", "INSTALLER", "REQUESTED", "direct_url.json", Receipt::FILE];
-/// The kernel cuts a longer `#!` line.
-const MAX_SHEBANG: usize = 127;
 
 /// A hash as `RECORD` spells it.
 pub(crate) fn record_hash(hash: Sha256) -> String {
@@ -87,13 +86,14 @@ impl Stager<'_> {
             } else if let Some(text) = edits.get(path) {
                 staging.write(to, text, file.executable)?;
             } else if to.parent() == Some(scripts) {
-                staging.write(to, self.with_own_shebang(self.cache.read(file)?)?, true)?;
+                staging.write(to, programs::with_own_shebang(self.interpreter, self.cache.read(file)?)?, true)?;
             } else {
                 staging.place(to, file)?;
             }
             if in_info == Some("entry_points.txt") {
-                for (name, source) in entry_points(&String::from_utf8(self.cache.read(file)?)?)? {
-                    staging.write(scripts.join(name), self.shebang()? + &source, true)?;
+                let listing = String::from_utf8(self.cache.read(file)?)?;
+                for (name, program) in programs::of_entry_points(self.interpreter, &listing)? {
+                    staging.write(scripts.join(name), program, true)?;
                 }
             }
         }
@@ -141,23 +141,6 @@ impl Stager<'_> {
             _ => Err(Error::failed(format!("{path} has no place in an environment"))),
         }
     }
-
-    fn shebang(&self) -> Result<String> {
-        let python = self.interpreter.executable.to_string_lossy();
-        if python.len() + 2 <= MAX_SHEBANG && !python.contains(char::is_whitespace) {
-            return Ok(format!("#!{python}\n"));
-        }
-        // The shell runs the second line; to Python it is the start of a string.
-        Ok(format!("#!/bin/sh\n'''exec' {} \"$0\" \"$@\"\n' '''\n", shlex::try_quote(&python)?))
-    }
-
-    fn with_own_shebang(&self, script: Vec<u8>) -> Result<Vec<u8>> {
-        if !script.starts_with(b"#!python") {
-            return Ok(script);
-        }
-        let body = script.splitn(2, |byte| *byte == b'\n').nth(1).unwrap_or_default();
-        Ok([self.shebang()?.as_bytes(), body].concat())
-    }
 }
 
 /// The new text of each file that this Python needs changed.
@@ -192,37 +175,14 @@ pub(crate) fn edits(
 
 /// Declares the caps, so that `pip check` and later installs know of them.
 pub(crate) fn with_caps(metadata: Vec<u8>, binding: &Binding) -> Vec<u8> {
-    let first_line = metadata.iter().position(|byte| *byte == b'\n').map_or(metadata.len(), |end| end + 1);
-    let caps: String = binding.caps.iter().map(|cap| format!("Requires-Dist: {cap}\n")).collect();
-    [&metadata[..first_line], caps.as_bytes(), &metadata[first_line..]].concat()
-}
-
-/// The name and source of each script.
-fn entry_points(listing: &str) -> Result<Vec<(String, String)>> {
-    let is_dotted_name = |text: &str| {
-        text.split('.').all(|part| !part.is_empty() && part.chars().all(|c| c.is_alphanumeric() || c == '_'))
+    let is_loosened = |line: &[u8]| {
+        let declared =
+            str::from_utf8(line.strip_prefix(b"Requires-Dist:")?).ok()?.trim().parse::<Requirement>().ok()?;
+        binding.loosened.get(&Name::from(&declared.name))
     };
-    let (mut scripts, mut in_scripts) = (Vec::new(), false);
-    for line in listing.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with(['#', ';'])) {
-        if line.starts_with('[') {
-            in_scripts = ["[console_scripts]", "[gui_scripts]"].contains(&line);
-        } else if in_scripts {
-            let parts = line.split_once('=').and_then(|(name, target)| {
-                let (module, function) = target.split('[').next()?.split_once(':')?;
-                let name = name.trim().parse::<RelativePath>().ok().filter(|name| name.as_str() == name.file_name())?;
-                Some((name, module.trim(), function.trim()))
-                    .filter(|(_, module, function)| is_dotted_name(module) && is_dotted_name(function))
-            });
-            let (name, module, function) = parts
-                .ok_or_else(|| Error::failed(format!("the entry point `{line}` is not NAME = MODULE:FUNCTION")))?;
-            let imported = function.split('.').next().unwrap_or(function);
-            let source = format!(
-                "import sys\nfrom {module} import {imported}\n\nif __name__ == \"__main__\":\n    sys.exit({function}())\n"
-            );
-            scripts.push((name.to_string(), source));
-        }
-    }
-    Ok(scripts)
+    let mut lines = metadata.split_inclusive(|byte| *byte == b'\n').filter(|line| is_loosened(line).is_none());
+    let caps: String = binding.caps.iter().map(|cap| format!("Requires-Dist: {cap}\n")).collect();
+    lines.next().into_iter().chain([caps.as_bytes()]).chain(lines).flatten().copied().collect()
 }
 
 fn record(files: &BTreeMap<PathBuf, (Sha256, u64)>, site: &Path, info_name: &str) -> Result<Vec<u8>> {

@@ -7,6 +7,7 @@ mod distribution;
 mod interpreter;
 pub(crate) mod layout;
 mod pip;
+mod programs;
 mod receipt;
 mod site;
 

@@ -1,6 +1,11 @@
 //! Runs pip, which does all downloading from Python indexes, so that the user's mirrors and credentials apply.
 
-use std::{ffi::OsString, path::Path, process::Command, sync::OnceLock};
+use std::{
+    ffi::OsString,
+    path::{Path, PathBuf},
+    process::Command,
+    sync::OnceLock,
+};
 
 use fs_err as fs;
 use mlpkg_index::{Artifact, Context, Dotted, Error, Purl, Result, WheelName};
@@ -15,7 +20,8 @@ const OLDEST: [u32; 2] = [22, 3];
 
 pub(crate) struct Pip<'a> {
     interpreter: &'a Interpreter,
-    installed: Option<Dotted>,
+    /// The version and folder of the environment's own.
+    installed: Option<(Dotted, PathBuf)>,
     cache: &'a Cache,
     /// The program and its first arguments, looked for when first needed.
     launcher: OnceLock<Result<Vec<OsString>>>,
@@ -26,7 +32,7 @@ impl<'a> Pip<'a> {
         let installed = site.distributions.iter().find(|distribution| distribution.name.as_str() == "pip");
         Self {
             interpreter: site.interpreter,
-            installed: installed.and_then(|pip| pip.version.parse().ok()),
+            installed: installed.and_then(|pip| Some((pip.version.parse().ok()?, pip.site().join("pip")))),
             cache,
             launcher: OnceLock::new(),
         }
@@ -34,14 +40,10 @@ impl<'a> Pip<'a> {
 
     /// A pip that acts for the environment, though it need not be installed there.
     pub(crate) fn command(&self) -> Result<Command> {
-        self.launch(|_| true)
-    }
-
-    fn launch(&self, keep: impl Fn(&&OsString) -> bool) -> Result<Command> {
         let launcher = self.launcher.get_or_init(|| self.find()).as_ref().map_err(Clone::clone)?;
         let mut command = Command::new(&launcher[0]);
         // A copy on PYTHONPATH must not count as installed.
-        command.args(launcher[1..].iter().filter(keep)).env_remove("PYTHONPATH");
+        command.args(&launcher[1..]).env_remove("PYTHONPATH").env("PYTHONIOENCODING", "utf-8");
         command.envs(
             ["PYTHONDONTWRITEBYTECODE", "PYTHONNOUSERSITE", "PIP_NO_INPUT", "PIP_DISABLE_PIP_VERSION_CHECK"]
                 .map(|name| (name, "1")),
@@ -52,8 +54,9 @@ impl<'a> Pip<'a> {
     fn find(&self) -> Result<Vec<OsString>> {
         let is_recent = |version: Option<Dotted>| version >= Some(Dotted::new(&OLDEST));
         let python = self.interpreter.executable.as_os_str().to_owned();
-        if is_recent(self.installed.clone()) {
-            return Ok(vec![python, "-I".into(), "-B".into(), "-m".into(), "pip".into()]);
+        // By its folder, as `-m pip` would take a `pip.py` from the user's own.
+        if let Some((_, folder)) = self.installed.clone().filter(|(version, _)| is_recent(Some(version.clone()))) {
+            return Ok(vec![python, folder.into()]);
         }
         let version_of = |wheel: &Path| file_name(wheel).split('-').nth(1)?.parse().ok();
         if let Some(wheel) = self.interpreter.bundled_pips.iter().find(|wheel| is_recent(version_of(wheel))) {
@@ -86,11 +89,10 @@ impl<'a> Pip<'a> {
         // Should the hook ever miss, the hash still keeps pip from running another file.
         fs::write(&pin, format!("{}=={} --hash=sha256:{}\n", purl.name, purl.version, artifact.sha256))?;
         files::write_atomically(&hook.join("sitecustomize.py"), include_bytes!("scripts/sitecustomize.py"))?;
-        let mut command = self.launch(|argument| *argument != "-I")?;
+        let mut command = self.command()?;
         command.args(["download", "--no-deps", "--no-cache-dir", "--no-binary=:all:", "--ignore-requires-python"]);
         command.args(["--no-build-isolation", "--requirement"]).arg(pin).arg("--dest").arg(scratch.join("output"));
-        // Without -I, `-m pip` would take a `pip.py` from the user's folder.
-        command.env("PYTHONPATH", hook).env("TMPDIR", scratch).env("PYTHONSAFEPATH", "1");
+        command.env("PYTHONPATH", hook).env("TMPDIR", scratch);
         command.env("MLPKG_ARCHIVE_NAME", artifact.file.file_name()).env("MLPKG_ARCHIVE_COPY", to);
         files::if_present(fs::remove_file(to))?;
         check(process::run(&mut command, None, || {})?, artifact)

@@ -13,7 +13,7 @@ use crate::{
     Cache, Session,
     cache::{Tree, is_library},
     fetch,
-    loader::read_elf,
+    loader::read_binary,
     sdk::Sdk,
     spec::Spec,
 };
@@ -83,7 +83,7 @@ fn measure(cache: &Cache, package: &Tree, version: Version) -> Result<RBinary> {
         .find(|(word, _)| triple.contains(word));
     let mut binaries = Vec::new();
     for (path, file) in package.files.iter().filter(|(path, _)| is_library(path.file_name())) {
-        binaries.extend(read_elf(&cache.path_of(file), Depth::Linking)?.map(|elf| (path.to_string(), elf)));
+        binaries.extend(read_binary(&cache.path_of(file), Depth::Linking)?.map(|binary| (path.to_string(), binary)));
     }
     Ok(RBinary {
         version,

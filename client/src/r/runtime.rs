@@ -35,6 +35,8 @@ pub(crate) struct Runtime {
     pub(super) default_library: Option<PathBuf>,
     loader_path: String,
     compiler: String,
+    /// As R finds it, which on Windows puts Rtools on its own `PATH`.
+    has_make: bool,
 }
 
 pub(super) fn is_project(folder: &Path) -> bool {
@@ -124,6 +126,7 @@ impl Runtime {
                 default_library: default_library.filter(|path| path != "NULL").map(PathBuf::from),
                 loader_path: one("loader_path"),
                 compiler: one("compiler"),
+                has_make: !one("make").is_empty(),
             })
         };
         probe().context(|| format!("{}, or its .Rprofile, fails as it starts", rscript.display()))
@@ -183,8 +186,15 @@ impl Runtime {
         Ok(command)
     }
 
-    /// Fails if R's own C++ compiler is not there. Rtools is on no `PATH` but R's.
+    /// Fails if R's own C++ compiler is not there.
     pub(crate) fn require_compiler(&self) -> Result<()> {
+        if cfg!(windows) && !self.has_make {
+            return Err(Error::nothing_fits("R compiles packages with Rtools, and finds none").hint(format!(
+                "install the Rtools for R {}.{}",
+                self.version.part(0),
+                self.version.part(1)
+            )));
+        }
         let is_there = |name: &str| which::which(name).is_ok() || self.rscript.with_file_name(name).is_file();
         match [&self.compiler, "make"].into_iter().find(|name| !cfg!(windows) && !is_there(name)) {
             Some(name) => Err(Error::nothing_fits(format!(

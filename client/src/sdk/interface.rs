@@ -11,6 +11,9 @@ pub(crate) struct Interface {
     pub(crate) include: Vec<RelativePath>,
     /// The core first.
     pub(crate) libraries: Vec<RelativePath>,
+    /// On Windows, what the linker takes in the place of each of `libraries`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) import_libraries: Vec<RelativePath>,
     /// Libraries that the headers call into, and that the build left to the system.
     pub(crate) system_libraries: Vec<Word>,
     pub(crate) defines: Vec<Word>,
@@ -61,11 +64,16 @@ impl Interface {
         let moved = |paths: &[RelativePath]| {
             paths.iter().map(|path| format!("./{folder}/{path}").parse()).collect::<Result<_>>()
         };
-        Ok(Self { include: moved(&self.include)?, libraries: moved(&self.libraries)?, ..self })
+        let (include, libraries) = (moved(&self.include)?, moved(&self.libraries)?);
+        Ok(Self { include, libraries, import_libraries: moved(&self.import_libraries)?, ..self })
+    }
+
+    fn linked(&self) -> &[RelativePath] {
+        if self.import_libraries.is_empty() { &self.libraries } else { &self.import_libraries }
     }
 
     pub(crate) fn library_dirs(&self) -> Vec<&str> {
-        let mut folders: Vec<&str> = self.libraries.iter().map(folder_of).collect();
+        let mut folders: Vec<&str> = self.linked().iter().map(folder_of).collect();
         folders.dedup();
         folders
     }
@@ -89,7 +97,7 @@ impl Interface {
                 () => flags.push(format!("-Wl,-rpath,{found_at}")),
             }
         }
-        flags.extend(self.libraries.iter().map(|path| {
+        flags.extend(self.linked().iter().map(|path| {
             let name = path
                 .file_name()
                 .strip_prefix("lib")
@@ -103,6 +111,6 @@ impl Interface {
 
     /// A machine that compiles need not have the NVIDIA driver.
     pub(crate) fn link_options(&self) -> Option<&'static str> {
-        self.needs_driver.then_some("-Wl,--allow-shlib-undefined")
+        (self.needs_driver && !cfg!(windows)).then_some("-Wl,--allow-shlib-undefined")
     }
 }

@@ -1,6 +1,7 @@
 //! The C and C++ side of one build: its libraries and headers, apart from the Python binding that may carry them.
 
 mod interface;
+mod windows;
 
 use std::{
     io::{Read, Seek, SeekFrom},
@@ -147,8 +148,13 @@ impl Sdk {
         Ok(Self { tree, native, core, has_soname: elf.is_some_and(|elf| elf.soname.is_some()), needs_driver })
     }
 
-    /// How to use it where it lies.
-    pub(crate) fn interface(&self) -> Result<Interface> {
+    /// The files of a prefix, and how to use them.
+    pub(crate) fn for_prefix(&self, cache: &Cache) -> Result<(Tree, Interface)> {
+        let (mut tree, mut interface) = (self.tree.clone(), self.interface()?);
+        windows::rearrange(cache, &mut tree, &mut interface).map(|()| (tree, interface))
+    }
+
+    fn interface(&self) -> Result<Interface> {
         let mut interface = Interface::new(&self.native, &self.core, self.tree.paths(), &["include".parse()?])?;
         (interface.has_soname, interface.needs_driver) = (self.has_soname, self.needs_driver);
         Ok(interface)

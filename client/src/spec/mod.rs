@@ -79,6 +79,9 @@ pub(crate) struct WheelSpec {
     #[serde(default)]
     pub(crate) closures: Vec<Vec<String>>,
     pub(crate) unverified: Option<String>,
+    pub(crate) requires_python: Option<VersionSpecifiers>,
+    #[serde(default)]
+    pub(crate) loosen: Vec<Requirement>,
 }
 
 #[derive(Debug, Deserialize)]

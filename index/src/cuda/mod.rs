@@ -19,6 +19,12 @@ pub fn is_driver_library(file_name: &str) -> bool {
 
 /// The oldest toolkit that ships a library of this name, where the name tells.
 pub fn toolkit_of_library(file_name: &str) -> Option<CudaVersion> {
+    if let Some((stem, rest)) = file_name.to_lowercase().split_once("64_") {
+        // `cublas64_12.dll` has the major alone, and `cudart64_110.dll` the minor too.
+        let (major, minor) = rest.split(['_', '.']).next()?.split_at_checked(2)?;
+        let is_named = tables::LIBRARIES_NAMED_BY_TOOLKIT.iter().any(|known| known[3..].eq_ignore_ascii_case(stem));
+        return is_named.then_some(CudaVersion::new(major.parse().ok()?, minor.parse().unwrap_or(0)));
+    }
     let (stem, version) = file_name.split_once(".so.")?;
     let version: crate::Dotted = version.parse().ok()?;
     tables::LIBRARIES_NAMED_BY_TOOLKIT.contains(&stem).then(|| CudaVersion::new(version.part(0), version.part(1)))
@@ -36,7 +42,9 @@ pub fn companions_of(file_name: &str) -> Option<&'static str> {
 
 /// The quorum for a library that no spec speaks for. A wheel may carry a copy of one of NVIDIA's.
 pub fn default_quorum(file_name: &str) -> Quorum {
-    let is_nvidias = tables::LIBRARIES_THAT_PICK_KERNELS.iter().any(|stem| file_name.starts_with(stem));
+    let is_nvidias = tables::LIBRARIES_THAT_PICK_KERNELS
+        .iter()
+        .any(|stem| file_name.starts_with(stem) || (file_name.starts_with(&stem[3..]) && file_name.ends_with(".dll")));
     if is_nvidias { Quorum::Any } else { Quorum::NearlyAll }
 }
 

@@ -44,9 +44,9 @@ pub(super) fn check_release<'a>(
             return reason.because(format!("it needs {what}{floor} or newer, and the host has {found}"));
         }
     }
-    if let Some(features) = host.cpu_features.as_ref().filter(|features| !platform.cpu_features.is_subset(features)) {
-        return Reason::CpuFeature
-            .because(format!("it needs a CPU with {}", text::list(platform.cpu_features.difference(features))));
+    let lacking = text::list(platform.cpu_features.iter().filter(|feature| host.lacks_cpu_feature(feature)));
+    if !lacking.is_empty() {
+        return Reason::CpuFeature.because(format!("it needs a CPU with {lacking}"));
     }
     if let Some(binding) = &release.python {
         check_python(binding.requires_python.as_ref(), host)?;

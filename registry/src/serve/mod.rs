@@ -62,7 +62,7 @@ pub struct Server {
 impl Server {
     /// `log` gets one line for each request.
     pub fn new(folder: &Path, token: Option<&str>, log: impl Fn(&str) + Send + Sync + 'static) -> Result<Self> {
-        let folder = fs_err::canonicalize(folder)?;
+        let folder = crate::files::Canonical::canonical(folder)?;
         Ok(Self { listing: listing::Latest::open(&folder)?, folder, token: token.map(Sha256::of), log: Box::new(log) })
     }
 

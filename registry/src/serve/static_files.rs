@@ -6,6 +6,7 @@ use mlpkg_index::{Result, Sha256};
 use tower_http::services::ServeFile;
 
 use super::{Response, Server, changing, not_found, set, tagged};
+use crate::files::Canonical;
 use crate::{Location, files, layout};
 
 const PIECE_SIZE: usize = 128 << 10;
@@ -23,7 +24,7 @@ fn is_in_layout(path: &str) -> bool {
 
 pub(super) async fn serve(server: &Server, request: &Request<()>, path: &str) -> Result<Response> {
     // A link may not lead out of the folder either.
-    let real = is_in_layout(path).then(|| server.folder.join(path).canonicalize().ok()).flatten();
+    let real = is_in_layout(path).then(|| server.folder.join(path).canonical().ok()).flatten();
     let Some(real) = real.filter(|real| real.starts_with(&server.folder) && real.is_file()) else {
         return Ok(not_found());
     };

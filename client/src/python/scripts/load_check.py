@@ -4,12 +4,17 @@ It runs under -S, so that nothing of the environment as it is now gets on the pa
 """
 
 import importlib
+import io
 import json
 import site
 import sys
 
 
 def main() -> None:
+    # -I ignores PYTHONIOENCODING, and Windows would write in its code page.
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     with open(sys.argv[1], encoding="utf-8") as file:
         job = json.load(file)
     sys.prefix = sys.exec_prefix = job["prefix"]

@@ -11,7 +11,9 @@ facts <- list(
   user_library = path.expand(strsplit(Sys.getenv("R_LIBS_USER"), .Platform$path.sep, fixed = TRUE)[[1]]),
   project = Sys.getenv("RENV_PROJECT"),
   loader_path = Sys.getenv("LD_LIBRARY_PATH"),
-  compiler = sub("^CXX *= *([^ ]*).*", "\\1", compiler)
+  compiler = sub("^CXX *= *([^ ]*).*", "\\1", compiler),
+  make = Sys.which("make")
 )
 lines <- paste(rep(names(facts), lengths(facts)), unlist(facts), sep = "\t")
+if (.Platform$OS.type == "windows") lines <- enc2utf8(lines)
 writeLines(lines, Sys.getenv("MLPKG_OUTPUT"), useBytes = TRUE)

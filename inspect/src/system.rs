@@ -25,10 +25,10 @@ const LINUX: [&str; 12] = [
     "libz.",
 ];
 
-/// API sets and macOS's own libraries are not even files, and a JVM has loaded itself.
-pub(super) fn is_always_there(os: Os, library: &str) -> bool {
+/// API sets and macOS's own libraries are not even files.
+pub fn is_always_there(os: Os, library: &str) -> bool {
     match os {
-        Os::Linux => library == "libjvm.so",
+        Os::Linux => false,
         Os::MacOs => library.starts_with("/usr/lib/") || library.starts_with("/System/"),
         Os::Windows => {
             let name = library.to_lowercase();
@@ -40,7 +40,7 @@ pub(super) fn is_always_there(os: Os, library: &str) -> bool {
 }
 
 /// For a system that cannot be looked at: its runtimes, and the interpreter that loads a module.
-pub(super) fn is_usually_there(os: Os, library: &str) -> bool {
+pub fn is_usually_there(os: Os, library: &str) -> bool {
     let name = library.to_lowercase();
     match os {
         Os::Linux => LINUX.iter().any(|start| library.starts_with(start)),
@@ -52,7 +52,7 @@ pub(super) fn is_usually_there(os: Os, library: &str) -> bool {
 }
 
 /// Most Windows machines have these, though Windows does not bring them.
-pub(crate) fn is_visual_cpp_runtime(library: &str) -> bool {
+pub fn is_visual_cpp_runtime(library: &str) -> bool {
     ["vcruntime1", "msvcp1", "msvcr1", "vcomp1", "concrt1"]
         .iter()
         .any(|start| library.to_lowercase().starts_with(start))
