@@ -236,8 +236,13 @@ impl Cache {
 
     /// Unpacks an archive whose hash has been checked. `name` tells its format.
     pub(crate) fn unpack(&self, path: &Path, name: &str, hash: Sha256) -> Result<Tree> {
-        let archive = fs::File::open(path)?;
+        let mut archive = fs::File::open(path)?;
         let mut tree = Tree { archive: hash, archive_size: archive.metadata()?.len(), ..Tree::empty() };
+        // Java reads a jar as it is.
+        if name.ends_with(".jar") {
+            tree.files.insert(name.parse()?, self.store(&mut archive, false)?);
+            return self.remember("trees", hash, &tree).map(|()| tree);
+        }
         let unpacked = archive::walk(name, BufReader::with_capacity(128 << 10, archive), |path, entry| {
             match entry {
                 Entry::Folder => tree.folders.push(path),
@@ -313,8 +318,8 @@ impl Cache {
     pub(crate) fn place(&self, file: &CachedFile, to: &Path) -> Result<()> {
         let from = self.path_of(file);
         if reflink_copy::reflink(&from, to).is_err() {
-            if file.size >= MIN_LINKED_SIZE && is_library(files::file_name(to)) && std::fs::hard_link(&from, to).is_ok()
-            {
+            let is_native = is_library(files::file_name(to)) || files::file_name(to).ends_with(".jar");
+            if file.size >= MIN_LINKED_SIZE && is_native && std::fs::hard_link(&from, to).is_ok() {
                 return Ok(());
             }
             fs::copy(&from, to)?;

@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use crate::{
     Kind, Session, Targets,
+    fetch::maven,
     installed::{folder, python},
     managed::Managed,
     python::Site,
@@ -29,14 +30,26 @@ pub struct Paths {
     pub libs: Vec<String>,
     pub cmake_dir: Option<PathBuf>,
     pub pkg_config_dir: Option<PathBuf>,
+    pub classpath: Vec<PathBuf>,
+    /// The same jars, as `<dependency>` elements that bring nothing else.
+    pub maven_dependencies: Vec<String>,
     pub warnings: Vec<String>,
+}
+
+fn maven_dependencies(managed: &Managed) -> Vec<String> {
+    let nothing_else = "<exclusions><exclusion><groupId>*</groupId><artifactId>*</artifactId></exclusion></exclusions>";
+    let own = managed.release.java.iter().flat_map(|java| &java.coordinates);
+    own.take(managed.closure.len() + 1)
+        .map(|purl| format!("<dependency>{}{nothing_else}</dependency>", maven::elements(purl).concat()))
+        .collect()
 }
 
 impl Paths {
     fn new(managed: &Managed, target: Kind, root: &Path, interface: &Interface) -> Self {
         let under_root = |paths: &[RelativePath]| paths.iter().map(|path| root.join(path)).collect();
         let (name, text) = (&managed.name, root.to_string_lossy());
-        let in_prefix = |folder: String| (target == Kind::Prefix).then(|| root.join(folder));
+        let in_prefix =
+            |folder: String| (target == Kind::Prefix && interface.jars.is_empty()).then(|| root.join(folder));
         let no_headers = format!(
             "{name} has no headers here; `mlpkg install {name}@{} --prefix DIR` brings them",
             managed.release.build()
@@ -55,7 +68,12 @@ impl Paths {
             libs: interface.link_flags(&text, &text),
             cmake_dir: in_prefix(format!("lib/cmake/{name}")),
             pkg_config_dir: in_prefix("lib/pkgconfig".to_owned()),
-            warnings: interface.include.is_empty().then_some(no_headers).into_iter().collect(),
+            classpath: under_root(&interface.jars),
+            maven_dependencies: maven_dependencies(managed),
+            warnings: (interface.include.is_empty() && interface.jars.is_empty())
+                .then_some(no_headers)
+                .into_iter()
+                .collect(),
         }
     }
 }

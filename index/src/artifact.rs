@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt, str::FromStr};
 use serde::{Deserialize, Serialize};
 use serde_with::{DeserializeFromStr, SerializeDisplay};
 
-use crate::{Error, RelativePath, Sha256};
+use crate::{Error, Name, RelativePath, Sha256};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Artifact {
@@ -44,16 +44,18 @@ pub enum Ecosystem {
     Pypi,
     Conda,
     Debian,
+    Maven,
 }
 
 impl Ecosystem {
-    const ALL: [Self; 3] = [Self::Pypi, Self::Conda, Self::Debian];
+    const ALL: [Self; 4] = [Self::Pypi, Self::Conda, Self::Debian, Self::Maven];
 
     fn purl_type(self) -> &'static str {
         match self {
             Self::Pypi => "pypi",
             Self::Conda => "conda",
             Self::Debian => "deb/debian",
+            Self::Maven => "maven",
         }
     }
 
@@ -63,6 +65,7 @@ impl Ecosystem {
             Self::Pypi => "pip",
             Self::Conda => "micromamba, mamba or conda",
             Self::Debian => "apt-get",
+            Self::Maven => "a Maven (mvn)",
         }
     }
 }
@@ -71,12 +74,18 @@ impl Ecosystem {
 #[derive(Debug, Clone, PartialEq, Eq, SerializeDisplay, DeserializeFromStr)]
 pub struct Purl {
     pub ecosystem: Ecosystem,
+    /// Maven's alone.
+    pub group: Option<String>,
     pub name: String,
     pub version: String,
     pub qualifiers: BTreeMap<String, String>,
 }
 
 impl Purl {
+    pub fn pypi(name: &Name, version: impl fmt::Display) -> Result<Self, Error> {
+        format!("pkg:pypi/{name}@{version}").parse()
+    }
+
     fn parse(text: &str) -> Option<Self> {
         let word = |text: &str| {
             let plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.+!~".contains(c));
@@ -89,8 +98,16 @@ impl Purl {
             let (key, value) = pair.split_once('=')?;
             word(key).zip(word(value))
         });
+        let (ecosystem, group) = match kind.split_once('/') {
+            Some((kind, group)) if kind.eq_ignore_ascii_case("maven") => (Ecosystem::Maven, Some(word(group)?)),
+            _ => {
+                let mut others = Ecosystem::ALL.into_iter().filter(|known| *known != Ecosystem::Maven);
+                (others.find(|known| known.purl_type().eq_ignore_ascii_case(kind))?, None)
+            }
+        };
         Some(Self {
-            ecosystem: Ecosystem::ALL.into_iter().find(|known| known.purl_type().eq_ignore_ascii_case(kind))?,
+            ecosystem,
+            group,
             name: word(name)?,
             version: word(version)?,
             qualifiers: qualifiers.collect::<Option<_>>()?,
@@ -103,7 +120,7 @@ impl FromStr for Purl {
 
     fn from_str(text: &str) -> Result<Self, Error> {
         Self::parse(text).ok_or_else(|| {
-            let types = crate::text::list(Ecosystem::ALL.map(Ecosystem::purl_type));
+            let types = crate::text::list(Ecosystem::ALL.map(Ecosystem::purl_type)) + "/GROUP";
             Error::usage(format!(
                 "`{text}` is not a package URL of the form pkg:TYPE/NAME@VERSION, with TYPE one of {types}"
             ))
@@ -113,7 +130,8 @@ impl FromStr for Purl {
 
 impl fmt::Display for Purl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "pkg:{}/{}@{}", self.ecosystem.purl_type(), self.name, self.version)?;
+        let group = self.group.as_ref().map(|group| format!("{group}/")).unwrap_or_default();
+        write!(f, "pkg:{}/{group}{}@{}", self.ecosystem.purl_type(), self.name, self.version)?;
         for (index, (key, value)) in self.qualifiers.iter().enumerate() {
             write!(f, "{}{key}={value}", if index == 0 { '?' } else { '&' })?;
         }

@@ -4,9 +4,10 @@
 //! |---|---|
 //! | `request`, `version`, `variant` | What the user asks for |
 //! | `host`, `host_file` | The machine that must run it |
-//! | `record`, `artifact`, `wheel_name` | What an index knows of a package |
+//! | `record`, `siblings`, `artifact`, `wheel_name` | What an index knows of a package |
+//! | `upstream` | How a further release of it is found and measured |
 //! | `carried`, `shelf` | Which of its files a mirror has; the files that it holds for pip, R and conda |
-//! | `native`, `r` | Its headers and flags; its R bindings |
+//! | `python`, `native`, `r` | Its Python binding; its headers and flags; its R bindings |
 //! | `recipe`, `template`, `toolchain` | How a variant is built from source, and with what |
 //! | `cuda` | The compatibility tables, and the driver and kernel rules over them |
 //! | `resolve` | Request + host + record → a choice, and why the others lost |
@@ -26,15 +27,18 @@ mod host;
 mod host_file;
 mod name;
 mod native;
+mod python;
 mod r;
 mod recipe;
 mod record;
 mod request;
 pub mod resolve;
 mod shelf;
+mod siblings;
 mod template;
 pub mod text;
 mod toolchain;
+mod upstream;
 mod variant;
 mod version;
 mod wheel_name;
@@ -47,13 +51,15 @@ pub use host::{Arch, Gpu, Host, Os};
 pub use host_file::HostOverrides;
 pub use name::{Name, RelativePath};
 pub use native::{Headers, Native, Word};
+pub use python::{Binding, Edit};
 pub use r::{GpuExample, RBinary, RBinding, RName, RPackage, RSource, RStep};
 pub use recipe::{CondaPin, Placement, Recipe, Source, SourceRoute, Step, VersionFrom};
-pub use record::{Binding, Component, ComponentFile, Edit, Facts, KernelFile, Package, Platform, Release};
+pub use record::{Component, ComponentFile, Facts, Java, KernelFile, Package, Platform, Release};
 pub use request::Request;
 pub use shelf::{Shelf, ShelfKind, Shelved};
 pub use template::{Placeholder, Template};
 pub use toolchain::{Compiler, CompilerFamily, Nvcc, Toolchain};
+pub use upstream::{ClosureRule, Distribution, LibraryRule, Upstream};
 pub use variant::{Accelerator, Variant, VariantRequest};
 pub use version::{Version, VersionRequest};
 pub use wheel_name::WheelName;

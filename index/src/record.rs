@@ -3,12 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use pep440_rs::VersionSpecifiers;
-use pep508_rs::Requirement;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Arch, Artifact, Context, Dotted, Error, Name, Native, Os, RPackage, RelativePath, Result, Sha256, SourceRoute,
-    Variant, Version,
+    Arch, Artifact, Binding, Context, Dotted, Error, Name, Native, Os, Purl, RPackage, RelativePath, Result, Sha256,
+    SourceRoute, Upstream, Variant, Version,
     cuda::{self, CudaVersion, Kernels, Quorum},
     text,
 };
@@ -28,6 +27,7 @@ pub struct Package {
     /// Oldest first, for versions that PEP 440 cannot order.
     #[serde(default, skip_serializing_if = "is_default")]
     pub version_order: Vec<Version>,
+    #[serde(with = "crate::siblings")]
     pub releases: Vec<Release>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub sources: Vec<SourceRoute>,
@@ -35,6 +35,9 @@ pub struct Package {
     pub native: Vec<Native>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub r: Option<RPackage>,
+    /// How a further release is found and measured.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub upstream: Option<Upstream>,
     /// The native dependencies of the releases, by the hash of their upstream file.
     #[serde(default, skip_serializing_if = "is_default")]
     pub components: BTreeMap<Sha256, Component>,
@@ -54,6 +57,7 @@ impl Package {
             sources: Vec::new(),
             native: Vec::new(),
             r: None,
+            upstream: None,
             components: BTreeMap::new(),
         }
     }
@@ -80,10 +84,13 @@ impl Package {
         binaries.chain(self.sources.iter().map(|route| (&route.version, &route.variant)))
     }
 
-    /// Takes from `other` what this record lacks of the C++ and R sides.
+    /// Takes from `other` what this record lacks of the C++ and R sides, and the way to further releases.
     pub fn inherit_sides(&mut self, other: &Self) {
         if self.native.is_empty() {
             self.native.clone_from(&other.native);
+        }
+        if self.upstream.is_none() {
+            self.upstream.clone_from(&other.upstream);
         }
         match (&mut self.r, other.r.clone()) {
             (Some(own), Some(more)) => own.extend(more),
@@ -114,6 +121,16 @@ impl Package {
         of_routes.chain(self.releases.iter().flat_map(|release| release.built_against.keys())).next()
     }
 
+    pub fn has_python(&self) -> bool {
+        self.releases.iter().any(|release| release.python.is_some())
+            || self.sources.iter().any(|route| route.python.is_some())
+    }
+
+    /// Whether it has a library or jars to put into a prefix.
+    pub fn suits_prefix(&self) -> bool {
+        !self.native.is_empty() || self.releases.iter().any(|release| release.java.is_some())
+    }
+
     pub fn offers_gpu(&self) -> bool {
         self.offers().any(|(_, variant)| !variant.is_cpu_only())
     }
@@ -134,11 +151,17 @@ pub struct Release {
     #[serde(default, skip_serializing_if = "is_default")]
     pub unverified: Option<String>,
     pub facts: Facts,
+    /// The facts were measured in the same wheel for another Python, so an install checks them again.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub inherits_facts: bool,
     /// Alternative sets of components, best first; any one supplies the libraries that it needs.
     #[serde(default, skip_serializing_if = "is_default")]
     pub closures: Vec<Vec<Sha256>>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub python: Option<Binding>,
+    /// Set where it and each of its components is a jar.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub java: Option<Java>,
     /// The R versions that can load it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub requires_r: Option<VersionSpecifiers>,
@@ -162,8 +185,10 @@ impl Release {
             yanked: None,
             unverified: None,
             facts,
+            inherits_facts: false,
             closures: Vec::new(),
             python: None,
+            java: None,
             requires_r: None,
             build_id: None,
             built_against: BTreeMap::new(),
@@ -177,6 +202,12 @@ impl Release {
         (&self.version, &self.variant, &self.platform, tags(self))
             == (&other.version, &other.variant, &other.platform, tags(other))
             && self.built_against == other.built_against
+    }
+
+    /// The same wheel for the Pythons of `tags`.
+    pub fn sibling(&self, tags: Vec<String>, artifacts: Vec<Artifact>) -> Self {
+        let python = self.python.clone().map(|binding| Binding { tags, ..binding });
+        Self { python, artifacts, inherits_facts: true, ..self.clone() }
     }
 
     /// Whether any of its closures has it.
@@ -200,6 +231,15 @@ impl Release {
         let needs = closure.iter().flat_map(|component| &component.facts.needs).chain(&self.facts.needs);
         needs.map(String::as_str).filter(|library| !provided.contains(library)).collect()
     }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Java {
+    /// Of its own jar and then its closure's. A mirror's artifacts no longer tell.
+    pub coordinates: Vec<Purl>,
+    /// The source of a class `Smoke`, whose `main` is given the accelerator to try.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub smoke_test: Option<String>,
 }
 
 /// What a release asks of the OS and CPU. `None` means any.
@@ -272,6 +312,12 @@ pub struct Component {
     /// It generates PTX at run time, which only a driver as new as its toolkit can compile.
     #[serde(default, skip_serializing_if = "is_default")]
     pub emits_ptx: bool,
+    /// It compiles kernels at run time, for no GPU older than its toolkit knows.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub compiles_kernels: bool,
+    /// In Python it is installed whole, under its own name, and not as libraries beside the framework's.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_distribution: bool,
     pub libraries: Vec<ComponentFile>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub licence_files: Vec<RelativePath>,
@@ -280,6 +326,23 @@ pub struct Component {
 }
 
 impl Component {
+    /// With nothing measured yet.
+    pub fn new(name: Name, version: Version, artifact: Artifact) -> Self {
+        Self {
+            name,
+            version,
+            licence: None,
+            cuda: None,
+            emits_ptx: false,
+            compiles_kernels: false,
+            is_distribution: false,
+            libraries: Vec::new(),
+            licence_files: Vec::new(),
+            facts: Facts::default(),
+            artifacts: vec![artifact],
+        }
+    }
+
     pub fn library_names(&self) -> impl Iterator<Item = &str> {
         self.libraries.iter().map(|library| library.name.as_str())
     }
@@ -291,76 +354,4 @@ pub struct ComponentFile {
     pub path: RelativePath,
     /// The name that the loader asks for.
     pub name: RelativePath,
-}
-
-/// The Python side of a release: its wheel's metadata, and what its spec adds.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Binding {
-    /// The name that pip knows it by, such as `mxnet-cu115`.
-    pub distribution: Name,
-    pub tags: Vec<String>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub requires_python: Option<VersionSpecifiers>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub requires: Vec<Requirement>,
-    /// Requirements that the wheel should have declared. They are added to its installed metadata.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub caps: Vec<Requirement>,
-    /// Names whose declared requirements are too tight. `caps` takes their place in its installed metadata.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub loosened: BTreeSet<Name>,
-    /// The modules that the load check imports.
-    pub imports: Vec<String>,
-    /// Where the closure's libraries go, under site-packages.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub library_dir: Option<RelativePath>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub edits: Vec<Edit>,
-    /// Python source that must run without error. `ON_GPU` tells it whether to use the GPU.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub smoke_test: Option<String>,
-}
-
-impl Binding {
-    pub fn new(distribution: Name, tags: Vec<String>, imports: Vec<String>) -> Self {
-        Self {
-            distribution,
-            tags,
-            requires_python: None,
-            requires: Vec::new(),
-            caps: Vec::new(),
-            loosened: BTreeSet::new(),
-            imports,
-            library_dir: None,
-            edits: Vec::new(),
-            smoke_test: None,
-        }
-    }
-
-    /// Puts `requirement` in the place of those that the wheel declares on the same name.
-    pub fn loosen(&mut self, requirement: &Requirement) {
-        self.requires.retain(|declared| declared.name != requirement.name);
-        self.loosened.insert(Name::from(&requirement.name));
-        self.caps.insert(0, requirement.clone());
-    }
-
-    /// Keeps only the Python versions that are also in `range`.
-    pub fn narrow_python(&mut self, range: Option<&VersionSpecifiers>) {
-        let parts = self.requires_python.take().into_iter().chain(range.cloned()).flatten();
-        let parts: BTreeSet<_> = parts.collect();
-        self.requires_python = (!parts.is_empty()).then(|| parts.into_iter().collect());
-    }
-}
-
-/// A search and replace in text files, made on the way into an environment.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Edit {
-    pub files: Vec<RelativePath>,
-    /// A regular expression, which must match in every file.
-    pub find: String,
-    pub replace: String,
-    /// The Python versions that need it.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub python: Option<VersionSpecifiers>,
 }

@@ -8,6 +8,8 @@ use crate::{Dotted, Error, Name, Os, Platform, Result};
 pub struct WheelName {
     pub distribution: Name,
     pub version: pep440_rs::Version,
+    /// 0 where it has none.
+    pub build: u32,
     /// Interpreter and ABI pairs, such as `py3-none` and `cp311-cp311`.
     pub python_tags: Vec<String>,
     pub platform_tags: Vec<String>,
@@ -74,6 +76,11 @@ impl FromStr for WheelName {
         Ok(Self {
             distribution: name.parse().map_err(|_| bad())?,
             version: version.parse().map_err(|_| bad())?,
+            build: if parts.len() == 6 {
+                parts[2].trim_end_matches(|c: char| !c.is_ascii_digit()).parse().unwrap_or(0)
+            } else {
+                0
+            },
             python_tags: pairs.collect(),
             platform_tags: platform.split('.').map(str::to_owned).collect(),
         })

@@ -94,10 +94,16 @@ fn read_tables<'a, H: ImageNtHeaders>(data: impl ReadRef<'a>, depth: Depth) -> R
             Ok(text(raw))
         }
     };
+    // A library's name may lie in another section than its table, as after a wheel's repair.
+    let library_name = |address: u32| {
+        let (start, size) = sections.pe_file_range_at(address).unwrap_or_default();
+        let found = data.read_bytes_at_until(start.into()..u64::from(start) + u64::from(size), 0);
+        found.map_err(|()| Error::failed("an import has no name"))
+    };
     if let Some(table) = directories.import_table(data, &sections)? {
         let mut libraries = table.descriptors()?;
         while let Some(library) = libraries.next()? {
-            let from = table.name(library.name.get(LE))?;
+            let from = library_name(library.name.get(LE))?;
             facts.needs.push(name(from)?);
             let first = Some(library.original_first_thunk.get(LE)).filter(|first| *first != 0);
             let mut thunks = table.thunks(first.unwrap_or(library.first_thunk.get(LE)))?;
@@ -112,12 +118,7 @@ fn read_tables<'a, H: ImageNtHeaders>(data: impl ReadRef<'a>, depth: Depth) -> R
     if let Some(table) = directories.delay_load_import_table(data, &sections)? {
         let mut libraries = table.descriptors()?;
         while let Some(library) = libraries.next()? {
-            // Its name may lie in another section than its table.
-            let rest = sections.pe_file_range_at(library.dll_name_rva.get(LE));
-            let rest = rest.and_then(|(start, size)| {
-                data.read_bytes_at_until(start.into()..u64::from(start) + u64::from(size), 0).ok()
-            });
-            facts.delayed.push(name(rest.ok_or_else(|| Error::failed("a delayed import has no name"))?)?);
+            facts.delayed.push(name(library_name(library.dll_name_rva.get(LE))?)?);
         }
     }
     if let Some(table) =

@@ -54,11 +54,12 @@ pub fn describe_wheel(file: WheelName, mut wheel: Wheel, stated: Option<&Variant
         Some(module) => vec![module.clone()],
         None => wheel.top_level.iter().cloned().collect(),
     };
-    let mut requires = wheel.metadata.requires().collect::<Result<Vec<_>>>()?;
-    requires.retain(|requirement| requirement.marker.evaluate_extras(&[]));
+    let declared = wheel.metadata.requires().collect::<Result<Vec<_>>>()?;
+    let (requires, optional) = declared.into_iter().partition(|requirement| requirement.marker.evaluate_extras(&[]));
     let binding = Binding {
         requires_python: wheel.metadata.requires_python()?,
         requires,
+        optional,
         ..Binding::new(file.distribution, file.python_tags, imports)
     };
     let (version, facts) =

@@ -7,6 +7,7 @@ mod support;
 mod builds;
 mod clients;
 mod doctor;
+mod java;
 mod long;
 mod long_builds;
 mod mirrors;
@@ -16,6 +17,7 @@ mod r;
 mod r_hooks;
 mod sdk;
 mod stores;
+mod windows;
 
 use std::{fs, path::PathBuf};
 

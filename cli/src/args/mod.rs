@@ -1,9 +1,11 @@
 //! The command line. Doc comments here are the help text.
 
+pub(crate) mod catalog;
 pub(crate) mod registry;
 
 use std::{path::PathBuf, str::FromStr};
 
+use catalog::CatalogCommand;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use mlpkg_client::Targets;
 use mlpkg_index::{Dotted, Error, Name, cuda::Sm, resolve::BuildPolicy};
@@ -92,7 +94,7 @@ pub(crate) enum Command {
     Registry(RegistryCommand),
     /// Gather all that some machines need into a registry, or copy a registry
     Mirror(MirrorArgs),
-    /// Maintain the built-in catalog
+    /// Measure releases, for the built-in catalog or a registry of your own
     #[command(subcommand)]
     Catalog(CatalogCommand),
     /// Print a completion script for a shell
@@ -302,6 +304,10 @@ pub(crate) enum PathsFormat {
     Cmake,
     /// Lines for an R package's src/Makevars
     Makevars,
+    /// The jars, for `java -cp`
+    Classpath,
+    /// Dependencies for a pom.xml that pin the same jars
+    Maven,
 }
 
 #[derive(Subcommand)]
@@ -372,26 +378,6 @@ pub(crate) enum CacheCommand {
     /// Empty it; installed environments keep working
     #[command(alias = "purge")]
     Clean,
-}
-
-#[derive(Subcommand)]
-pub(crate) enum CatalogCommand {
-    /// Fetch and measure the files that the specs pin, and write their records
-    Generate {
-        /// Packages to generate [default: all]
-        #[arg(value_parser = parsed::<Name>)]
-        names: Vec<Name>,
-        #[arg(long, value_name = "DIR", default_value = "specs")]
-        specs: PathBuf,
-        #[arg(long, value_name = "DIR", default_value = "index/catalog")]
-        out: PathBuf,
-        /// Write nothing, and fail if a record would change
-        #[arg(long)]
-        check: bool,
-        /// Update only the recipes, which fetches nothing
-        #[arg(long)]
-        recipes_only: bool,
-    },
 }
 
 fn parsed<T: FromStr<Err = Error>>(text: &str) -> Result<T, String> {

@@ -183,15 +183,7 @@ pub(super) fn info(package: &str, network: &NetworkArgs, terminal: &Terminal) ->
     recipes.sort_by_cached_key(|recipe| std::cmp::Reverse(package.version_rank(recipe.version)));
     let bindings: Vec<_> =
         package.r.iter().flat_map(RBuild::all).filter(|build| request.allows(build.version)).collect();
-    let targets = [
-        (
-            "python",
-            builds.iter().any(|build| !build.python_tags.is_empty())
-                || package.sources.iter().any(|route| route.python.is_some()),
-        ),
-        ("r", !bindings.is_empty()),
-        ("prefix", !package.native.is_empty()),
-    ];
+    let targets = [("python", package.has_python()), ("r", !bindings.is_empty()), ("prefix", package.suits_prefix())];
     let targets: Vec<_> = targets.iter().filter_map(|(name, is_offered)| is_offered.then_some(name)).collect();
     let report = json!({
         "name": package.name, "summary": package.summary, "indexes": found.indexes,

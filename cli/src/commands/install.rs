@@ -108,6 +108,7 @@ fn describe_choice(choice: &Choice) -> Vec<String> {
         });
     }
     lines.dedup();
+    lines.extend(choice.passed_over.clone());
     if choice.accelerator == Accelerator::Cpu && !choice.variant.is_cpu_only() {
         lines.push("this build also serves the CPU, with no GPU or driver".to_owned());
     }
@@ -125,7 +126,12 @@ fn describe_choice(choice: &Choice) -> Vec<String> {
         let time = plan.route.recipe.minutes.map(|minutes| format!(", in about {minutes} minutes on two cores"));
         lines.push(format!("built with {}{nvcc}{}", plan.compiler, time.unwrap_or_default()));
     }
-    if !choice.closure().is_empty() {
+    if matches!(&choice.action, Action::Binary { release, .. } if release.java.is_some()) {
+        lines.push(format!(
+            "brings {}; `mlpkg paths` prints the classpath",
+            text::count(choice.closure().len() + 1, "jar")
+        ));
+    } else if !choice.closure().is_empty() {
         lines.push(format!(
             "brings {}",
             text::list(choice.closure().iter().map(|part| format!("{} {}", part.name, part.version)))

@@ -2,6 +2,7 @@
 
 mod browse;
 mod build;
+mod catalog;
 mod doctor;
 mod environment;
 mod hook;
@@ -13,12 +14,12 @@ mod registry;
 
 use clap::CommandFactory;
 use indicatif::HumanBytes;
-use mlpkg_client::{Cache, Home, Session, catalog, read_user_file};
-use mlpkg_index::{Context, Error, ErrorKind, HostOverrides, Result, text};
+use mlpkg_client::{Cache, Home, Session, read_user_file};
+use mlpkg_index::{Context, ErrorKind, HostOverrides, Result};
 use serde_json::json;
 
 use crate::{
-    args::{BuildingArgs, CacheCommand, CatalogCommand, Cli, Command, HostArgs},
+    args::{BuildingArgs, CacheCommand, Cli, Command, HostArgs},
     terminal::Terminal,
 };
 
@@ -46,7 +47,7 @@ pub(crate) fn run(command: Command, terminal: &Terminal) -> Result<()> {
         Command::Cache(command) => cache(&command, terminal),
         Command::Registry(command) => registry::run(command, terminal),
         Command::Mirror(args) => registry::mirror::run(args, terminal),
-        Command::Catalog(command) => generate_catalog(command, terminal),
+        Command::Catalog(command) => catalog::run(command, terminal),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "mlpkg", &mut script);
@@ -105,35 +106,4 @@ fn cache(command: &CacheCommand, terminal: &Terminal) -> Result<()> {
     terminal.result(&json!({"path": folder.to_string_lossy(), "files": usage.files, "bytes": usage.bytes}), || {
         vec![format!("{} {verb} {} in {} files", folder.display(), HumanBytes(usage.bytes), usage.files)]
     })
-}
-
-fn generate_catalog(
-    CatalogCommand::Generate { names, specs, out, check, recipes_only }: CatalogCommand,
-    terminal: &Terminal,
-) -> Result<()> {
-    let options = catalog::Options { only: names, check, recipes_only };
-    let generated = catalog::generate(&Session::new(terminal)?, &specs, &out, &options)?;
-    terminal.result(&generated, || {
-        let state = |changed: bool| {
-            if !changed {
-                "unchanged"
-            } else if check {
-                "out of date"
-            } else {
-                "written"
-            }
-        };
-        generated
-            .iter()
-            .map(|catalog::Generated { file, releases, recipes, changed }| {
-                format!("{}: {releases} releases, {recipes} recipes, {}", file.display(), state(*changed))
-            })
-            .collect()
-    })?;
-    let stale: Vec<_> =
-        generated.iter().filter(|record| check && record.changed).map(|record| record.file.display()).collect();
-    if stale.is_empty() {
-        return Ok(());
-    }
-    Err(Error::failed(format!("the specs no longer give {}", text::list(stale))).hint("run `mlpkg catalog generate`"))
 }

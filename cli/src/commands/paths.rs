@@ -6,7 +6,7 @@ use mlpkg_client::{
     Reporter, Session,
     paths::{self, Paths},
 };
-use mlpkg_index::{Result, text};
+use mlpkg_index::{Error, Result, text};
 
 use crate::{
     args::{PathsArgs, PathsFormat},
@@ -15,6 +15,15 @@ use crate::{
 
 pub(super) fn show(args: PathsArgs, terminal: &Terminal) -> Result<()> {
     let found = paths::paths(&Session::new(terminal)?, &args.environment.into(), &args.name, args.debug)?;
+    let is_for_java = |format| matches!(format, PathsFormat::Classpath | PathsFormat::Maven);
+    if args.format.is_some_and(|format| is_for_java(format) == found.classpath.is_empty()) {
+        let (has, formats) = if found.classpath.is_empty() {
+            ("no", "cflags, libs, shell, cmake or makevars")
+        } else {
+            ("only", "classpath or maven")
+        };
+        return Err(Error::usage(format!("{} has {has} jars", found.name)).hint(format!("give --format {formats}")));
+    }
     terminal.result(&found, || args.format.map_or_else(|| describe(&found), |format| for_tool(&found, format)))?;
     found.warnings.iter().for_each(|warning| terminal.warn(warning));
     Ok(())
@@ -39,6 +48,10 @@ fn texts(paths: &[PathBuf]) -> Vec<String> {
     paths.iter().map(|path| path.display().to_string()).collect()
 }
 
+fn classpath(found: &Paths) -> String {
+    texts(&found.classpath).join(if cfg!(windows) { ";" } else { ":" })
+}
+
 fn describe(found: &Paths) -> Vec<String> {
     let mut rows = vec![("package", Some(format!("{} {}+{}", found.name, found.version, found.variant)))];
     for (label, paths) in [("include", &found.include_dirs), ("library", &found.libraries)] {
@@ -50,8 +63,10 @@ fn describe(found: &Paths) -> Vec<String> {
         ("libs", Some(shell_words(&found.libs))),
         ("CMake", found.cmake_dir.as_ref().map(|path| path.display().to_string())),
         ("pkg-config", found.pkg_config_dir.as_ref().map(|path| path.display().to_string())),
+        ("classpath", Some(classpath(found))),
     ]);
-    facts(rows)
+    let heading = (!found.classpath.is_empty()).then(|| "\nThe same jars for a pom.xml:".to_owned());
+    facts(rows).into_iter().chain(heading).chain(found.maven_dependencies.clone()).collect()
 }
 
 fn for_tool(found: &Paths, format: PathsFormat) -> Vec<String> {
@@ -61,6 +76,8 @@ fn for_tool(found: &Paths, format: PathsFormat) -> Vec<String> {
     let name = if name.starts_with(char::is_numeric) { format!("_{name}") } else { name };
     let (includes, folders) = (texts(&found.include_dirs), texts(&found.library_dirs));
     match format {
+        PathsFormat::Classpath => vec![classpath(found)],
+        PathsFormat::Maven => found.maven_dependencies.clone(),
         PathsFormat::Cflags => vec![cflags],
         PathsFormat::Libs => vec![libs],
         PathsFormat::Shell => {

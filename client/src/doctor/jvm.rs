@@ -4,7 +4,6 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     io::{BufReader, Read},
     path::{Path, PathBuf},
-    process::Command,
 };
 
 use fs_err as fs;
@@ -19,7 +18,7 @@ use super::{
     Fault, FaultKind, advice,
     examiner::{Examiner, files_under},
 };
-use crate::{Session, cache::is_library, process};
+use crate::{Session, cache::is_library, fetch::maven, process};
 
 const MAX_CLASS_SIZE: u64 = 1 << 20;
 /// A word of a classifier, and the CPU feature that it stands for.
@@ -49,14 +48,11 @@ pub(super) fn entries(list: &str) -> Result<Vec<PathBuf>> {
 }
 
 pub(super) fn classpath_of(session: &Session<'_>, pom: &Path) -> Result<Vec<PathBuf>> {
-    let maven = which::which("mvn").map_err(|_| {
-        Error::failed("there is no mvn on PATH").hint("install Maven, or give the jars with --classpath")
-    })?;
-    let (scratch, mut command) = (tempfile::tempdir()?, Command::new(maven));
+    let (scratch, mut command) = (tempfile::tempdir()?, maven::command().hint("or give the jars with --classpath")?);
     let file = scratch.path().join("classpath");
     session.reporter.status("Asking Maven for the classpath");
     command
-        .args(["--batch-mode", "--quiet", "dependency:build-classpath", "--file"])
+        .args(["dependency:build-classpath", "--file"])
         .arg(pom)
         .arg(format!("-Dmdep.outputFile={}", file.display()));
     process::output(command.args(session.require_upstream().is_err().then_some("--offline")))

@@ -2,6 +2,7 @@
 
 pub(crate) mod conda;
 mod debian;
+pub(crate) mod maven;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -9,7 +10,7 @@ use std::{
 };
 
 use fs_err as fs;
-use mlpkg_index::{Artifact, Context, Ecosystem, Error, ErrorKind, Origin, Result, Sha256};
+use mlpkg_index::{Artifact, Context, Ecosystem, Error, ErrorKind, Origin, Result, Sha256, text};
 use mlpkg_registry::{Registry, files, parallel};
 
 use crate::{
@@ -21,6 +22,7 @@ use crate::{
 
 const MAX_UNKNOWN_SIZE: u64 = 16 << 30;
 
+#[derive(Clone, Copy)]
 pub(crate) struct Fetcher<'a> {
     pub(crate) session: &'a Session<'a>,
     pub(crate) cache: &'a Cache,
@@ -28,7 +30,8 @@ pub(crate) struct Fetcher<'a> {
 }
 
 pub(crate) fn missing_clients() -> BTreeSet<Ecosystem> {
-    conda::client().is_err().then_some(Ecosystem::Conda).into_iter().collect()
+    let clients = [(Ecosystem::Conda, conda::client()), (Ecosystem::Maven, maven::client())];
+    clients.into_iter().filter(|(_, client)| client.is_err()).map(|(ecosystem, _)| ecosystem).collect()
 }
 
 /// The first of an artifact's alternatives that can be downloaded here.
@@ -63,9 +66,33 @@ impl Fetcher<'_> {
         missing.iter().try_for_each(|artifact| {
             self.check_reachable(artifact).context(|| format!("cannot fetch {}", artifact.file))
         })?;
+        let jars = Vec::from_iter(missing.extract_if(.., |artifact| maven::coordinates_of(artifact).is_some()));
+        trees.extend(self.with_jars(&jars, |jar, path| {
+            Ok((jar.sha256, self.cache.unpack(path, jar.file.file_name(), jar.sha256)?))
+        })?);
         missing.sort_by_key(|artifact| std::cmp::Reverse(artifact.size));
         trees.extend(parallel::map(&missing, |artifact| Ok((artifact.sha256, self.fetch(artifact)?)))?);
         Ok(trees)
+    }
+
+    /// As `with_file`, for many files from Maven.
+    pub(crate) fn with_jars<T: Send>(
+        &self,
+        jars: &[&Artifact],
+        take: impl Fn(&Artifact, &Path) -> Result<T> + Sync,
+    ) -> Result<Vec<T>> {
+        if jars.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (scratch, label) = (self.cache.scratch()?, format!("{} through Maven", text::count(jars.len(), "jar")));
+        let _progress =
+            self.session.reporter.progress(&label, jars.iter().map(|jar| jar.size).fold(0, u64::saturating_add));
+        maven::download(self.cache, jars, scratch.path())?;
+        parallel::map(jars, |jar| {
+            let path = scratch.path().join(jar.sha256.to_string());
+            check_hash(jar, &path).context(|| format!("cannot fetch {}", jar.file))?;
+            take(jar, &path)
+        })
     }
 
     /// Finds out before any download whether this one can be made.
@@ -78,6 +105,7 @@ impl Fetcher<'_> {
         match &artifact.origin {
             Origin::Upstream(purl) if purl.ecosystem == Ecosystem::Pypi => self.pip()?.command().map(drop),
             Origin::Upstream(purl) if purl.ecosystem == Ecosystem::Conda => conda::client().map(drop),
+            Origin::Upstream(purl) if purl.ecosystem == Ecosystem::Maven => maven::client().map(drop),
             Origin::Upstream(_) => {
                 which::which("apt-get").map(drop).context(|| "it comes from Debian, through apt-get")
             }
@@ -85,7 +113,7 @@ impl Fetcher<'_> {
         }
     }
 
-    fn pip(&self) -> Result<&Pip<'_>> {
+    pub(crate) fn pip(&self) -> Result<&Pip<'_>> {
         self.pip.ok_or_else(|| Error::failed("it is fetched with pip, and there is no Python on PATH"))
     }
 
@@ -138,15 +166,24 @@ impl Fetcher<'_> {
                 Ecosystem::Pypi => self.pip()?.download(purl, artifact, &self.cache.scratch()?, to, progress)?,
                 Ecosystem::Conda => conda::download(self.cache, purl, artifact, to, progress)?,
                 Ecosystem::Debian => debian::download(self.cache, purl, artifact, to)?,
+                Ecosystem::Maven => {
+                    let scratch = self.cache.scratch()?;
+                    maven::download(self.cache, &[artifact], scratch.path())?;
+                    fs::rename(scratch.path().join(artifact.sha256.to_string()), to)?;
+                }
             },
         }
-        let (found, _) = files::hash(to)?;
-        if found != artifact.sha256 {
-            fs::remove_file(to)?;
-            return Err(hash_mismatch(artifact.sha256).because(format!("the file that came has sha256 {found}")));
-        }
-        Ok(())
+        check_hash(artifact, to)
     }
+}
+
+fn check_hash(artifact: &Artifact, path: &Path) -> Result<()> {
+    let (found, _) = files::hash(path)?;
+    if found != artifact.sha256 {
+        fs::remove_file(path)?;
+        return Err(hash_mismatch(artifact.sha256).because(format!("the file that came has sha256 {found}")));
+    }
+    Ok(())
 }
 
 pub(crate) fn hash_mismatch(expected: Sha256) -> Error {

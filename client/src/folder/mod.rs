@@ -32,6 +32,12 @@ pub(crate) struct Core {
     pub(crate) own_folder: Option<PathBuf>,
 }
 
+impl Core {
+    pub(crate) fn sdk(&self, session: &Session<'_>, trees: &[Tree]) -> Result<Sdk> {
+        Sdk::assemble(session, &self.managed, &Vec::from_iter(trees), self.own_folder.as_deref())
+    }
+}
+
 /// One package as it will lie in a folder.
 pub(crate) struct Layout {
     pub(crate) tree: Tree,
@@ -94,8 +100,13 @@ pub(crate) trait Folder {
         Ok(())
     }
 
-    /// `stage` holds what the same command has laid out so far.
-    fn lay_out(&self, session: &Session<'_>, core: &Core, sdk: &Sdk, stage: &Path) -> Result<Layout>;
+    /// Why this machine cannot make the load check, though the package may well work where it is going.
+    fn obstacle_to_check(&self, _core: &Core) -> Option<&'static str> {
+        None
+    }
+
+    /// `trees` are those of the core's artifacts. `stage` holds what the same command has laid out so far.
+    fn lay_out(&self, session: &Session<'_>, core: &Core, trees: &[Tree], stage: &Path) -> Result<Layout>;
 
     /// Loads it in a child process. Tells whether that used the GPU.
     fn load(&self, core: &Core, layout: &Layout, trial: Trial<'_>) -> Result<bool>;

@@ -1,7 +1,7 @@
 //! The part of an install that goes into an R library or a prefix. One choice of build serves all targets.
 
 use mlpkg_index::{
-    Context, Host, Name, RBinding, Request, Result,
+    Context, Host, RBinding, Request, Result,
     resolve::{BuildPolicy, Choice, Resolution},
 };
 use mlpkg_registry::files;
@@ -10,13 +10,13 @@ use super::{LoadCheck, Options, Outcome, Overlay, PackageOutcome, overlay::Chose
 use crate::{
     Session,
     build::{self, Job, r_binding},
+    cache::Tree,
     fetch,
     folder::{Core, Folder, Receipt, Stage},
     host,
     indexes::Found,
     managed::Managed,
     python::Interpreter,
-    sdk::Sdk,
 };
 
 pub(super) struct Folders<'a> {
@@ -198,7 +198,6 @@ impl<'a> Folders<'a> {
 
     pub(super) fn stage(&self, picks: &[Picked]) -> Result<Staged<'a>> {
         let mut staged = Staged { stages: Vec::new(), outcome: Outcome::empty("".as_ref(), self.options) };
-        let mut sdks: Vec<(&Name, Sdk)> = Vec::new();
         for (folder, receipts) in &self.folders {
             let mut stage = None;
             for Picked { core, choice } in picks {
@@ -206,15 +205,12 @@ impl<'a> Folders<'a> {
                 let mut package = PackageOutcome::in_folder(choice, *folder, existing);
                 staged.outcome.changed |= existing.is_none();
                 if existing.is_none() && !self.options.dry_run {
-                    let position = sdks.iter().position(|(name, _)| **name == choice.name).unwrap_or(sdks.len());
-                    if position == sdks.len() {
-                        sdks.push((&choice.name, self.assemble(core)?));
-                    }
+                    let trees = self.fetch(core)?;
                     let stage = match &mut stage {
                         Some(stage) => stage,
                         unopened => unopened.insert(Stage::begin(self.session, *folder)?),
                     };
-                    self.stage_one(*folder, stage, core, &sdks[position].1, &mut package, &mut staged.outcome)?;
+                    self.stage_one(*folder, stage, core, &trees, &mut package, &mut staged.outcome)?;
                 }
                 if existing.is_none() && self.options.dry_run {
                     let is_replaced = |old: &&Receipt| {
@@ -231,11 +227,10 @@ impl<'a> Folders<'a> {
         Ok(staged)
     }
 
-    fn assemble(&self, core: &Core) -> Result<Sdk> {
+    fn fetch(&self, core: &Core) -> Result<Vec<Tree>> {
         let artifacts = core.managed.artifacts();
         let trees = fetch::trees(self.session, Interpreter::on_path().next().as_ref(), &artifacts)?;
-        let trees: Vec<_> = artifacts.iter().map(|artifact| &trees[&artifact.sha256]).collect();
-        Sdk::assemble(self.session, &core.managed, &trees, core.own_folder.as_deref())
+        Ok(artifacts.iter().map(|artifact| trees[&artifact.sha256].clone()).collect())
     }
 
     fn stage_one(
@@ -243,15 +238,17 @@ impl<'a> Folders<'a> {
         folder: &dyn Folder,
         stage: &mut Stage<'_>,
         core: &Core,
-        sdk: &Sdk,
+        trees: &[Tree],
         package: &mut PackageOutcome,
         outcome: &mut Outcome,
     ) -> Result<()> {
         let (session, title) = (self.session, core.managed.title());
         let failure = || format!("cannot install {title} into {}", folder.root().display());
-        let layout = folder.lay_out(session, core, sdk, &stage.path()).context(failure)?;
+        let layout = folder.lay_out(session, core, trees, &stage.path()).context(failure)?;
         let leaving = stage.add(session, core, &layout).context(failure)?;
-        if !self.options.no_deps {
+        if let Some(obstacle) = folder.obstacle_to_check(core).filter(|_| !self.options.no_deps) {
+            session.reporter.warn(&format!("{title} was not load-checked: {obstacle}"));
+        } else if !self.options.no_deps {
             session.reporter.status(&format!(
                 "Checking that {title} loads{}",
                 if layout.r.is_some() { " in R" } else { " from the prefix" }

@@ -262,10 +262,8 @@ impl<'a> Plan<'a> {
         let managed = chosen.managed(options.no_deps)?;
         let Chosen { found, resolution, choice, job } = chosen;
         let binding = managed.release.python.clone().ok_or_else(|| {
-            Error::nothing_fits(format!("{} has no Python binding", managed.title())).hint(format!(
-                "`mlpkg install {} --prefix DIR` installs its libraries, headers and tools",
-                request.quoted()
-            ))
+            Error::nothing_fits(format!("{} has no Python binding", managed.title()))
+                .hint(format!("`mlpkg install {} --prefix DIR` installs it for other languages", request.quoted()))
         })?;
         let (replaces, shares_core) =
             (site.replaced_by(&choice.name, &binding)?, overlay.needs.contains_key(&request.name));

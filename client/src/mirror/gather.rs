@@ -27,7 +27,7 @@ use crate::{
     fetch::{self, conda},
     host, indexes,
     managed::Managed,
-    python::Interpreter,
+    python::{Interpreter, foreign},
     r::{self, Needer, Runtime},
 };
 
@@ -100,7 +100,7 @@ impl Gatherer<'_> {
             for (kind, choice) in &choices {
                 let requirements =
                     self.add(*kind, choice, &package, &host).context(|| format!("cannot gather {request}"))?;
-                for requirement in wheels::active(&host, &requirements)? {
+                for requirement in foreign::active(&host, &requirements)? {
                     // A dependency that an index lists is gathered as a package.
                     let needed = Request::of_requirement(&requirement);
                     match indexes::find(self.session, &needed.name)? {
@@ -134,12 +134,10 @@ impl Gatherer<'_> {
         host: &Host,
         described: &HostOverrides,
     ) -> Result<Vec<(Kind, Choice)>> {
-        let has_python = package.releases.iter().any(|release| release.python.is_some())
-            || package.sources.iter().any(|route| route.python.is_some());
         let offered = [
-            (Kind::Python, has_python),
+            (Kind::Python, package.has_python()),
             (Kind::R, package.r.is_some() && host.r.is_some()),
-            (Kind::Prefix, !package.native.is_empty()),
+            (Kind::Prefix, package.suits_prefix()),
         ];
         let named = &self.options.targets;
         let mut kinds: Vec<Kind> = offered
@@ -317,7 +315,7 @@ impl Gatherer<'_> {
             return Ok(());
         }
         for requirements in tools::pypi_requirements(&plan.route.recipe)? {
-            self.add_wheels(host, &wheels::active(host, &requirements)?)?;
+            self.add_wheels(host, &foreign::active(host, &requirements)?)?;
         }
         for pins in tools::conda_pins(plan).into_iter().filter(|pins| !pins.is_empty()) {
             self.answer(ShelfKind::Conda, conda::question(host, &pins), |own| {

@@ -1,5 +1,6 @@
-//! A prefix: `bin/`, `lib/` and `include/` for C and C++ programs. Nothing in it names its own path, so it can move.
+//! A prefix: `bin/`, `lib/` and `include/` for C and C++, and jars for Java. Nothing in it names its own path, so it can move.
 
+mod java;
 mod package_files;
 
 use std::{
@@ -16,7 +17,6 @@ use crate::{
     load_check::TIME_LIMIT,
     loader::Loader,
     process,
-    sdk::Sdk,
     targets::Kind,
 };
 
@@ -42,7 +42,18 @@ impl Folder for Prefix {
         Loader::for_program(None)
     }
 
-    fn lay_out(&self, session: &Session<'_>, core: &Core, sdk: &Sdk, _stage: &Path) -> Result<Layout> {
+    fn obstacle_to_check(&self, core: &Core) -> Option<&'static str> {
+        (core.managed.release.java.is_some() && java::jdk().is_none())
+            .then_some("there is no javac on PATH or in JAVA_HOME")
+    }
+
+    fn lay_out(&self, session: &Session<'_>, core: &Core, trees: &[Tree], _stage: &Path) -> Result<Layout> {
+        let receipt = |folder| format!("{folder}/share/mlpkg/{}/receipt.json", core.managed.name).parse();
+        if core.managed.release.java.is_some() {
+            let (tree, interface) = java::lay_out(&core.managed, trees)?;
+            return Ok(Layout::new(tree, interface, receipt(".")?));
+        }
+        let sdk = core.sdk(session, trees)?;
         // A debug build has its own generated headers and tools, under the same names.
         let folder = if core.managed.release.variant.debug { "debug" } else { "." };
         let (own, interface) = sdk.for_prefix(session.cache()?)?;
@@ -51,10 +62,13 @@ impl Folder for Prefix {
         for (path, text) in package_files::write(&core.managed, &sdk.native, &interface)? {
             tree.files.insert(path.parse()?, session.cache()?.store_text(text)?);
         }
-        Ok(Layout::new(tree, interface, format!("{folder}/share/mlpkg/{}/receipt.json", core.managed.name).parse()?))
+        Ok(Layout::new(tree, interface, receipt(folder)?))
     }
 
-    fn load(&self, _core: &Core, layout: &Layout, trial: Trial<'_>) -> Result<bool> {
+    fn load(&self, core: &Core, layout: &Layout, trial: Trial<'_>) -> Result<bool> {
+        if let Some((java, jdk)) = core.managed.release.java.as_ref().zip(java::jdk()) {
+            return java::load(&jdk, java, &layout.interface, trial);
+        }
         let mut command = Command::new(std::env::current_exe()?);
         let core = layout.interface.libraries.first().map(|core| trial.stage.join(core));
         // Windows looks for what a DLL needs in the working folder, and not beside the DLL.

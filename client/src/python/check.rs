@@ -19,6 +19,13 @@ use crate::{
     process, stub,
 };
 
+/// Whether a pattern matches the end of `path`, from the start of one of its parts.
+pub(crate) fn matches_any(patterns: &[String], path: impl AsRef<Path>) -> bool {
+    let mut patterns = patterns.iter().filter_map(|pattern| glob::Pattern::new(&format!("**/{pattern}")).ok());
+    let options = glob::MatchOptions { require_literal_separator: true, ..glob::MatchOptions::new() };
+    patterns.any(|pattern| pattern.matches_path_with(path.as_ref(), options))
+}
+
 /// Follows the needs of the libraries among `files`. `site` holds those that a binding may load by hand first.
 pub(crate) fn library_closure(interpreter: &Interpreter, files: &[PathBuf], site: &Path) -> Closure {
     let libraries: Vec<PathBuf> = files.iter().filter(|path| is_library(file_name(path))).cloned().collect();

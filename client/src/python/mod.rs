@@ -4,12 +4,14 @@ pub(crate) mod check;
 pub(crate) mod create;
 pub(crate) mod dependencies;
 mod distribution;
+pub(crate) mod foreign;
 mod interpreter;
 pub(crate) mod layout;
 mod pip;
 mod programs;
 mod receipt;
 mod site;
+pub(crate) mod uv;
 
 pub(crate) use distribution::Distribution;
 pub(crate) use interpreter::Interpreter;

@@ -1,6 +1,7 @@
 //! Runs pip, which does all downloading from Python indexes, so that the user's mirrors and credentials apply.
 
 use std::{
+    collections::BTreeMap,
     ffi::OsString,
     path::{Path, PathBuf},
     process::Command,
@@ -19,12 +20,21 @@ use crate::{Cache, fetch, process};
 const OLDEST: [u32; 2] = [22, 3];
 
 pub(crate) struct Pip<'a> {
-    interpreter: &'a Interpreter,
+    pub(super) interpreter: &'a Interpreter,
     /// The version and folder of the environment's own.
     installed: Option<(Dotted, PathBuf)>,
     cache: &'a Cache,
     /// The program and its first arguments, looked for when first needed.
     launcher: OnceLock<Result<Vec<OsString>>>,
+}
+
+pub(crate) struct PipSettings(BTreeMap<String, String>);
+
+impl PipSettings {
+    /// What counts for one of pip's commands.
+    pub(crate) fn get(&self, command: &str, key: &str) -> Option<String> {
+        [":env:", command, "global"].iter().find_map(|section| self.0.get(&format!("{section}.{key}"))).cloned()
+    }
 }
 
 impl<'a> Pip<'a> {
@@ -49,6 +59,26 @@ impl<'a> Pip<'a> {
                 .map(|name| (name, "1")),
         );
         Ok(command)
+    }
+
+    pub(crate) fn settings(&self) -> Result<PipSettings> {
+        let listing =
+            process::output(self.command()?.args(["config", "list"])).context(|| "pip cannot read its settings")?;
+        // The values are written as Python writes a string.
+        let value = |text: &str| {
+            text.trim_matches(['\'', '"'])
+                .split("\\\\")
+                .map(|part| part.replace("\\n", " "))
+                .collect::<Vec<_>>()
+                .join("\\")
+        };
+        Ok(PipSettings(
+            listing
+                .lines()
+                .filter_map(|line| line.split_once('='))
+                .map(|(key, text)| (key.to_owned(), value(text)))
+                .collect(),
+        ))
     }
 
     fn find(&self) -> Result<Vec<OsString>> {

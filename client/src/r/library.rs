@@ -16,7 +16,7 @@ use crate::{
     load_check::TIME_LIMIT,
     loader::Loader,
     process,
-    sdk::{Interface, Sdk},
+    sdk::Interface,
     targets::Kind,
 };
 
@@ -143,8 +143,8 @@ impl Folder for Library {
         if matches!(binding, RBinding::Source(_)) { self.runtime.require_compiler() } else { Ok(()) }
     }
 
-    fn lay_out(&self, session: &Session<'_>, core: &Core, sdk: &Sdk, stage: &Path) -> Result<Layout> {
-        let ((r, binding), cache) = (r_of(core)?, session.cache()?);
+    fn lay_out(&self, session: &Session<'_>, core: &Core, trees: &[Tree], stage: &Path) -> Result<Layout> {
+        let ((r, binding), cache, sdk) = (r_of(core)?, session.cache()?, &core.sdk(session, trees)?);
         let (name, scratch) = (r.package.as_str(), cache.scratch()?);
         // R keeps compiled code under `libs` by sub-architecture.
         let sub_architecture = if r.library_dir.as_str() == "libs" { &self.runtime.sub_architecture } else { "" };

@@ -16,6 +16,8 @@ pub(crate) struct Interface {
     pub(crate) import_libraries: Vec<RelativePath>,
     /// Libraries that the headers call into, and that the build left to the system.
     pub(crate) system_libraries: Vec<Word>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) jars: Vec<RelativePath>,
     pub(crate) defines: Vec<Word>,
     pub(crate) standard: Option<u8>,
     pub(crate) has_soname: bool,

@@ -1,5 +1,6 @@
 //! A package's spec: what is special about it, as data. `docs/specs.md` describes the format.
 
+mod java;
 mod routes;
 mod sides;
 
@@ -8,9 +9,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
+pub(crate) use java::{JarBuild, JarSpec};
 use mlpkg_index::{
-    Artifact, Binding, Context, Edit, ErrorKind, Name, Native, Origin, Package, Purl, Recipe, RelativePath, Release,
-    Result, Sha256, Variant, Version,
+    Artifact, Binding, Context, Edit, Error, ErrorKind, LibraryRule, Name, Native, Origin, Package, Purl, Recipe,
+    RelativePath, Release, Result, Sha256, Upstream, Variant, Version,
     cuda::{CudaVersion, Quorum},
     text,
 };
@@ -43,12 +45,16 @@ pub(crate) struct Spec {
     pub(crate) wheels: Vec<WheelSpec>,
     #[serde(default, rename = "component")]
     pub(crate) components: Vec<ComponentSpec>,
+    upstream: Option<Spanned<Upstream>>,
+    #[serde(default, rename = "library")]
+    pub(crate) libraries: Vec<LibraryRule>,
+    java: Option<java::JavaSpec>,
     #[serde(default, rename = "route")]
     routes: Vec<Spanned<routes::RouteSpec>>,
     #[serde(default, rename = "build")]
     builds: Vec<Spanned<Recipe>>,
     #[serde(skip)]
-    file: PathBuf,
+    pub(crate) file: PathBuf,
     #[serde(skip)]
     text: String,
 }
@@ -61,6 +67,12 @@ struct PythonSpec {
     #[serde(default)]
     caps: Vec<Requirement>,
     library_dir: Option<RelativePath>,
+    #[serde(default)]
+    exact_libraries: bool,
+    #[serde(default)]
+    gpu_only: bool,
+    #[serde(default)]
+    opened_on_use: Vec<String>,
     smoke_test: Option<RelativePath>,
     #[serde(default, rename = "edit")]
     edits: Vec<Edit>,
@@ -134,7 +146,27 @@ impl Spec {
         package.sources = self.routes()?;
         package.native = self.native(&package.sources)?;
         package.r = self.r()?;
+        if let Some(table) = &self.upstream {
+            let (licence, python) = (Some(self.licence.clone()), self.binding()?);
+            if python.is_none() || table.get_ref().distributions.is_empty() {
+                let message = "[upstream] needs a [python] table and an [[upstream.distribution]]";
+                return self.at(table.span().start, Err(Error::usage(message)));
+            }
+            package.upstream = Some(Upstream { licence, python, ..table.get_ref().clone() });
+        }
         Ok(package)
+    }
+
+    /// Its text, with `version` among those of `[upstream]`.
+    pub(crate) fn text_with_version(&self, version: &Version) -> Result<String> {
+        let mut document: toml_edit::DocumentMut = self.text.parse()?;
+        let listed = document.get_mut("upstream").and_then(|table| table.get_mut("versions")?.as_array_mut());
+        let listed = listed
+            .ok_or_else(|| Error::usage(format!("{} has no `versions` under [upstream]", self.file.display())))?;
+        if listed.iter().all(|known| known.as_str() != Some(&version.to_string())) {
+            listed.push(version.to_string());
+        }
+        Ok(document.to_string())
     }
 
     /// Where `word` next stands in the spec's text.
@@ -157,22 +189,29 @@ impl Spec {
     /// Adds to a measured release what only the spec knows.
     pub(crate) fn apply(&self, release: &mut Release) -> Result<()> {
         release.licence = Some(self.licence.clone());
-        release.python.iter_mut().try_for_each(|binding| self.complete(binding))
+        let own = self.binding()?;
+        release.python.iter_mut().zip(&own).for_each(|(binding, own)| binding.adopt(own, &release.version));
+        Ok(())
     }
 
-    fn complete(&self, binding: &mut Binding) -> Result<()> {
-        let Some(spec) = &self.python else { return Ok(()) };
+    /// The `[python]` table, for `Binding::adopt`.
+    fn binding(&self) -> Result<Option<Binding>> {
+        let Some(spec) = &self.python else { return Ok(None) };
         for edit in &spec.edits {
             let pattern = regex::Regex::new(&edit.find).context(|| "an edit's `find` is not valid");
             self.at(self.offset_of(&edit.find, 0), pattern)?;
         }
-        binding.narrow_python(spec.requires_python.as_ref());
-        binding.imports.clone_from(&spec.imports);
-        binding.caps.clone_from(&spec.caps);
-        binding.library_dir.clone_from(&spec.library_dir);
-        binding.edits.clone_from(&spec.edits);
         let read = |path| self.at(self.offset_of("smoke-test", 0), self.read_beside(path));
-        binding.smoke_test = spec.smoke_test.as_ref().map(read).transpose()?;
-        Ok(())
+        Ok(Some(Binding {
+            requires_python: spec.requires_python.clone(),
+            caps: spec.caps.clone(),
+            library_dir: spec.library_dir.clone(),
+            exact_libraries: spec.exact_libraries,
+            gpu_only: spec.gpu_only,
+            opened_on_use: spec.opened_on_use.clone(),
+            edits: spec.edits.clone(),
+            smoke_test: spec.smoke_test.as_ref().map(read).transpose()?,
+            ..Binding::new(self.name.clone(), Vec::new(), spec.imports.clone())
+        }))
     }
 }

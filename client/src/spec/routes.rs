@@ -40,7 +40,7 @@ impl Spec {
     pub(super) fn routes(&self) -> Result<Vec<SourceRoute>> {
         let mut files = BTreeMap::new();
         // A mistake in [python] has its own line, and is no fault of a route.
-        self.complete(&mut Binding::new(self.name.clone(), Vec::new(), Vec::new()))?;
+        self.binding()?;
         self.builds.iter().try_for_each(|part| self.check_part(part, &mut files))?;
         let mut routes: Vec<SourceRoute> = Vec::new();
         for table in &self.routes {
@@ -124,7 +124,7 @@ impl Spec {
         if let Some(binding) = &mut python {
             binding.requires.clone_from(&recipe.requires);
             binding.narrow_python(recipe.requires_python.as_ref());
-            self.complete(binding)?;
+            self.binding()?.iter().for_each(|own| binding.adopt(own, version));
         }
         let mut files = files.clone();
         files.retain(|name, _| recipe.patches.contains(name) || recipe.files.contains(name));

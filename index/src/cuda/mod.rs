@@ -27,6 +27,8 @@ pub fn toolkit_of_library(file_name: &str) -> Option<CudaVersion> {
     }
     let (stem, version) = file_name.split_once(".so.")?;
     let version: crate::Dotted = version.parse().ok()?;
+    // A bundled copy has a hash in its name.
+    let stem = stem.split(['.', '-']).next()?;
     tables::LIBRARIES_NAMED_BY_TOOLKIT.contains(&stem).then(|| CudaVersion::new(version.part(0), version.part(1)))
 }
 

@@ -47,6 +47,12 @@ impl CudaVersion {
         row.map_or(Self::new(major.saturating_add(4), minor), |row| row.version)
     }
 
+    /// Itself, unless a later toolkit writes the same ISA.
+    pub fn newest_of_its_ptx(self) -> Self {
+        let own = TOOLKITS.iter().find(|row| row.version == self).map(|row| row.ptx_isa);
+        TOOLKITS.iter().rfind(|row| Some(row.ptx_isa) == own).map_or(self, |row| row.version)
+    }
+
     /// The driver that shipped with it, which can also compile its PTX.
     pub fn own_driver(self, os: Os) -> Option<Dotted> {
         let row = self.row()?;
@@ -67,6 +73,11 @@ impl CudaVersion {
             Some(row) => row.sms.contains(&sm.number()) && !too_early,
             None => sm.number() >= *TOOLKITS[TOOLKITS.len() - 1].sms.start(),
         }
+    }
+
+    /// Whether `sm` is too old for its compilers. One that is too new still runs their PTX.
+    pub fn has_dropped(self, sm: Sm) -> bool {
+        sm.number() < *self.row().unwrap_or(&TOOLKITS[TOOLKITS.len() - 1]).sms.start()
     }
 
     pub fn newest_gcc(self) -> Option<u32> {

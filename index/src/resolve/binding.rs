@@ -28,7 +28,7 @@ impl Resolver<'_> {
         core: impl Iterator<Item = &'f Facts>,
     ) -> Verdict<Option<RBinding>> {
         let (name, needs, host) = (&self.package.name, self.situation.needs, self.situation.host);
-        if needs.prefix && self.package.native.is_empty() {
+        if needs.prefix && !self.package.suits_prefix() {
             let detail = format!("{name} has no C or C++ library for a prefix");
             return Reason::Variant.with_hint(detail, "leave out --prefix");
         }

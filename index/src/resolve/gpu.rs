@@ -61,6 +61,12 @@ pub(super) fn fit(
     for (owner, file, _) in &files {
         gpus.iter().try_for_each(|gpu| serve(owner, file, gpu, gpus, None, os).map(drop))?;
     }
+    for compiler in closure.iter().filter(|component| component.compiles_kernels) {
+        if let Some(gpu) = gpus.iter().find(|gpu| compiler.cuda.is_some_and(|toolkit| toolkit.has_dropped(gpu.sm))) {
+            return Reason::GpuArch
+                .because(format!("its {} {} cannot compile for {gpu}", compiler.name, compiler.version));
+        }
+    }
     let mut warnings = Vec::new();
     if let Some(driver) = driver {
         warnings = check_driver(variant.toolkit(), closure, driver, os)?;

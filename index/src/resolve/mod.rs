@@ -77,6 +77,8 @@ pub struct Choice {
     /// Set where an R library is among the targets.
     pub r: Option<RBinding>,
     pub warnings: Vec<String>,
+    /// Why the newest version that was asked for is not this one.
+    pub passed_over: Option<String>,
 }
 
 impl Choice {
@@ -184,7 +186,9 @@ impl<'a> Resolver<'a> {
 
     fn run(&self) -> Resolution {
         let asked = |version: &Version| self.request.allows(version);
-        let binaries = self.package.releases.iter().filter(|release| asked(&release.version)).map(|release| {
+        let wheels = self.package.releases.chunk_by(Release::has_sibling).filter(|alike| asked(&alike[0].version));
+        let binaries = wheels.map(|alike| {
+            let release = &platform::for_python(alike, self.situation.host);
             let verdict = self.judge(&release.variant, |accelerator| self.binary(release, accelerator));
             verdict.map_err(|objection| Box::new(Rejected::binary(release, objection)))
         });
@@ -229,9 +233,16 @@ impl<'a> Resolver<'a> {
             choice.accelerator == Accelerator::Cpu && !choice.variant.is_cpu_only(),
             self.outruns_driver(choice),
             Reverse(choice.variant.toolkit()),
+            Reverse(self.cpu_features_used(choice)),
             choice.variant.features.len(),
             Reverse(specificity),
         )
+    }
+
+    /// More is faster, where the CPU is known to have them.
+    fn cpu_features_used(&self, choice: &Choice) -> Option<usize> {
+        let Action::Binary { release, .. } = &choice.action else { return None };
+        self.situation.host.cpu_features.as_ref().map(|_| release.platform.cpu_features.len())
     }
 
     /// Whether the kernels that it generates at run time are too new for the host's driver.
@@ -277,6 +288,13 @@ impl<'a> Resolver<'a> {
         if must_load_without_driver && facts().any(crate::Facts::needs_driver) {
             return Reason::Variant.because("it is a CUDA build that does not load without an NVIDIA driver");
         }
+        if accelerator == Accelerator::Cpu && release.python.as_ref().is_some_and(|binding| binding.gpu_only) {
+            let hint = format!(
+                "to install it for another machine, name that one's GPU, as in {}+cuda-sm86",
+                self.package.name
+            );
+            return Reason::Variant.with_hint("it computes only on a GPU".to_owned(), hint);
+        }
         platform::check_release(release, facts(), host)?;
         let r = self.binding(&release.version, facts())?;
         let (gpus, warnings) = match accelerator {
@@ -303,6 +321,7 @@ impl<'a> Resolver<'a> {
             },
             r,
             warnings,
+            passed_over: None,
         })
     }
 

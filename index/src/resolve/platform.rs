@@ -1,5 +1,7 @@
 //! Rules on the OS, the CPU, the C and C++ runtimes, and the interpreter.
 
+use std::borrow::Cow;
+
 use pep440_rs::VersionSpecifiers;
 
 use super::{Reason, Verdict};
@@ -56,6 +58,19 @@ pub(super) fn check_release<'a>(
         }
     }
     check_interpreter(Reason::R, "R", release.requires_r.as_ref(), host.r.as_ref())
+}
+
+/// Of one wheel's siblings, the one for the host's Python. Where there is none, one that names all their tags.
+pub(super) fn for_python<'a>(alike: &'a [Release], host: &Host) -> Cow<'a, Release> {
+    match alike.iter().find(|release| release.python.as_ref().is_none_or(|binding| binding.has_tag_for(host))) {
+        Some(release) => Cow::Borrowed(release),
+        None => {
+            let mut tags =
+                Vec::from_iter(alike.iter().flat_map(|one| &one.python).flat_map(|binding| binding.tags.clone()));
+            tags.sort_by_key(|tag| (tag.len(), tag.clone()));
+            Cow::Owned(alike[0].sibling(tags, alike[0].artifacts.clone()))
+        }
+    }
 }
 
 pub(super) fn check_python(required: Option<&VersionSpecifiers>, host: &Host) -> Verdict {

@@ -121,6 +121,9 @@ impl Serialize for Choice {
         map.serialize_entry("action", self.action.name())?;
         map.serialize_entry("gpus", &self.gpus)?;
         map.serialize_entry("oldest_driver", &self.driver_floors.0)?;
+        if let Some(why) = &self.passed_over {
+            map.serialize_entry("passed_over", why)?;
+        }
         if let Some(binding) = &self.r {
             map.serialize_entry("r_binding", binding.action())?;
         }
@@ -174,11 +177,12 @@ impl Resolution {
 impl Resolver<'_> {
     pub(super) fn report(&self, fitting: Vec<Choice>, rejected: Vec<Rejected>) -> Resolution {
         let mut fitting = fitting.into_iter();
-        let selected = fitting.next();
-        let outranked = selected
+        let mut selected = fitting.next();
+        let outranked: Vec<_> = selected
             .iter()
             .flat_map(|best| fitting.as_slice().iter().map(|other| self.outranked(best, other)))
             .collect();
+        selected.iter_mut().for_each(|best| best.passed_over = self.passed_over(best, &outranked, &rejected));
         let is_cuda = |choice: &Choice| choice.accelerator == Accelerator::Cuda;
         let passed_over = self.wanted[0] == Accelerator::Cuda && !selected.iter().any(is_cuda);
         let to_build =
@@ -191,6 +195,22 @@ impl Resolver<'_> {
         };
         let headline = format!("no build of {} fits this host ({})", self.request, self.situation.host);
         Resolution { selected, rejected, outranked, warnings, hints, headline }
+    }
+
+    /// Of the newest version's builds, the one that came closest speaks for it. A binary does before a source.
+    fn passed_over(&self, best: &Choice, outranked: &[Outranked], rejected: &[Rejected]) -> Option<String> {
+        let is_wanted = |version: &&Version| self.request.allows(version) && !version.is_prerelease();
+        let newest = self.package.versions().into_iter().find(is_wanted)?;
+        if self.package.version_rank(newest) <= self.package.version_rank(&best.version) {
+            return None;
+        }
+        let closest = rejected.iter().filter(|lost| lost.version == *newest);
+        let closest =
+            closest.max_by_key(|lost| (lost.action == "binary" && lost.reason > Reason::Variant, lost.reason));
+        let fitting = outranked.iter().find(|lost| lost.version == *newest && lost.action == "binary");
+        let why =
+            fitting.map(|lost| lost.detail).or(closest.map(|lost| lost.detail.lines().next().unwrap_or_default()));
+        Some(format!("{newest} is newer, and was passed over: {}", why.unwrap_or("it would have to be built")))
     }
 
     fn outranked(&self, best: &Choice, other: &Choice) -> Outranked {
@@ -210,6 +230,8 @@ impl Resolver<'_> {
             "the kernels that it generates at run time need a newer driver"
         } else if other.variant.toolkit() != best.variant.toolkit() {
             "it is built with an older CUDA"
+        } else if self.cpu_features_used(other) != self.cpu_features_used(best) {
+            "it uses less of this CPU's instructions"
         } else {
             "it is a looser match"
         };

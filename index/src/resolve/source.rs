@@ -99,6 +99,7 @@ impl Resolver<'_> {
             action: Action::Build(Box::new(plan)),
             r,
             warnings,
+            passed_over: None,
         })
     }
 

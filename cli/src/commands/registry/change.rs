@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 use super::{moment, read::describe_root};
 use crate::{args::registry::SigningArgs, terminal::Terminal};
 
-const DEFAULT_DAYS: i64 = 90;
+pub(crate) const DEFAULT_DAYS: i64 = 90;
 
 pub(super) struct Signing<'a> {
     location: Location,

@@ -10,6 +10,7 @@ use mlpkg_client::settings::Addition;
 use mlpkg_index::Result;
 use mlpkg_registry::roots::{self, Rotation};
 
+pub(super) use self::change::DEFAULT_DAYS;
 use self::change::Signing;
 use crate::{
     args::registry::{RegistryCommand, SigningArgs},

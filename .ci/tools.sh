@@ -1,0 +1,29 @@
+# shellcheck shell=bash
+# Sourced from the top of the clone: where the tools lie, and how to install one.
+
+export MLPKG_TEST_TOOLS=${MLPKG_TEST_TOOLS:-$PWD/target/test-tools}
+tools=$MLPKG_TEST_TOOLS
+
+mkdir -p "$tools"
+
+from_conda_forge() {
+    local prefix=$tools/$1
+    shift
+    [ -e "$prefix/.complete" ] && return
+    rm -rf "$prefix"
+    micromamba create --quiet --yes --override-channels --channel conda-forge --prefix "$prefix" "$@"
+    touch "$prefix/.complete"
+}
+
+from_debian() {
+    dpkg --status "$@" >/dev/null 2>&1 && return
+    local as_root=(env DEBIAN_FRONTEND=noninteractive)
+    [ "$(id -u)" = 0 ] || as_root=(sudo "${as_root[@]}")
+    "${as_root[@]}" apt-get update -qq
+    "${as_root[@]}" apt-get install -qq --no-install-recommends "$@" >/dev/null
+}
+
+from_pypi() {
+    [ -e "$tools/venv/bin/pip" ] || python3 -m venv "$tools/venv"
+    "$tools/venv/bin/pip" install --quiet --requirement .ci/requirements.txt "$@"
+}
