@@ -27,3 +27,8 @@ from_pypi() {
     [ -e "$tools/venv/bin/pip" ] || python3 -m venv "$tools/venv"
     "$tools/venv/bin/pip" install --quiet --requirement .ci/requirements.txt "$@"
 }
+
+with_zig() {
+    from_pypi cargo-zigbuild==0.24.1 ziglang==0.17.1
+    PATH=$tools/venv/bin:$PATH
+}

@@ -5,8 +5,12 @@ use std::{
     sync::PoisonError,
 };
 
-use mlpkg_index::{Artifact, Context, Error, Name, Origin, Package, Result, Sha256, Shelf, ShelfKind, Source, catalog};
+use mlpkg_index::{
+    Artifact, Context, Error, Name, Origin, Package, Release, Request, Result, Sha256, Shelf, ShelfKind, Source,
+    Variant, VariantRequest, catalog,
+};
 use mlpkg_registry::{Location, Registry};
+use pep508_rs::Requirement;
 use serde::Serialize;
 
 use crate::{Session, settings::TrustedRegistry};
@@ -19,6 +23,8 @@ pub(crate) struct Memo {
     registries: BTreeMap<Name, Registry>,
     /// The registry that holds each blob named so far.
     holders: BTreeMap<Sha256, Location>,
+    /// Locked files that a registry has a copy of, wherever they came from. Each with its size.
+    copies: BTreeMap<Sha256, u64>,
 }
 
 #[derive(Debug, Clone)]
@@ -68,6 +74,18 @@ pub(crate) fn note_holder<'a>(
     for blob in artifacts.filter(|artifact| artifact.origin == Origin::Blob) {
         memo.holders.entry(blob.sha256).or_insert_with(|| location.clone());
     }
+}
+
+pub(crate) fn note_copy(session: &Session<'_>, location: &Location, artifact: &Artifact, size: u64) {
+    let mut memo = session.memo.lock().unwrap_or_else(PoisonError::into_inner);
+    memo.holders.insert(artifact.sha256, location.clone());
+    memo.copies.insert(artifact.sha256, if artifact.size == Artifact::UNKNOWN_SIZE { size } else { artifact.size });
+}
+
+/// The artifact as it is to be fetched.
+pub(crate) fn or_its_copy(session: &Session<'_>, artifact: &Artifact) -> Artifact {
+    let memo = session.memo.lock().unwrap_or_else(PoisonError::into_inner);
+    memo.copies.get(&artifact.sha256).map_or_else(|| artifact.clone(), |size| artifact.as_blob(*size))
 }
 
 pub(crate) fn holder_of(session: &Session<'_>, artifact: &Artifact) -> Option<Location> {
@@ -172,13 +190,37 @@ fn merge<'a>(found: &'a mut Option<Found>, mut package: Package, index: &str) ->
     found
 }
 
+/// The request that one of pip's requirements comes to, if an index has its name: as a package, or as a variant of one.
+pub(crate) fn request_for(session: &Session<'_>, requirement: &Requirement) -> Result<Option<(Request, Found)>> {
+    let request = Request::of_requirement(requirement);
+    if let Some(found) = find(session, &request.name)? {
+        return Ok(Some((request, found)));
+    }
+    let Some(base) = request.name.as_str().rsplit_once('-').and_then(|(base, _)| base.parse().ok()) else {
+        return Ok(None);
+    };
+    let Some(found) = find(session, &base)? else { return Ok(None) };
+    let is_it =
+        |release: &&Release| release.python.as_ref().is_some_and(|binding| binding.distribution == request.name);
+    let Some(first) = found.package.releases.iter().rfind(is_it).map(|release| &release.variant) else {
+        return Ok(None);
+    };
+    // `-cu115` names a toolkit, and `-cu12` or `-cuda12x` only its major.
+    let cuda_minor = first.cuda_minor.filter(|_| request.name.as_str().ends_with(&first.to_string()));
+    let variant =
+        VariantRequest { cpu: first.is_cpu_only(), any_gpu: false, named: Variant { cuda_minor, ..first.clone() } };
+    Ok(Some((Request { name: base, variant, ..request }, found)))
+}
+
 pub fn require(session: &Session<'_>, name: &Name) -> Result<Found> {
     if let Some(found) = find(session, name)? {
         return Ok(found);
     }
     let mut error = Error::nothing_fits(format!("no index has a package named {name}"));
     // pip's name for a variant, such as `name-cu115`.
-    if let Some((base, variant)) = name.as_str().split_once('-')
+    if let Some((request, _)) = request_for(session, &name.as_str().parse()?)? {
+        error = error.hint(format!("a variant follows a plus sign: {request}"));
+    } else if let Some((base, variant)) = name.as_str().split_once('-')
         && find(session, &base.parse()?)?.is_some()
     {
         error = error.hint(format!("a variant follows a plus sign: {base}+{variant}"));

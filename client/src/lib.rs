@@ -15,6 +15,8 @@
 //! | `transaction` | The lock, the stage and the journalled commit |
 //! | `loader`, `stub` | Follows needed libraries as each system's loader does; stands in for a missing driver |
 //! | `install`, `installed` | `install` and `resolve`; `list`, `uninstall` and `verify` |
+//! | `lock` | `lock` and `sync` |
+//! | `pip_hook`, `marked` | Constraints for pip and uv; a block of mlpkg's in a file of the user's |
 //! | `doctor` | Why native code will not load or run |
 //! | `mirror`, `shelves`, `named` | Fills a mirror; takes dependencies and tools from one; opens an operator's registry |
 //! | `spec`, `catalog`, `publish` | Specs, and the records that are made from them and from wheels |
@@ -34,10 +36,13 @@ pub mod install;
 pub mod installed;
 mod load_check;
 mod loader;
+pub mod lock;
 mod managed;
+mod marked;
 pub mod mirror;
 mod named;
 pub mod paths;
+pub mod pip_hook;
 pub mod prefix;
 mod process;
 pub mod publish;
@@ -54,5 +59,6 @@ mod transaction;
 
 pub use cache::{Cache, Usage};
 pub use named::Named;
+pub use python::Requirements;
 pub use session::{Home, Reporter, Session, read_user_file};
 pub use targets::{Kind, Targets};

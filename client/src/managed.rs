@@ -39,6 +39,10 @@ impl Managed {
         if request.name != self.name || (request.variant.cpu && self.accelerator != Accelerator::Cpu) {
             return None;
         }
+        Some(self.judge(request, host, environment)).filter(|resolution| resolution.selected.is_some())
+    }
+
+    pub(crate) fn judge(&self, request: &Request, host: &Host, environment: Option<&Environment>) -> Resolution {
         let (missing_clients, toolchain, needs) = (&BTreeSet::new(), &Toolchain::default(), Needs::default());
         let situation = Situation { host, environment, missing_clients, build: BuildPolicy::Never, toolchain, needs };
         resolve::recheck(request, &self.as_package(), self.offers_gpu, situation)
@@ -61,12 +65,20 @@ impl Managed {
         alternatives.filter_map(|alternatives| fetch::pick(alternatives)).collect()
     }
 
+    /// As `artifacts`, without the components that Python gets as distributions of their own.
+    pub(crate) fn in_own_folder(&self) -> Vec<(Option<&Component>, &Artifact)> {
+        let parts = std::iter::once(None).chain(self.closure.iter().map(Some)).zip(self.artifacts());
+        parts.filter(|(part, _)| part.is_none_or(|part| !part.is_distribution)).collect()
+    }
+
     pub(crate) fn needs_driver(&self) -> bool {
         self.release.facts.needs_driver() || self.closure.iter().any(|part| part.facts.needs_driver())
     }
 
     pub(crate) fn is_same_build(&self, other: &Self) -> bool {
-        self.release == other.release && self.closure == other.closure
+        // The other closures, and the keys of its own, are the record's business.
+        let own = |managed: &Self| Release { closures: Vec::new(), ..managed.release.clone() };
+        own(self) == own(other) && self.closure == other.closure
     }
 
     /// `mxnet 1.9.1+cu115`

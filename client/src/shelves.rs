@@ -8,7 +8,7 @@ use mlpkg_registry::{files, parallel};
 use pep508_rs::Requirement;
 use tempfile::TempDir;
 
-use crate::{Session, build::layout, fetch::Fetcher, indexes};
+use crate::{Session, build::layout, fetch::Fetcher, indexes, python::stand_ins::Provided};
 
 /// Puts each file, with its hash checked, at the path that `to` gives. The cache keeps a copy.
 pub(crate) fn take(session: &Session<'_>, shelved: &[&Shelved], to: impl Fn(&Shelved) -> PathBuf + Sync) -> Result<()> {
@@ -35,11 +35,16 @@ impl Wheels {
         host: &Host,
         needed: &[Requirement],
         also: &[Requirement],
+        provided: &Provided,
     ) -> Result<Option<Self>> {
         let shelf = indexes::shelf(session, ShelfKind::Python)?;
         let name = |requirement: &Requirement| Name::from(&requirement.name).to_string();
         let suits = |file: &Shelved| {
-            file.artifact.file.file_name().parse::<WheelName>().is_ok_and(|wheel| wheel.may_suit(host))
+            file.artifact
+                .file
+                .file_name()
+                .parse::<WheelName>()
+                .is_ok_and(|wheel| wheel.may_suit(host) && !provided.contains_key(&wheel.distribution))
         };
         let mut wheels = shelf.reachable(needed.iter().chain(also).map(name).collect(), suits);
         if !needed.iter().all(|needed| wheels.iter().any(|file| file.name == name(needed))) {
@@ -62,6 +67,6 @@ impl Wheels {
     pub(crate) fn restrict(&self, pip: &mut std::process::Command) {
         pip.args(["--no-index", "--find-links"]).arg(self.folder()).env_remove("PIP_FIND_LINKS");
         // Its files may name further links, and this is how it is told to read none.
-        pip.env("PIP_CONFIG_FILE", if cfg!(windows) { "nul" } else { "/dev/null" });
+        pip.env("PIP_CONFIG_FILE", crate::python::NULL_FILE);
     }
 }

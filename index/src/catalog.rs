@@ -15,3 +15,7 @@ pub fn package(name: &Name) -> Result<Option<Package>> {
 pub fn packages() -> Result<Vec<Package>> {
     RECORDS.iter().map(|(_, record)| Package::from_json(record)).collect()
 }
+
+pub fn names() -> impl Iterator<Item = &'static str> {
+    RECORDS.iter().map(|(name, _)| *name)
+}

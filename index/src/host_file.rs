@@ -102,6 +102,11 @@ impl HostOverrides {
         self.driver_fault = None;
     }
 
+    pub fn take_gpus_of(&mut self, host: &Host) {
+        (self.gpus, self.driver, self.cuda) = (Some(host.gpus.clone()), Some(host.driver.clone()), Some(host.cuda));
+        self.driver_fault = Some(None);
+    }
+
     pub fn set_driver(&mut self, driver: Dotted) {
         self.driver = Some(Some(driver));
         self.cuda = None;

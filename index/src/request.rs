@@ -20,13 +20,41 @@ impl Request {
         Self { name, version: None, variant: VariantRequest::default() }
     }
 
-    /// A Python dependency, as a request for any variant.
+    /// A Python dependency as a request. A local version, as in `==2.7.1+cu126`, names the variant.
     pub fn of_requirement(requirement: &Requirement) -> Self {
-        let version = match &requirement.version_or_url {
-            Some(VersionOrUrl::VersionSpecifier(range)) => Some(VersionRequest::Range(range.clone())),
-            _ => None,
+        let mut request = Self::bare(Name::from(&requirement.name));
+        let Some(VersionOrUrl::VersionSpecifier(range)) = &requirement.version_or_url else { return request };
+        let public = range.iter().map(|part| {
+            let text = part.to_string();
+            let Some((public, local)) = text.split_once('+') else { return part.clone() };
+            let known = local
+                .split('.')
+                .filter(|word| word.parse::<VariantRequest>().is_ok_and(|own| own.named.features.is_empty()));
+            if text.starts_with("==") {
+                request.variant = text::join(known, "-").parse().unwrap_or_default();
+            }
+            public.parse().unwrap_or_else(|_| part.clone())
+        });
+        let range = public.collect();
+        Self { version: Some(VersionRequest::Range(range)), ..request }
+    }
+
+    /// The same, for only the versions that `other` allows too.
+    pub fn narrowed(&self, other: &Self) -> Self {
+        let as_range = |wanted: &VersionRequest| match wanted {
+            VersionRequest::Range(range) => Some(range.clone()),
+            VersionRequest::Prefix(prefix) => {
+                format!("=={prefix}.*").parse().or_else(|_| format!("=={prefix}").parse()).ok()
+            }
         };
-        Self { version, ..Self::bare(Name::from(&requirement.name)) }
+        let version = match (&self.version, &other.version) {
+            (Some(ours), Some(theirs)) => {
+                Some(VersionRequest::Range([ours, theirs].into_iter().filter_map(as_range).flatten().collect()))
+            }
+            (ours, theirs) => ours.clone().or(theirs.clone()),
+        };
+        let variant = if self.variant == VariantRequest::default() { &other.variant } else { &self.variant };
+        Self { name: self.name.clone(), version, variant: variant.clone() }
     }
 
     pub fn allows(&self, version: &Version) -> bool {

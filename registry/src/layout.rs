@@ -82,3 +82,12 @@ pub(crate) struct SearchIndex {
     pub(crate) format: u32,
     pub(crate) summaries: BTreeMap<Name, String>,
 }
+
+/// Holds mlpkg's own release files, for a site that has no mlpkg yet. Nothing in it is signed.
+pub(crate) const INSTALLERS: &str = "installers";
+
+pub fn is_installer_name(name: &str) -> bool {
+    name.starts_with(|c: char| c.is_ascii_alphabetic())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "-._+".contains(c))
+        && !is_collectable(name)
+}

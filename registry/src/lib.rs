@@ -35,6 +35,7 @@ mod writer;
 pub use draft::Draft;
 pub use http::download;
 pub use keys::Keys;
+pub use layout::is_installer_name;
 pub use publisher::Publisher;
 pub use reader::{Contents, Registry};
 pub use release::{Described, describe_wheel};

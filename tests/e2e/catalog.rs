@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::support::{Exits, Lab, repository};
 
-fn lab_for(host: &str) -> Lab {
+pub(crate) fn lab_for(host: &str) -> Lab {
     let lab = Lab::new();
     // It is looked for and never run.
     lab.write("conda", "");
@@ -165,10 +165,17 @@ fn the_catalog_pins_what_the_specs_pin() {
     let mut in_specs = BTreeSet::new();
     for folder in fs::read_dir(repository().join("specs")).unwrap() {
         let spec = fs::read_to_string(folder.unwrap().path().join("spec.toml")).unwrap();
-        in_specs.extend(spec.lines().filter_map(|line| Some(line.strip_prefix("sha256 = ")?.replace('"', ""))));
+        in_specs.extend(spec.split("sha256 = \"").skip(1).map(|rest| rest[..64].to_owned()));
     }
     let packages = mlpkg_index::catalog::packages().unwrap();
-    let pinned = packages.iter().flat_map(|package| package.artifacts());
-    assert_eq!(in_specs, pinned.map(|artifact| artifact.sha256.to_string()).collect());
+    for package in &packages {
+        let followed = Vec::from_iter(package.upstream.iter().flat_map(|rules| &rules.versions));
+        assert!(followed.iter().all(|version| package.versions().contains(version)), "{}", package.name);
+        let is_pinned = |artifact: &mlpkg_index::Artifact| in_specs.contains(&artifact.sha256.to_string());
+        assert!(!followed.is_empty() || package.artifacts().all(is_pinned), "{}", package.name);
+    }
+    let in_catalog =
+        packages.iter().flat_map(|package| package.artifacts()).map(|artifact| artifact.sha256.to_string());
+    assert!(in_specs.is_subset(&in_catalog.collect()));
     Lab::new().mlpkg("catalog generate --recipes-only --check").current_dir(repository()).exits(0);
 }

@@ -21,7 +21,7 @@ print(nvrtc.nvrtcCompileProgram(program, 0, None))
 ";
 
 #[test]
-#[ignore = "downloads 15 GB"]
+#[ignore = "downloads 90 GB"]
 fn the_catalog_is_what_the_specs_and_the_real_files_give() {
     lab().mlpkg("catalog generate --check").current_dir(repository()).exits(0);
 }

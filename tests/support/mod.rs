@@ -73,6 +73,7 @@ impl Lab {
             .env("R_LIBS_USER", self.path("user-library"))
             .env("R_PROFILE_USER", self.path("profile.R"));
         for name in [
+            "MLPKG_PYTHON",
             "VIRTUAL_ENV",
             "CONDA_PREFIX",
             "PYTHONPATH",

@@ -4,11 +4,15 @@ use std::{collections::BTreeMap, fs::File, io::Write};
 
 use zip::{ZipWriter, write::SimpleFileOptions};
 
-use super::Lab;
+use super::{
+    Lab,
+    fatbin::{SASS, compile, container},
+};
 
 pub(crate) struct Wheel {
     stem: String,
     metadata: String,
+    tag: &'static str,
     files: BTreeMap<String, Vec<u8>>,
 }
 
@@ -17,13 +21,23 @@ impl Wheel {
     pub(crate) fn new(name: &str, version: &str) -> Self {
         let metadata =
             format!("Metadata-Version: 2.1\nName: {name}\nVersion: {version}\nSummary: The {name} library\n");
-        let wheel = Self { stem: format!("{name}-{version}"), metadata, files: BTreeMap::new() };
+        let wheel = Self { stem: format!("{name}-{version}"), metadata, tag: "py3-none-any", files: BTreeMap::new() };
         wheel.file(&format!("{}/__init__.py", name.split('_').next().unwrap()), format!("VERSION = {version:?}\n"))
     }
 
     pub(crate) fn requires(mut self, requirement: &str) -> Self {
         self.metadata += &format!("Requires-Dist: {requirement}\n");
         self
+    }
+
+    pub(crate) fn tag(self, tag: &'static str) -> Self {
+        Self { tag, ..self }
+    }
+
+    /// Adds a library whose kernels are machine code for `sms`.
+    pub(crate) fn kernels(self, lab: &Lab, path: &str, sms: &[u32]) -> Self {
+        let fatbin = container(&Vec::from_iter(sms.iter().map(|sm| (SASS, *sm, 0))));
+        self.file(path, compile(&lab.path("objects"), path.rsplit('/').next().unwrap(), "", &fatbin, &[]))
     }
 
     pub(crate) fn summary(mut self, text: &str) -> Self {
@@ -46,7 +60,7 @@ impl Wheel {
             .file("*.dist-info/RECORD", "");
         let record: String = wheel.files.keys().map(|path| format!("{path},,\n")).collect();
         let wheel = wheel.file("*.dist-info/RECORD", record);
-        let path = format!("{folder}/{}-py3-none-any.whl", wheel.stem);
+        let path = format!("{folder}/{}-{}.whl", wheel.stem, wheel.tag);
         let mut zip = ZipWriter::new(File::create(lab.path(&path)).unwrap());
         for (name, contents) in &wheel.files {
             zip.start_file(name, SimpleFileOptions::default()).unwrap();
@@ -60,4 +74,15 @@ impl Wheel {
 /// Bytes that do not compress.
 pub(crate) fn noise(size: usize) -> Vec<u8> {
     (0..size / 32).flat_map(|block| mlpkg_index::Sha256::of(block.to_le_bytes()).0).collect()
+}
+
+/// Publishes `core` 1 for sm_60 and 2 for sm_90, each also for the CPU, and a `vision` that goes with each.
+pub(crate) fn publish_core_and_vision(lab: &Lab) {
+    let mut wheels = Vec::new();
+    for (version, sm) in [("1", 60), ("2", 90)] {
+        let cuda = Wheel::new("core", &format!("{version}+cu126")).kernels(lab, "core/libcore.so", &[sm]);
+        let vision = Wheel::new("vision", version).requires(&format!("core=={version}"));
+        wheels.extend([cuda, Wheel::new("core", &format!("{version}+cpu")), vision].map(|wheel| wheel.save(lab, ".")));
+    }
+    lab.publish(&wheels.join(" "));
 }

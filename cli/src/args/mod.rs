@@ -1,6 +1,7 @@
 //! The command line. Doc comments here are the help text.
 
 pub(crate) mod catalog;
+pub(crate) mod project;
 pub(crate) mod registry;
 
 use std::{path::PathBuf, str::FromStr};
@@ -9,6 +10,7 @@ use catalog::CatalogCommand;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use mlpkg_client::Targets;
 use mlpkg_index::{Dotted, Error, Name, cuda::Sm, resolve::BuildPolicy};
+use project::{HookCommand, LockArgs, SyncArgs};
 use registry::{MirrorArgs, RegistryCommand};
 
 /// Installs the build of an ML library that will really run on your machine.
@@ -35,6 +37,10 @@ pub(crate) enum Command {
     Install(InstallArgs),
     /// Show which build would be installed, and why the others lost
     Resolve(ResolveArgs),
+    /// Pin every file that mlpkg.toml comes to on each of its hosts, in mlpkg.lock
+    Lock(LockArgs),
+    /// Install exactly what mlpkg.lock has for this machine
+    Sync(SyncArgs),
     /// Build a variant from source, into a file that `registry publish` takes
     Build(BuildArgs),
     /// Show what was detected about this machine; its --json is a host file
@@ -62,7 +68,13 @@ pub(crate) enum Command {
         network: NetworkArgs,
     },
     /// List what mlpkg installed in an environment
-    List(EnvironmentArgs),
+    List {
+        #[command(flatten)]
+        environment: EnvironmentArgs,
+        /// Print a bill of materials, with the native libraries
+        #[arg(long, value_parser = ["cyclonedx"], ignore_case = true)]
+        format: Option<String>,
+    },
     /// Remove packages that mlpkg installed
     Uninstall {
         #[arg(required = true, value_parser = parsed::<Name>)]
@@ -113,6 +125,9 @@ impl Command {
         matches!(
             self,
             Self::Install(_)
+                | Self::Lock(_)
+                | Self::Sync(_)
+                | Self::Hook(_)
                 | Self::Doctor(_)
                 | Self::Build(_)
                 | Self::Uninstall { .. }
@@ -126,8 +141,11 @@ impl Command {
 #[derive(Args)]
 pub(crate) struct InstallArgs {
     /// NAME[@VERSION][+VARIANT], as in mxnet@1.9+cu115-sm61
-    #[arg(required = true, value_name = "REQUEST")]
+    #[arg(required_unless_present = "requirement", value_name = "REQUEST")]
     pub(crate) requests: Vec<String>,
+    /// A requirements file: mlpkg chooses the packages that it knows, and pip the rest; repeatable
+    #[arg(long, short, value_name = "FILE")]
+    pub(crate) requirement: Vec<PathBuf>,
     #[command(flatten)]
     pub(crate) environment: EnvironmentArgs,
     /// Make the Python environment if it does not exist; an R library or a prefix is made without this
@@ -308,23 +326,6 @@ pub(crate) enum PathsFormat {
     Classpath,
     /// Dependencies for a pom.xml that pin the same jars
     Maven,
-}
-
-#[derive(Subcommand)]
-pub(crate) enum HookCommand {
-    /// Have install.packages() get mlpkg's packages from mlpkg
-    #[command(alias = "R")]
-    R {
-        /// Take the hook out again
-        #[arg(long)]
-        remove: bool,
-        /// Hook this folder's .Rprofile, and not the user's
-        #[arg(long, value_name = "DIR")]
-        project: Option<PathBuf>,
-        /// The Rscript, or the folder, of the R to ask for the user's home [default: the one on PATH]
-        #[arg(long, value_name = "PATH")]
-        rscript: Option<PathBuf>,
-    },
 }
 
 #[derive(Args)]

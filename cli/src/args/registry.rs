@@ -214,7 +214,7 @@ pub(crate) struct MirrorArgs {
     /// The mirror: a folder or an s3:// URL. It is made, or added to
     pub(crate) destination: String,
     /// NAME[@VERSION][+VARIANT]; with --registry, the builds to keep [default: all]
-    #[arg(value_name = "REQUEST", required_unless_present = "registry")]
+    #[arg(value_name = "REQUEST", required_unless_present_any = ["registry", "locked", "carry"])]
     pub(crate) requests: Vec<String>,
     /// The folder of the keys that sign the mirror; a new one is filled
     #[arg(long, value_name = "DIR")]
@@ -230,6 +230,9 @@ pub(crate) struct MirrorArgs {
     /// Also pack the mirror into one tar file
     #[arg(long, value_name = "FILE")]
     pub(crate) archive: Option<PathBuf>,
+    /// Files of mlpkg itself, for a site that has none yet; they go into installers/
+    #[arg(long, value_name = "FILE", num_args = 1..)]
+    pub(crate) carry: Vec<PathBuf>,
     /// Copy this registry, by its added name or its location; without --keys it keeps its signatures
     #[arg(long, value_name = "NAME", conflicts_with = "GatherArgs")]
     pub(crate) registry: Option<String>,
@@ -257,6 +260,9 @@ pub(crate) struct GatherArgs {
     /// The Rscript, or the folder, of the R that fetches R packages [default: the one on PATH]
     #[arg(long, value_name = "PATH")]
     pub(crate) rscript: Option<PathBuf>,
+    /// Also the very files of this mlpkg.lock, for all its hosts
+    #[arg(long, value_name = "FILE")]
+    pub(crate) locked: Option<PathBuf>,
     /// Also the sources to build from
     #[arg(long)]
     pub(crate) sources: bool,

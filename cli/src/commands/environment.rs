@@ -8,8 +8,12 @@ use serde_json::json;
 
 use crate::terminal::{Terminal, table};
 
-pub(super) fn list(targets: &Targets, terminal: &Terminal) -> Result<()> {
+pub(super) fn list(targets: &Targets, as_bill: bool, terminal: &Terminal) -> Result<()> {
     let listed = installed::list(&Session::new(terminal)?, targets)?;
+    if as_bill {
+        let bill = installed::bill_of_materials(&listed);
+        return terminal.result(&bill, || vec![format!("{bill:#}")]);
+    }
     let (packages, dependencies): (Vec<_>, Vec<_>) = listed.iter().partition(|entry| entry.variant.is_some());
     if listed.is_empty() {
         terminal.status("mlpkg has installed nothing here.");

@@ -1,12 +1,59 @@
 //! `hook`.
 
-use mlpkg_client::{Reporter, Session, r::hook};
-use mlpkg_index::Result;
+use std::path::Path;
 
-use crate::{args::HookCommand, terminal::Terminal};
+use mlpkg_client::{Reporter, Session, pip_hook, r::hook};
+use mlpkg_index::{Request, Result, text};
 
-pub(super) fn run(HookCommand::R { remove, project, rscript }: HookCommand, terminal: &Terminal) -> Result<()> {
-    let hooked = hook::set(project.as_deref(), rscript.as_deref(), remove)?;
+use super::session_for;
+use crate::{
+    args::project::{HookCommand, PipHookArgs},
+    terminal::Terminal,
+};
+
+pub(super) fn run(command: HookCommand, terminal: &Terminal) -> Result<()> {
+    match command {
+        HookCommand::Pip(args) => pip(&args, terminal),
+        HookCommand::R { remove, project, rscript } => r(project.as_deref(), rscript.as_deref(), remove, terminal),
+    }
+}
+
+fn pip(args: &PipHookArgs, terminal: &Terminal) -> Result<()> {
+    let requests = args.requests.iter().map(|text| text.parse()).collect::<Result<Vec<Request>>>()?;
+    let (mut session, python) = (session_for(&args.host, terminal)?, args.python.as_deref());
+    session.offline = args.network.offline;
+    let (hooked, installer) = match &args.project {
+        Some(folder) => (pip_hook::hook_project(&session, folder, python, &requests, args.remove)?, "uv"),
+        None => (pip_hook::hook_environment(&session, python, &requests, args.remove)?, "pip"),
+    };
+    let files = text::join(hooked.files.iter().map(|file| file.display()), " and ");
+    terminal.result(&hooked, || {
+        let title = match (args.remove, hooked.changed) {
+            (false, true) => format!("Hooked {files}"),
+            (false, false) => format!("{files} is already hooked"),
+            (true, true) => format!("Took the hook out of {files}"),
+            (true, false) => format!("{files} has no hook"),
+        };
+        let lists = [
+            (format!("{installer} will take"), text::list(&hooked.chooses)),
+            (
+                format!("{installer} will refuse these, which need more than a version and so `mlpkg install`:"),
+                text::list(&hooked.needs_mlpkg),
+            ),
+            (
+                format!("{installer} will refuse these, of which no release fits this host:"),
+                text::list(&hooked.nothing_fits),
+            ),
+        ];
+        let lists = lists.into_iter().filter(|(_, list)| !list.is_empty());
+        std::iter::once(title).chain(lists.map(|(start, list)| format!("  {start} {list}"))).collect()
+    })?;
+    hooked.warnings.iter().for_each(|warning| terminal.warn(warning));
+    Ok(())
+}
+
+fn r(project: Option<&Path>, rscript: Option<&Path>, remove: bool, terminal: &Terminal) -> Result<()> {
+    let hooked = hook::set(project, rscript, remove)?;
     let file = hooked.file.display();
     terminal.result(&hooked, || {
         vec![match (remove, hooked.changed) {

@@ -1,7 +1,7 @@
 //! `install` and `resolve`.
 
 use mlpkg_client::{
-    Reporter,
+    Reporter, Requirements,
     install::{self, LoadCheck, Options, Outcome},
 };
 use mlpkg_index::{
@@ -26,6 +26,7 @@ pub(super) fn install(args: InstallArgs, terminal: &Terminal) -> Result<()> {
     (session.offline, session.no_cache) = (args.network.offline, args.no_cache);
     let options = Options {
         targets: args.environment.into(),
+        requirements: Requirements::read(&args.requirement)?,
         create: args.create,
         base_python: args.base_python,
         upgrade: args.upgrade,
@@ -57,7 +58,7 @@ pub(super) fn resolve(args: ResolveArgs, terminal: &Terminal) -> Result<()> {
     Ok(())
 }
 
-fn advise(warnings: &[String], hints: &[String], terminal: &Terminal) {
+pub(super) fn advise(warnings: &[String], hints: &[String], terminal: &Terminal) {
     warnings.iter().for_each(|warning| terminal.warn(warning));
     hints.iter().for_each(|hint| terminal.status(&format!("hint: {hint}")));
 }
@@ -166,8 +167,13 @@ pub(super) fn describe_outcome(outcome: &Outcome) -> Vec<String> {
         };
         lines.push(format!("  load check: {check}"));
     }
-    for (sign, changes) in [('-', &outcome.removed), ('+', &outcome.dependencies)] {
-        lines.extend(changes.iter().map(|change| format!("{sign} {} {}", change.name, change.version)));
+    let brought =
+        Vec::from_iter(outcome.packages.iter().flat_map(|one| one.choice.closure()).map(|part| part.name.as_str()));
+    lines.extend(outcome.removed.iter().map(|change| format!("- {} {}", change.name, change.version)));
+    let others = outcome.dependencies.iter().filter(|change| !brought.contains(&change.name.as_str()));
+    lines.extend(others.map(|change| format!("+ {} {}", change.name, change.version)));
+    if lines.is_empty() {
+        lines.push(format!("{} has all that was asked for", outcome.environment.display()));
     }
     lines
 }

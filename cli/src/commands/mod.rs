@@ -9,6 +9,7 @@ mod hook;
 mod host;
 mod inspect;
 mod install;
+mod lock;
 mod paths;
 mod registry;
 
@@ -35,7 +36,9 @@ pub(crate) fn run(command: Command, terminal: &Terminal) -> Result<()> {
         Command::Doctor(args) => doctor::run(args, terminal),
         Command::Search { words, network } => browse::search(&words, &network, terminal),
         Command::Info { package, network } => browse::info(&package, &network, terminal),
-        Command::List(environment) => environment::list(&environment.into(), terminal),
+        Command::List { environment, format } => environment::list(&environment.into(), format.is_some(), terminal),
+        Command::Lock(args) => lock::lock(&args, terminal),
+        Command::Sync(args) => lock::sync(args, terminal),
         Command::Uninstall { names, environment, yes: _ } => {
             environment::uninstall(&names, &environment.into(), terminal)
         }

@@ -85,7 +85,8 @@ impl Toolbox<'_> {
             only.inspect(|wheels| wheels.restrict(&mut command));
             process::output(command.args(wanted.iter().map(ToString::to_string))).map(drop)
         };
-        let wheels = Wheels::gather(self.session, &host, &site.environment()?.active(wanted), &[])?;
+        let wheels =
+            Wheels::gather(self.session, &host, &site.environment()?.active(wanted), &[], &Default::default())?;
         if wheels.is_some_and(|wheels| install(Some(&wheels)).is_ok()) {
             return Ok(());
         }

@@ -17,7 +17,7 @@ use crate::{
     cache::is_library,
     indexes,
     loader::Loader,
-    python::{Distribution, Interpreter, Site, dependencies::accepts},
+    python::{Distribution, Interpreter, Site, check, dependencies::accepts},
 };
 
 /// Distributions often share a namespace's `__init__.py`, or a stray `README`.
@@ -40,18 +40,20 @@ pub(super) fn examine(session: &Session<'_>, interpreter: &Interpreter, examiner
 
     let mut requests = BTreeMap::new();
     for (distribution, files) in &owned {
+        let listed = || files.iter().filter(|path| is_meant_to_load(path) && !cuda::is_driver_library(file_name(path)));
+        let known = listed().next().is_some().then(|| known_release(session, distribution, examiner)).flatten();
+        let binding = known.as_ref().and_then(|(_, release)| release.python.as_ref());
         let (first, libraries) = (examiner.report.faults.len(), libraries_of(files));
+        let libraries = binding.map_or(libraries.clone(), |binding| check::always_opened(binding, &libraries));
         // A binding may load its own libraries by hand, and those of what it requires.
         let is_required =
             |other: &Distribution| distribution.requires.iter().any(|needed| Name::from(&needed.name) == other.name);
         let required = owned.iter().filter(|(other, _)| is_required(other)).flat_map(|(_, files)| libraries_of(files));
         let by_hand: Vec<_> = libraries.iter().cloned().chain(required).collect();
         examiner.examine(&Group { loader: &loader, files: &libraries, by_hand: &by_hand, is_complete })?;
-        let listed = || files.iter().filter(|path| is_meant_to_load(path) && !cuda::is_driver_library(file_name(path)));
         listed().filter(|path| !path.exists()).for_each(|path| {
             examiner.add(Fault::damaged(path, format!("{} lists it, and it is gone", distribution.name)))
         });
-        let known = listed().next().is_some().then(|| known_release(session, distribution, examiner)).flatten();
         let Some((package, release)) = known else { continue };
         known_faults(&site, distribution, &package, &release)?.into_iter().for_each(|fault| examiner.add(fault));
         let brings = |library: &str| {

@@ -57,10 +57,11 @@ impl Fetcher<'_> {
     /// Fetches several at once, the largest first. After a failure no new download starts.
     pub(crate) fn fetch_all(&self, artifacts: &[&Artifact]) -> Result<BTreeMap<Sha256, Tree>> {
         let (mut trees, mut missing) = (BTreeMap::new(), Vec::new());
-        for artifact in artifacts {
+        let artifacts = Vec::from_iter(artifacts.iter().map(|artifact| indexes::or_its_copy(self.session, artifact)));
+        for artifact in &artifacts {
             match self.cache.tree(artifact.sha256) {
                 Some(tree) => drop(trees.insert(artifact.sha256, tree)),
-                None => missing.push(*artifact),
+                None => missing.push(artifact),
             }
         }
         missing.iter().try_for_each(|artifact| {
@@ -154,8 +155,10 @@ impl Fetcher<'_> {
     fn download(&self, artifact: &Artifact, to: &Path, progress: &dyn Fn(u64)) -> Result<()> {
         match &artifact.origin {
             Origin::Blob => {
-                let location =
-                    indexes::holder_of(self.session, artifact).ok_or_else(|| Error::failed("no registry holds it"))?;
+                let location = indexes::holder_of(self.session, artifact).ok_or_else(|| {
+                    Error::failed("no registry holds it")
+                        .hint("add the one that it came from with `mlpkg registry add`")
+                })?;
                 Registry::download_blob(&location, artifact, to, progress)?;
             }
             Origin::Url(url) => {

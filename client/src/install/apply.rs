@@ -3,16 +3,21 @@
 use std::{path::PathBuf, thread};
 
 use mlpkg_index::{Accelerator, Artifact, Context, Name, Result};
+use pep508_rs::Requirement;
 
 use super::{
-    Change, LoadCheck, Options, Outcome,
+    Change, LoadCheck, Options, Outcome, inherited,
     plan::{Plan, Step},
 };
 use crate::{
     Session,
     fetch::Fetcher,
-    host,
-    python::{Distribution, Interpreter, Pip, Receipt, Site, check, dependencies::Question, layout::Stager},
+    host, indexes, pip_hook,
+    python::{
+        Distribution, Interpreter, Pip, Receipt, Site, check,
+        dependencies::{Dependency, Question},
+        layout::Stager,
+    },
     sdk,
     transaction::Transaction,
 };
@@ -30,28 +35,35 @@ pub(super) fn run(
     let fresh: Vec<&Step<'_>> = plan.steps.iter().filter(|step| step.kept.is_none()).collect();
     let cache = session.cache()?;
     let pip = Pip::new(site, cache);
-    let mut leaving: Vec<&Distribution> = fresh.iter().flat_map(|step| step.replaces.iter().copied()).collect();
+    let mut leaving: Vec<&Distribution> = plan.leaving().collect();
+    leaving.extend(site.own().filter(|found| plan.pinned.iter().any(|one| one.name == found.name)));
     outcome.warnings.extend(renamed_requirements(site, plan, &fresh));
 
-    let question = Question::new(site, &plan.environment, &plan.ordinary, &leaving);
+    let (wanted, listed) = (&plan.ordinary, &options.requirements);
+    let question = Question::new(site, &plan.environment, wanted, &leaving, plan.provided(site), listed);
     let mut dependencies =
         question.as_ref().map(|question| question.ask(session, &plan.host, &pip)).transpose()?.unwrap_or_default();
-    // pip does not know that a variant under another name provides a package.
-    dependencies.retain(|dependency| {
-        !plan.provides(&dependency.name) && site.find(&dependency.name).is_none_or(|found| found.managed().is_none())
-    });
+    if options.no_deps {
+        dependencies.retain(|one| wanted.iter().any(|named| Name::from(&named.name) == one.name));
+    }
+    outcome.also_needed = also_needed(session, plan, &dependencies)?;
+    if !outcome.also_needed.is_empty() {
+        return Ok(outcome);
+    }
     leaving.extend(site.own().filter(|found| dependencies.iter().any(|dependency| dependency.name == found.name)));
     site.check_removable(&leaving)?;
-    outcome.changed |= !dependencies.is_empty();
-    outcome.dependencies = dependencies
-        .iter()
-        .map(|found| Change { name: found.name.to_string(), version: found.version.clone() })
-        .collect();
-    outcome.removed =
-        leaving.iter().map(|found| Change { name: found.name.to_string(), version: found.version.clone() }).collect();
+    let change = |name: &Name, version: &String| Change { name: name.to_string(), version: version.clone() };
+    outcome.dependencies.extend(dependencies.iter().map(|one| change(&one.name, &one.version)));
+    outcome.dependencies.extend(plan.pinned.iter().map(|one| change(&one.name, &one.version)));
+    outcome.removed = leaving.iter().map(|found| change(&found.name, &found.version)).collect();
+    outcome.changed |= !outcome.dependencies.is_empty() || !outcome.removed.is_empty();
+    for step in &fresh {
+        listed.check_hash(&step.binding.distribution, step.managed.release.artifacts.iter().map(|file| file.sha256))?;
+    }
     let Some(transaction) = transaction.filter(|_| outcome.changed) else { return Ok(outcome) };
 
-    let artifacts: Vec<&Artifact> = fresh.iter().flat_map(|step| step.managed.artifacts()).collect();
+    let artifacts = fresh.iter().flat_map(|step| step.managed.in_own_folder()).map(|(_, artifact)| artifact);
+    let artifacts: Vec<&Artifact> = artifacts.chain(plan.pinned.iter().map(|one| &one.artifact)).collect();
     let (trees, dependency_trees) = thread::scope(|scope| {
         let wheels =
             question.as_ref().map(|question| scope.spawn(|| question.fetch(&mut dependencies, session, cache, &pip)));
@@ -61,16 +73,23 @@ pub(super) fn run(
     let (trees, dependency_trees) = (trees?, dependency_trees?.unwrap_or_default());
 
     let stager = Stager { interpreter, cache, reporter };
-    for (dependency, tree) in dependencies.iter().zip(&dependency_trees) {
-        let receipt = Receipt::new(dependency.file.clone(), tree.archive, None);
-        stager.stage(transaction, tree, &[], &receipt).context(|| format!("cannot install {}", dependency.file))?;
+    let chosen = dependencies.iter().zip(&dependency_trees).map(|(one, tree)| (&one.name, one.file.as_str(), tree));
+    let pinned = plan.pinned.iter().map(|one| (&one.name, one.artifact.file.as_str(), &trees[&one.artifact.sha256]));
+    for (name, file, tree) in chosen.chain(pinned) {
+        listed.check_hash(name, std::iter::once(tree.archive))?;
+        let receipt = Receipt::new(file.to_owned(), tree.archive, None);
+        stager.stage(transaction, tree, &[], &receipt).context(|| format!("cannot install {file}"))?;
     }
     let mut files_of_steps = Vec::new();
     for step in &plan.steps {
-        let files = match (step.kept, step.managed.artifacts().split_first()) {
-            (None, Some((own, brought))) => {
-                let closure: Vec<_> =
-                    step.managed.closure.iter().zip(brought.iter().map(|artifact| &trees[&artifact.sha256])).collect();
+        let files = match (step.kept, step.managed.in_own_folder().split_first()) {
+            (None, Some(((_, own), brought))) => {
+                let closure =
+                    Vec::from_iter(brought.iter().filter_map(|(part, file)| Some(((*part)?, &trees[&file.sha256]))));
+                if step.managed.release.inherits_facts {
+                    inherited::check(cache, step, &trees[&own.sha256], &plan.host)
+                        .context(|| format!("cannot install {}", own.file))?;
+                }
                 let receipt = Receipt::new(own.file.to_string(), own.sha256, Some(step.managed.clone()));
                 let shared = step
                     .shares_core
@@ -99,8 +118,23 @@ pub(super) fn run(
     transaction
         .commit(&interpreter.folders()?)
         .context(|| format!("cannot change {}", interpreter.prefix.display()))?;
+    pip_hook::refresh(session, interpreter);
     outcome.warnings.extend(shadows(interpreter, plan));
     Ok(outcome)
+}
+
+/// The requirements on an index's packages by which pip came to choose one of those itself.
+fn also_needed(session: &Session<'_>, plan: &Plan<'_>, dependencies: &[Dependency]) -> Result<Vec<Requirement>> {
+    let mut needed = Vec::new();
+    for dependency in dependencies {
+        let bare: Requirement = dependency.name.as_str().parse()?;
+        let known = indexes::request_for(session, &bare)?;
+        if known.is_some_and(|(request, found)| found.package.has_python() && !plan.provides(&request.name)) {
+            let declared = plan.environment.active(dependencies.iter().flat_map(|user| &user.requires));
+            needed.extend(declared.into_iter().chain([bare.clone()]).filter(|one| one.name == bare.name));
+        }
+    }
+    Ok(needed)
 }
 
 fn load_check(

@@ -11,7 +11,6 @@ use super::{
 use crate::{
     Session,
     build::{self, FrameworkFiles},
-    indexes::Found,
     python::{Distribution, Site, create},
 };
 
@@ -66,8 +65,7 @@ fn framework_files(
         return files_in(site);
     };
     let mut overlay = Overlay::default();
-    let pinned = Found::of(managed.as_package(), "");
-    overlay.found.insert(name.clone(), pinned);
+    overlay.pin(managed);
     // A resumed build finds it made; its objects stay fresh only if the headers do not change.
     create::with_new_environment(folder, site.interpreter, session.reporter, |interpreter, transaction| {
         let (site, options) = (Site::read(interpreter)?, Options::default());

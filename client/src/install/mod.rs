@@ -2,30 +2,38 @@
 
 mod apply;
 mod builds;
+mod choosing;
 mod folders;
+mod inherited;
+mod libraries;
 mod outcome;
 mod overlay;
 mod plan;
+mod wanted;
 
 use std::path::{Path, PathBuf};
 
+pub use choosing::resolve;
+pub(crate) use choosing::with_dependencies;
 use folders::{Folders, Picked};
+pub(crate) use libraries::Pinned;
 use mlpkg_index::{Dotted, Error, Request, Result, resolve::BuildPolicy};
 pub use outcome::{Change, Outcome, PackageOutcome};
 pub(crate) use overlay::Overlay;
 use plan::Plan;
-pub use plan::resolve;
 
 pub use crate::load_check::LoadCheck;
 use crate::{
     Session, Targets, host,
-    python::{Interpreter, Site, create},
+    managed::Managed,
+    python::{Interpreter, Requirements, Site, create, stand_ins::Provided},
     transaction::Transaction,
 };
 
 #[derive(Debug, Default)]
 pub struct Options {
     pub targets: Targets,
+    pub requirements: Requirements,
     pub create: bool,
     /// The interpreter or version that `create` uses.
     pub base_python: Option<PathBuf>,
@@ -62,6 +70,12 @@ pub fn install(session: &Session<'_>, requests: &[Request], options: &Options) -
         }
     }
     let (targets, mut overlay) = (&options.targets, Overlay::default());
+    if !options.requirements.wanted.is_empty()
+        && (targets.has_r() || targets.prefix.is_some() || options.from.is_some())
+    {
+        return Err(Error::usage("a requirements file is for a Python environment alone")
+            .hint("leave out --r, --r-lib, --prefix and --from"));
+    }
     overlay.runtime = targets.runtime()?;
     let folders = targets.folders(session, overlay.runtime.clone())?;
     if !folders.is_empty() {
@@ -83,6 +97,54 @@ pub fn install(session: &Session<'_>, requests: &[Request], options: &Options) -
     outcome.map(Outcome::with_unverified_named)
 }
 
+/// Installs what `overlay` pins, into Python alone.
+pub(crate) fn install_pinned(
+    session: &Session<'_>,
+    requests: &[Request],
+    options: &Options,
+    overlay: Overlay,
+) -> Result<Outcome> {
+    with_python(session, requests, options, &Folders::read(session, options, &[])?, overlay)
+}
+
+/// What a new environment of `overlay.host` would get, as far as mlpkg chooses.
+pub(crate) struct Planned {
+    pub(crate) packages: Vec<(Request, Managed)>,
+    pub(crate) libraries: Vec<Pinned>,
+    pub(crate) ordinary: Vec<pep508_rs::Requirement>,
+    pub(crate) provided: Provided,
+    pub(crate) warnings: Vec<String>,
+}
+
+pub(crate) fn plan_elsewhere(
+    session: &Session<'_>,
+    python: &Interpreter,
+    requests: &[Request],
+    requirements: Requirements,
+    overlay: &Overlay,
+) -> Result<Planned> {
+    let (site, options) =
+        (Site::empty(python), Options { requirements, build: BuildPolicy::Never, ..Options::default() });
+    let plan = Plan::new(session, &site, requests, &options, overlay)?;
+    Ok(Planned {
+        provided: plan.provided(&site),
+        warnings: plan
+            .steps
+            .iter()
+            .flat_map(|step| {
+                step.resolution
+                    .warnings
+                    .iter()
+                    .chain(&step.choice.passed_over)
+                    .map(|text| format!("{}: {text}", step.choice.name))
+            })
+            .collect(),
+        packages: plan.steps.into_iter().map(|step| (step.request, step.managed)).collect(),
+        libraries: plan.pinned,
+        ordinary: plan.ordinary,
+    })
+}
+
 /// Every target is staged and checked before any of them changes.
 fn with_python(
     session: &Session<'_>,
@@ -91,14 +153,20 @@ fn with_python(
     folders: &Folders<'_>,
     mut overlay: Overlay,
 ) -> Result<Outcome> {
-    let fill = |interpreter: &Interpreter, transaction: Option<&mut Transaction>, mut overlay: Overlay| {
+    let fill = |interpreter: &Interpreter, mut transaction: Option<&mut Transaction>, mut overlay: Overlay| {
         let site = Site::read(interpreter)?;
-        let admit = |plan: &Plan<'_>| folders.admit(&folders.picks_of(plan)?);
-        let plan = builds::plan_with_builds(session, &site, requests, options, &mut overlay, admit)?;
-        let staged = folders.stage(&folders.picks_of(&plan)?)?;
-        let mut outcome = apply::run(session, &site, &plan, options, transaction)?;
-        staged.commit(&mut outcome)?;
-        overlay.finish(session, outcome)
+        loop {
+            let admit = |plan: &Plan<'_>| folders.admit(&folders.picks_of(plan)?);
+            let plan = builds::plan_with_builds(session, &site, requests, options, &mut overlay, admit)?;
+            let staged = folders.stage(&folders.picks_of(&plan)?)?;
+            let mut outcome = apply::run(session, &site, &plan, options, transaction.as_deref_mut())?;
+            if outcome.also_needed.is_empty() {
+                staged.commit(&mut outcome)?;
+                return overlay.finish(session, outcome);
+            }
+            // Each round adds a package that pip is not asked about again.
+            overlay.indirect.append(&mut outcome.also_needed);
+        }
     };
 
     let python = options.targets.python.as_deref();

@@ -32,6 +32,9 @@ pub struct Outcome {
     pub hints: Vec<String>,
     #[serde(skip)]
     pub(crate) built: BTreeMap<Name, Built>,
+    /// Unless it is empty, nothing was done, and the plan is to be made again with these.
+    #[serde(skip)]
+    pub(super) also_needed: Vec<pep508_rs::Requirement>,
 }
 
 #[derive(Debug, Serialize)]

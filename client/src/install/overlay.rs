@@ -8,7 +8,9 @@ use mlpkg_index::{
     resolve::{self, Action, BuildPolicy, Choice, Environment, Needs, Resolution, Situation},
 };
 
-use super::Outcome;
+use pep508_rs::Requirement;
+
+use super::{Outcome, Pinned};
 use crate::{
     Session,
     build::{
@@ -37,6 +39,12 @@ pub(crate) struct Overlay {
     /// For the packages that also go into an R library or a prefix.
     pub(super) needs: BTreeMap<Name, Needs>,
     pub(super) runtime: Option<Runtime>,
+    /// What the ordinary dependencies turned out to need of the indexes' packages.
+    pub(super) indirect: Vec<Requirement>,
+    /// To plan for, in the place of this machine.
+    pub(super) host: Option<Host>,
+    /// For a sync: all ordinary distributions. Nothing else is then looked up.
+    pub(super) locked: Option<Vec<Pinned>>,
 }
 
 pub(crate) struct Chosen {
@@ -77,10 +85,31 @@ pub(super) fn resolve_found(request: &Request, found: &Found, situation: Situati
 }
 
 impl Overlay {
+    pub(crate) fn for_host(host: Host) -> Self {
+        Self { host: Some(host), ..Self::default() }
+    }
+
+    pub(crate) fn for_lock(dependencies: Vec<Pinned>) -> Self {
+        Self { locked: Some(dependencies), ..Self::default() }
+    }
+
     /// For an add-on: the package that it is compiled against.
     pub(super) fn framework_of(&self, session: &Session<'_>, name: &Name) -> Result<Option<Name>> {
         let found = self.found.get(name).map_or_else(|| indexes::find(session, name), |own| Ok(Some(own.clone())))?;
         Ok(found.and_then(|found| found.package.framework().cloned()))
+    }
+
+    pub(super) fn record(&self, session: &Session<'_>, name: &Name) -> Result<Found> {
+        self.found.get(name).cloned().map_or_else(|| indexes::require(session, name), Ok)
+    }
+
+    /// From now on the package resolves to this build and no other.
+    pub(crate) fn pin(&mut self, managed: &Managed) {
+        let mut package = managed.as_package();
+        package.native.clone_from(&managed.native);
+        let found =
+            Found { offers_gpu: managed.offers_gpu, indexes: managed.indexes.clone(), ..Found::of(package, "") };
+        self.found.insert(managed.name.clone(), found);
     }
 
     /// `known` is what the indexes hold of it.

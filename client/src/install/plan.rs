@@ -4,23 +4,23 @@ use std::collections::{BTreeSet, VecDeque};
 
 use mlpkg_index::{
     Binding, Error, Host, Name, Request, Result, Variant, VariantRequest,
-    resolve::{BuildPolicy, Choice, Environment, Installed, Resolution, Situation},
+    resolve::{BuildPolicy, Choice, Environment, Installed, Resolution},
 };
 use pep508_rs::Requirement;
 
 use super::{
-    Options, Overlay,
-    overlay::{Chosen, resolve_found},
+    Options, Overlay, choosing,
+    libraries::{self, Pinned},
+    overlay::Chosen,
+    wanted::{self, Wanted},
 };
 use crate::{
-    Session, Targets,
-    build::{Job, probe},
-    fetch::missing_clients,
+    Session,
+    build::Job,
     host,
-    indexes::{self, Found},
+    indexes::Found,
     managed::Managed,
-    python::{Distribution, Interpreter, Site, dependencies},
-    transaction::Transaction,
+    python::{Distribution, Site, dependencies, stand_ins::Provided},
 };
 
 /// One package of the plan.
@@ -58,30 +58,17 @@ pub(super) struct Plan<'a> {
     pub(super) environment: Environment,
     /// The requirements that are left to pip.
     pub(super) ordinary: Vec<Requirement>,
-}
-
-/// `mlpkg resolve`: with an environment named or active, what it holds counts too.
-pub fn resolve(session: &Session<'_>, request: &Request, targets: &Targets, build: BuildPolicy) -> Result<Resolution> {
-    let (found, python) = (indexes::require(session, &request.name)?, targets.python.as_deref());
-    let interpreter = if targets.has_python() { Interpreter::for_reading(python)? } else { None };
-    let environment = interpreter.as_ref().filter(|_| Interpreter::named(python).is_some()).map(|interpreter| {
-        Transaction::settle(&interpreter.prefix, session.reporter)?;
-        Site::read(interpreter)?.environment()
-    });
-    let runtime = if session.overrides.states_r() { None } else { targets.runtime()? };
-    let mut host = host::target_with_r(session, interpreter.as_ref(), runtime.as_ref())?;
-    host.python = host.python.filter(|_| targets.has_python());
-    let (environment, toolchain) = (environment.transpose()?, &probe::toolchain(session, &found.package)?);
-    let (missing_clients, needs) = (&missing_clients(), targets.needs(build));
-    let situation =
-        Situation { host: &host, environment: environment.as_ref(), missing_clients, build, toolchain, needs };
-    resolve_found(request, &found, situation)
+    /// Ordinary distributions whose very file is known, and that the environment lacks.
+    pub(super) pinned: Vec<Pinned>,
+    /// Those that go though no step takes their place.
+    pub(super) unwanted: Vec<&'a Distribution>,
 }
 
 impl<'a> Plan<'a> {
-    fn start(session: &Session<'_>, site: &Site<'_>) -> Result<Self> {
-        let host = host::target_here(session, Some(site.interpreter))?;
-        Ok(Self { host, steps: Vec::new(), environment: site.environment()?, ordinary: Vec::new() })
+    fn start(session: &Session<'_>, site: &Site<'_>, host: Option<&Host>) -> Result<Self> {
+        let host = host.cloned().map_or_else(|| host::target_here(session, Some(site.interpreter)), Ok)?;
+        let (steps, ordinary, pinned, unwanted) = Default::default();
+        Ok(Self { host, steps, environment: site.environment()?, ordinary, pinned, unwanted })
     }
 
     /// The plan, if it is to change nothing. This reads no index, so a finished install needs no network.
@@ -91,10 +78,11 @@ impl<'a> Plan<'a> {
         requests: &[Request],
         options: &Options,
     ) -> Result<Option<Self>> {
-        if options.chooses_anew() || requests.iter().any(|request| site.find(&request.name).is_none()) {
+        let has_list = !options.requirements.wanted.is_empty();
+        if options.chooses_anew() || has_list || requests.iter().any(|request| site.find(&request.name).is_none()) {
             return Ok(None);
         }
-        let mut plan = Self::start(session, site)?;
+        let mut plan = Self::start(session, site, None)?;
         for request in requests {
             let Some(step) = plan.keep(site, request, options)? else { return Ok(None) };
             if !options.no_deps && !dependencies::unmet(site, &plan.environment, &plan.requirements(&step)).is_empty() {
@@ -112,9 +100,21 @@ impl<'a> Plan<'a> {
         options: &Options,
         overlay: &Overlay,
     ) -> Result<Self> {
-        let mut plan = Self::start(session, site)?;
+        let mut plan = Self::start(session, site, overlay.host.as_ref())?;
+        let wanted = Wanted::sort_out(session, &plan.environment, requests, &options.requirements, overlay)?;
+        let requests = &wanted.requests;
+        plan.ordinary.clone_from(&wanted.ordinary);
+        let spare = libraries::needed_only_by(site, &plan.environment, requests)?;
+        plan.unwanted =
+            overlay.locked.as_ref().map(|locked| libraries::not_locked(site, requests, locked)).unwrap_or_default();
         // What is about to be chosen anew must not hold back the packages chosen before it.
-        plan.environment.installed.retain(|installed| requests.iter().all(|request| request.name != installed.name));
+        let open = requests.iter().map(|request| &request.name).chain(spare.iter().map(|(found, ..)| &found.name));
+        let open = BTreeSet::from_iter(
+            open.chain(plan.unwanted.iter().map(|gone| gone.managed().map_or(&gone.name, |own| &own.name))),
+        );
+        plan.environment.installed.retain(|installed| {
+            !open.contains(&installed.name) && overlay.locked.iter().flatten().all(|one| one.name != installed.name)
+        });
         let mut queue: VecDeque<Request> = options.against.iter().chain(requests).cloned().collect();
         let mut deferred = BTreeSet::new();
         while let Some(mut request) = queue.pop_front() {
@@ -134,6 +134,17 @@ impl<'a> Plan<'a> {
             let step = match plan.keep(site, &request, options)? {
                 Some(kept) if !options.chooses_anew() && !overlay.needs.contains_key(&request.name) => kept,
                 kept => {
+                    if !options.no_deps && overlay.locked.is_none() {
+                        let package = overlay.record(session, &request.name)?.package;
+                        plan.environment.unmeetable = choosing::unmeetable(
+                            session,
+                            &request,
+                            &package,
+                            &plan.host,
+                            &plan.environment,
+                            queue.make_contiguous(),
+                        )?;
+                    }
                     let fresh = plan.choose(session, site, request, options, overlay, policy)?;
                     match kept.filter(|kept| kept.is_same_build(&fresh)) {
                         Some(kept) if !fresh.shares_core => kept,
@@ -148,12 +159,16 @@ impl<'a> Plan<'a> {
                 installed.name != *name && step.replaces.iter().all(|gone| gone.name != installed.name)
             });
             plan.environment.installed.push(Installed::from_release(name, release, closure));
-            let requirements = if options.no_deps { Vec::new() } else { plan.requirements(&step) };
+            let extras = wanted.extras.get(name).map_or(&[][..], Vec::as_slice);
+            let mut requirements = plan.requirements(&step);
+            requirements.extend(plan.environment.active_with_extras(&step.binding.optional, extras));
+            let user = step.request.variant.clone();
             plan.steps.push(step);
-            for requirement in requirements {
-                plan.place(session, site, requirement, &mut queue)?;
+            for requirement in requirements.into_iter().filter(|_| !options.no_deps && overlay.locked.is_none()) {
+                plan.place(session, site, requirement, &user, &mut queue)?;
             }
         }
+        libraries::settle(&mut plan, site, &spare, overlay.locked.as_deref())?;
         Ok(plan)
     }
 
@@ -182,28 +197,44 @@ impl<'a> Plan<'a> {
         self.environment.active(step.binding.requires.iter().chain(&step.binding.caps))
     }
 
-    /// A name that an index has is never left to pip, which would look it up elsewhere.
+    /// A name that an index has is never left to pip, which would look it up elsewhere. `user` is what needs it.
     fn place(
         &mut self,
         session: &Session<'_>,
         site: &Site<'_>,
         requirement: Requirement,
+        user: &VariantRequest,
         queue: &mut VecDeque<Request>,
     ) -> Result<()> {
         let name = Name::from(&requirement.name);
         let installed = site.find(&name).filter(|found| dependencies::accepts(&requirement, &found.version));
-        if self.provides(&name)
-            || queue.iter().any(|request| request.name == name)
-            || installed.is_some_and(|found| found.managed().is_some())
-        {
+        if self.provides(&name) || installed.is_some_and(|found| found.managed().is_some()) {
             return Ok(());
         }
-        if installed.is_none() && indexes::find(session, &name)?.is_some() {
-            queue.push_back(Request::of_requirement(&requirement));
-        } else {
-            self.ordinary.push(requirement);
+        if queue.iter().any(|request| request.name == name) {
+            return Ok(());
+        }
+        match installed.map_or_else(|| choosing::dependency(session, &requirement, user), |_| Ok(None))? {
+            Some((request, _)) if self.provides(&request.name) => {}
+            Some((request, _)) => wanted::merge(queue, request),
+            None => self.ordinary.push(requirement),
         }
         Ok(())
+    }
+
+    /// What pip is to take as given.
+    pub(super) fn provided(&self, site: &Site<'_>) -> Provided {
+        let staying = site.own().filter(|found| !self.leaving().any(|gone| gone.path == found.path));
+        let packages = staying.filter_map(Distribution::managed).chain(self.steps.iter().map(|step| &step.managed));
+        let names = packages.filter(|managed| managed.release.version.pep440().is_some()).flat_map(|managed| {
+            let names = managed.release.python.iter().map(|binding| &binding.distribution).chain([&managed.name]);
+            names.map(|name| (name.clone(), managed.release.version.to_string()))
+        });
+        names.chain(self.pinned.iter().map(|one| (one.name.clone(), one.version.clone()))).collect()
+    }
+
+    pub(super) fn leaving(&self) -> impl Iterator<Item = &'a Distribution> {
+        self.steps.iter().flat_map(|step| step.replaces.iter().copied()).chain(self.unwanted.iter().copied())
     }
 
     pub(super) fn provides(&self, name: &Name) -> bool {
@@ -224,14 +255,12 @@ impl<'a> Plan<'a> {
         let (Some(choice), Some(binding)) = (resolution.selected.clone(), managed.release.python.clone()) else {
             return Ok(None);
         };
-        let is_whole = distribution
-            .record()?
-            .iter()
-            .all(|row| row.path.metadata().is_ok_and(|found| row.size.is_none_or(|size| size == found.len())));
+        let is_whole = distribution.is_whole()?;
         // pip may since have put another variant over the same folder.
         let is_alone = site.replaced_by(&managed.name, &binding)?.len() == 1;
+        let has_libraries = managed.closure.iter().all(|part| !part.is_distribution || site.find(&part.name).is_some());
         let (request, managed, kept) = (request.clone(), managed.clone(), Some(distribution));
-        Ok((is_whole && is_alone).then(|| Step {
+        Ok((is_whole && is_alone && has_libraries).then(|| Step {
             request,
             resolution,
             choice,

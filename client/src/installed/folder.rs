@@ -2,15 +2,18 @@
 
 use mlpkg_index::{Error, Name, Result, Sha256, cuda};
 
-use super::{Fault, Listed, Verified, file_fault, libraries_of};
+use super::{Fault, Listed, Materials, Verified, file_fault, libraries_of};
 use crate::{
     Session,
+    cache::is_library,
     folder::{Folder, Receipt, Stage},
     install::Change,
 };
 
 pub(super) fn list(folder: &dyn Folder) -> Result<Vec<Listed>> {
-    let listed = folder.receipts()?.into_iter().map(|Receipt { package, r, .. }| {
+    let listed = folder.receipts()?.into_iter().map(|Receipt { package, r, files, .. }| {
+        let libraries = files.iter().filter(|(path, _)| is_library(path.file_name()));
+        let native_files = libraries.map(|(path, file)| (path.to_string(), file.sha256)).collect();
         let archive = package.release.artifacts.first();
         Listed {
             name: package.name.clone(),
@@ -21,6 +24,7 @@ pub(super) fn list(folder: &dyn Folder) -> Result<Vec<Listed>> {
             file: archive.map(|archive| archive.file.to_string()).unwrap_or_default(),
             sha256: archive.map_or_else(|| Sha256::of(""), |archive| archive.sha256),
             libraries: libraries_of(&package),
+            materials: Materials { native_files, ..Materials::of(Some(&package)) },
             target: folder.kind(),
             environment: folder.root().to_owned(),
         }

@@ -1,10 +1,13 @@
 //! `list`, `uninstall` and `verify`: the commands on what is installed. None of them reads an index.
 
+mod bill;
 pub(crate) mod folder;
 pub(crate) mod python;
 
 use std::path::{Path, PathBuf};
 
+use bill::Materials;
+pub use bill::bill_of_materials;
 use mlpkg_index::{Name, Result, Sha256, Variant};
 use mlpkg_registry::{files, interrupt};
 use serde::Serialize;
@@ -25,6 +28,8 @@ pub struct Listed {
     pub libraries: Vec<Change>,
     pub target: Kind,
     pub environment: PathBuf,
+    #[serde(skip)]
+    materials: Materials,
 }
 
 #[derive(Debug, Serialize)]

@@ -3,12 +3,17 @@
 use std::path::Path;
 
 use mlpkg_index::{Context, Error, Name, Result, cuda};
+use mlpkg_registry::files::file_name;
 
-use super::{Fault, Listed, Verified, file_fault, libraries_of};
+use super::{Fault, Listed, Materials, Verified, file_fault, libraries_of};
 use crate::{
     Kind, Session,
+    cache::is_library,
     install::Change,
-    python::{Distribution, Interpreter, Site, check, dependencies, layout::record_hash},
+    python::{
+        Distribution, Interpreter, Site, check, dependencies,
+        layout::{record_hash, recorded_hash},
+    },
     transaction::Transaction,
 };
 
@@ -26,8 +31,15 @@ fn package_name(distribution: &Distribution) -> &Name {
 pub(super) fn list(session: &Session<'_>, python: Option<&Path>) -> Result<Vec<Listed>> {
     let interpreter = open(session, python)?;
     let site = Site::read(&interpreter)?;
+    let environment = site.environment()?;
     let listed = site.own().filter_map(|found| {
         let (receipt, managed) = (found.receipt.as_ref()?, found.managed());
+        let libraries = found.record().unwrap_or_default().into_iter().filter(|row| is_library(file_name(&row.path)));
+        let native_files = libraries.filter_map(|row| {
+            let path = row.path.strip_prefix(&interpreter.prefix).ok()?.to_string_lossy().replace('\\', "/");
+            Some((path, recorded_hash(&row.hash)?))
+        });
+        let requires = environment.active(&found.requires).iter().map(|needed| Name::from(&needed.name)).collect();
         Some(Listed {
             name: package_name(found).clone(),
             version: managed.map_or_else(|| found.version.clone(), |managed| managed.release.version.to_string()),
@@ -37,6 +49,7 @@ pub(super) fn list(session: &Session<'_>, python: Option<&Path>) -> Result<Vec<L
             file: receipt.file.clone(),
             sha256: receipt.sha256,
             libraries: managed.map(libraries_of).unwrap_or_default(),
+            materials: Materials { native_files: native_files.collect(), requires, ..Materials::of(managed) },
             target: Kind::Python,
             environment: interpreter.prefix.clone(),
         })
@@ -78,6 +91,7 @@ pub(super) fn uninstall(session: &Session<'_>, python: Option<&Path>, names: &[N
     transaction
         .commit(&interpreter.folders()?)
         .context(|| format!("cannot change {}", interpreter.prefix.display()))?;
+    crate::pip_hook::refresh(session, &interpreter);
     Ok(leaving
         .iter()
         .map(|gone| Change { name: package_name(gone).to_string(), version: gone.version.clone() })
@@ -130,7 +144,11 @@ pub(super) fn verify(session: &Session<'_>, python: Option<&Path>, names: &[Name
             distribution.managed().and_then(|managed| managed.release.python.as_ref()).zip(install)
         {
             let site_folder = interpreter.prefix.join(interpreter.folders()?[0]);
-            let closure = check::library_closure(&interpreter, &distribution.files()?, &site_folder);
+            let closure = check::library_closure(
+                &interpreter,
+                &check::always_opened(binding, &distribution.files()?),
+                &site_folder,
+            );
             for (library, user) in closure.missing.iter().filter(|(library, _)| !cuda::is_driver_library(library)) {
                 report(
                     "missing-library",

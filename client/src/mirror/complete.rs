@@ -43,7 +43,11 @@ impl Completion {
             (Kind::R, Some(RBinding::Binary(binary))) => Side::R(Box::new((package.r.clone()?, (**binary).clone()))),
             (Kind::Python, _) => {
                 let Binding { distribution, caps, edits, .. } = managed.release.python.as_ref()?;
-                if *distribution == managed.name && caps.is_empty() && edits.is_empty() && managed.closure.is_empty() {
+                if *distribution == managed.name
+                    && caps.is_empty()
+                    && edits.is_empty()
+                    && managed.in_own_folder().len() == 1
+                {
                     return None;
                 }
                 let is_edited = |python: &&Dotted| {
@@ -62,9 +66,16 @@ impl Completion {
         if matches!(self.side, Side::Python(_)) { ShelfKind::Python } else { ShelfKind::R }
     }
 
+    fn files(&self) -> Vec<&Artifact> {
+        match self.side {
+            Side::Python(_) => self.managed.in_own_folder().into_iter().map(|(_, file)| file).collect(),
+            Side::R(_) => self.managed.artifacts(),
+        }
+    }
+
     pub(super) fn parts(&self) -> Vec<&Artifact> {
         let binding = if let Side::R(r) = &self.side { fetch::pick(&r.1.artifacts) } else { None };
-        self.managed.artifacts().into_iter().chain(binding).collect()
+        self.files().into_iter().chain(binding).collect()
     }
 
     pub(super) fn estimate(&self) -> u64 {
@@ -84,7 +95,7 @@ impl Completion {
         let (managed, installer) = (&self.managed, if self.shelf() == ShelfKind::R { "R" } else { "pip" });
         session.reporter.status(&format!("Packing {} for plain {installer}", managed.title()));
         let make = || {
-            let artifacts = managed.artifacts();
+            let artifacts = self.files();
             let trees = fetch::trees(session, Interpreter::on_path().next().as_ref(), &artifacts)?;
             let trees: Vec<&Tree> = artifacts.iter().map(|file| &trees[&file.sha256]).collect();
             match &self.side {
@@ -129,7 +140,7 @@ fn wheel(
     for (path, text) in layout::edits(cache, Some(&applying), &tree, python.unwrap_or(&Dotted::new(&[3])))? {
         tree.files.insert(path, cache.store_text(text)?);
     }
-    for (component, files) in managed.closure.iter().zip(&trees[1..]) {
+    for (component, files) in managed.closure.iter().filter(|part| !part.is_distribution).zip(&trees[1..]) {
         let library_dir = binding
             .library_dir
             .as_ref()
@@ -151,7 +162,10 @@ fn wheel(
         _ => binding.tags.last().cloned().unwrap_or_default(),
     };
     let metadata = format!("{info}/METADATA").parse()?;
-    let old = String::from_utf8(layout::with_caps(cache.read(&tree.files[&metadata])?, binding))?;
+    for library in managed.closure.iter().filter(|part| part.is_distribution) {
+        applying.caps.push(library.name.as_str().parse()?);
+    }
+    let old = String::from_utf8(layout::with_caps(cache.read(&tree.files[&metadata])?, &applying))?;
     let renamed =
         regex::Regex::new(r"(?m)^Name:[^\r\n]*")?.replace(&old, format!("Name: {}", managed.name)).into_owned();
     tree.files.insert(

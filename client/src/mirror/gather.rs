@@ -60,7 +60,20 @@ pub(super) fn gather(session: &Session<'_>, requests: &[Request], keys: &Keys, o
         runtime,
         scratch: session.cache()?.scratch()?,
     };
-    options.hosts.iter().try_for_each(|described| gatherer.for_host(described, requests))?;
+    options
+        .hosts
+        .iter()
+        .filter(|_| !requests.is_empty())
+        .try_for_each(|described| gatherer.for_host(described, requests))?;
+    options.lock.iter().try_for_each(|file| super::locked::add(session, &mut gatherer.load, file))?;
+    for wheel in options.carry.iter().filter(|path| path.extension().is_some_and(|kind| kind == "whl")) {
+        let file = wheels::describe(wheel)?;
+        gatherer.load.shelve(
+            ShelfKind::Python,
+            format!("carried {}", file.artifact.file),
+            vec![(file, Some(wheel.clone()))],
+        );
+    }
     let mut sizes = gatherer.load.transfer(session, options)?;
     for completion in std::mem::take(&mut gatherer.completions) {
         if options.dry_run {

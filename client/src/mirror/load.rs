@@ -9,7 +9,7 @@ use std::{
 use mlpkg_index::{Artifact, Context, Error, Name, Origin, Package, Result, Sha256, Shelf, ShelfKind, Shelved, Source};
 use mlpkg_registry::{Contents, Keys, Location, Publisher, files, parallel, roots};
 
-use super::{Mirrored, Options};
+use super::{Mirrored, Options, wheels};
 use crate::{
     Session,
     fetch::{self, Fetcher},
@@ -43,10 +43,12 @@ pub(super) fn existing(to: &Location, keys: &Keys) -> Result<Contents> {
 
 impl Load {
     pub(super) fn add(&mut self, artifact: &Artifact, local: Option<PathBuf>, unpack: bool) {
-        self.items
-            .entry(artifact.sha256)
-            .or_insert_with(|| Item { artifact: artifact.clone(), local, unpack })
-            .unpack |= unpack;
+        let item = self.items.entry(artifact.sha256).or_insert_with(|| Item {
+            artifact: artifact.clone(),
+            local: None,
+            unpack,
+        });
+        (item.local, item.unpack) = (item.local.take().or(local), item.unpack || unpack);
     }
 
     /// Adds the files that answer one `question`.
@@ -90,7 +92,14 @@ impl Load {
                     cache.unpack(path, artifact.file.file_name(), artifact.sha256)?;
                 }
                 to.put_blob(artifact, path)?;
-                Ok((artifact.sha256, path.metadata()?.len()))
+                // A lock tells nothing of what its wheels need.
+                let is_undescribed =
+                    |file: &Shelved| file.needs.is_empty() && file.artifact.file.as_str().ends_with(".whl");
+                let shelved = self.shelves.get(&ShelfKind::Python).and_then(|shelf| shelf.find(artifact.sha256));
+                let described = shelved
+                    .filter(|file| is_undescribed(file) && local.is_none())
+                    .map(|file| wheels::described(file.artifact.clone(), path));
+                Ok((artifact.sha256, path.metadata()?.len(), described.transpose()?))
             };
             match local {
                 Some(path) if files::hash(path)?.0 == artifact.sha256 => store(path),
@@ -98,8 +107,16 @@ impl Load {
                 None => fetcher.with_file(artifact, store),
             }
         })?;
-        self.report.bytes += brought.iter().map(|(_, size)| size).sum::<u64>();
-        sizes.extend(brought);
+        for (hash, size, described) in brought {
+            self.report.bytes += size;
+            sizes.insert(hash, size);
+            let shelved =
+                self.shelves.values_mut().flat_map(|shelf| &mut shelf.files).find(|file| file.artifact.sha256 == hash);
+            shelved
+                .into_iter()
+                .zip(described)
+                .for_each(|(file, described)| *file = Shelved { artifact: file.artifact.as_blob(size), ..described });
+        }
         Ok(sizes)
     }
 

@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `copy` | A registry, whole or filtered |
 //! | `gather`, `wheels` | All that some requests need on some hosts; their dependencies from PyPI |
+//! | `locked` | The very files of a lock |
 //! | `complete` | Packages that plain pip and R can install whole |
 //! | `load` | The files and records to carry, and their way into the mirror |
 
@@ -11,6 +12,7 @@ mod complete;
 mod copy;
 mod gather;
 mod load;
+mod locked;
 mod wheels;
 
 use std::path::{Path, PathBuf};
@@ -18,7 +20,7 @@ use std::path::{Path, PathBuf};
 use fs_err as fs;
 use jiff::Timestamp;
 use mlpkg_index::{Context, Error, HostOverrides, Request, Result};
-use mlpkg_registry::{Keys, Location, files, interrupt};
+use mlpkg_registry::{Keys, Location, files, interrupt, is_installer_name};
 use serde::Serialize;
 
 use crate::{Kind, Named, Session};
@@ -40,6 +42,9 @@ pub struct Options {
     pub upgrade: bool,
     pub dry_run: bool,
     pub archive: Option<PathBuf>,
+    pub lock: Option<PathBuf>,
+    /// Release files of mlpkg itself.
+    pub carry: Vec<PathBuf>,
 }
 
 #[derive(Debug, Default, Serialize)]
@@ -67,6 +72,10 @@ pub fn mirror(session: &Session<'_>, requests: &[Request], options: &Options) ->
         (Location::Folder(folder), Some(file)) if !files::real(file).starts_with(files::real(folder)) => Some(folder),
         _ => return Err(Error::usage("--archive packs a mirror that is a folder, into a file outside it")),
     };
+    if let Some(odd) = options.carry.iter().find(|path| !path.is_file() || !is_installer_name(files::file_name(path))) {
+        return Err(Error::usage(format!("{} is not a file with a plain name", odd.display()))
+            .hint("give --carry files that `packaging/release` wrote"));
+    }
     let mut mirrored = match (&options.registry, &options.keys) {
         (Some(source), _) => copy::copy(session, source, requests, options)?,
         (None, Some(keys)) => gather::gather(session, requests, keys, options)?,
@@ -75,6 +84,12 @@ pub fn mirror(session: &Session<'_>, requests: &[Request], options: &Options) ->
                 .hint("name a folder for them with --keys; a new one is filled"));
         }
     };
+    for path in &options.carry {
+        if !options.dry_run {
+            options.to.put_installer(path)?;
+        }
+        mirrored.contents.push(format!("installers/{}, sha256 {}", files::file_name(path), files::hash(path)?.0));
+    }
     if let Some((folder, file)) = folder.zip(options.archive.as_ref()).filter(|_| !options.dry_run) {
         session.reporter.status(&format!("Packing {}", file.display()));
         pack(folder, &std::path::absolute(file)?).context(|| format!("cannot write {}", file.display()))?;

@@ -9,7 +9,7 @@ use std::{
 };
 
 use fs_err as fs;
-use mlpkg_index::{Context, Error, Host, Name, Result, Shelved, text};
+use mlpkg_index::{Artifact, Context, Error, Host, Name, Result, Shelved, text};
 use mlpkg_inspect::Wheel;
 use mlpkg_registry::files::as_blob;
 use pep508_rs::Requirement;
@@ -76,8 +76,12 @@ fn as_conflict(error: Error, is_conflict: bool) -> Error {
 }
 
 pub(super) fn describe(path: &Path) -> Result<Shelved> {
+    described(as_blob(path)?, path)
+}
+
+pub(super) fn described(artifact: Artifact, path: &Path) -> Result<Shelved> {
     let metadata = Wheel::metadata(BufReader::new(fs::File::open(path)?))?;
-    let mut file = Shelved::new(&metadata.name, &metadata.version, as_blob(path)?);
+    let mut file = Shelved::new(&metadata.name, &metadata.version, artifact);
     // Extras and markers are left for pip to judge.
     file.needs = metadata.requires().flatten().map(|needed| Name::from(&needed.name).to_string()).collect();
     file.fields.extend(

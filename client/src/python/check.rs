@@ -26,6 +26,14 @@ pub(crate) fn matches_any(patterns: &[String], path: impl AsRef<Path>) -> bool {
     patterns.any(|pattern| pattern.matches_path_with(path.as_ref(), options))
 }
 
+pub(crate) fn always_opened(binding: &Binding, files: &[PathBuf]) -> Vec<PathBuf> {
+    files
+        .iter()
+        .filter(|path| is_library(file_name(path)) && !matches_any(&binding.opened_on_use, path))
+        .cloned()
+        .collect()
+}
+
 /// Follows the needs of the libraries among `files`. `site` holds those that a binding may load by hand first.
 pub(crate) fn library_closure(interpreter: &Interpreter, files: &[PathBuf], site: &Path) -> Closure {
     let libraries: Vec<PathBuf> = files.iter().filter(|path| is_library(file_name(path))).cloned().collect();
@@ -47,7 +55,7 @@ pub(crate) fn load_check(
     binding: &Binding,
     gpu: Option<Accelerator>,
 ) -> Result<LoadCheck> {
-    let closure = library_closure(interpreter, files, preview);
+    let closure = library_closure(interpreter, &always_opened(binding, files), preview);
     closure.require_whole()?;
     let has_driver = closure.missing.is_empty();
     let scratch = tempfile::tempdir()?;

@@ -8,7 +8,10 @@ use mlpkg_registry::files;
 use pep508_rs::{Requirement, VersionOrUrl};
 use serde::{Deserialize, Serialize};
 
-use super::{Distribution, Pip, Site};
+use super::{
+    Distribution, Pip, Requirements, Site,
+    stand_ins::{self, Provided},
+};
 use crate::{Cache, Session, cache::Tree, fetch, process, shelves::Wheels};
 
 const REMEMBERED: &str = "dependencies";
@@ -20,6 +23,8 @@ pub(crate) struct Dependency {
     pub(crate) file: String,
     /// Where the index gives one; always known after `fetch`.
     pub(crate) sha256: Option<Sha256>,
+    #[serde(default)]
+    pub(crate) requires: Vec<Requirement>,
 }
 
 impl Dependency {
@@ -60,6 +65,9 @@ pub(crate) struct Question {
     wanted: Vec<Requirement>,
     unmet: Vec<Requirement>,
     constraints: String,
+    provided: Provided,
+    /// The user's own list, whose entries may need packages of the catalog.
+    listed: Requirements,
     /// Tells this question from all others, for answering it again offline.
     key: Sha256,
 }
@@ -71,8 +79,11 @@ impl Question {
         environment: &Environment,
         wanted: &[Requirement],
         leaving: &[&Distribution],
+        provided: Provided,
+        listed: &Requirements,
     ) -> Option<Self> {
-        let unmet = unmet(site, environment, wanted);
+        let mut unmet = unmet(site, environment, wanted);
+        unmet.retain(|needed| provided.get(&Name::from(&needed.name)).is_none_or(|version| !accepts(needed, version)));
         if unmet.is_empty() {
             return None;
         }
@@ -82,7 +93,9 @@ impl Question {
             matches!(requirement.version_or_url, Some(VersionOrUrl::VersionSpecifier(_)))
                 && site.find(&Name::from(&requirement.name)).is_none_or(|found| accepts(requirement, &found.version))
         });
-        let constraints = text::join(upheld.map(|requirement| Requirement { extras: Vec::new(), ..requirement }), "\n");
+        let constraints = upheld.chain(environment.active(&listed.constraints));
+        let constraints =
+            text::join(constraints.map(|requirement| Requirement { extras: Vec::new(), ..requirement }), "\n");
         let installed = text::list(staying().map(|found| format!("{} {}", found.name, found.version)));
         let markers = &environment.markers;
         let python = (
@@ -91,8 +104,8 @@ impl Question {
             markers.sys_platform(),
             markers.platform_machine(),
         );
-        let key = Sha256::of(format!("{:?}", (text::join(wanted, "\n"), &constraints, installed, python)));
-        Some(Self { key, wanted: wanted.to_vec(), unmet, constraints })
+        let key = Sha256::of(format!("{:?}", (text::join(wanted, "\n"), &constraints, installed, python, &provided)));
+        Some(Self { key, wanted: wanted.to_vec(), unmet, constraints, provided, listed: listed.clone() })
     }
 
     /// The trusted registries' own wheels come first, where they are enough.
@@ -103,7 +116,7 @@ impl Question {
         {
             return Ok(answer);
         }
-        if let Some(wheels) = Wheels::gather(session, host, &self.unmet, &self.wanted)? {
+        if let Some(wheels) = Wheels::gather(session, host, &self.unmet, &self.wanted, &self.provided)? {
             match self.put_to_pip(session, pip, Some(&wheels)) {
                 Err(error) if error.kind != ErrorKind::Interrupted && session.require_upstream().is_ok() => {
                     session
@@ -111,10 +124,11 @@ impl Question {
                         .warn(&format!("the registries' wheels are not enough, so pip's own index is asked: {error}"));
                 }
                 answer => {
-                    return answer?
-                        .into_iter()
-                        .map(|dependency| dependency.unpacked_from(wheels.folder(), cache))
-                        .collect();
+                    let is_there = |dependency: &Dependency| wheels.folder().join(&dependency.file).exists();
+                    let unpack = |one: Dependency| {
+                        if is_there(&one) { one.unpacked_from(wheels.folder(), cache) } else { Ok(one) }
+                    };
+                    return answer?.into_iter().map(unpack).collect();
                 }
             }
         }
@@ -128,11 +142,17 @@ impl Question {
         let (scratch, refusal) = (session.cache()?.scratch()?, session.require_upstream().err());
         let [wanted, constraints, report] =
             ["wanted.txt", "constraints.txt", "report.json"].map(|name| scratch.path().join(name));
-        fs::write(&wanted, text::join(&self.wanted, "\n"))?;
+        fs::write(&wanted, stand_ins::lines(scratch.path(), &self.provided)? + &text::join(&self.wanted, "\n"))?;
         fs::write(&constraints, &self.constraints)?;
         let mut command = pip.command()?;
         command.args(["install", "--dry-run", "--prefer-binary"]).args(refusal.as_ref().map(|_| "--no-index"));
-        only.inspect(|wheels| wheels.restrict(&mut command));
+        match only {
+            Some(wheels) => wheels.restrict(&mut command),
+            None => _ = command.args(&self.listed.pip_arguments),
+        }
+        if !self.listed.wanted.is_empty() && session.settings()?.catalog_off_by.is_none() {
+            command.arg("--find-links").arg(stand_ins::for_catalog(scratch.path())?);
+        }
         command.arg("--requirement").arg(wanted).arg("--constraint").arg(constraints).arg("--report").arg(&report);
         let finished = process::run(command.env("TMPDIR", scratch.path()), None, || {})?;
         if finished.stderr.contains("ResolutionImpossible")
@@ -148,6 +168,9 @@ impl Question {
             .because_of(causes.map(|line| {
                 line.replace("The user requested (constraint)", "the environment needs")
                     .replace("The user requested", "this install needs")
+                    .split(" (from ")
+                    .take(1)
+                    .collect::<String>()
             }))
             .hint("use a separate environment: --python NEW_ENV --create"));
         }
@@ -155,7 +178,19 @@ impl Question {
         let hint = hint.as_deref().unwrap_or("check the network and pip's index settings, then run the command again");
         finished.success().context(|| "pip could not choose the dependencies").hint(hint)?;
         let report: serde_json::Value = serde_json::from_slice(&fs::read(report)?)?;
-        report["install"].as_array().into_iter().flatten().map(read_report_item).collect()
+        let is_provided = |item: &serde_json::Value| {
+            item["metadata"]["name"]
+                .as_str()
+                .and_then(|name| name.parse().ok())
+                .is_some_and(|name| self.provided.contains_key(&name))
+        };
+        report["install"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter(|item| !is_provided(item))
+            .map(read_report_item)
+            .collect()
     }
 
     /// Brings the wheels into the cache, completing each dependency with the file that was used.
@@ -177,7 +212,12 @@ impl Question {
             command
                 .args(["wheel", "--no-deps", "--prefer-binary"])
                 .args(session.require_upstream().is_err().then_some("--no-index"));
-            command.arg("--wheel-dir").arg(&output).args(&pins).env("TMPDIR", scratch.path());
+            command
+                .args(&self.listed.pip_arguments)
+                .arg("--wheel-dir")
+                .arg(&output)
+                .args(&pins)
+                .env("TMPDIR", scratch.path());
             process::output(&mut command).context(|| format!("pip could not fetch {}", text::list(&pins)))?;
         }
         for entry in files::if_present(fs::read_dir(&output))?.into_iter().flatten() {
@@ -210,10 +250,12 @@ fn read_report_item(item: &serde_json::Value) -> Result<Dependency> {
             .hint("install it with pip first"));
     }
     let legacy_hash = field("/download_info/archive_info/hash").and_then(|hash| hash.strip_prefix("sha256="));
+    let declared = item["metadata"]["requires_dist"].as_array().into_iter().flatten();
     Ok(Dependency {
         name,
         version: version.to_owned(),
         file: required("/download_info/url")?.rsplit('/').next().unwrap_or_default().replace("%2B", "+"),
         sha256: field("/download_info/archive_info/hashes/sha256").or(legacy_hash).map(str::parse).transpose()?,
+        requires: declared.filter_map(|line| line.as_str()?.parse().ok()).collect(),
     })
 }

@@ -3,7 +3,7 @@
 use std::path::{Component, Path, PathBuf};
 
 use fs_err as fs;
-use mlpkg_index::{Context, Name, Result, resolve::Installed};
+use mlpkg_index::{Context, Name, Result, Sha256, resolve::Installed};
 use mlpkg_inspect::Metadata;
 use mlpkg_registry::files::{self, file_name};
 
@@ -66,6 +66,18 @@ impl Distribution {
 
     pub(crate) fn managed(&self) -> Option<&Managed> {
         self.receipt.as_ref()?.package.as_ref()
+    }
+
+    /// Quick: it looks at sizes alone.
+    pub(crate) fn is_whole(&self) -> Result<bool> {
+        let is_right =
+            |row: &Recorded| row.path.metadata().is_ok_and(|found| row.size.is_none_or(|size| size == found.len()));
+        Ok(self.record()?.iter().all(is_right))
+    }
+
+    /// Whether mlpkg installed it from that archive, and it is still whole.
+    pub(crate) fn came_from(&self, archive: Sha256) -> bool {
+        self.receipt.as_ref().is_some_and(|receipt| receipt.sha256 == archive) && self.is_whole().unwrap_or(false)
     }
 
     /// Whether mlpkg or pip knows it by this name.

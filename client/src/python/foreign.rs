@@ -6,7 +6,7 @@ use pep508_rs::{MarkerEnvironment, MarkerEnvironmentBuilder, MarkerTree, Require
 /// The glibc versions that uv has a platform for, by their minor.
 const UV_GLIBCS: [u32; 12] = [17, 28, 31, 32, 33, 34, 35, 36, 37, 38, 39, 40];
 /// For a host that does not say.
-const USUAL_GLIBC: u32 = 28;
+pub(crate) const USUAL_GLIBC: u32 = 28;
 
 pub(crate) fn python_of(host: &Host) -> Result<&Dotted> {
     host.python.as_ref().ok_or_else(|| {

@@ -5,10 +5,11 @@ use std::{
     process::Command,
 };
 
-use mlpkg_index::{Context, Dotted, Error, Result};
+use mlpkg_index::{Context, Dotted, Error, Host, Result};
 use pep508_rs::MarkerEnvironment;
 use serde::Deserialize;
 
+use super::foreign;
 use crate::{process, session::env_path};
 
 const IN_A_PREFIX: [&str; 4] = ["bin/python", "bin/python3", "Scripts/python.exe", "python.exe"];
@@ -40,9 +41,27 @@ impl Interpreter {
         probe().context(|| format!("{} is not a working Python 3", executable.display()))
     }
 
+    /// The Python of a host that is only described. It can be planned for, but not run.
+    pub(crate) fn described(host: &Host) -> Result<Self> {
+        Ok(Self {
+            executable: PathBuf::new(),
+            version: foreign::python_of(host)?.clone(),
+            unusual_abi: host.python_abi.clone(),
+            markers: foreign::markers(host)?,
+            prefix: PathBuf::new(),
+            scripts: PathBuf::new(),
+            sites: Vec::new(),
+            externally_managed: false,
+            has_ensurepip: false,
+            bundled_pips: Vec::new(),
+        })
+    }
+
     /// `--python`, or else the active environment.
     pub(crate) fn named(python: Option<&Path>) -> Option<PathBuf> {
-        python.map(Path::to_owned).or_else(|| env_path("VIRTUAL_ENV")).or_else(|| env_path("CONDA_PREFIX"))
+        python
+            .map(Path::to_owned)
+            .or_else(|| ["MLPKG_PYTHON", "VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().find_map(env_path))
     }
 
     /// The interpreter in an environment's folder, at a path, or of a name on `PATH`.

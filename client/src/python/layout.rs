@@ -28,6 +28,10 @@ pub(crate) fn record_hash(hash: Sha256) -> String {
     format!("sha256={}", BASE64_URL_SAFE_NO_PAD.encode(hash.0))
 }
 
+pub(crate) fn recorded_hash(text: &str) -> Option<Sha256> {
+    Some(Sha256(BASE64_URL_SAFE_NO_PAD.decode(text.strip_prefix("sha256=")?).ok()?.try_into().ok()?))
+}
+
 pub(crate) struct Stager<'a> {
     pub(crate) interpreter: &'a Interpreter,
     pub(crate) cache: &'a Cache,

@@ -14,7 +14,7 @@ use mlpkg_registry::files::{self, file_name};
 use tempfile::TempDir;
 
 use super::{Interpreter, Site};
-use crate::{Cache, fetch, process};
+use crate::{Cache, fetch, pip_hook, process};
 
 /// The first with `--dry-run`, `--report` and `--python`.
 const OLDEST: [u32; 2] = [22, 3];
@@ -33,7 +33,11 @@ pub(crate) struct PipSettings(BTreeMap<String, String>);
 impl PipSettings {
     /// What counts for one of pip's commands.
     pub(crate) fn get(&self, command: &str, key: &str) -> Option<String> {
-        [":env:", command, "global"].iter().find_map(|section| self.0.get(&format!("{section}.{key}"))).cloned()
+        self.0.get(&format!(":env:.{key}")).cloned().or_else(|| self.in_files(command, key))
+    }
+
+    pub(crate) fn in_files(&self, command: &str, key: &str) -> Option<String> {
+        [command, "global"].iter().find_map(|section| self.0.get(&format!("{section}.{key}"))).cloned()
     }
 }
 
@@ -58,6 +62,7 @@ impl<'a> Pip<'a> {
             ["PYTHONDONTWRITEBYTECODE", "PYTHONNOUSERSITE", "PIP_NO_INPUT", "PIP_DISABLE_PIP_VERSION_CHECK"]
                 .map(|name| (name, "1")),
         );
+        command.envs(pip_hook::bypass(self.interpreter)?.map(|own| ("PIP_CONSTRAINT", own)));
         Ok(command)
     }
 

@@ -46,7 +46,7 @@ impl<'a> Site<'a> {
 
     pub(crate) fn environment(&self) -> Result<Environment> {
         let installed = self.distributions.iter().map(Distribution::to_installed).collect::<Result<_>>()?;
-        Ok(Environment { markers: self.interpreter.markers.clone(), installed })
+        Ok(Environment::new(self.interpreter.markers.clone(), installed))
     }
 
     /// What a binding of the package `name` takes the place of: itself, and its variants under other names.

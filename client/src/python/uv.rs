@@ -14,12 +14,15 @@ use serde::Deserialize;
 use super::{Pip, foreign};
 use crate::{Session, process};
 
+#[derive(Clone)]
 pub(crate) struct Uv<'a> {
     session: &'a Session<'a>,
     program: PathBuf,
     python: PathBuf,
     /// uv reads none of pip's settings, and must choose from the index that pip then downloads from.
     settings: Vec<(&'static str, String)>,
+    /// Where else it looks, or instead.
+    links: Vec<OsString>,
 }
 
 /// One release, as its index lists it.
@@ -33,14 +36,8 @@ pub(crate) struct Listed {
 impl Listed {
     /// The one that pip would take there: for the newest system, for that very Python, and of the last build.
     pub(crate) fn wheel_for(&self, host: &Host) -> Result<&Artifact> {
-        let suitable = self.wheels.iter().filter(|(name, _)| name.may_suit(host));
-        let suitable =
-            suitable.filter_map(|(name, file)| Some((name, name.platform().ok()?, file))).filter(|(_, platform, _)| {
-                let floors =
-                    [(&platform.glibc, &host.glibc), (&platform.musl, &host.musl), (&platform.macos, &host.macos)];
-                let is_same_libc = if host.musl.is_some() { platform.glibc.is_none() } else { platform.musl.is_none() };
-                is_same_libc && floors.iter().all(|(floor, found)| found.is_none() || floor <= found)
-            });
+        let suitable = self.wheels.iter().filter(|(name, _)| name.may_suit(host) && name.suits_system(host));
+        let suitable = suitable.filter_map(|(name, file)| Some((name, name.platform().ok()?, file)));
         let best = suitable.max_by_key(|(name, platform, _)| {
             let is_specific = name.python_tags.iter().any(|tag| !tag.ends_with("-none") && !tag.ends_with("-abi3"));
             (is_specific, platform.os.is_some(), platform.glibc.clone(), platform.macos.clone(), name.build)
@@ -58,7 +55,26 @@ impl<'a> Uv<'a> {
         let settings = names.into_iter().filter(|(_, variable)| std::env::var_os(variable).is_none());
         let settings = settings.filter_map(|(key, variable)| Some((variable, listed.get("install", key)?))).collect();
         let program = which::which("uv").or_else(|_| fetch_uv(session, pip))?;
-        Ok(Self { session, program, python: pip.interpreter.executable.clone(), settings })
+        let folders = listed.get("install", "find-links").unwrap_or_default();
+        let folders = folders.split_whitespace().filter(|place| place.contains("://") || Path::new(place).is_dir());
+        let absolute = |place: &str| {
+            if place.contains("://") { place.into() } else { files::real(place.as_ref()).into_os_string() }
+        };
+        let mut links = Vec::from_iter(folders.flat_map(|place| ["--find-links".into(), absolute(place)]));
+        let is_on = |value: String| ["1", "true", "yes", "on"].contains(&value.to_lowercase().as_str());
+        links.extend(listed.get("install", "no-index").is_some_and(is_on).then(|| "--no-index".into()));
+        Ok(Self { session, program, python: pip.interpreter.executable.clone(), settings, links })
+    }
+
+    pub(crate) fn only_from(&self, folder: &Path) -> Self {
+        Self {
+            links: vec!["--no-config".into(), "--no-index".into(), "--find-links".into(), folder.into()],
+            ..self.clone()
+        }
+    }
+
+    pub(crate) fn asks_an_index(&self) -> bool {
+        !self.links.contains(&"--no-index".into())
     }
 
     /// `uv pip compile` for `host`. A conflict is an error of the kind `NothingFits`.
@@ -73,7 +89,7 @@ impl<'a> Uv<'a> {
             (!arguments.contains(&"--universal".into()))
                 .then(|| format!("--python-platform={}", foreign::platforms(host).0)),
         );
-        command.args(self.session.offline.then_some("--offline")).envs(self.settings.clone());
+        command.args(self.session.offline.then_some("--offline")).args(&self.links).envs(self.settings.clone());
         let finished = process::run(command.current_dir(folder), None, || {})?;
         let is_conflict = finished.stderr.contains("No solution found");
         finished.success().context(|| "uv could not choose them").map_err(|error| match is_conflict {
@@ -96,9 +112,9 @@ impl<'a> Uv<'a> {
     pub(crate) fn list(&self, host: &Host, pins: &str, is_universal: bool) -> Result<Vec<Listed>> {
         let arguments = ["--no-deps", "--format=pylock.toml"].into_iter().chain(is_universal.then_some("--universal"));
         let arguments = Vec::from_iter(arguments.map(OsString::from));
-        let lock: Pylock =
-            toml::from_str(&self.compile(host, pins, self.session.cache()?.scratch()?.path(), &arguments)?)?;
-        lock.packages.into_iter().map(Locked::listed).collect()
+        let scratch = self.session.cache()?.scratch()?;
+        let lock: Pylock = toml::from_str(&self.compile(host, pins, scratch.path(), &arguments)?)?;
+        lock.packages.into_iter().map(|package| package.listed(scratch.path())).collect()
     }
 }
 
@@ -129,11 +145,13 @@ struct LockedFile {
 }
 
 impl Locked {
-    fn listed(self) -> Result<Listed> {
+    /// `folder` is where uv ran.
+    fn listed(self, folder: &Path) -> Result<Listed> {
         let origin = Origin::Upstream(Purl::pypi(&self.name, &self.version)?);
         let artifact = |listed: &LockedFile| {
             let file = listed.url.rsplit(['/', '\\']).next().unwrap_or_default().replace("%2B", "+");
             let local = url::Url::parse(&listed.url).ok().and_then(|url| url.to_file_path().ok());
+            let local = local.or_else(|| Some(folder.join(&listed.url)).filter(|path| path.is_file()));
             let sha256: Sha256 = match (listed.hashes.get("sha256"), local) {
                 (Some(hash), _) => hash.parse()?,
                 (None, Some(path)) => files::hash(&path)?.0,

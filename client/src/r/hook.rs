@@ -2,21 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
-use fs_err as fs;
 use mlpkg_index::{Context, Error, Name, RName, Result};
-use mlpkg_registry::files::{self, real};
+use mlpkg_registry::files::real;
 use serde::Serialize;
 
 use super::Runtime;
-use crate::{Session, indexes, read_user_file, session::env_path};
+use crate::{Session, indexes, marked::Marked, session::env_path};
 
 /// The hidden command by which the block asks which of some R packages are mlpkg's.
 pub const PACKAGES_COMMAND: &str = "__r-packages";
-const START: &str = "# >>> mlpkg hook r";
-const END: &str = "# <<< mlpkg hook r";
-/// On the first line where there was no such file, so that none is left.
-const MADE: &str = " (mlpkg made this file)";
-const BOM: &[u8] = b"\xef\xbb\xbf";
 
 #[derive(Debug, Serialize)]
 pub struct Hooked {
@@ -71,50 +65,18 @@ pub fn set(project: Option<&Path>, rscript: Option<&Path>, remove: bool) -> Resu
             file
         }
     };
-    let changed = rewrite(&real(&file), remove).context(|| format!("cannot change {}", file.display()))?;
+    let changed = rewrite(&file, remove).context(|| format!("cannot change {}", file.display()))?;
     Ok(Hooked { file: std::path::absolute(file)?, changed, warnings })
 }
 
-/// Works on bytes, so that all around the block stays exactly as it is.
 fn rewrite(file: &Path, remove: bool) -> Result<bool> {
-    let old = file.exists().then(|| read_user_file(file)).transpose()?;
-    let bytes = old.as_deref().unwrap_or_default();
-    if bytes.contains(&0) {
-        return Err(Error::failed("it is UTF-16, which R does not read").hint("save it as UTF-8"));
+    let mut profile = Marked::read(file, "hook r")?;
+    // At the top: a profile may stop early, or end without a line break.
+    let at = profile.take_out()?.unwrap_or(profile.start());
+    if !remove {
+        profile.insert(at, &include_str!("scripts/hook.R").replace("@MLPKG@", &literal(&std::env::current_exe()?)));
     }
-    let (bom, body) = bytes.split_at(if bytes.starts_with(BOM) { BOM.len() } else { 0 });
-    let lines: Vec<&[u8]> = body.split_inclusive(|byte| *byte == b'\n').collect();
-    let line_of = |mark: &str| lines.iter().position(|line| line.trim_ascii_start().starts_with(mark.as_bytes()));
-    let (block, was_made) = match (line_of(START), line_of(END)) {
-        (Some(start), Some(end)) if start < end => {
-            (start..end + 1, lines[start].trim_ascii_end().ends_with(MADE.as_bytes()))
-        }
-        // At the top: a profile may stop early, or end without a line break.
-        (None, None) => (0..0, old.is_none()),
-        _ => {
-            return Err(Error::failed(format!("its lines `{START}` and `{END}` do not pair up"))
-                .hint("delete what is left of mlpkg's block by hand"));
-        }
-    };
-    let code = include_str!("scripts/hook.R").replace("@MLPKG@", &literal(&std::env::current_exe()?));
-    let made = if was_made { MADE } else { "" };
-    let text = if remove {
-        String::new()
-    } else {
-        format!("{START}: `mlpkg hook r --remove` takes this block out{made}\n{code}{END}\n")
-    };
-    let new = [bom, &lines[..block.start].concat(), text.as_bytes(), &lines[block.end..].concat()].concat();
-    if new == bytes {
-        return Ok(false);
-    }
-    if new.is_empty() && was_made {
-        fs::remove_file(file)?;
-    } else {
-        let permissions = file.metadata().map(|found| found.permissions());
-        files::write_atomically(file, &new)?;
-        permissions.into_iter().try_for_each(|permissions| fs::set_permissions(file, permissions))?;
-    }
-    Ok(true)
+    profile.save()
 }
 
 /// An R string of the path's own bytes, which reads the same in every locale.

@@ -12,6 +12,8 @@ use crate::{Component, Name, Release, Variant, cuda};
 pub struct Environment {
     pub markers: MarkerEnvironment,
     pub installed: Vec<Installed>,
+    /// Requirements on indexed packages that no build meets on this host, each with the closest objection.
+    pub unmeetable: Vec<(Requirement, String)>,
 }
 
 /// A distribution that is in the environment, or that the same command is about to put there.
@@ -60,6 +62,10 @@ fn without_marker(requirement: &Requirement) -> Requirement {
 }
 
 impl Environment {
+    pub fn new(markers: MarkerEnvironment, installed: Vec<Installed>) -> Self {
+        Self { markers, installed, unmeetable: Vec::new() }
+    }
+
     /// The requirements that apply to this interpreter, with their markers dropped.
     pub fn active<'a>(&self, requirements: impl IntoIterator<Item = &'a Requirement>) -> Vec<Requirement> {
         self.active_with_extras(requirements, &[])
@@ -79,6 +85,9 @@ impl Environment {
 
     pub(super) fn check(&self, name: &Name, release: &Release, closure: &[&Component]) -> Verdict {
         let ours = self.active(requirements(release));
+        if let Some((needed, why)) = self.unmeetable.iter().find(|(needed, _)| ours.contains(needed)) {
+            return Reason::Dependency.because(format!("no {} that it goes with fits: {why}", needed.name));
+        }
         for other in self.installed.iter().filter(|other| other.name != *name) {
             let owner = format!("{} {}", other.name, other.version);
             for theirs in self.active(&other.requires) {

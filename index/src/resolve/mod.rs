@@ -139,14 +139,8 @@ pub fn resolve(request: &Request, package: &Package, situation: Situation<'_>) -
 }
 
 /// Whether what is installed already answers `request`, judged from its receipt alone.
-pub fn recheck(
-    request: &Request,
-    installed: &Package,
-    offers_gpu: bool,
-    situation: Situation<'_>,
-) -> Option<Resolution> {
-    Some(Resolver::new(request, installed, offers_gpu, situation).run())
-        .filter(|resolution| resolution.selected.is_some())
+pub fn recheck(request: &Request, installed: &Package, offers_gpu: bool, situation: Situation<'_>) -> Resolution {
+    Resolver::new(request, installed, offers_gpu, situation).run()
 }
 
 fn wanted(request: &Request, offers_gpu: bool, host: &Host) -> &'static [Accelerator] {

@@ -102,6 +102,15 @@ impl Binding {
 }
 
 impl WheelName {
+    /// By the C library, or the macOS, that its tags ask for.
+    pub fn suits_system(&self, host: &Host) -> bool {
+        self.platform().is_ok_and(|platform| {
+            let floors = [(&platform.glibc, &host.glibc), (&platform.musl, &host.musl), (&platform.macos, &host.macos)];
+            let is_same_libc = if host.musl.is_some() { platform.glibc.is_none() } else { platform.musl.is_none() };
+            is_same_libc && floors.iter().all(|(floor, found)| found.is_none() || floor <= found)
+        })
+    }
+
     /// By OS, CPU and interpreter. pip is left to judge the rest.
     pub fn may_suit(&self, host: &Host) -> bool {
         let is_machine =

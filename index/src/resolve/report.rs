@@ -165,6 +165,12 @@ impl Resolution {
             .collect()
     }
 
+    /// Of the newest candidate among those that came closest.
+    pub fn closest_objection(&self) -> &str {
+        let closest = self.rejected.iter().max_by_key(|lost| (lost.action == "binary", lost.reason));
+        closest.map_or("the index has no such version", |lost| &lost.detail)
+    }
+
     /// The error for when nothing fits. It names only the candidates that came closest.
     pub fn refusal(&self) -> Error {
         let closest =

@@ -110,5 +110,5 @@ pub(crate) fn holding(change: impl FnOnce(&mut Installed)) -> Option<Environment
         "platform_python_implementation": "CPython", "platform_release": "", "platform_system": "Linux", "platform_version": "",
         "python_full_version": "3.11.7", "python_version": "3.11", "sys_platform": "linux",
     });
-    Some(Environment { markers: serde_json::from_str(&markers.to_string()).unwrap(), installed: vec![other] })
+    Some(Environment::new(serde_json::from_str(&markers.to_string()).unwrap(), vec![other]))
 }

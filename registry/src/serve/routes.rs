@@ -43,7 +43,7 @@ pub(super) async fn answer(server: &Arc<Server>, request: &Request<()>) -> Resul
         return Ok(response);
     }
     match path.split('/').collect::<Vec<_>>()[..] {
-        ["metadata" | "targets" | "blobs", ..] | [layout::ROOT | layout::PARTIAL] => {
+        ["metadata" | "targets" | "blobs" | layout::INSTALLERS, ..] | [layout::ROOT | layout::PARTIAL] => {
             static_files::serve(server, request, path).await
         }
         // The last part is the name that the client saves it under.

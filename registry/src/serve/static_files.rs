@@ -24,7 +24,9 @@ fn is_in_layout(path: &str) -> bool {
 
 pub(super) async fn serve(server: &Server, request: &Request<()>, path: &str) -> Result<Response> {
     // A link may not lead out of the folder either.
-    let real = is_in_layout(path).then(|| server.folder.join(path).canonical().ok()).flatten();
+    let is_installer =
+        path.split_once('/').is_some_and(|(top, name)| top == layout::INSTALLERS && layout::is_installer_name(name));
+    let real = (is_in_layout(path) || is_installer).then(|| server.folder.join(path).canonical().ok()).flatten();
     let Some(real) = real.filter(|real| real.starts_with(&server.folder) && real.is_file()) else {
         return Ok(not_found());
     };
@@ -34,7 +36,7 @@ pub(super) async fn serve(server: &Server, request: &Request<()>, path: &str) ->
     }
     let response = ServeFile::new(&real).with_buf_chunk_size(PIECE_SIZE).try_call(request.clone()).await?;
     let mut response = response.map(BodyExt::boxed_unsync);
-    if response.status().is_success() {
+    if response.status().is_success() && !is_installer {
         let audience = if server.token.is_some() { "private" } else { "public" };
         set(&mut response, header::CACHE_CONTROL, &format!("{audience}, max-age=31536000, immutable"));
     }

@@ -50,6 +50,10 @@ pub(crate) trait Store: Sync {
 }
 
 impl Location {
+    pub fn put_installer(&self, file: &Path) -> Result<()> {
+        self.store()?.put_file(&format!("{}/{}", crate::layout::INSTALLERS, crate::files::file_name(file)), file)
+    }
+
     pub fn needs_network(&self) -> bool {
         !matches!(self, Self::Folder(_))
     }

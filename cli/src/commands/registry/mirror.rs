@@ -39,6 +39,8 @@ pub(crate) fn run(args: MirrorArgs, terminal: &Terminal) -> Result<()> {
         upgrade: gather.upgrade,
         dry_run: args.dry_run,
         archive: args.archive,
+        lock: gather.locked,
+        carry: args.carry,
     };
     let mirrored = mirror::mirror(&Session::new(terminal)?, &requests, &options)?;
     terminal.result(&mirrored, || describe(&mirrored))?;

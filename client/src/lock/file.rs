@@ -1,0 +1,165 @@
+//! `mlpkg.lock`: for each host one line to a file, and at the end the records by which a sync needs no index.
+
+use std::{collections::BTreeMap, fmt::Write, path::Path};
+
+use mlpkg_index::{
+    Artifact, Context, Error, Host, HostOverrides, Name, Origin, Purl, RelativePath, Request, Result, Sha256, text,
+};
+use mlpkg_registry::files;
+use serde::{Deserialize, Serialize};
+
+use crate::{install::Pinned, managed::Managed};
+
+pub(super) const FILE: &str = "mlpkg.lock";
+const FORMAT: u32 = 1;
+/// A host with PyTorch takes about 50 kB.
+const MAX_SIZE: u64 = 32 << 20;
+
+pub(crate) struct Lock {
+    /// The project's `packages`.
+    pub(crate) requested: Vec<String>,
+    pub(crate) entries: Vec<Entry>,
+}
+
+pub(crate) struct Entry {
+    pub(crate) name: String,
+    pub(crate) host: Host,
+    pub(crate) packages: Vec<(Request, Managed)>,
+    /// All ordinary distributions, NVIDIA's among them.
+    pub(crate) dependencies: Vec<Pinned>,
+}
+
+#[derive(Deserialize)]
+struct Stored {
+    requested: Vec<String>,
+    #[serde(rename = "host")]
+    hosts: Vec<StoredHost>,
+    #[serde(default)]
+    records: BTreeMap<String, String>,
+}
+
+#[derive(Deserialize)]
+struct StoredHost {
+    name: String,
+    facts: serde_json::Value,
+    packages: Vec<PackageRow>,
+    dependencies: Vec<Row>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct PackageRow {
+    name: Name,
+    build: String,
+    request: String,
+    file: RelativePath,
+    sha256: Sha256,
+    record: String,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Row {
+    name: Name,
+    version: String,
+    file: RelativePath,
+    size: u64,
+    sha256: Sha256,
+    /// Set for one that came from a registry, and so is never asked of PyPI.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    registry: bool,
+}
+
+fn inline(value: &impl Serialize) -> Result<String> {
+    Ok(value.serialize(toml_edit::ser::ValueSerializer::new())?.to_string())
+}
+
+fn rows<T: Serialize>(key: &str, items: impl Iterator<Item = T>) -> Result<String> {
+    let lines = items.map(|item| Ok(format!("    {},\n", inline(&item)?))).collect::<Result<String>>()?;
+    Ok(format!("{key} = [\n{lines}]\n"))
+}
+
+/// A record is named by its own hash, so that an edit to it shows.
+fn key_of(record: &str) -> String {
+    Sha256::of(record).to_string()[..16].to_owned()
+}
+
+pub(super) fn tampered(what: String) -> Error {
+    Error::untrusted(what).hint("restore mlpkg.lock from version control, or make it anew with `mlpkg lock --upgrade`")
+}
+
+impl Lock {
+    pub(crate) fn read(path: &Path) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Header {
+            format: u32,
+        }
+        let read = || {
+            let text = text::decode(&files::read_at_most(path, MAX_SIZE)?)?;
+            text::check_format(toml::from_str::<Header>(&text)?.format, FORMAT)?;
+            let Stored { requested, hosts, records } = toml::from_str(&text)?;
+            Ok::<_, Error>(Self {
+                requested,
+                entries: hosts.into_iter().map(|host| host.entry(&records)).collect::<Result<_>>()?,
+            })
+        };
+        read().context(|| format!("cannot read {}", path.display()))
+    }
+
+    pub(super) fn to_text(&self) -> Result<String> {
+        let mut text = format!("# Written by `mlpkg lock` from mlpkg.toml. Do not edit it.\nformat = {FORMAT}\n");
+        let mut records = BTreeMap::new();
+        text += &rows("requested", self.requested.iter())?;
+        for Entry { name, host, packages, dependencies } in &self.entries {
+            let mut listed = Vec::new();
+            for (request, managed) in packages {
+                let (record, name) = (serde_json::to_string(managed)?, managed.name.clone());
+                let own =
+                    managed.release.artifacts.first().ok_or_else(|| Error::failed(format!("{name} has no file")))?;
+                let (build, request, file) = (managed.release.build(), request.to_string(), own.file.clone());
+                listed.push(PackageRow { name, build, request, file, sha256: own.sha256, record: key_of(&record) });
+                records.insert(key_of(&record), record);
+            }
+            write!(text, "\n[[host]]\nname = {}\nfacts = {}\n", inline(name)?, inline(host)?)?;
+            text += &rows("packages", listed.iter())?;
+            let dependencies = dependencies.iter().cloned().map(|Pinned { name, version, artifact }| {
+                let Artifact { file, size, sha256, origin } = artifact;
+                Row { name, version, file, size, sha256, registry: origin == Origin::Blob }
+            });
+            text += &rows("dependencies", dependencies)?;
+        }
+        text += "\n# What the index said of each build: its kernels, its libraries and its load check.\n[records]\n";
+        records.iter().try_for_each(|(key, record)| Ok::<_, Error>(writeln!(text, "{key} = {}", inline(record)?)?))?;
+        Ok(text)
+    }
+}
+
+impl Entry {
+    pub(crate) fn files(&self) -> impl Iterator<Item = &Artifact> {
+        let of_packages = self.packages.iter().flat_map(|(_, managed)| managed.in_own_folder()).map(|(_, file)| file);
+        of_packages.chain(self.dependencies.iter().map(|one| &one.artifact))
+    }
+}
+
+impl StoredHost {
+    fn entry(self, records: &BTreeMap<String, String>) -> Result<Entry> {
+        let stated = HostOverrides::parse(self.facts.to_string().as_bytes())?;
+        let mut packages = Vec::new();
+        for row in self.packages {
+            let record = records.get(&row.record).filter(|record| key_of(record) == row.record);
+            let managed = record.map(|record| serde_json::from_str::<Managed>(record)).transpose()?.filter(|managed| {
+                let own = managed.release.artifacts.first().map(|file| (&file.file, file.sha256));
+                (&managed.name, managed.release.build(), own)
+                    == (&row.name, row.build.clone(), Some((&row.file, row.sha256)))
+            });
+            let managed = managed.ok_or_else(|| {
+                tampered(format!("the hash or the record of {} for {} was changed", row.name, self.name))
+            })?;
+            packages.push((row.request.parse()?, managed));
+        }
+        let pinned = self.dependencies.into_iter().map(|Row { name, version, file, size, sha256, registry }| {
+            let origin = if registry { Origin::Blob } else { Origin::Upstream(Purl::pypi(&name, &version)?) };
+            Ok(Pinned { name, version, artifact: Artifact { file, size, sha256, origin } })
+        });
+        let host = stated.apply(Host::bare(mlpkg_index::Os::Linux, "x86_64".parse()?));
+        Ok(Entry { name: self.name, host, packages, dependencies: pinned.collect::<Result<_>>()? })
+    }
+}

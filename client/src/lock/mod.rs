@@ -1,0 +1,82 @@
+//! `mlpkg lock` and `mlpkg sync`.
+//!
+//! | module | job |
+//! |---|---|
+//! | `project` | Reads `mlpkg.toml` |
+//! | `file` | Reads and writes `mlpkg.lock` |
+//! | `resolve` | Makes one host's entry |
+//! | `sync` | Picks an entry, and installs exactly that |
+
+mod file;
+mod project;
+mod resolve;
+mod sync;
+
+use std::path::{Path, PathBuf};
+
+pub(crate) use file::{Entry, Lock};
+use fs_err as fs;
+use mlpkg_index::{Context, Name, Result, Variant, Version};
+use mlpkg_registry::files;
+use project::Project;
+use serde::Serialize;
+pub use sync::{SyncOptions, Synced, sync};
+
+use crate::Session;
+
+#[derive(Debug, Serialize)]
+pub struct Locked {
+    pub file: PathBuf,
+    pub changed: bool,
+    pub hosts: Vec<LockedHost>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct LockedHost {
+    pub name: String,
+    pub packages: Vec<LockedPackage>,
+    pub dependencies: usize,
+}
+
+#[derive(Debug, Serialize)]
+pub struct LockedPackage {
+    pub name: Name,
+    pub version: Version,
+    pub variant: Variant,
+}
+
+/// What the lock has stays, where it still answers the project, unless `upgrade`. With `check`, nothing is written.
+pub fn lock(session: &Session<'_>, folder: Option<&Path>, upgrade: bool, check: bool) -> Result<Locked> {
+    let folder = project::locate(folder, project::FILE)?;
+    let (project, file) = (Project::read(&folder)?, folder.join(file::FILE));
+    let earlier = (file.exists() && !upgrade)
+        .then(|| Lock::read(&file))
+        .transpose()
+        .hint("`mlpkg lock --upgrade` writes it anew")?;
+    let (mut lock, mut warnings) = (Lock { requested: project.packages.clone(), entries: Vec::new() }, Vec::new());
+    for (name, stated) in &project.hosts {
+        let earlier = earlier.iter().flat_map(|lock| &lock.entries).find(|entry| entry.name == *name);
+        let host = project.host(session, stated.as_ref(), earlier)?;
+        session.reporter.status(&format!("Resolving for {name} ({host})"));
+        let (entry, own) = resolve::entry(session, &project.packages, name, host, earlier)
+            .context(|| format!("cannot lock for {name}"))?;
+        warnings.extend(own.iter().map(|warning| format!("{name}: {warning}")));
+        lock.entries.push(entry);
+    }
+    let text = lock.to_text()?;
+    // Git may have given it other line ends.
+    let changed = files::if_present(fs::read_to_string(&file))?.is_none_or(|old| old.replace("\r\n", "\n") != text);
+    if changed && !check {
+        files::write_atomically(&file, text.as_bytes())?;
+    }
+    let summary = |entry: Entry| {
+        let packages = entry.packages.into_iter().map(|(_, own)| LockedPackage {
+            name: own.name,
+            version: own.release.version,
+            variant: own.release.variant,
+        });
+        LockedHost { name: entry.name, packages: packages.collect(), dependencies: entry.dependencies.len() }
+    };
+    Ok(Locked { file, changed, hosts: lock.entries.into_iter().map(summary).collect(), warnings })
+}

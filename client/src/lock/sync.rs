@@ -1,0 +1,185 @@
+//! `mlpkg sync`: picks the entry that fits, and installs exactly that. It needs no index.
+
+use std::path::PathBuf;
+
+use mlpkg_index::{Artifact, Dotted, Error, Host, Origin, Request, Result, ShelfKind, text};
+use serde::Serialize;
+
+use super::{Entry, Lock, file, project};
+use crate::{
+    Session, Targets, host, indexes,
+    install::{self, Options, Outcome, Overlay},
+    python::{Interpreter, create},
+};
+
+#[derive(Debug, Default)]
+pub struct SyncOptions {
+    pub project: Option<PathBuf>,
+    /// An entry's name.
+    pub target: Option<String>,
+    pub python: Option<PathBuf>,
+    pub create: bool,
+    pub base_python: Option<PathBuf>,
+    pub dry_run: bool,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Synced {
+    pub target: String,
+    #[serde(flatten)]
+    pub outcome: Outcome,
+}
+
+pub fn sync(session: &mut Session<'_>, options: &SyncOptions) -> Result<Synced> {
+    let folder = project::locate(options.project.as_deref(), file::FILE)?;
+    let lock = Lock::read(&folder.join(file::FILE))?;
+    if folder.join(project::FILE).exists() {
+        let project = project::Project::read(&folder)?;
+        if project.packages != lock.requested || !project.hosts.keys().eq(lock.entries.iter().map(|entry| &entry.name))
+        {
+            return Err(Error::failed("mlpkg.toml has changed since mlpkg.lock was written").hint("run `mlpkg lock`"));
+        }
+    }
+    let is_new = options.python.as_deref().filter(|_| options.create).map(create::is_needed).transpose()? == Some(true);
+    let named_base = options.base_python.as_deref().filter(|base| base.to_string_lossy().parse::<Dotted>().is_err());
+    let python = if is_new {
+        named_base.map(|base| Interpreter::require(Some(base)))
+    } else {
+        Some(Interpreter::require(options.python.as_deref()))
+    };
+    let here = host::target_here(session, python.transpose()?.as_ref())?;
+    let entry = pick(lock.entries, &here, options.target.as_deref())?;
+    if options.target.is_some() {
+        session.reporter.status(&format!("Syncing for {} ({})", entry.name, entry.host));
+        misfit(&entry, &here)
+            .into_iter()
+            .for_each(|why| session.reporter.warn(&format!("{} is not for this machine: {why}", entry.name)));
+        session.overrides.take_gpus_of(&entry.host);
+    }
+
+    locate_files(session, &entry)?;
+    let mut overlay = Overlay::for_lock(entry.dependencies);
+    entry.packages.iter().for_each(|(_, managed)| overlay.pin(managed));
+    let requests: Vec<Request> = entry.packages.into_iter().map(|(request, _)| request).collect();
+    let series = entry.host.python.map(|python| PathBuf::from(format!("{}.{}", python.part(0), python.part(1))));
+    let options = Options {
+        targets: Targets { python: options.python.clone(), ..Targets::default() },
+        create: options.create,
+        base_python: named_base.map(PathBuf::from).or(series),
+        dry_run: options.dry_run,
+        upgrade: true,
+        ..Options::default()
+    };
+    Ok(Synced { target: entry.name, outcome: install::install_pinned(session, &requests, &options, overlay)? })
+}
+
+/// Why its files are of no use on `here`, whatever the GPUs.
+fn wrong_platform(entry: &Entry, here: &Host) -> Option<String> {
+    let (locked, series) =
+        (&entry.host, |host: &Host| host.python.as_ref().map(|python| (python.part(0), python.part(1))));
+    if (locked.os, &locked.arch) != (here.os, &here.arch) {
+        return Some(format!("it is for {} {}", locked.os, locked.arch));
+    }
+    if here.python.is_some() && (series(locked), &locked.python_abi) != (series(here), &here.python_abi) {
+        return Some(format!("it is for Python {}", locked.python.as_ref()?));
+    }
+    let wheels = entry
+        .dependencies
+        .iter()
+        .filter_map(|one| Some((one, one.artifact.file.as_str().parse::<mlpkg_index::WheelName>().ok()?)));
+    let unfit = wheels.filter(|(_, wheel)| !wheel.suits_system(here));
+    unfit.map(|(one, _)| format!("{} needs a newer system than this", one.artifact.file)).next()
+}
+
+fn misfit(entry: &Entry, here: &Host) -> Option<String> {
+    let here = &Host { python: entry.host.python.clone(), python_abi: entry.host.python_abi.clone(), ..here.clone() };
+    entry.packages.iter().find_map(|(request, managed)| {
+        let resolution = managed.judge(request, here, None);
+        match &resolution.selected {
+            None => Some(format!("{}: {}", managed.title(), resolution.closest_objection())),
+            Some(choice) if choice.accelerator != managed.accelerator && here.gpus.is_empty() => {
+                Some("it is for a GPU, and none is visible".to_owned())
+            }
+            Some(_) => None,
+        }
+    })
+}
+
+fn pick(mut entries: Vec<Entry>, here: &Host, target: Option<&str>) -> Result<Entry> {
+    let names = text::list(entries.iter().map(|entry| &entry.name));
+    if let Some(target) = target {
+        let found = entries.into_iter().find(|entry| entry.name.eq_ignore_ascii_case(target));
+        let entry = found.ok_or_else(|| {
+            Error::usage(format!("the lock has no host named {target}")).hint(format!("it has {names}"))
+        })?;
+        return match wrong_platform(&entry, here) {
+            Some(why) => Err(Error::nothing_fits(format!("{target} cannot be installed here ({here})")).because(why)),
+            None => Ok(entry),
+        };
+    }
+    let mut objections = Vec::new();
+    entries.retain(|entry| {
+        let why = wrong_platform(entry, here).or_else(|| misfit(entry, here));
+        objections.extend(why.as_ref().map(|why| format!("{}: {why}", entry.name)));
+        why.is_none()
+    });
+    let sms = |host: &Host| std::collections::BTreeSet::from_iter(host.gpus.iter().map(|gpu| gpu.sm));
+    if entries.iter().any(|entry| sms(&entry.host) == sms(here)) {
+        entries.retain(|entry| sms(&entry.host) == sms(here));
+    }
+    let is_alike = |a: &Entry, b: &Entry| {
+        a.dependencies == b.dependencies
+            && a.packages.iter().map(|own| &own.1.release).eq(b.packages.iter().map(|own| &own.1.release))
+    };
+    entries.dedup_by(|a, b| is_alike(a, b));
+    match entries.len() {
+        1 => Ok(entries.remove(0)),
+        0 => Err(Error::nothing_fits(format!("no host of the lock fits this one ({here})"))
+            .because_of(objections)
+            .hint("add this machine to mlpkg.toml (`mlpkg host --json` describes it), and run `mlpkg lock`")
+            .hint("to install for another machine, name its entry with --target")),
+        _ => Err(Error::nothing_fits(format!(
+            "several hosts of the lock fit this one: {}",
+            text::list(entries.iter().map(|entry| &entry.name))
+        ))
+        .hint("name one with --target")),
+    }
+}
+
+/// A registry that has a file by its hash is asked before upstream is.
+fn locate_files(session: &Session<'_>, entry: &Entry) -> Result<()> {
+    let (cache, mut locations) = (session.cache()?, Vec::new());
+    for trusted in &session.settings()?.registries {
+        locations.extend(Some(trusted.location()?).filter(|location| !session.offline || !location.needs_network()));
+    }
+    for artifact in entry.files() {
+        if cache.tree(artifact.sha256).is_some() {
+            continue;
+        }
+        let held = locations.iter().find_map(|location| Some((location, location.blob_size(artifact.sha256).ok()??)));
+        match held {
+            Some((location, size)) => indexes::note_copy(session, location, artifact, size),
+            None => refuse_a_changed_hash(session, artifact)?,
+        }
+    }
+    Ok(())
+}
+
+/// Where the file cannot be fetched, the registries may still tell that its hash is the wrong one.
+fn refuse_a_changed_hash(session: &Session<'_>, artifact: &Artifact) -> Result<()> {
+    if artifact.origin != Origin::Blob && session.require_upstream().is_ok() {
+        return Ok(());
+    }
+    let shelf = indexes::shelf(session, ShelfKind::Python).unwrap_or_default();
+    match shelf
+        .files
+        .iter()
+        .find(|listed| listed.artifact.file == artifact.file && listed.artifact.sha256 != artifact.sha256)
+    {
+        Some(listed) => Err(file::tampered(format!(
+            "the lock has {} with sha256 {}, and the registry with {}",
+            artifact.file, artifact.sha256, listed.artifact.sha256
+        ))),
+        None => Ok(()),
+    }
+}

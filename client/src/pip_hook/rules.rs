@@ -1,0 +1,171 @@
+//! The versions of each distribution that pip may take on one host.
+
+use std::collections::BTreeSet;
+
+use mlpkg_index::{
+    Binding, Host, Name, Package, Release, Request, Result, Version, catalog,
+    resolve::{Action, BuildPolicy, Needs, Resolution},
+};
+use pep508_rs::Requirement;
+use serde::{Deserialize, Serialize};
+
+use super::Hooked;
+use crate::{
+    Session,
+    indexes::{self, Found},
+    install,
+    python::{Site, dependencies::accepts},
+};
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Rule {
+    package: Name,
+    pub(super) distribution: Name,
+    /// The version that mlpkg would choose, and all that pip may take. `None` where nothing fits.
+    fitting: Option<(Version, Requirement)>,
+    /// pip alone would leave it without libraries or edits that it needs.
+    needs_mlpkg: bool,
+    /// A constraint binds every package of the environment, so these count only once it is there, or `is_named`.
+    caps: Vec<Requirement>,
+    pub(super) is_named: bool,
+}
+
+pub(super) fn for_host(session: &Session<'_>, host: &Host, requests: &[Request]) -> Result<Vec<Rule>> {
+    let mut rules = Vec::new();
+    let names = catalog::names()
+        .filter_map(|name| name.parse().ok())
+        .chain(requests.iter().map(|request| request.name.clone()));
+    for name in BTreeSet::<Name>::from_iter(names) {
+        let named = requests.iter().find(|request| request.name == name);
+        let found =
+            if named.is_some() { Some(indexes::require(session, &name)?) } else { indexes::find(session, &name)? };
+        let Some(found) = found else { continue };
+        let distribution = |release: &Release| release.python.as_ref().map(|binding| binding.distribution.clone());
+        let first = rules.len();
+        for own in BTreeSet::from_iter(found.package.releases.iter().filter_map(distribution)) {
+            let mut found = found.clone();
+            found.package.releases.retain(|release| distribution(release).as_ref() == Some(&own));
+            found.package.sources.clear();
+            rules.push(rule(session, host, &found, own, named)?);
+        }
+        if let Some(request) = named.filter(|_| rules[first..].iter().all(|rule| rule.fitting.is_none())) {
+            return Err(install::with_dependencies(
+                session,
+                request,
+                &found,
+                host,
+                None,
+                BuildPolicy::Never,
+                Needs::default(),
+            )?
+            .refusal());
+        }
+    }
+    Ok(rules)
+}
+
+fn rule(
+    session: &Session<'_>,
+    host: &Host,
+    found: &Found,
+    distribution: Name,
+    named: Option<&Request>,
+) -> Result<Rule> {
+    let package = &found.package;
+    let resolve = |request: &Request| {
+        install::with_dependencies(session, request, found, host, None, BuildPolicy::Never, Needs::default())
+    };
+    let mut request = named.cloned().unwrap_or_else(|| Request::bare(package.name.clone()));
+    let mut resolution = resolve(&request)?;
+    // A name that is itself a CUDA variant's asks for CUDA, as in a container build.
+    if resolution.selected.is_none()
+        && distribution != package.name
+        && host.gpus.is_empty()
+        && !request.variant.names_accelerator()
+    {
+        request.variant.named.cuda = true;
+        resolution = resolve(&request)?;
+    }
+    let mut rule = Rule {
+        package: package.name.clone(),
+        distribution,
+        fitting: None,
+        needs_mlpkg: false,
+        caps: Vec::new(),
+        is_named: named.is_some(),
+    };
+    rule.caps = package
+        .releases
+        .iter()
+        .flat_map(|release| &release.python)
+        .next()
+        .map(|binding| binding.caps.clone())
+        .unwrap_or_default();
+    let Some(choice) = &resolution.selected else { return Ok(rule) };
+    if let Action::Binary { release, closure } = &choice.action
+        && let Some(Binding { caps, edits, loosened, .. }) = &release.python
+    {
+        let is_edited = edits.iter().any(|edit| {
+            edit.python.as_ref().zip(host.python.as_ref()).is_none_or(|(range, python)| python.satisfies(range))
+        });
+        rule.needs_mlpkg = is_edited || !loosened.is_empty() || closure.iter().any(|part| !part.is_distribution);
+        rule.caps.clone_from(caps);
+    }
+    let range = format!("{}{}", rule.distribution, range(package, &resolution, &choice.version));
+    Ok(Rule { fitting: Some((choice.version.clone(), range.parse()?)), ..rule })
+}
+
+/// A version that the index does not know is left open, unless the nearest that it knows is ruled out.
+fn range(package: &Package, resolution: &Resolution, best: &Version) -> String {
+    let fits =
+        |version: &Version| version == best || resolution.outranked.iter().any(|other| other.version == *version);
+    let known = package.versions();
+    let from_best = Vec::from_iter(known.iter().copied().skip_while(|version| *version != best));
+    let oldest = from_best.iter().rposition(|version| fits(version)).unwrap_or_default();
+    let ceiling = (known.first() != Some(&best)).then(|| format!("<={best}"));
+    let floor = (oldest + 1 < from_best.len()).then(|| format!(">={}", from_best[oldest]));
+    let gaps = from_best[..oldest].iter().filter(|version| !fits(version)).map(|version| format!("!={version}"));
+    mlpkg_index::text::join(floor.into_iter().chain(ceiling).chain(gaps), ",")
+}
+
+/// pip has no way to give a reason, but it prints the constraint that stopped it. So the reason is a version.
+pub(super) fn apply(rules: &[Rule], site: &Site<'_>) -> Hooked {
+    let mut hooked = Hooked::default();
+    for Rule { package, distribution, fitting, needs_mlpkg, caps, is_named } in rules {
+        let installed = site.distributions.iter().find(|found| found.name == *distribution);
+        let managed = installed.and_then(|found| found.managed()?.release.python.as_ref());
+        let is_stopped = *needs_mlpkg || (!caps.is_empty() && !is_named && installed.is_none());
+        let caps = managed.map_or(caps, |binding| &binding.caps);
+        match (fitting, installed) {
+            // What mlpkg put there was asked for, and what no other release would improve on is left alone.
+            (_, Some(found))
+                if fitting
+                    .as_ref()
+                    .is_none_or(|(_, range)| is_stopped || (managed.is_some() && !accepts(range, &found.version))) =>
+            {
+                hooked.constraints.push(format!("{distribution}=={}", found.version));
+            }
+            (Some((best, range)), _) if !is_stopped => {
+                hooked.constraints.extend(range.version_or_url.is_some().then(|| range.to_string()));
+                hooked.chooses.push(format!("{distribution} {best}"));
+            }
+            (Some(_), _) => {
+                hooked.constraints.push(format!("{distribution}==0+run.mlpkg.install.{package}"));
+                hooked.needs_mlpkg.push(distribution.clone());
+                continue;
+            }
+            (None, _) => {
+                hooked.constraints.push(format!("{distribution}==0+nothing.fits.run.mlpkg.resolve.{package}"));
+                hooked.nothing_fits.push(distribution.clone());
+                continue;
+            }
+        }
+        hooked.constraints.extend(caps.iter().filter(|_| *is_named || installed.is_some()).map(Requirement::to_string));
+    }
+    // A package from a registry has caps too.
+    let bindings = site.distributions.iter().filter_map(|found| found.managed()?.release.python.as_ref());
+    hooked.constraints.extend(bindings.flat_map(|binding| &binding.caps).map(Requirement::to_string));
+    let mut seen = BTreeSet::new();
+    hooked.constraints.retain(|line| seen.insert(line.clone()));
+    hooked
+}

@@ -1,0 +1,107 @@
+//! `lock` and `sync`. Ordinary dependencies need uv, so the tests on real packages have those.
+
+use std::fs;
+
+use crate::support::{
+    Exits, Lab,
+    wheel::{Wheel, publish_core_and_vision},
+};
+
+const HOSTS: &str =
+    "[hosts]\nlaptop = { gpus = [] }\nold = 'old.json'\n[hosts.new]\ngpus = ['sm90']\ndriver = 570.10\n";
+
+fn lab() -> Lab {
+    let lab = Lab::new();
+    publish_core_and_vision(&lab);
+    lab.write("old.json", r#"{"gpus": [61], "driver": "570"}"#);
+    lab.write("mlpkg.toml", format!("packages = ['vision']\n{HOSTS}"));
+    lab.ok("lock");
+    lab
+}
+
+fn core(lab: &Lab) -> String {
+    lab.python("import core, vision; print(core.VERSION)")
+}
+
+#[test]
+fn each_host_gets_its_own_entry_or_a_refusal() {
+    let lab = lab();
+    let rows = [
+        ("", "2+cpu"),
+        ("--gpu sm61 --driver 570", "1+cu126"),
+        ("--gpu sm90 --driver 570", "2+cu126"),
+        ("--target old", "1+cu126"),
+    ];
+    for (host, expected) in rows {
+        lab.ok(&format!("sync --python env --create {host}"));
+        assert_eq!(core(&lab), expected);
+    }
+    assert_eq!(lab.untouched(&mut lab.mlpkg("sync --python env --target old --json"), 0).json()["changed"], false);
+    lab.untouched(&mut lab.mlpkg("sync --python env --gpu sm75 --driver 570"), 3)
+        .says("old: core 1+cu126: no kernels for sm_75");
+    lab.untouched(&mut lab.mlpkg("sync --python env --target node"), 2).says("laptop, new, old");
+}
+
+#[test]
+fn a_lock_is_stable_until_it_is_upgraded() {
+    let lab = lab();
+    let first = lab.read("mlpkg.lock");
+    assert!(first.contains(r#"driver = "570.10""#), "{first}");
+    lab.publish(&Wheel::new("vision", "3").save(&lab, "."));
+    lab.write("mlpkg.toml", format!("\u{feff}Packages = ['vision']\n\n{HOSTS}").replace('\n', "\r\n"));
+    lab.ok("lock --check");
+    lab.ok("sync --python env --create");
+    assert_eq!((lab.read("mlpkg.lock"), core(&lab).as_str()), (first, "2+cpu"));
+
+    lab.mlpkg("lock --upgrade --check").exits(1);
+    lab.ok("lock --upgrade").says("vision 3+cpu");
+    lab.ok("sync --python env").says("- core 2+cpu");
+    lab.write("mlpkg.toml", format!("packages = ['vision', 'core']\n{HOSTS}"));
+    lab.untouched(&mut lab.mlpkg("sync --python env"), 1).says("mlpkg lock");
+}
+
+#[test]
+fn a_sync_needs_no_index_and_refuses_a_changed_hash() {
+    let lab = lab();
+    fs::remove_dir_all(lab.path("reg/metadata")).unwrap();
+    lab.ok("sync --python env --create --offline");
+    let text = lab.read("mlpkg.lock");
+    let hash = &text.split("sha256 = \"").nth(1).unwrap()[..64];
+    for changed in [text.replacen(hash, &"0".repeat(64), 1), text.replace(hash, &"0".repeat(64))] {
+        lab.write("mlpkg.lock", changed);
+        lab.untouched(&mut lab.mlpkg("sync --python env"), 4).says("was changed");
+    }
+}
+
+#[test]
+fn mistakes_in_a_project_name_their_key() {
+    let lab = Lab::new();
+    lab.mlpkg("lock").exits(2).says("no mlpkg.toml");
+    let rows = [
+        ("package = ['a']", "`package`"),
+        ("packages = 'a'", "a list"),
+        ("packages = ['a']\n[hosts.a]\ngpu = 61", "`gpu`"),
+        ("packages = ['a']\nhosts.a = 'absent.json'", "absent.json"),
+        ("packages = ['a']\nformat = 2", "upgrade mlpkg"),
+    ];
+    for (text, words) in rows {
+        lab.write("mlpkg.toml", text);
+        lab.mlpkg("lock").exits(2).says(words);
+    }
+}
+
+#[test]
+fn a_mirror_carries_a_lock_and_mlpkg_itself() {
+    let lab = lab();
+    lab.write("dist/mlpkg", "a program");
+    let wheel = Wheel::new("mlpkg", "0.1.0").save(&lab, "dist");
+    lab.ok(&format!("mirror usb --locked mlpkg.lock --keys site --carry dist/mlpkg {wheel}"));
+    lab.ok("registry check usb");
+    let server = lab.serve("usb");
+    assert_eq!(server.page("/installers/mlpkg"), "a program");
+    assert!(server.page("/simple/mlpkg/").contains("mlpkg-0.1.0-py3-none-any.whl"));
+    lab.ok("registry remove lab");
+    lab.ok("registry add site usb --root usb/root.json");
+    lab.ok("sync --python env --create --target old --offline");
+    assert_eq!(core(&lab), "1+cu126");
+}
