@@ -228,7 +228,8 @@ pub fn require(session: &Session<'_>, name: &Name) -> Result<Found> {
     if let Some(file) = &session.settings()?.catalog_off_by {
         error = error.because(format!("{} turns the built-in catalog off", file.display()));
     }
-    Err(error.hint("`mlpkg search` lists the packages; install ordinary ones with pip or R"))
+    Err(error
+        .hint("`mlpkg search` lists the packages; install ordinary ones with pip or R, or list them for `install -r`"))
 }
 
 /// The packages whose name or summary holds every word.

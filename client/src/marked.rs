@@ -44,11 +44,18 @@ impl Marked {
 
     /// Returns where the block was.
     pub(crate) fn take_out(&mut self) -> Result<Option<usize>> {
+        self.replace_block(|_| Vec::new())
+    }
+
+    /// The same, leaving in its place what `keep` makes of its lines.
+    pub(crate) fn replace_block(&mut self, keep: impl FnOnce(&[&[u8]]) -> Vec<u8>) -> Result<Option<usize>> {
         let [first, last] = [">>>", "<<<"].map(|mark| format!("# {mark} mlpkg {}", self.command));
         match (position(&self.bytes, &first), position(&self.bytes, &last)) {
             (Some(start), Some(end)) if start < end => {
                 let end = position(&self.bytes[end..], "\n").map_or(self.bytes.len(), |rest| end + rest + 1);
-                self.bytes.drain(start..end);
+                let lines = Vec::from_iter(self.bytes[start..end].split_inclusive(|byte| *byte == b'\n'));
+                let kept = keep(lines.get(1..lines.len() - 1).unwrap_or_default());
+                self.bytes.splice(start..end, kept);
                 Ok(Some(start))
             }
             (None, None) => Ok(None),

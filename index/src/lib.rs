@@ -32,6 +32,7 @@ mod r;
 mod recipe;
 mod record;
 mod request;
+pub mod requirement;
 pub mod resolve;
 mod shelf;
 mod siblings;

@@ -16,13 +16,13 @@ pub struct Binding {
     pub tags: Vec<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub requires_python: Option<VersionSpecifiers>,
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "crate::requirement::list")]
     pub requires: Vec<Requirement>,
     /// Those of its extras.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "crate::requirement::list")]
     pub optional: Vec<Requirement>,
     /// Requirements that the wheel should have declared. They are added to its installed metadata.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "crate::requirement::list")]
     pub caps: Vec<Requirement>,
     /// Names whose declared requirements are too tight. `caps` takes their place in its installed metadata.
     #[serde(default, skip_serializing_if = "is_default")]

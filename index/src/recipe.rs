@@ -74,6 +74,7 @@ pub struct Recipe {
     pub cmake: Option<VersionSpecifiers>,
     pub nvcc: Option<VersionSpecifiers>,
     pub programs: Vec<RelativePath>,
+    #[serde(deserialize_with = "crate::requirement::list")]
     pub python_tools: Vec<Requirement>,
     pub libraries: Vec<CondaPin>,
     pub toolkit_parts: Vec<CondaPin>,
@@ -88,6 +89,7 @@ pub struct Recipe {
     pub layout: Vec<Placement>,
     /// The folder that receives the headers of fetched libraries which the result's own headers include.
     pub third_party_headers: Option<RelativePath>,
+    #[serde(deserialize_with = "crate::requirement::list")]
     pub requires: Vec<Requirement>,
     pub requires_python: Option<VersionSpecifiers>,
     pub cpu_features: BTreeSet<String>,

@@ -30,6 +30,10 @@ impl Request {
             let known = local
                 .split('.')
                 .filter(|word| word.parse::<VariantRequest>().is_ok_and(|own| own.named.features.is_empty()));
+            // `+rocm6.3` names a build that no other may stand in for.
+            if known.clone().next().is_none() {
+                return part.clone();
+            }
             if text.starts_with("==") {
                 request.variant = text::join(known, "-").parse().unwrap_or_default();
             }

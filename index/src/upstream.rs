@@ -40,7 +40,9 @@ pub struct Distribution {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ClosureRule {
+    #[serde(deserialize_with = "crate::requirement::list")]
     pub requires: Vec<Requirement>,
+    #[serde(deserialize_with = "crate::requirement::list")]
     pub constraints: Vec<Requirement>,
 }
 

@@ -45,8 +45,8 @@ impl Metadata {
 
     /// Its requirements, with those of its extras.
     pub fn requires(&self) -> impl Iterator<Item = Result<Requirement>> {
-        self.requires
-            .iter()
-            .map(|line| line.parse::<Requirement>().context(|| format!("cannot read its requirement `{line}`")))
+        self.requires.iter().map(|line| {
+            mlpkg_index::requirement::parse(line).context(|| format!("cannot read its requirement `{line}`"))
+        })
     }
 }

@@ -6,8 +6,8 @@ from cupy_backends.cuda.libs import cublas, curand, cusolver, cusparse, nvrtc
 
 ON_GPU: bool
 
-assert cublas and cufft and curand and cusolver and cusparse
-nvrtc.compileProgram(nvrtc.createProgram("__global__ void kernel() {}", "kernel.cu", [], []), [])
+assert cublas and cufft and curand and cusolver and cusparse and nvrtc
+# CuPy asks the driver before it opens NVRTC, which compiles the sum below.
 if ON_GPU:  # noqa: F821
     matrix = cupy.array([[1.0, 2.0], [3.0, 4.0]])
     result = (matrix @ matrix + 1).tolist()

@@ -105,3 +105,16 @@ fn a_mirror_carries_a_lock_and_mlpkg_itself() {
     lab.ok("sync --python env --create --target old --offline");
     assert_eq!(core(&lab), "1+cu126");
 }
+
+#[test]
+fn a_sync_keeps_what_pips_packages_need() {
+    let lab = lab();
+    lab.ok("sync --python env --create");
+    let user = Wheel::new("user", "1").requires("vision").save(&lab, ".");
+    let site = lab.python("import sysconfig; print(sysconfig.get_path('purelib'))");
+    lab.command("python3").args(["-m", "zipfile", "-e", &user, &site]).exits(0);
+    lab.write("mlpkg.toml", format!("packages = ['core']\n{HOSTS}"));
+    lab.ok("lock");
+    lab.ok("sync --python env");
+    assert_eq!(core(&lab), "2+cpu");
+}

@@ -99,3 +99,31 @@ fn a_project_keeps_its_settings_for_uv() {
     lab.write("inline/pyproject.toml", "tool = { uv = { package = false } }\n");
     lab.mlpkg("hook pip --project inline").exits(1).says("[tool.uv]");
 }
+
+#[test]
+fn settings_made_after_the_hook_outlive_it() {
+    let lab = lab();
+    lab.ok("hook pip --python env");
+    lab.write("env/pip.conf", lab.read("env/pip.conf") + "compile = no\n");
+    lab.ok("hook pip --python env --remove");
+    assert_eq!(lab.read("env/pip.conf"), "[install]\ncompile = no\n");
+
+    lab.ok("hook pip --python env");
+    lab.pip("config --site set list.format freeze");
+    lab.ok("hook pip --python env --remove");
+    assert_eq!(pip_takes(&lab, "torch"), "torch-2.16.0");
+
+    lab.write("app/uv.toml", "");
+    lab.ok("hook pip --project app");
+    lab.write("app/uv.toml", lab.read("app/uv.toml").replace("\n]", "\n    'plain<3',\n]"));
+    lab.ok("hook pip --project app");
+    lab.ok("hook pip --project app --remove");
+    assert_eq!(lab.read("app/uv.toml"), "constraint-dependencies = [\n    'plain<3',\n]\n");
+}
+
+#[test]
+fn torchvision_follows_the_torch_that_was_named() {
+    let lab = lab();
+    lab.ok("hook pip torch@2.6 --python env").says("torchvision 0.21.0");
+    lab.ok("hook pip torch+cpu --python env --gpu sm75 --driver 470.82").says("torchvision 0.");
+}

@@ -65,10 +65,45 @@ fn mistakes_name_their_line_and_change_nothing() {
         ("-r absent.txt", 2, "absent.txt"),
         ("--frobnicate", 2, "--frobnicate"),
         ("core==2", 3, "no kernels for sm_61"),
+        ("plain-", 2, "must end with a letter"),
+        ("plain[a_]", 2, "must end with a letter"),
+        ("--pre --no-binary :all:", 2, "--build always"),
+        ("core==1+rocm6.3", 3, "rocm6.3"),
+        ("--require-hashes\nplain", 4, "has no hash"),
         (&other_hash, 4, "hashes"),
     ];
     for (text, code, words) in rows {
         lab.write("wanted.txt", text);
         lab.untouched(&mut lab.mlpkg("install -r wanted.txt --python env"), code).says(words);
     }
+}
+
+#[test]
+fn a_constraint_binds_a_package_that_is_only_needed() {
+    let lab = lab();
+    lab.write("host.json", "{}");
+    lab.write("caps.txt", "core<2");
+    Wheel::new("core", "1").save(&lab, "pypi");
+    for name in ["vision", "model"] {
+        lab.write("wanted.txt", format!("-c caps.txt\n{name}"));
+        lab.ok("install -r wanted.txt --python env --dry-run").says("core 1+cpu");
+    }
+}
+
+#[test]
+fn a_variants_name_stands_for_its_package() {
+    let lab = lab();
+    Wheel::new("light", "1").requires("xgboost-cpu").save(&lab, "pypi");
+    Wheel::new("xgboost_cpu", "3.2.0").save(&lab, "pypi");
+    lab.write("host.json", r#"{"gpus": [80], "driver": "570", "glibc": "2.31"}"#);
+    lab.write("wanted.txt", "xgboost==3.2.0\nlight");
+    for name in ["numpy", "scipy"] {
+        Wheel::new(name, "2").save(&lab, "pypi");
+    }
+    let ran = lab.ok("install -r wanted.txt --python env --dry-run");
+    ran.says("xgboost 3.2.0+cu").says("+ light 1");
+    assert!(!ran.stdout.contains("xgboost-cpu"), "{}", ran.stdout);
+    lab.write("wanted.txt", format!("xgboost==3.2.0 --hash=sha256:{}", "0".repeat(64)));
+    lab.write("host.json", r#"{"gpus": []}"#);
+    lab.mlpkg("install -r wanted.txt --python env --dry-run").exits(4).says("hashes");
 }

@@ -107,10 +107,18 @@ fn long_cupy_gets_the_major_of_each_driver_with_its_libraries() {
     for (driver, major) in [("470.82", 11), ("535.183", 12), ("570.86", 12), ("580.65.06", 13)] {
         lab.ok(&format!("install cupy --gpu sm75 --driver {driver} --python env --create --upgrade"))
             .says("load check: passed");
-        assert_eq!(
-            lab.python("from cupy_backends.cuda.libs import nvrtc; print(nvrtc.getVersion()[0])"),
-            major.to_string()
+        // CuPy opens NVRTC only on a driver. Version 13 then asks for it by name, and 14 asks cuda-pathfinder.
+        let nvrtc = if major == 11 {
+            "'libnvrtc.so.11.2'"
+        } else {
+            "cuda.pathfinder.load_nvidia_dynamic_lib('nvrtc').abs_path"
+        };
+        let finder = if major == 11 { "" } else { ", cuda.pathfinder" };
+        let code = format!(
+            "import cupy, ctypes{finder}; major, minor = ctypes.c_int(), ctypes.c_int(); \
+             ctypes.CDLL({nvrtc}).nvrtcVersion(ctypes.byref(major), ctypes.byref(minor)); print(major.value)"
         );
+        assert_eq!(lab.python(&code), major.to_string());
         lab.pip("check");
     }
 }

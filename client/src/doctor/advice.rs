@@ -59,7 +59,10 @@ pub(super) fn near_misses(
         let rank = [other == name, own == wanted, extends(&own, &wanted) || extends(&wanted, &own)]
             .iter()
             .position(|holds| *holds)?;
-        (rank == 0 || (is_library(&other) && other.ends_with(".dll") == is_dll && !is_loaded())).then_some(rank)
+        // One where the loader looked says more than another package's private copy.
+        let is_elsewhere = rank > 0 && !searched.iter().any(|folder| path.parent() == Some(folder));
+        (rank == 0 || (is_library(&other) && other.ends_with(".dll") == is_dll && !is_loaded()))
+            .then_some((is_elsewhere, rank))
     };
     let mut ranked: Vec<_> = candidates.into_iter().filter_map(|path| Some((rank(&path)?, path))).collect();
     ranked.sort_by_key(|(rank, _)| *rank);

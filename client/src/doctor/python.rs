@@ -22,6 +22,8 @@ use crate::{
 
 /// Distributions often share a namespace's `__init__.py`, or a stray `README`.
 const HARMLESS_OVERLAP: usize = 10;
+/// NVIDIA's plugins, each opened only on a cluster that has what it needs.
+const FOR_CLUSTERS: [&str; 3] = ["libcufile_rdma.", "nvshmem_bootstrap_", "nvshmem_transport_"];
 /// What installing a known build again cures.
 const REPAIRABLE: [FaultKind; 4] =
     [FaultKind::DamagedFile, FaultKind::MissingLibrary, FaultKind::PastCap, FaultKind::MissingHeaders];
@@ -44,16 +46,24 @@ pub(super) fn examine(session: &Session<'_>, interpreter: &Interpreter, examiner
         let known = listed().next().is_some().then(|| known_release(session, distribution, examiner)).flatten();
         let binding = known.as_ref().and_then(|(_, release)| release.python.as_ref());
         let (first, libraries) = (examiner.report.faults.len(), libraries_of(files));
-        let libraries = binding.map_or(libraries.clone(), |binding| check::always_opened(binding, &libraries));
+        let mut libraries = binding.map_or(libraries.clone(), |binding| check::always_opened(binding, &libraries));
+        libraries.retain(|path| !FOR_CLUSTERS.iter().any(|start| file_name(path).starts_with(start)));
         // A binding may load its own libraries by hand, and those of what it requires.
-        let is_required =
-            |other: &Distribution| distribution.requires.iter().any(|needed| Name::from(&needed.name) == other.name);
-        let required = owned.iter().filter(|(other, _)| is_required(other)).flat_map(|(_, files)| libraries_of(files));
+        let required = required_by(&site, distribution);
+        let required =
+            owned.iter().filter(|(other, _)| required.contains(&other.name)).flat_map(|(_, files)| libraries_of(files));
         let by_hand: Vec<_> = libraries.iter().cloned().chain(required).collect();
         examiner.examine(&Group { loader: &loader, files: &libraries, by_hand: &by_hand, is_complete })?;
-        listed().filter(|path| !path.exists()).for_each(|path| {
-            examiner.add(Fault::damaged(path, format!("{} lists it, and it is gone", distribution.name)))
-        });
+        // Whether a driver is needed is for the framework to say, which may leave these libraries unopened.
+        if distribution.name.as_str().starts_with("nvidia-") {
+            let lacks_driver = |fault: &mut Fault| fault.kind == FaultKind::MissingDriver;
+            examiner.report.faults.extract_if(first.., lacks_driver).for_each(drop);
+        }
+        for path in listed().filter(|path| !path.exists()) {
+            if examiner.report.faults[first..].iter().all(|fault| fault.library.as_deref() != Some(file_name(path))) {
+                examiner.add(Fault::damaged(path, format!("{} lists it, and it is gone", distribution.name)));
+            }
+        }
         let Some((package, release)) = known else { continue };
         known_faults(&site, distribution, &package, &release)?.into_iter().for_each(|fault| examiner.add(fault));
         let brings = |library: &str| {
@@ -66,6 +76,13 @@ pub(super) fn examine(session: &Session<'_>, interpreter: &Interpreter, examiner
         for fault in examiner.report.faults[first..].iter_mut().filter(|fault| REPAIRABLE.contains(&fault.kind)) {
             fault.repair =
                 fault.library.as_deref().is_none_or(brings).then(|| format!("{}@{}", package.name, release.build()));
+            if fault
+                .library
+                .as_deref()
+                .is_some_and(|library| listed().any(|path| file_name(path) == library && !path.exists()))
+            {
+                fault.fix = format!("install {} again, which had it", distribution.name);
+            }
         }
         requests.insert(&distribution.name, format!("{}@{}", package.name, release.version));
     }
@@ -174,4 +191,14 @@ fn known_faults(
         }
     }
     Ok(faults)
+}
+
+/// Directly or through others, and under any extra.
+fn required_by(site: &Site<'_>, distribution: &Distribution) -> BTreeSet<Name> {
+    let (mut names, mut users) = (BTreeSet::new(), vec![distribution]);
+    while let Some(user) = users.pop() {
+        let found = user.requires.iter().filter_map(|needed| site.find(&Name::from(&needed.name)));
+        users.extend(found.filter(|found| names.insert(found.name.clone())));
+    }
+    names
 }

@@ -58,7 +58,11 @@ pub(super) fn run(
     outcome.removed = leaving.iter().map(|found| change(&found.name, &found.version)).collect();
     outcome.changed |= !outcome.dependencies.is_empty() || !outcome.removed.is_empty();
     for step in &fresh {
-        listed.check_hash(&step.binding.distribution, step.managed.release.artifacts.iter().map(|file| file.sha256))?;
+        let names = Vec::from_iter(plan.names_of(&step.managed));
+        listed.check_hash(&names, step.managed.release.artifacts.iter().map(|file| file.sha256))?;
+    }
+    for (name, hash) in dependencies.iter().filter_map(|one| Some((&one.name, one.sha256?))) {
+        listed.check_hash(&[name], std::iter::once(hash))?;
     }
     let Some(transaction) = transaction.filter(|_| outcome.changed) else { return Ok(outcome) };
 
@@ -76,7 +80,7 @@ pub(super) fn run(
     let chosen = dependencies.iter().zip(&dependency_trees).map(|(one, tree)| (&one.name, one.file.as_str(), tree));
     let pinned = plan.pinned.iter().map(|one| (&one.name, one.artifact.file.as_str(), &trees[&one.artifact.sha256]));
     for (name, file, tree) in chosen.chain(pinned) {
-        listed.check_hash(name, std::iter::once(tree.archive))?;
+        listed.check_hash(&[name], std::iter::once(tree.archive))?;
         let receipt = Receipt::new(file.to_owned(), tree.archive, None);
         stager.stage(transaction, tree, &[], &receipt).context(|| format!("cannot install {file}"))?;
     }
@@ -129,9 +133,15 @@ fn also_needed(session: &Session<'_>, plan: &Plan<'_>, dependencies: &[Dependenc
     for dependency in dependencies {
         let bare: Requirement = dependency.name.as_str().parse()?;
         let known = indexes::request_for(session, &bare)?;
-        if known.is_some_and(|(request, found)| found.package.has_python() && !plan.provides(&request.name)) {
-            let declared = plan.environment.active(dependencies.iter().flat_map(|user| &user.requires));
-            needed.extend(declared.into_iter().chain([bare.clone()]).filter(|one| one.name == bare.name));
+        if known.is_some_and(|(request, found)| {
+            found.package.has_python() && (request.name != dependency.name || !plan.provides(&request.name))
+        }) {
+            let declared = dependencies.iter().flat_map(|user| {
+                let named = plan.ordinary.iter().filter(|one| Name::from(&one.name) == user.name);
+                let extras = Vec::from_iter(named.flat_map(|one| one.extras.clone()));
+                plan.environment.active_with_extras(&user.requires, &extras)
+            });
+            needed.extend(declared.chain([bare.clone()]).filter(|one| one.name == bare.name));
         }
     }
     Ok(needed)

@@ -46,10 +46,23 @@ pub(super) fn needed_only_by<'a>(
     Ok(spare)
 }
 
-/// What mlpkg installed, and a lock no longer has.
-pub(super) fn not_locked<'a>(site: &'a Site<'_>, requests: &[Request], locked: &[Pinned]) -> Vec<&'a Distribution> {
+/// What mlpkg installed, a lock no longer has, and nothing that pip installed needs.
+pub(super) fn not_locked<'a>(
+    site: &'a Site<'_>,
+    environment: &Environment,
+    requests: &[Request],
+    locked: &[Pinned],
+) -> Vec<&'a Distribution> {
     let names = Vec::from_iter(requests.iter().map(|request| &request.name).chain(locked.iter().map(|one| &one.name)));
-    site.own().filter(|found| found.receipt.is_some() && !names.iter().any(|name| found.answers_to(name))).collect()
+    let (mut going, mut users): (Vec<_>, Vec<_>) = site
+        .own()
+        .filter(|found| !names.iter().any(|name| found.answers_to(name)))
+        .partition(|found| found.receipt.is_some());
+    while let Some(user) = users.pop() {
+        let needed = environment.active(&user.requires);
+        users.extend(going.extract_if(.., |found| needed.iter().any(|one| Name::from(&one.name) == found.name)));
+    }
+    going
 }
 
 /// Decides which version of each library the environment will have, and which libraries go.

@@ -1,6 +1,6 @@
 //! Decides what an install will do. Nothing is downloaded and nothing changes.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use mlpkg_index::{
     Binding, Error, Host, Name, Request, Result, Variant, VariantRequest,
@@ -62,13 +62,15 @@ pub(super) struct Plan<'a> {
     pub(super) pinned: Vec<Pinned>,
     /// Those that go though no step takes their place.
     pub(super) unwanted: Vec<&'a Distribution>,
+    /// From the other names by which a step was asked for, to its own.
+    aliases: BTreeMap<Name, Name>,
 }
 
 impl<'a> Plan<'a> {
     fn start(session: &Session<'_>, site: &Site<'_>, host: Option<&Host>) -> Result<Self> {
         let host = host.cloned().map_or_else(|| host::target_here(session, Some(site.interpreter)), Ok)?;
-        let (steps, ordinary, pinned, unwanted) = Default::default();
-        Ok(Self { host, steps, environment: site.environment()?, ordinary, pinned, unwanted })
+        let (steps, ordinary, pinned, unwanted, aliases) = Default::default();
+        Ok(Self { host, steps, environment: site.environment()?, ordinary, pinned, unwanted, aliases })
     }
 
     /// The plan, if it is to change nothing. This reads no index, so a finished install needs no network.
@@ -104,9 +106,13 @@ impl<'a> Plan<'a> {
         let wanted = Wanted::sort_out(session, &plan.environment, requests, &options.requirements, overlay)?;
         let requests = &wanted.requests;
         plan.ordinary.clone_from(&wanted.ordinary);
+        plan.aliases.clone_from(&wanted.aliases);
         let spare = libraries::needed_only_by(site, &plan.environment, requests)?;
-        plan.unwanted =
-            overlay.locked.as_ref().map(|locked| libraries::not_locked(site, requests, locked)).unwrap_or_default();
+        plan.unwanted = overlay
+            .locked
+            .as_ref()
+            .map(|locked| libraries::not_locked(site, &plan.environment, requests, locked))
+            .unwrap_or_default();
         // What is about to be chosen anew must not hold back the packages chosen before it.
         let open = requests.iter().map(|request| &request.name).chain(spare.iter().map(|(found, ..)| &found.name));
         let open = BTreeSet::from_iter(
@@ -117,7 +123,7 @@ impl<'a> Plan<'a> {
         });
         let mut queue: VecDeque<Request> = options.against.iter().chain(requests).cloned().collect();
         let mut deferred = BTreeSet::new();
-        while let Some(mut request) = queue.pop_front() {
+        while let Some(mut request) = queue.pop_front().map(|request| wanted.limited(&request)) {
             if let Some(framework) = overlay.framework_of(session, &request.name)? {
                 if let Some(first) = plan.framework_first(&framework, &request, &mut queue)
                     && deferred.insert(request.name.clone())
@@ -142,7 +148,7 @@ impl<'a> Plan<'a> {
                             &package,
                             &plan.host,
                             &plan.environment,
-                            queue.make_contiguous(),
+                            &Vec::from_iter(queue.iter().map(|one| wanted.limited(one)).chain(wanted.limits.clone())),
                         )?;
                     }
                     let fresh = plan.choose(session, site, request, options, overlay, policy)?;
@@ -226,11 +232,16 @@ impl<'a> Plan<'a> {
     pub(super) fn provided(&self, site: &Site<'_>) -> Provided {
         let staying = site.own().filter(|found| !self.leaving().any(|gone| gone.path == found.path));
         let packages = staying.filter_map(Distribution::managed).chain(self.steps.iter().map(|step| &step.managed));
-        let names = packages.filter(|managed| managed.release.version.pep440().is_some()).flat_map(|managed| {
-            let names = managed.release.python.iter().map(|binding| &binding.distribution).chain([&managed.name]);
-            names.map(|name| (name.clone(), managed.release.version.to_string()))
-        });
+        let names = packages
+            .filter(|managed| managed.release.version.pep440().is_some())
+            .flat_map(|managed| self.names_of(managed).map(|name| (name.clone(), managed.release.version.to_string())));
         names.chain(self.pinned.iter().map(|one| (one.name.clone(), one.version.clone()))).collect()
+    }
+
+    /// All that pip may call it.
+    pub(super) fn names_of<'b>(&'b self, managed: &'b Managed) -> impl Iterator<Item = &'b Name> {
+        let aliases = self.aliases.iter().filter(|(_, own)| **own == managed.name).map(|(alias, _)| alias);
+        managed.release.python.iter().map(|binding| &binding.distribution).chain([&managed.name]).chain(aliases)
     }
 
     pub(super) fn leaving(&self) -> impl Iterator<Item = &'a Distribution> {

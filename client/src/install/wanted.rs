@@ -12,6 +12,10 @@ pub(super) struct Wanted {
     pub(super) requests: Vec<Request>,
     pub(super) extras: BTreeMap<Name, Vec<ExtraName>>,
     pub(super) ordinary: Vec<Requirement>,
+    /// From pip's name for a variant, such as `xgboost-cpu`, to its package.
+    pub(super) aliases: BTreeMap<Name, Name>,
+    /// The user's constraints. They bind a package however it comes to be needed.
+    pub(super) limits: VecDeque<Request>,
 }
 
 /// Two requests for one package become one.
@@ -32,6 +36,7 @@ impl Wanted {
     ) -> Result<Self> {
         let (mut requests, mut extras, mut ordinary) =
             (VecDeque::from(named.to_vec()), BTreeMap::<_, Vec<_>>::new(), Vec::new());
+        let (mut aliases, mut limits, mut by_alias) = (BTreeMap::new(), VecDeque::new(), Vec::new());
         for requirement in environment.active(listed.wanted.iter().chain(&overlay.indirect)) {
             let Some((request, _)) =
                 indexes::request_for(session, &requirement)?.filter(|(_, found)| found.package.has_python())
@@ -40,13 +45,27 @@ impl Wanted {
                 continue;
             };
             extras.entry(request.name.clone()).or_default().extend(requirement.extras);
+            if request.name == Name::from(&requirement.name) {
+                merge(&mut requests, request);
+            } else {
+                aliases.insert(Name::from(&requirement.name), request.name.clone());
+                by_alias.push(request);
+            }
+        }
+        // A user of `xgboost-cpu` is content with any XGBoost, so it does not take the GPU from one that was named.
+        for mut request in by_alias {
+            if request.variant.cpu && requests.iter().any(|named| named.name == request.name) {
+                request.variant = Default::default();
+            }
             merge(&mut requests, request);
         }
-        for constraint in environment.active(&listed.constraints).iter().map(Request::of_requirement) {
-            requests
-                .iter_mut()
-                .filter(|own| own.name == constraint.name)
-                .for_each(|own| *own = own.narrowed(&constraint));
+        for constraint in environment.active(&listed.constraints) {
+            let Some((mut limit, _)) = indexes::request_for(session, &constraint)? else { continue };
+            let name = Name::from(&constraint.name);
+            if limit.name == name || aliases.contains_key(&name) {
+                limit.variant = Request::of_requirement(&constraint).variant;
+                merge(&mut limits, limit);
+            }
         }
         let mut requests = Vec::from(requests);
         if requests.len() > 1 {
@@ -59,7 +78,12 @@ impl Wanted {
             };
             requests.sort_by_cached_key(rank);
         }
-        Ok(Self { requests, extras, ordinary })
+        Ok(Self { requests, extras, ordinary, aliases, limits })
+    }
+
+    pub(super) fn limited(&self, request: &Request) -> Request {
+        let limit = self.limits.iter().find(|limit| limit.name == request.name);
+        limit.map_or_else(|| request.clone(), |limit| request.narrowed(limit))
     }
 }
 

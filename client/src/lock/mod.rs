@@ -61,6 +61,7 @@ pub fn lock(session: &Session<'_>, folder: Option<&Path>, upgrade: bool, check: 
         session.reporter.status(&format!("Resolving for {name} ({host})"));
         let (entry, own) = resolve::entry(session, &project.packages, name, host, earlier)
             .context(|| format!("cannot lock for {name}"))?;
+        earlier.map(|earlier| refuse_changed_files(earlier, &entry)).transpose()?;
         warnings.extend(own.iter().map(|warning| format!("{name}: {warning}")));
         lock.entries.push(entry);
     }
@@ -79,4 +80,12 @@ pub fn lock(session: &Session<'_>, folder: Option<&Path>, upgrade: bool, check: 
         LockedHost { name: entry.name, packages: packages.collect(), dependencies: entry.dependencies.len() }
     };
     Ok(Locked { file, changed, hosts: lock.entries.into_iter().map(summary).collect(), warnings })
+}
+
+/// A published file never changes, so either the lock was edited or the index serves something else.
+fn refuse_changed_files(earlier: &Entry, now: &Entry) -> Result<()> {
+    let changed = now.files().find(|new| earlier.files().any(|old| old.file == new.file && old.sha256 != new.sha256));
+    changed.map_or(Ok(()), |new| {
+        Err(file::tampered(format!("{} now has sha256 {}, which is not the one in the lock", new.file, new.sha256)))
+    })
 }

@@ -116,7 +116,7 @@ impl Project {
     ) -> Result<Host> {
         let earlier = earlier.map(|entry| &entry.host);
         let mut host = match (stated, earlier) {
-            (None, Some(earlier)) => earlier.clone(),
+            (None, Some(earlier)) => session.overrides.apply(earlier.clone()),
             (None, None) => host::target(session, None)?,
             (Some(stated), _) => {
                 let here = Host::bare(std::env::consts::OS.parse()?, std::env::consts::ARCH.parse()?);

@@ -15,7 +15,7 @@ use crate::{
 fn sort_out(session: &Session<'_>, packages: &[String]) -> Result<(Vec<Request>, Vec<Requirement>)> {
     let (mut requests, mut requirements) = (Vec::new(), Vec::new());
     for text in packages {
-        let (as_request, as_requirement) = (text.parse::<Request>(), text.parse::<Requirement>());
+        let (as_request, as_requirement) = (text.parse::<Request>(), mlpkg_index::requirement::parse(text));
         match (as_request, as_requirement) {
             (Ok(request), _) if indexes::find(session, &request.name)?.is_some() => requests.push(request),
             (Ok(Request { name, version: Some(version), variant }), _) if variant == Default::default() => {
@@ -43,10 +43,10 @@ pub(super) fn entry(
     earlier: Option<&Entry>,
 ) -> Result<(Entry, Vec<String>)> {
     let ((requests, mut requirements), python) = (sort_out(session, packages)?, Interpreter::described(&host)?);
-    let preferred = text::join(
-        earlier.iter().flat_map(|entry| &entry.dependencies).map(|one| format!("{}=={}", one.name, one.version)),
-        "\n",
-    );
+    let ordinary = earlier.iter().flat_map(|entry| &entry.dependencies).map(|one| (&one.name, one.version.clone()));
+    let own = earlier.iter().flat_map(|entry| &entry.packages).map(|(_, own)| own);
+    let own = own.filter_map(|own| Some((&own.name, own.release.version.pep440()?.to_string())));
+    let preferred = text::join(ordinary.chain(own).map(|(name, version)| format!("{name}=={version}")), "\n");
     // Where the host has changed, another build may now be the best.
     let mut kept = Vec::from_iter(earlier.iter().filter(|entry| entry.host == host).flat_map(|entry| &entry.packages));
     let listed = requirements.iter().filter_map(|one| Some(indexes::request_for(session, one).ok()??.0));
@@ -74,7 +74,9 @@ pub(super) fn entry(
                 dependencies.extend(libraries);
                 dependencies.sort_by(|a, b| a.name.cmp(&b.name));
                 packages.sort_by(|a, b| a.1.name.cmp(&b.1.name));
-                for (_, managed) in &mut packages {
+                for (request, managed) in &mut packages {
+                    // The record has the version. A range that uv came to would change with each new release.
+                    request.version = None;
                     managed.release.closures.clear();
                 }
                 return Ok((Entry { name: name.to_owned(), host, packages, dependencies }, warnings));
@@ -121,15 +123,12 @@ fn ask(session: &Session<'_>, uv: &Uv<'_>, host: &Host, planned: &Planned, prefe
         }
         _ => error,
     })?;
-    let mut pins = Vec::from_iter(pins.lines().filter_map(|line| line.parse::<Requirement>().ok()));
+    let mut pins = Vec::from_iter(pins.lines().filter_map(|line| mlpkg_index::requirement::parse(line).ok()));
     pins.retain(|pin| !planned.provided.contains_key(&Name::from(&pin.name)));
     let mut indexed = Vec::new();
     for pin in &pins {
         let bare = Requirement { version_or_url: None, ..pin.clone() };
-        let is_new = |(request, found): &(Request, indexes::Found)| {
-            found.package.has_python() && !planned.provided.contains_key(&request.name)
-        };
-        if indexes::request_for(session, &bare)?.as_ref().is_some_and(is_new) {
+        if indexes::request_for(session, &bare)?.is_some_and(|(_, found)| found.package.has_python()) {
             // uv took the newest that its users allow.
             indexed.push(pin.to_string().replace("==", "<=").split('+').take(1).collect::<String>().parse()?);
         }

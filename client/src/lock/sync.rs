@@ -142,7 +142,7 @@ fn pick(mut entries: Vec<Entry>, here: &Host, target: Option<&str>) -> Result<En
             "several hosts of the lock fit this one: {}",
             text::list(entries.iter().map(|entry| &entry.name))
         ))
-        .hint("name one with --target")),
+        .hint("name one with --target, or add this machine to mlpkg.toml (`mlpkg host --json` describes it)")),
     }
 }
 

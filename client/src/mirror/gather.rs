@@ -65,7 +65,10 @@ pub(super) fn gather(session: &Session<'_>, requests: &[Request], keys: &Keys, o
         .iter()
         .filter(|_| !requests.is_empty())
         .try_for_each(|described| gatherer.for_host(described, requests))?;
-    options.lock.iter().try_for_each(|file| super::locked::add(session, &mut gatherer.load, file))?;
+    options
+        .lock
+        .iter()
+        .try_for_each(|file| super::locked::add(session, &mut gatherer.load, &gatherer.existing, file))?;
     for wheel in options.carry.iter().filter(|path| path.extension().is_some_and(|kind| kind == "whl")) {
         let file = wheels::describe(wheel)?;
         gatherer.load.shelve(

@@ -2,7 +2,7 @@
 //! leaves the mirror as it was, and the next one goes on from them.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
 };
 
@@ -31,6 +31,8 @@ pub(super) struct Load {
     pub(super) shelves: BTreeMap<ShelfKind, Shelf>,
     /// The archive that stands for each commit.
     pub(super) commits: BTreeMap<String, Artifact>,
+    /// Wheels whose needs are still to be read, so that they are fetched even if a run that was cut short stored them.
+    pub(super) undescribed: BTreeSet<Sha256>,
     items: BTreeMap<Sha256, Item>,
     pub(super) report: Mirrored,
 }
@@ -64,7 +66,10 @@ impl Load {
     /// Counts the files that `to` lacks, and unless this is a dry run, brings them there. Returns all their sizes.
     pub(super) fn transfer(&mut self, session: &Session<'_>, options: &Options) -> Result<BTreeMap<Sha256, u64>> {
         let (to, items) = (&options.to, Vec::from_iter(std::mem::take(&mut self.items).into_values()));
-        let is_whole = |item: &Item, size: &u64| [*size, Artifact::UNKNOWN_SIZE].contains(&item.artifact.size);
+        let is_whole = |item: &Item, size: &u64| {
+            !self.undescribed.contains(&item.artifact.sha256)
+                && [*size, Artifact::UNKNOWN_SIZE].contains(&item.artifact.size)
+        };
         let stored =
             parallel::map(&items, |item| Ok(to.blob_size(item.artifact.sha256)?.filter(|size| is_whole(item, size))))?;
         let mut sizes: BTreeMap<_, _> =

@@ -3,11 +3,12 @@
 use std::path::Path;
 
 use mlpkg_index::{Result, ShelfKind, Shelved};
+use mlpkg_registry::Contents;
 
 use super::load::Load;
 use crate::{Session, indexes, lock::Lock};
 
-pub(super) fn add(session: &Session<'_>, load: &mut Load, file: &Path) -> Result<()> {
+pub(super) fn add(session: &Session<'_>, load: &mut Load, existing: &Contents, file: &Path) -> Result<()> {
     // Reading the shelves tells which registry holds each of their files.
     indexes::shelf(session, ShelfKind::Python)?;
     for entry in Lock::read(file)?.entries {
@@ -18,7 +19,11 @@ pub(super) fn add(session: &Session<'_>, load: &mut Load, file: &Path) -> Result
         }
         entry.files().for_each(|file| load.add(file, None, false));
         for one in &entry.dependencies {
-            let shelved = Shelved::new(&one.name, &one.version, one.artifact.as_blob(one.artifact.size));
+            let listed = existing.shelves.get(&ShelfKind::Python).and_then(|shelf| shelf.find(one.artifact.sha256));
+            let shelved = listed.cloned().unwrap_or_else(|| {
+                load.undescribed.insert(one.artifact.sha256);
+                Shelved::new(&one.name, &one.version, one.artifact.as_blob(one.artifact.size))
+            });
             load.shelves.entry(ShelfKind::Python).or_default().add(shelved);
         }
     }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use mlpkg_index::{Error, Result};
 
-use super::COMMAND;
+use super::{COMMAND, CONSTRAINTS};
 use crate::{
     Session,
     marked::Marked,
@@ -27,7 +27,17 @@ fn lines(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
 
 fn without_hook(file: &Path) -> Result<Marked> {
     let mut conf = Marked::read(file, COMMAND)?;
-    conf.take_out()?;
+    let at = conf.take_out()?;
+    // Keys that were added below the block need the header that it had.
+    let first = lines(&conf.bytes[conf.start()..])
+        .filter_map(|line| line.trim_ascii().first().copied())
+        .find(|first| !b"#;".contains(first));
+    if let Some(at) = at.filter(|_| first.is_some_and(|first| first != b'[')) {
+        conf.bytes.splice(at..at, *b"[install]\n");
+    }
+    // `pip config set` writes the file anew, with the setting and without the comments around it.
+    let ours = regex::bytes::Regex::new(&format!(r"[ \t]*file:\S*/{}", regex::escape(CONSTRAINTS)))?;
+    conf.bytes = ours.replace_all(&conf.bytes, b"").into_owned();
     conf.bytes = lines(&conf.bytes).flat_map(|line| line.strip_prefix(SET_ASIDE).unwrap_or(line)).copied().collect();
     Ok(conf)
 }

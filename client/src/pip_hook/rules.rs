@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use mlpkg_index::{
     Binding, Host, Name, Package, Release, Request, Result, Version, catalog,
-    resolve::{Action, BuildPolicy, Needs, Resolution},
+    resolve::{Action, BuildPolicy, Environment, Installed, Needs, Resolution},
 };
 use pep508_rs::Requirement;
 use serde::{Deserialize, Serialize};
@@ -14,7 +14,7 @@ use crate::{
     Session,
     indexes::{self, Found},
     install,
-    python::{Site, dependencies::accepts},
+    python::{Site, dependencies::accepts, foreign},
 };
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -26,6 +26,7 @@ pub(super) struct Rule {
     /// pip alone would leave it without libraries or edits that it needs.
     needs_mlpkg: bool,
     /// A constraint binds every package of the environment, so these count only once it is there, or `is_named`.
+    #[serde(deserialize_with = "mlpkg_index::requirement::list")]
     caps: Vec<Requirement>,
     pub(super) is_named: bool,
 }
@@ -46,7 +47,7 @@ pub(super) fn for_host(session: &Session<'_>, host: &Host, requests: &[Request])
             let mut found = found.clone();
             found.package.releases.retain(|release| distribution(release).as_ref() == Some(&own));
             found.package.sources.clear();
-            rules.push(rule(session, host, &found, own, named)?);
+            rules.push(rule(session, host, &found, own, requests)?);
         }
         if let Some(request) = named.filter(|_| rules[first..].iter().all(|rule| rule.fitting.is_none())) {
             return Err(install::with_dependencies(
@@ -64,18 +65,34 @@ pub(super) fn for_host(session: &Session<'_>, host: &Host, requests: &[Request])
     Ok(rules)
 }
 
-fn rule(
-    session: &Session<'_>,
-    host: &Host,
-    found: &Found,
-    distribution: Name,
-    named: Option<&Request>,
-) -> Result<Rule> {
+fn rule(session: &Session<'_>, host: &Host, found: &Found, distribution: Name, requests: &[Request]) -> Result<Rule> {
     let package = &found.package;
-    let resolve = |request: &Request| {
-        install::with_dependencies(session, request, found, host, None, BuildPolicy::Never, Needs::default())
-    };
+    let named = requests.iter().find(|request| request.name == package.name);
     let mut request = named.cloned().unwrap_or_else(|| Request::bare(package.name.clone()));
+    // torchvision follows the torch that was named.
+    let mut environment = Environment::new(foreign::markers(host)?, Vec::new());
+    let needs =
+        Vec::from_iter(package.releases.iter().flat_map(|release| &release.python).flat_map(|own| &own.requires));
+    for other in requests.iter().filter(|other| needs.iter().any(|one| one.name.as_ref() == other.name.as_str())) {
+        let theirs = indexes::require(session, &other.name)?;
+        let chosen =
+            install::with_dependencies(session, other, &theirs, host, None, BuildPolicy::Never, Needs::default())?;
+        if let Some(Action::Binary { release, closure }) = chosen.selected.map(|choice| choice.action) {
+            environment.installed.push(Installed::from_release(&other.name, &release, &closure));
+            request.variant.cpu |= other.variant.cpu && !request.variant.names_accelerator();
+        }
+    }
+    let resolve = |request: &Request| {
+        install::with_dependencies(
+            session,
+            request,
+            found,
+            host,
+            Some(environment.clone()),
+            BuildPolicy::Never,
+            Needs::default(),
+        )
+    };
     let mut resolution = resolve(&request)?;
     // A name that is itself a CUDA variant's asks for CUDA, as in a container build.
     if resolution.selected.is_none()

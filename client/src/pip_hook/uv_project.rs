@@ -3,13 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use mlpkg_index::{Context, Error, Name, Result, text};
-use pep508_rs::Requirement;
 use toml_edit::Document;
 
 use super::COMMAND;
 use crate::{marked::Marked, read_user_file};
 
 const KEY: &str = "constraint-dependencies";
+/// Tells the hook's entries from those that the user put among them.
+const MARK: &str = "# mlpkg";
 
 /// The names that its `pyproject.toml` lists.
 pub(super) fn dependencies(folder: &Path) -> Result<Vec<Name>> {
@@ -18,7 +19,9 @@ pub(super) fn dependencies(folder: &Path) -> Result<Vec<Name>> {
     let document = file.exists().then(read).transpose().context(|| format!("cannot read {}", file.display()))?;
     let listed =
         document.iter().filter_map(|document| document.get("project")?.get("dependencies")?.as_array()).flatten();
-    Ok(listed.filter_map(|line| Some(Name::from(&line.as_str()?.parse::<Requirement>().ok()?.name))).collect())
+    Ok(listed
+        .filter_map(|line| Some(Name::from(&mlpkg_index::requirement::parse(line.as_str()?).ok()?.name)))
+        .collect())
 }
 
 /// `uv lock` reads only `pyproject.toml`, and `uv pip` reads `uv.toml` in its place where there is one.
@@ -54,11 +57,15 @@ fn meaning(bytes: &[u8], table: &[&str]) -> Result<toml::Value> {
 fn edit(file: &Path, table: &[&str], constraints: Option<&Vec<String>>) -> Result<Marked> {
     let mut marked = Marked::read(file, COMMAND)?;
     let before = meaning(&marked.bytes, table)?;
-    marked.take_out()?;
+    marked.replace_block(|lines| {
+        let others = Vec::from_iter(lines.iter().copied().filter(|line| !line.trim_ascii().ends_with(MARK.as_bytes())));
+        let has_own = others.iter().any(|line| line.iter().any(|byte| b"\"'".contains(byte)));
+        if has_own { others.concat() } else { Vec::new() }
+    })?;
     if let Some(constraints) = constraints {
         let (start, text) = (marked.start(), text::decode(&marked.bytes)?);
         let entries: String =
-            constraints.iter().map(|line| format!("    {},\n", toml::Value::from(line.as_str()))).collect();
+            constraints.iter().map(|line| format!("    {}, {MARK}\n", toml::Value::from(line.as_str()))).collect();
         let (document, whole) = (Document::parse(&text)?, format!("{KEY} = [\n{entries}]\n"));
         let own = table.iter().try_fold(document.as_item(), |item, name| item.get(name));
         let header = own.and_then(|own| own.as_table().filter(|own| !own.is_implicit())?.span());

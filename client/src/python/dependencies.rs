@@ -256,6 +256,6 @@ fn read_report_item(item: &serde_json::Value) -> Result<Dependency> {
         version: version.to_owned(),
         file: required("/download_info/url")?.rsplit('/').next().unwrap_or_default().replace("%2B", "+"),
         sha256: field("/download_info/archive_info/hashes/sha256").or(legacy_hash).map(str::parse).transpose()?,
-        requires: declared.filter_map(|line| line.as_str()?.parse().ok()).collect(),
+        requires: declared.filter_map(|line| mlpkg_index::requirement::parse(line.as_str()?).ok()).collect(),
     })
 }

@@ -53,8 +53,12 @@ impl Distribution {
         if kind != "dist-info"
             && let Ok(listed) = fs::read_to_string(metadata.with_file_name("requires.txt"))
         {
-            requires
-                .extend(listed.lines().take_while(|line| !line.starts_with('[')).filter_map(|line| line.parse().ok()));
+            requires.extend(
+                listed
+                    .lines()
+                    .take_while(|line| !line.starts_with('['))
+                    .filter_map(|line| mlpkg_index::requirement::parse(line).ok()),
+            );
         }
         let receipt =
             files::if_present(fs::read(path.join(Receipt::FILE)))?.map(|bytes| Receipt::from_json(&bytes)).transpose();

@@ -10,7 +10,6 @@ use fs_err as fs;
 use mlpkg_index::{Binding, Component, Context, Dotted, Edit, Error, Name, RelativePath, Result, Sha256, cuda};
 use mlpkg_inspect::Wheel;
 use mlpkg_registry::interrupt;
-use pep508_rs::Requirement;
 
 use super::{Interpreter, Receipt, programs};
 use crate::{
@@ -181,7 +180,7 @@ pub(crate) fn edits(
 pub(crate) fn with_caps(metadata: Vec<u8>, binding: &Binding) -> Vec<u8> {
     let is_loosened = |line: &[u8]| {
         let declared =
-            str::from_utf8(line.strip_prefix(b"Requires-Dist:")?).ok()?.trim().parse::<Requirement>().ok()?;
+            mlpkg_index::requirement::parse(str::from_utf8(line.strip_prefix(b"Requires-Dist:")?).ok()?.trim()).ok()?;
         binding.loosened.get(&Name::from(&declared.name))
     };
     let mut lines = metadata.split_inclusive(|byte| *byte == b'\n').filter(|line| is_loosened(line).is_none());

@@ -12,8 +12,8 @@ use crate::read_user_file;
 
 /// How many files one may include in all, itself and loops among them.
 const MAX_FILES: usize = 100;
-const WITH_VALUE: [&str; 8] =
-    ["-i", "--index-url", "--extra-index-url", "-f", "--find-links", "--trusted-host", "--only-binary", "--no-binary"];
+const WITH_VALUE: [&str; 7] =
+    ["-i", "--index-url", "--extra-index-url", "-f", "--find-links", "--trusted-host", "--only-binary"];
 const SWITCHES: [&str; 3] = ["--no-index", "--pre", "--prefer-binary"];
 
 #[derive(Debug, Clone, Default)]
@@ -23,6 +23,7 @@ pub struct Requirements {
     /// Where pip is to look.
     pub(crate) pip_arguments: Vec<String>,
     hashes: BTreeMap<Name, Vec<Sha256>>,
+    requires_hashes: bool,
     files_read: usize,
 }
 
@@ -33,6 +34,8 @@ impl Requirements {
             .iter()
             .try_for_each(|file| all.read_file(file, false))
             .map_err(|error| error.with_kind(ErrorKind::Usage))?;
+        // A hash is of a file as published, and a source archive would run before anything could check it.
+        all.pip_arguments.extend(all.hashes.keys().map(|name| format!("--only-binary={name}")));
         Ok(all)
     }
 
@@ -40,17 +43,19 @@ impl Requirements {
         Self { wanted, ..Self::default() }
     }
 
-    /// Fails if a line gives hashes for `name`, and none of its files has one of them.
-    pub(crate) fn check_hash(&self, name: &Name, mut files: impl Iterator<Item = Sha256>) -> Result<()> {
-        match self.hashes.get(name).filter(|listed| !files.any(|hash| listed.contains(&hash))) {
-            Some(_) => Err(Error::untrusted(format!(
-                "the file of {name} has none of the hashes that its requirement lists"
-            ))
-            .hint(
-                "if another build suits this host than the one that was hashed, `mlpkg lock` pins one for each host",
-            )),
-            None => Ok(()),
-        }
+    /// Fails if lines give hashes under any of a package's `names`, and none of its files has one of them.
+    pub(crate) fn check_hash(&self, names: &[&Name], mut files: impl Iterator<Item = Sha256>) -> Result<()> {
+        let listed = Vec::from_iter(names.iter().filter_map(|name| self.hashes.get(*name)).flatten());
+        let name = text::list(names.first());
+        let why = match listed.is_empty() {
+            true if self.requires_hashes => format!("{name} is needed, and has no hash under --require-hashes"),
+            false if !files.any(|hash| listed.contains(&&hash)) => {
+                format!("the file of {name} has none of the hashes that its requirement lists")
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::untrusted(why)
+            .hint("if another build suits this host than the one that was hashed, `mlpkg lock` pins one for each host"))
     }
 
     fn read_file(&mut self, file: &Path, as_constraints: bool) -> Result<()> {
@@ -84,10 +89,16 @@ impl Requirements {
             return Ok(());
         }
         if line.starts_with('-') {
-            return self.read_option(line, file, as_constraint);
+            let mut rest = line;
+            while !rest.is_empty() {
+                let (option, after) = rest.split_at(options_start(rest));
+                self.read_option(option.trim_end(), file, as_constraint)?;
+                rest = after.trim_start();
+            }
+            return Ok(());
         }
         let (text, options) = line.split_at(options_start(line));
-        let requirement: Requirement = match text.parse() {
+        let requirement = match mlpkg_index::requirement::parse(text) {
             Ok(Requirement { version_or_url: Some(VersionOrUrl::Url(_)), .. }) => return Err(not_by_name()),
             Err(_) if text.contains(['/', '\\']) || text.starts_with('.') || text.ends_with(".whl") => {
                 return Err(not_by_name());
@@ -121,7 +132,11 @@ impl Requirements {
             "-r" | "--requirement" => return self.read_file(&beside, as_constraint),
             "-c" | "--constraint" => return self.read_file(&beside, true),
             "-e" | "--editable" => return Err(not_by_name()),
-            "--require-hashes" => {}
+            "--require-hashes" => self.requires_hashes = true,
+            "--no-binary" => {
+                return Err(Error::usage("mlpkg does not take --no-binary")
+                    .hint("`--build always` builds its own packages from source; leave the others to pip"));
+            }
             "-f" | "--find-links" if beside.exists() => {
                 self.pip_arguments.push(format!("--find-links={}", std::path::absolute(beside)?.display()))
             }
@@ -135,7 +150,7 @@ impl Requirements {
 
 /// Where a requirement's own options begin.
 fn options_start(line: &str) -> usize {
-    [" --", "\t--"].iter().filter_map(|mark| line.find(mark)).min().unwrap_or(line.len())
+    [" --", "\t--", " -i ", " -f "].iter().filter_map(|mark| line.find(mark)).min().unwrap_or(line.len())
 }
 
 fn not_by_name() -> Error {
@@ -153,7 +168,7 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..ProptestConfig::default() })]
 
         #[test]
-        fn no_line_panics(line in "(-|--|-i|a|é|=|>|\\[|\\]|;| |--hash|sha256:|@|'|1|\\+|实){0,9}") {
+        fn no_line_panics(line in "(-|--|-i|a|_|,|é|=|>|\\[|\\]|;| |--hash|sha256:|@|'|1|\\+|实){0,9}") {
             let mut all = Requirements::default();
             let is_read = all.read_line(line.trim(), Path::new("requirements.txt"), false).is_ok();
             prop_assert!(all.wanted.len() <= usize::from(is_read));

@@ -64,7 +64,7 @@ pub(crate) struct Spec {
 struct PythonSpec {
     imports: Vec<String>,
     requires_python: Option<VersionSpecifiers>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "mlpkg_index::requirement::list")]
     caps: Vec<Requirement>,
     library_dir: Option<RelativePath>,
     #[serde(default)]
@@ -92,7 +92,7 @@ pub(crate) struct WheelSpec {
     pub(crate) closures: Vec<Vec<String>>,
     pub(crate) unverified: Option<String>,
     pub(crate) requires_python: Option<VersionSpecifiers>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "mlpkg_index::requirement::list")]
     pub(crate) loosen: Vec<Requirement>,
 }
 
