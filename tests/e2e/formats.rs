@@ -58,7 +58,10 @@ fn keys_1() {
 
 #[test]
 fn record_1() {
-    ["record-1.json", "record-1-routes.json"].map(sample).iter().for_each(|text| opens_whole(text));
+    ["record-1.json", "record-1-routes.json", "record-1-siblings.json", "record-1-java.json"]
+        .map(sample)
+        .iter()
+        .for_each(|text| opens_whole(text));
 }
 
 fn opens_whole(text: &str) {
@@ -139,4 +142,29 @@ fn r_hook_1() {
     lab.write(".Rprofile", sample("hook-1.R"));
     lab.ok("hook r --project . --remove");
     assert!(!lab.path(".Rprofile").exists());
+}
+
+#[test]
+fn project_and_lock_1() {
+    let lab = Lab::new();
+    lab.write("mlpkg.toml", sample("project-1.toml"));
+    lab.write("mlpkg.lock", sample("lock-1.toml"));
+    let ran = lab.ok("mirror usb --locked mlpkg.lock --keys keys --dry-run --json");
+    assert_eq!(ran.json()["files"], 4);
+    // Both files are read and compared before an entry is looked for.
+    lab.venv(false);
+    lab.mlpkg("sync --python env --target node").exits(2).says("it has laptop");
+}
+
+#[test]
+fn pip_hook_1() {
+    let lab = Lab::new();
+    lab.venv(false);
+    lab.write("env/mlpkg-hook.json", sample("pip-hook-1.json"));
+    lab.write("env/pip.conf", sample("pip-hook-1.conf"));
+    lab.publish(&Wheel::new("demo", "1").save(&lab, "."));
+    lab.ok("install demo --python env");
+    assert!(lab.read("env/mlpkg-constraints.txt").contains("torch<=2.7.1"));
+    lab.ok("hook pip --python env --remove");
+    assert!(!lab.path("env/pip.conf").exists());
 }

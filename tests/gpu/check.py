@@ -30,7 +30,9 @@ NO_KERNEL_IMAGE = -209
 
 
 def output(*words, **environment):
-    return subprocess.run(words, check=True, stdout=subprocess.PIPE, text=True, env={**os.environ, **environment}).stdout
+    return subprocess.run(
+        words, check=True, stdout=subprocess.PIPE, text=True, env={**os.environ, **environment}
+    ).stdout
 
 
 def mlpkg(*words):

@@ -46,7 +46,7 @@ def flags(options: Mapping[str, object]) -> list[str]:
 
 
 def run(command: str, arguments: Sequence[StrPath], options: Mapping[str, object]) -> dict[str, Any]:
-    words = [str(program()), command, "--json", *flags(options), "--", *map(os.fspath, arguments)]
+    words = [str(program()), command, "--json", *flags(options), "--", *(os.fspath(one) for one in arguments)]
     complaint: list[str] = []
     with tempfile.TemporaryFile() as output:
         with subprocess.Popen(words, stdout=output, stderr=subprocess.PIPE, env=environment()) as child:

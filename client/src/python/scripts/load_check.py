@@ -20,6 +20,8 @@ def main() -> None:
     sys.prefix = sys.exec_prefix = job["prefix"]
     for folder in job["sites"]:
         site.addsitedir(folder)
+    # cuda-pathfinder looks for NVIDIA's libraries in these, whatever is on the path.
+    vars(site)["getsitepackages"] = lambda prefixes=None: list(job["sites"])
     for module in job["imports"]:
         importlib.import_module(module)
     if job["smoke_test"]:
