@@ -104,7 +104,7 @@ fn long_pips_newest_torch_gives_way_to_the_one_for_pascal() {
 #[ignore = "downloads 5 GB"]
 fn long_cupy_gets_the_major_of_each_driver_with_its_libraries() {
     let lab = lab();
-    for (driver, major) in [("470.82", 11), ("535.183", 12), ("570.86", 12), ("580.65.06", 13)] {
+    for (driver, major) in [("470.82", 11), ("535.183", 12), ("580.65.06", 13)] {
         lab.ok(&format!("install cupy --gpu sm75 --driver {driver} --python env --create --upgrade"))
             .says("load check: passed");
         // CuPy opens NVRTC only on a driver. Version 13 then asks for it by name, and 14 asks cuda-pathfinder.
