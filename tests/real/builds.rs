@@ -34,7 +34,7 @@ pub(crate) fn horovodrun(lab: &Lab) -> std::process::Command {
 
 #[test]
 #[ignore = "builds real packages"]
-fn horovod_is_built_against_its_mxnet() {
+fn long_horovod_is_built_against_its_mxnet() {
     let lab = lab();
     let ran = lab.ok("install mxnet@1.9 horovod --python env --create --yes");
     assert!(!ran.stderr.contains("warning"), "{}", ran.stderr);

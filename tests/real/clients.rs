@@ -94,7 +94,7 @@ fn inspect_agrees_with_cuobjdump_on_nvcc_output() {
 
 #[test]
 #[ignore = "downloads real packages"]
-fn inspect_agrees_with_cuobjdump_on_mxnet_and_its_closure() {
+fn long_inspect_agrees_with_cuobjdump_on_mxnet_and_its_closure() {
     let lab = lab();
     lab.ok("install mxnet+cu115-sm61 --python env --create");
     let folder = lab.site().join("mxnet");

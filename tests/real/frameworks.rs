@@ -38,7 +38,7 @@ fn catalog_agrees_with_cuobjdump(lab: &Lab, name: &str, build: &str) {
 
 #[test]
 #[ignore = "downloads real packages"]
-fn one_lock_gives_two_hosts_their_own_xgboost_across_an_air_gap() {
+fn long_one_lock_gives_two_hosts_their_own_xgboost_across_an_air_gap() {
     let lab = lab();
     lab.write("pascal.json", PASCAL);
     lab.write("mlpkg.toml", "packages = ['xgboost']\npython = 3.11\n[hosts]\nlaptop = {}\nnode = 'pascal.json'\n");

@@ -86,7 +86,7 @@ fn the_cuda_build_replaces_pips_cpu_build() {
 
 #[test]
 #[ignore = "downloads real packages"]
-fn each_python_from_3_8_to_3_12() {
+fn long_each_python_from_3_8_to_3_12() {
     for version in ["3.8", "3.9", "3.10", "3.11", "3.12"] {
         let lab = lab();
         lab.mlpkg("install mxnet --python env --create --base-python").arg(tool(&format!("python{version}"))).exits(0);

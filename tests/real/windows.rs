@@ -82,7 +82,7 @@ fn lightgbm_and_mxnet_compute_and_a_renamed_dll_is_named() {
 
 #[test]
 #[ignore = "needs Wine"]
-fn commands_long_paths_and_files_in_use() {
+fn commands_deep_paths_and_files_in_use() {
     let lab = with_python();
     let deep = format!("demo/{}/data.txt", ["deep".repeat(20).as_str(); 4].join("/"));
     let wheels = ["1.0", "2.0"].map(|version| {
