@@ -5,8 +5,31 @@ use serde::{Deserialize, Deserializer, de};
 
 use crate::{Error, Result};
 
+const MAX_LENGTH: usize = 16 << 10;
+const MAX_NESTING: usize = 32;
+/// The work on a marker doubles with each pair of tests on extras or substrings that both `and` and `or` join.
+const MAX_MIXED_TESTS: usize = 24;
+
+fn check_limits(text: &str) -> Result<()> {
+    let depths = text.bytes().scan(0, |depth: &mut usize, byte| {
+        *depth = (*depth + usize::from(byte == b'(')).saturating_sub(usize::from(byte == b')'));
+        Some(*depth)
+    });
+    if text.len() > MAX_LENGTH || depths.max() > Some(MAX_NESTING) {
+        return Err(Error::usage(format!(
+            "a requirement is longer than {MAX_LENGTH} bytes, or nested more than {MAX_NESTING} deep"
+        )));
+    }
+    let count = |word| text.split(|letter: char| !letter.is_ascii_alphabetic()).filter(|one| *one == word).count();
+    if count("extra") + count("in") > MAX_MIXED_TESTS && count("and").min(count("or")) >= MAX_MIXED_TESTS / 2 {
+        return Err(Error::usage(format!("a marker mixes more than {MAX_MIXED_TESTS} tests of `extra` or with `in`")));
+    }
+    Ok(())
+}
+
 /// pep508_rs panics on a name or an extra that ends in punctuation, so those never reach it.
 pub fn parse(text: &str) -> Result<Requirement> {
+    check_limits(text)?;
     let head = text.split([';', '@', '(', '<', '>', '=', '!', '~']).next().unwrap_or_default();
     let mut names = head.split(|letter: char| !letter.is_ascii_alphanumeric() && !"-_.".contains(letter));
     if let Some(name) = names.find(|name| name.ends_with(['-', '_', '.'])) {

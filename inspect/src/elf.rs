@@ -21,6 +21,9 @@ use crate::{
 /// The second holds relocatable device code, which counts only where it was never linked into the first.
 const FATBIN_SECTIONS: [&[u8]; 2] = [b".nv_fatbin", b"__nv_relfatbin"];
 
+/// An object file may have one for each function.
+const MAX_SECTIONS: u64 = 1 << 20;
+
 /// Where in the file the search path stands.
 #[derive(Debug, Clone, Copy)]
 pub struct SearchPathSlot {
@@ -93,6 +96,9 @@ fn read_tables<'a, H: FileHeader<Endian = Endianness>>(
 ) -> Result<(Elf, Vec<(u64, u64)>)> {
     let header = H::parse(data)?;
     let endian = header.endian()?;
+    if header.shnum(endian, data)? as u64 > MAX_SECTIONS {
+        return Err(Error::failed(format!("it has more than {MAX_SECTIONS} sections")));
+    }
     let sections = header.section_headers(endian, data)?;
     if sections.is_empty() {
         return Err(Error::failed("it has no section table"));
@@ -128,6 +134,9 @@ fn read_tables<'a, H: FileHeader<Endian = Endianness>>(
     let mut tables: Vec<_> =
         [Some(dynamic), symbols, needed, defined, sections.get(string_index)].into_iter().flatten().collect();
     tables.sort_by_key(|section| section.sh_offset(endian).into());
+    if tables.iter().map(|section| section.sh_size(endian).into()).fold(0, u64::saturating_add) > MAX_TABLE_SIZE {
+        return Err(Error::failed(format!("its tables are larger than {} MB", MAX_TABLE_SIZE >> 20)));
+    }
     tables.into_iter().try_for_each(|section| table(section).map(drop))?;
     let strings = strings_at(string_index)?;
     facts.symbol_names = sections[string_index].file_range(endian);

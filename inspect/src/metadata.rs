@@ -46,7 +46,7 @@ impl Metadata {
     /// Its requirements, with those of its extras.
     pub fn requires(&self) -> impl Iterator<Item = Result<Requirement>> {
         self.requires.iter().map(|line| {
-            mlpkg_index::requirement::parse(line).context(|| format!("cannot read its requirement `{line}`"))
+            mlpkg_index::requirement::parse(line).context(|| format!("cannot read its requirement `{line:.200}`"))
         })
     }
 }

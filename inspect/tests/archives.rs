@@ -1,7 +1,7 @@
 use std::io::{Cursor, Write};
 
 use mlpkg_inspect::archive::{Entry, walk};
-use tar::EntryType::{self, Char, Link, Regular, Symlink};
+use tar::EntryType::{self, Char, Directory, Fifo, Link, Regular, Symlink};
 
 /// Writes names into the header directly, as the `tar` crate refuses to make bad ones.
 fn tarball(entries: &[(EntryType, &str, &str, u64)]) -> Vec<u8> {
@@ -42,27 +42,72 @@ fn links_are_resolved_from_the_top() {
     );
 }
 
+/// For a link, the contents are its target. `size` is what the zip declares of each file.
+fn zip(entries: &[(EntryType, &str, &str, u64)]) -> Vec<u8> {
+    let mut zip = zip::ZipWriter::new(Cursor::new(Vec::new()));
+    for (_, path, contents, _) in entries {
+        zip.start_file(path, zip::write::SimpleFileOptions::default()).unwrap();
+        zip.write_all(contents.as_bytes()).unwrap();
+    }
+    let mut bytes = zip.finish().unwrap().into_inner();
+    let starts = Vec::from_iter((0..bytes.len()).filter(|at| bytes[*at..].starts_with(b"PK\x01\x02")));
+    for (start, (kind, _, _, size)) in starts.into_iter().zip(entries) {
+        let mode: u16 = match kind {
+            Symlink => 0o120_777,
+            Char => 0o020_644,
+            Fifo => 0o010_644,
+            _ => 0o100_644,
+        };
+        bytes[start + 5] = 3;
+        bytes[start + 40..][..2].copy_from_slice(&mode.to_le_bytes());
+        if *kind == Regular {
+            bytes[start + 24..][..4].copy_from_slice(&u32::try_from(*size).unwrap().to_le_bytes());
+        }
+    }
+    bytes
+}
+
 #[test]
-fn unsafe_entries_are_refused() {
+fn unsafe_entries_are_refused_in_every_format() {
     let rows = [
         (vec![(Regular, "../a", "", 0)], "does not stay inside"),
+        (vec![(Regular, "demo/../../a", "", 0)], "does not stay inside"),
+        (vec![(Regular, "demo\\..\\..\\a", "", 0)], "does not stay inside"),
         (vec![(Regular, "/a", "", 0)], "does not stay inside"),
+        (vec![(Regular, "C:/a", "", 0)], "does not stay inside"),
+        (vec![(Directory, "../a/", "", 0)], "does not stay inside"),
         (vec![(Symlink, "a/b", "../../c", 0)], "leads outside"),
+        (vec![(Symlink, "./a", "../c", 0)], "leads outside"),
+        (vec![(Symlink, "a/b", "c//../../../d", 0)], "leads outside"),
         (vec![(Symlink, "a", "/etc", 0)], "leads outside"),
+        (vec![(Symlink, "a", "b", 0), (Regular, "a/c", "", 0)], "a is a file or a link"),
+        (vec![(Regular, "a/c", "", 0), (Symlink, "A", "b", 0)], "as a folder and as a file"),
         (vec![(Char, "a", "", 0)], "special file"),
+        (vec![(Fifo, "a", "", 0)], "special file"),
         (vec![(Regular, "a", "", 0), (Regular, "./a", "", 0)], "twice"),
-        (vec![(Regular, "a", "", 5)], "not the declared one"),
-        (vec![(Regular, "a", "", 1 << 32)], "times its size"),
+        (vec![(Regular, "lib/É.py", "", 0), (Regular, "Lib/é.py", "", 0)], "differ only by case"),
+        (vec![(Regular, "a", "", 5)], "size"),
+        (vec![(Regular, "a", "", 1 << 31)], "times its size"),
     ];
     for (entries, cause) in rows {
-        let error = listing("a.tar.gz", tarball(&entries)).unwrap_err();
-        assert!(error.contains(cause), "{entries:?}: {error}");
+        for (name, bytes) in [("a.tar.gz", tarball(&entries)), ("a.whl", zip(&entries)), ("a.jar", zip(&entries))] {
+            let error = listing(name, bytes).unwrap_err();
+            assert!(error.contains(cause), "{name} of {entries:?}: {error}");
+        }
     }
 }
 
 #[test]
-fn a_wheel_cannot_climb_out_either() {
-    let mut zip = zip::ZipWriter::new(Cursor::new(Vec::new()));
-    zip.start_file("demo/../../a.py", zip::write::SimpleFileOptions::default()).unwrap();
-    assert!(listing("a.whl", zip.finish().unwrap().into_inner()).unwrap_err().contains("does not stay inside"));
+fn a_zip_that_holds_more_than_it_declares_is_cut_off() {
+    let error = listing("a.whl", zip(&[(Regular, "a", &"0".repeat(1 << 20), 5)])).unwrap_err();
+    assert!(error.contains("size"), "{error}");
+}
+
+#[test]
+fn folders_may_come_twice_and_in_another_case() {
+    let entries =
+        [(Directory, "./", "", 0), (Regular, "a/b", "", 0), (Directory, "A/", "", 0), (Regular, "A/c", "", 0)];
+    for (name, bytes) in [("a.tar.gz", tarball(&entries)), ("a.whl", zip(&entries))] {
+        assert_eq!(listing(name, bytes).unwrap(), ["a/b 0", "A/", "A/c 0"]);
+    }
 }
