@@ -14,7 +14,7 @@ use std::{
 
 use indicatif::{HumanBytes, MultiProgress, ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 use mlpkg_client::Reporter;
-use mlpkg_index::{Error, ErrorKind, Result};
+use mlpkg_index::{Error, ErrorKind, Result, text};
 use mlpkg_registry::interrupt;
 use serde::Serialize;
 
@@ -22,6 +22,9 @@ const BAR: &str = "{wide_msg} {bar:24} {binary_bytes:>11} / {binary_total_bytes:
 const TASK_BAR: &str = "{wide_msg} {bar:24} {percent:>3}% {elapsed_precise}";
 /// Without a terminal, a task prints a line each time it has come this many percent further.
 const TASK_STEP: u64 = 20;
+
+/// In characters to a line.
+const LONGEST_CAUSE: usize = 2000;
 
 pub(crate) struct Terminal {
     json: bool,
@@ -76,7 +79,9 @@ impl Terminal {
 
     pub(crate) fn error(&self, error: &Error) {
         self.say("error: ", &error.message);
-        error.causes.iter().for_each(|cause| self.say("  - ", cause));
+        // A parser may quote a whole line of its input.
+        let clipped = |cause: &str| text::join(cause.lines().map(|line| format!("{line:.LONGEST_CAUSE$}")), "\n");
+        error.causes.iter().for_each(|cause| self.say("  - ", clipped(cause)));
         error.hints.iter().for_each(|hint| self.hint(hint));
         if self.json && !self.printed_data.load(Ordering::Relaxed) {
             let kind = match error.kind {

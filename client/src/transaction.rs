@@ -53,7 +53,10 @@ impl Transaction {
         let lock = take_lock(&work, || {
             reporter.status(&format!("Waiting for another mlpkg to finish with {}", root.display()))
         })
-        .context(|| format!("cannot write to {}", root.display()))?;
+        .context(|| match work.join(JOURNAL).exists() {
+            true => format!("a change to {} was cut short, and cannot be undone", root.display()),
+            false => format!("cannot write to {}", root.display()),
+        })?;
         let transaction =
             Self { root: root.to_owned(), work, added: BTreeSet::new(), removed: BTreeSet::new(), lock: Some(lock) };
         if let Some(bytes) = files::if_present(fs::read(transaction.work.join(JOURNAL)))? {
@@ -67,7 +70,12 @@ impl Transaction {
 
     /// Makes the tree whole before it is read.
     pub(crate) fn settle(root: &Path, reporter: &dyn Reporter) -> Result<()> {
-        if root.join(WORK_FOLDER).exists() { Self::begin(root, reporter).map(drop) } else { Ok(()) }
+        let work = root.join(WORK_FOLDER);
+        match work.exists().then(|| Self::begin(root, reporter)) {
+            // Without a journal it is whole, also for one who may not write there.
+            Some(Err(error)) if work.join(JOURNAL).exists() => Err(error),
+            _ => interrupt::check(),
+        }
     }
 
     pub(crate) fn staged(&self, path: &Path) -> PathBuf {
@@ -78,9 +86,11 @@ impl Transaction {
     pub(crate) fn add(&mut self, path: &Path) -> Result<PathBuf> {
         let staged = self.staged(path);
         if !self.added.insert(path.to_owned()) {
-            fs::remove_file(&staged)?;
+            files::if_present(fs::remove_file(&staged))?;
         }
-        fs::create_dir_all(staged.parent().unwrap_or(&self.work))?;
+        if !parent_of(&staged).is_dir() {
+            fs::create_dir_all(parent_of(&staged))?;
+        }
         Ok(staged)
     }
 
@@ -180,17 +190,31 @@ impl Transaction {
         let folders: BTreeSet<&Path> =
             folders.filter(|folder| !keep.iter().any(|kept| kept.starts_with(folder))).collect();
         self.remove_if_empty(folders.into_iter());
-        for path in &journal.add {
+        let tops = journal.new_folders.iter().filter(|folder| !journal.new_folders.contains(parent_of(folder)));
+        let whole: BTreeSet<&Path> =
+            tops.map(PathBuf::as_path).filter(|top| self.holds_no_stray(top, journal)).collect();
+        let files = journal.add.iter().filter(|path| !path.ancestors().any(|folder| whole.contains(folder)));
+        for path in whole.iter().copied().chain(files.map(PathBuf::as_path)) {
             before_step()?;
             move_creating_folders(&self.staged(path), &self.root.join(path))?;
         }
         before_step()
     }
 
+    /// Whether a staged folder can be moved in with one rename. A load check may have left files in it.
+    fn holds_no_stray(&self, folder: &Path, journal: &Journal) -> bool {
+        let stage = self.staged("".as_ref());
+        let is_listed = |path: &Path| self.added.contains(path) || journal.new_folders.contains(path);
+        let mut entries = walkdir::WalkDir::new(stage.join(folder)).into_iter();
+        entries.all(|entry| entry.is_ok_and(|entry| entry.path().strip_prefix(&stage).is_ok_and(is_listed)))
+    }
+
     /// Safe to repeat, and to cut short in turn: where each file lies tells which steps were taken.
     fn undo(&self, journal: &Journal) -> Result<()> {
         for path in journal.add.iter().filter(|path| self.staged(path).symlink_metadata().is_err()) {
-            files::if_present(fs::rename(self.root.join(path), self.staged(path)))?;
+            if self.root.join(path).symlink_metadata().is_ok() {
+                move_creating_folders(&self.root.join(path), &self.staged(path))?;
+            }
         }
         self.remove_if_empty(journal.new_folders.iter().map(PathBuf::as_path));
         for (position, path) in journal.remove.iter().enumerate() {
@@ -221,11 +245,9 @@ impl Transaction {
                 fs::remove_dir_all(folder)?;
             }
         }
-        std::fs::read_dir(&trash)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .for_each(|file| _ = std::fs::remove_file(file.path()));
+        // A run that is killed as it writes its journal leaves a temporary file.
+        let files = [&trash, &self.work].into_iter().flat_map(std::fs::read_dir).flatten().flatten();
+        files.filter(|file| file.file_name() != LOCK).for_each(|file| _ = std::fs::remove_file(file.path()));
         let _ = std::fs::remove_dir(trash);
         Ok(())
     }
@@ -264,8 +286,12 @@ fn take_lock(work: &Path, on_wait: impl Fn()) -> Result<std::fs::File> {
     }
 }
 
+fn parent_of(path: &Path) -> &Path {
+    path.parent().unwrap_or(path)
+}
+
 fn move_creating_folders(from: &Path, to: &Path) -> Result<(), Error> {
-    fs::create_dir_all(to.parent().unwrap_or(to))?;
+    fs::create_dir_all(parent_of(to))?;
     Ok(fs::rename(from, to)?)
 }
 

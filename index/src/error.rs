@@ -1,6 +1,9 @@
 //! The error that reaches the user: what failed, why, and what to do next.
 
-use std::fmt::{self, Display};
+use std::{
+    fmt::{self, Display},
+    io,
+};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -79,7 +82,7 @@ impl Display for Error {
     }
 }
 
-impl<E: std::error::Error> From<E> for Error {
+impl<E: std::error::Error + 'static> From<E> for Error {
     fn from(error: E) -> Self {
         let mut converted = Self::failed(&error);
         for cause in std::iter::successors(error.source(), |cause| cause.source()) {
@@ -89,7 +92,20 @@ impl<E: std::error::Error> From<E> for Error {
                 converted.causes.push(cause);
             }
         }
+        let mut chain = std::iter::successors(Some(&error as &dyn std::error::Error), |cause| cause.source());
+        converted.hints.extend(chain.find_map(|cause| cure(cause.downcast_ref()?)).map(str::to_owned));
         converted
+    }
+}
+
+/// For the faults of a disk that can strike any write.
+fn cure(error: &io::Error) -> Option<&'static str> {
+    match error.kind() {
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
+            Some("make room on that disk, then run the command again; `mlpkg cache clean` empties mlpkg's cache")
+        }
+        io::ErrorKind::ReadOnlyFilesystem => Some("name a folder that you can write to, or mount that one writable"),
+        _ => None,
     }
 }
 

@@ -128,18 +128,22 @@ impl<'a> Draft<'a> {
 
     /// The new bytes of each target that changes; `None` for one that goes.
     pub(crate) fn into_targets(self) -> Result<BTreeMap<String, Option<Vec<u8>>>> {
-        let (listed, mut targets) = (self.current.summaries()?, BTreeMap::new());
-        let mut summaries = listed.clone();
-        for (name, (_, package)) in self.packages.iter().filter(|(_, (old, new))| old != new) {
-            let stays = package.offers().next().is_some();
-            summaries.remove(name);
-            summaries.extend(stays.then(|| (name.clone(), package.summary.clone())));
-            targets.insert(layout::record_target(name), stays.then(|| serde_json::to_vec(package)).transpose()?);
+        let listing = |package: &Package| package.offers().next().map(|_| package.summary.clone());
+        let (mut targets, mut relisted) = (BTreeMap::new(), Vec::new());
+        for (name, (old, new)) in self.packages.iter().filter(|(_, (old, new))| old != new) {
+            relisted.extend((listing(old) != listing(new)).then(|| (name, listing(new))));
+            targets.insert(layout::record_target(name), listing(new).map(|_| serde_json::to_vec(new)).transpose()?);
         }
         for (kind, (_, shelf)) in self.shelves.iter().filter(|(_, (old, new))| old != new) {
             targets.insert(layout::shelf_target(*kind), Some(serde_json::to_vec(shelf)?));
         }
-        if summaries != listed {
+        // It is the one document that grows with the registry, so it is read only to be changed.
+        if !relisted.is_empty() {
+            let mut summaries = self.current.summaries()?;
+            for (name, summary) in relisted {
+                summaries.remove(name);
+                summaries.extend(summary.map(|summary| (name.clone(), summary)));
+            }
             let index = serde_json::to_vec(&SearchIndex { format: layout::FORMAT, summaries })?;
             targets.insert(layout::SEARCH_TARGET.to_owned(), Some(index));
         }

@@ -55,8 +55,9 @@ pub fn if_present<T>(result: io::Result<T>) -> Result<Option<T>> {
 }
 
 pub fn read_at_most(path: &Path, limit: u64) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    if fs::File::open(path)?.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
+    let file = fs::File::open(path)?;
+    let mut bytes = Vec::with_capacity(usize::try_from(file.metadata()?.len().min(limit))? + 1);
+    if file.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
         return Err(Error::failed(format!("{} is larger than the limit of {limit} bytes", path.display())));
     }
     Ok(bytes)

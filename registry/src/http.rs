@@ -7,7 +7,7 @@ use fs_err as fs;
 use futures_util::{Stream, StreamExt, TryStreamExt};
 use mlpkg_index::{Context, Error, Result};
 use percent_encoding::percent_decode_str;
-use reqwest::{Client, Response, StatusCode, header, redirect};
+use reqwest::{Client, ClientBuilder, RequestBuilder, Response, StatusCode, header, redirect};
 use tokio::{runtime::Runtime, time::Instant};
 use url::Url;
 
@@ -22,14 +22,22 @@ const LEAST_PROGRESS: u64 = 16 << 10;
 static RUNTIME: LazyLock<Result<Runtime>> =
     LazyLock::new(|| Ok(tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?));
 
-static CLIENT: LazyLock<Result<Client>> = LazyLock::new(|| {
+static CLIENT: LazyLock<Result<Client>> = LazyLock::new(|| Ok(builder().build()?));
+/// Loading the system's certificates takes longer than a whole exchange with a nearby server.
+static CLIENT_WITHOUT_TLS: LazyLock<Result<Client>> = LazyLock::new(|| Ok(builder().tls_certs_only([]).build()?));
+
+fn builder() -> ClientBuilder {
     install_tls();
     // Redirects are followed by hand, so that no credential goes along.
-    Ok(Client::builder()
-        .user_agent(concat!("mlpkg/", env!("CARGO_PKG_VERSION")))
-        .redirect(redirect::Policy::none())
-        .build()?)
-});
+    Client::builder().user_agent(concat!("mlpkg/", env!("CARGO_PKG_VERSION"))).redirect(redirect::Policy::none())
+}
+
+fn request_for(url: &Url) -> Result<RequestBuilder, Failure> {
+    let proxies = ["http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"];
+    let is_plain = url.scheme() == "http" && proxies.iter().all(|name| std::env::var_os(name).is_none());
+    let client = if is_plain { &CLIENT_WITHOUT_TLS } else { &CLIENT };
+    Ok(client.as_ref().map_err(|error| Failure::Final(error.clone()))?.get(url.clone()))
+}
 
 pub(crate) fn install_tls() {
     // It fails only when already installed.
@@ -212,12 +220,11 @@ pub(crate) async fn append(
 
 /// Asks for `address` from the byte `position` on. Only the first request carries its credentials.
 async fn send(address: &Address, position: u64) -> Result<Response, Failure> {
-    let client = CLIENT.as_ref().map_err(|error| Failure::Final(error.clone()))?;
     let (mut url, decoded) = (without_password(&address.url), |text| percent_decode_str(text).decode_utf8_lossy());
     let mut request = match (&address.token, address.url.username(), address.url.password()) {
-        (Some(token), ..) => client.get(url.clone()).bearer_auth(token),
-        (None, "", None) => client.get(url.clone()),
-        (None, user, password) => client.get(url.clone()).basic_auth(decoded(user), password.map(decoded)),
+        (Some(token), ..) => request_for(&url)?.bearer_auth(token),
+        (None, "", None) => request_for(&url)?,
+        (None, user, password) => request_for(&url)?.basic_auth(decoded(user), password.map(decoded)),
     };
     for _ in 0..=MAX_REDIRECTS {
         if position > 0 {
@@ -226,7 +233,7 @@ async fn send(address: &Address, position: u64) -> Result<Response, Failure> {
         let response = request.send().await?;
         let target = response.headers().get(header::LOCATION).filter(|_| response.status().is_redirection());
         let Some(target) = target.and_then(|target| url.join(target.to_str().ok()?).ok()) else { return Ok(response) };
-        (request, url) = (client.get(target.clone()), target);
+        (request, url) = (request_for(&target)?, target);
     }
     Err(Failure::Final(Error::failed(format!("it redirects more than {MAX_REDIRECTS} times"))))
 }

@@ -1,4 +1,4 @@
-//! A few transfers at once.
+//! A few jobs at once.
 
 use std::{
     sync::atomic::{AtomicUsize, Ordering},
@@ -29,4 +29,12 @@ pub fn map<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> Result<R> + Sync)
     });
     results.sort_by_key(|(position, _)| *position);
     results.into_iter().map(|(_, result)| result).collect()
+}
+
+/// Runs `other` on a thread of its own.
+pub fn both<A, B: Send>(own: impl FnOnce() -> A, other: impl FnOnce() -> B + Send) -> (A, B) {
+    thread::scope(|scope| {
+        let other = scope.spawn(other);
+        (own(), other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    })
 }

@@ -8,7 +8,7 @@ use std::{
 
 use jiff::Timestamp;
 use mlpkg_index::{Artifact, Context, Error, Name, Origin, Package, Result, Sha256, Shelf, ShelfKind, Source, text};
-use sigstore_tuf::{FileStore, Repository, Updater, UpdaterConfig, transport::FetchFuture};
+use sigstore_tuf::{FileStore, MetadataStore, Repository, Updater, UpdaterConfig, transport::FetchFuture};
 
 use crate::{
     Location, copy, crypto, files,
@@ -57,6 +57,22 @@ struct Transport {
     is_memory: bool,
     error: ErrorSlot,
     fetched: Fetched,
+}
+
+/// Each write waits for the disk, and most runs see nothing new.
+struct Memory(FileStore);
+
+impl MetadataStore for Memory {
+    fn load(&self, name: &str) -> sigstore_tuf::Result<Option<Vec<u8>>> {
+        self.0.load(name)
+    }
+
+    fn store(&self, name: &str, bytes: &[u8]) -> sigstore_tuf::Result<()> {
+        if self.load(name).is_ok_and(|stored| stored.as_deref() == Some(bytes)) {
+            return Ok(());
+        }
+        self.0.store(name, bytes)
+    }
 }
 
 fn not_in_memory() -> Error {
@@ -136,7 +152,7 @@ impl Registry {
         });
         let mut updater = updater?.with_config(config);
         if let Some(folder) = memory {
-            updater = updater.with_store(FileStore::new(folder));
+            updater = updater.with_store(Memory(FileStore::new(folder)));
         }
         let refreshed = pollster::block_on(updater.refresh(now));
         let memory = memory.map(Path::to_owned);

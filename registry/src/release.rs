@@ -17,7 +17,7 @@ use crate::{files::file_name, interrupt};
 
 /// Long-range matching finds the kernels that repeat from one GPU target to the next.
 const ZSTD_LEVEL: i32 = 9;
-const ZSTD_WINDOW_LOG: u32 = 27;
+const ZSTD_WINDOW_LOGS: (u32, u32) = (17, 27);
 
 #[derive(Debug, Clone)]
 pub struct Described {
@@ -88,11 +88,14 @@ fn variant_in(words: impl IntoIterator<Item = String>) -> Option<Variant> {
 
 /// Writes the wheel's files as tar + zstd. The same wheel always gives the same bytes.
 pub(crate) fn repack(wheel: &Path, to: impl Write) -> Result<()> {
+    let (mut file, (least, most)) = (BufReader::new(fs::File::open(wheel)?), ZSTD_WINDOW_LOGS);
+    // The window costs memory at both ends, so it is no larger than the files.
+    let window_log = (archive::declared_size(&mut file)?.max(1).ilog2() + 1).clamp(least, most);
     let mut encoder = zstd::Encoder::new(to, ZSTD_LEVEL)?;
     encoder.long_distance_matching(true)?;
-    encoder.window_log(ZSTD_WINDOW_LOG)?;
+    encoder.window_log(window_log)?;
     let mut tar = tar::Builder::new(encoder);
-    archive::walk(file_name(wheel), BufReader::new(fs::File::open(wheel)?), |path, entry| {
+    archive::walk(file_name(wheel), file, |path, entry| {
         interrupt::check()?;
         if let Entry::File { size, executable, contents } = entry {
             let mut header = tar::Header::new_gnu();

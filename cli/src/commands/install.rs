@@ -70,7 +70,7 @@ fn describe_resolution(resolution: &Resolution) -> Vec<String> {
         Action::Build(_) => "to be built from source",
     };
     let mut lines = vec![format!("{} {} ({}, {how})", choice.name, choice.build(), choice.accelerator)];
-    lines.extend(describe_choice(choice).into_iter().chain(describe_binding(choice)));
+    lines.extend(describe_choice(choice).into_iter().chain(describe_closure(choice)).chain(describe_binding(choice)));
     let mut section = |title: &str, items: Vec<String>| {
         lines.extend((!items.is_empty()).then(|| format!("\n{title}")));
         lines.extend(items.iter().map(|item| format!("  {item}")));
@@ -127,18 +127,16 @@ fn describe_choice(choice: &Choice) -> Vec<String> {
         let time = plan.route.recipe.minutes.map(|minutes| format!(", in about {minutes} minutes on two cores"));
         lines.push(format!("built with {}{nvcc}{}", plan.compiler, time.unwrap_or_default()));
     }
-    if matches!(&choice.action, Action::Binary { release, .. } if release.java.is_some()) {
-        lines.push(format!(
-            "brings {}; `mlpkg paths` prints the classpath",
-            text::count(choice.closure().len() + 1, "jar")
-        ));
-    } else if !choice.closure().is_empty() {
-        lines.push(format!(
-            "brings {}",
-            text::list(choice.closure().iter().map(|part| format!("{} {}", part.name, part.version)))
-        ));
-    }
     lines.iter().map(|line| format!("  {line}")).collect()
+}
+
+fn describe_closure(choice: &Choice) -> Option<String> {
+    let closure = choice.closure();
+    if matches!(&choice.action, Action::Binary { release, .. } if release.java.is_some()) {
+        return Some(format!("  brings {}; `mlpkg paths` prints the classpath", text::count(closure.len() + 1, "jar")));
+    }
+    let parts = closure.iter().map(|part| format!("{} {}", part.name, part.version));
+    (!closure.is_empty()).then(|| format!("  brings {}", text::list(parts)))
 }
 
 pub(super) fn describe_outcome(outcome: &Outcome) -> Vec<String> {
@@ -153,6 +151,7 @@ pub(super) fn describe_outcome(outcome: &Outcome) -> Vec<String> {
         });
         if outcome.packages[..position].iter().all(|earlier| earlier.choice.name != package.choice.name) {
             lines.extend(describe_choice(&package.choice));
+            lines.extend(describe_closure(&package.choice).filter(|_| !outcome.no_deps));
         }
         lines.extend(describe_binding(&package.choice).filter(|_| !package.already_installed));
         lines.extend(package.use_gpu.iter().map(|line| format!("  to use the GPU: {line}")));
@@ -165,7 +164,9 @@ pub(super) fn describe_outcome(outcome: &Outcome) -> Vec<String> {
             (LoadCheck::Cpu, Accelerator::Cpu) => "passed",
             (LoadCheck::Cpu, _) => "passed on the CPU; the GPU itself was not tried",
         };
-        lines.push(format!("  load check: {check}"));
+        let when =
+            if package.load_check_remembered { " (in an earlier install; nothing has changed since)" } else { "" };
+        lines.push(format!("  load check: {check}{when}"));
     }
     let brought =
         Vec::from_iter(outcome.packages.iter().flat_map(|one| one.choice.closure()).map(|part| part.name.as_str()));

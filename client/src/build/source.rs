@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, path::Path, process::Command};
 use diffy::patch_set::{FileOperation, ParseOptions, PatchSet};
 use fs_err as fs;
 use mlpkg_index::{Artifact, Context, Error, ErrorKind, RelativePath, Result, Source};
-use mlpkg_registry::{files, interrupt};
+use mlpkg_registry::files;
 
 use super::{Job, layout, workspace::Workspace};
 use crate::{Session, cache, fetch, process, python::Interpreter};
@@ -66,10 +66,10 @@ fn unpack(session: &Session<'_>, python: Option<&Interpreter>, artifact: &Artifa
     let trees = fetch::trees(session, python, &[artifact])?;
     let tree = trees[&artifact.sha256].without_top_folder();
     tree.folders.iter().try_for_each(|path| fs::create_dir_all(to.join(path)))?;
+    let mut placer = session.cache()?.placer();
     for (path, file) in &tree.files {
-        interrupt::check()?;
         layout::make_parent(&to.join(path))?;
-        session.cache()?.place(file, &to.join(path))?;
+        placer.place(file, &to.join(path))?;
         // With one time for all, make takes no generated file of the archive for stale.
         layout::set_modified(&to.join(path), cache::seal())?;
     }

@@ -1,7 +1,8 @@
-//! Brings artifacts into the cache. Nothing is unpacked before its hash is right.
+//! Brings artifacts into the cache. No file joins it before its archive's hash is right.
 
 pub(crate) mod conda;
 mod debian;
+mod following;
 pub(crate) mod maven;
 
 use std::{
@@ -125,28 +126,53 @@ impl Fetcher<'_> {
 
     fn fetch(&self, artifact: &Artifact) -> Result<Tree> {
         let _lock = self.lock(artifact)?;
-        let unpack = |path: &Path| self.cache.unpack(path, artifact.file.file_name(), artifact.sha256);
-        self.cache.tree(artifact.sha256).map_or_else(|| self.borrow(artifact, unpack), Ok)
+        if let Some(tree) = self.cache.tree(artifact.sha256) {
+            return Ok(tree);
+        }
+        let name = artifact.file.file_name();
+        let can_follow = artifact.origin == Origin::Blob && name.ends_with(".tar.zst");
+        let followed = self.obtain(artifact, |path, download| {
+            let followed = match can_follow {
+                true => following::unpack_during(self.cache, artifact, path, download)?,
+                false => download().map(|()| None)?,
+            };
+            followed.is_none().then(|| check_hash(artifact, path)).transpose().map(|_| followed)
+        })?;
+        self.hand_over(artifact, |path| followed.map_or_else(|| self.cache.unpack(path, name, artifact.sha256), Ok))
     }
 
     /// Hands the file itself to `take`, once its hash is right. The cache does not keep it.
     pub(crate) fn with_file<T>(&self, artifact: &Artifact, take: impl FnOnce(&Path) -> Result<T>) -> Result<T> {
         self.check_reachable(artifact).context(|| format!("cannot fetch {}", artifact.file))?;
         let _lock = self.lock(artifact)?;
-        self.borrow(artifact, take)
+        self.obtain(artifact, |path, download| download().and_then(|()| check_hash(artifact, path)))?;
+        self.hand_over(artifact, take)
     }
 
-    fn borrow<T>(&self, artifact: &Artifact, take: impl FnOnce(&Path) -> Result<T>) -> Result<T> {
-        let name = artifact.file.file_name();
-        let progress = self.session.reporter.progress(name, artifact.size);
-        let path = self.cache.folder("downloads")?.join(artifact.sha256.to_string());
-        let was_begun = path.exists();
-        match self.download(artifact, &path, &progress) {
+    /// Where a download lies until it has been used. One that was cut short is continued from there.
+    fn download_path(&self, artifact: &Artifact) -> Result<PathBuf> {
+        Ok(self.cache.folder("downloads")?.join(artifact.sha256.to_string()))
+    }
+
+    /// `attempt` gets the file's path and the means to download it, and checks its hash.
+    fn obtain<T>(
+        &self,
+        artifact: &Artifact,
+        attempt: impl Fn(&Path, &dyn Fn() -> Result<()>) -> Result<T>,
+    ) -> Result<T> {
+        let (name, path) = (artifact.file.file_name(), self.download_path(artifact)?);
+        let (was_begun, progress) = (path.exists(), self.session.reporter.progress(name, artifact.size));
+        let download = || self.download(artifact, &path, &progress);
+        match attempt(&path, &download) {
             // The part kept from an earlier try may be the bad one.
-            Err(error) if error.kind == ErrorKind::Untrusted && was_begun => self.download(artifact, &path, &progress),
+            Err(error) if error.kind == ErrorKind::Untrusted && was_begun => attempt(&path, &download),
             result => result,
         }
-        .context(|| format!("cannot fetch {name}"))?;
+        .context(|| format!("cannot fetch {name}"))
+    }
+
+    fn hand_over<T>(&self, artifact: &Artifact, take: impl FnOnce(&Path) -> Result<T>) -> Result<T> {
+        let path = self.download_path(artifact)?;
         let taken = take(&path);
         files::if_present(fs::remove_file(path))?;
         taken
@@ -176,7 +202,7 @@ impl Fetcher<'_> {
                 }
             },
         }
-        check_hash(artifact, to)
+        Ok(())
     }
 }
 

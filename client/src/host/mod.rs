@@ -80,7 +80,7 @@ pub(crate) fn this_machine(session: &Session<'_>, interpreter: Option<&Interpret
     Ok(Host { driver, cuda, driver_fault: fault, gpus, ..without_gpus(interpreter)? })
 }
 
-fn without_gpus(interpreter: Option<&Interpreter>) -> Result<Host> {
+pub(crate) fn without_gpus(interpreter: Option<&Interpreter>) -> Result<Host> {
     // The interpreter's architecture is the one that counts, as under Rosetta.
     let arch = interpreter.map_or(consts::ARCH, |python| python.markers.platform_machine());
     let mut host = Host::bare(consts::OS.parse()?, arch.parse()?);

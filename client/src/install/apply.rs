@@ -1,8 +1,9 @@
 //! Carries a plan out: fetch, stage, load check, commit.
 
-use std::{path::PathBuf, thread};
+use std::path::PathBuf;
 
 use mlpkg_index::{Accelerator, Artifact, Context, Name, Result};
+use mlpkg_registry::parallel;
 use pep508_rs::Requirement;
 
 use super::{
@@ -14,13 +15,17 @@ use crate::{
     fetch::Fetcher,
     host, indexes, pip_hook,
     python::{
-        Distribution, Interpreter, Pip, Receipt, Site, check,
+        Distribution, Interpreter, Pip, Receipt, Site,
+        check::{self, Checker},
         dependencies::{Dependency, Question},
         layout::Stager,
     },
     sdk,
     transaction::Transaction,
 };
+
+/// So much is fetched while pip is still choosing. More would hold back its refusal, and gain little.
+const MAX_EARLY_SIZE: u64 = 100 << 20;
 
 /// Without a transaction, this is a dry run.
 pub(super) fn run(
@@ -41,8 +46,18 @@ pub(super) fn run(
 
     let (wanted, listed) = (&plan.ordinary, &options.requirements);
     let question = Question::new(site, &plan.environment, wanted, &leaving, plan.provided(site), listed);
-    let mut dependencies =
-        question.as_ref().map(|question| question.ask(session, &plan.host, &pip)).transpose()?.unwrap_or_default();
+    let artifacts = fresh.iter().flat_map(|step| step.managed.in_own_folder()).map(|(_, artifact)| artifact);
+    let artifacts: Vec<&Artifact> = artifacts.chain(plan.pinned.iter().map(|one| &one.artifact)).collect();
+    let fetch = || Fetcher { session, cache, pip: Some(&pip) }.fetch_all(&artifacts);
+    let size = artifacts.iter().map(|artifact| artifact.size).fold(0, u64::saturating_add);
+    let (answer, early) = match &question {
+        Some(question) => parallel::both(
+            || question.ask(session, &plan.host, &pip),
+            || (transaction.is_some() && size <= MAX_EARLY_SIZE).then(fetch),
+        ),
+        None => (Ok(Vec::new()), None),
+    };
+    let mut dependencies = answer?;
     if options.no_deps {
         dependencies.retain(|one| wanted.iter().any(|named| Name::from(&named.name) == one.name));
     }
@@ -66,14 +81,13 @@ pub(super) fn run(
     }
     let Some(transaction) = transaction.filter(|_| outcome.changed) else { return Ok(outcome) };
 
-    let artifacts = fresh.iter().flat_map(|step| step.managed.in_own_folder()).map(|(_, artifact)| artifact);
-    let artifacts: Vec<&Artifact> = artifacts.chain(plan.pinned.iter().map(|one| &one.artifact)).collect();
-    let (trees, dependency_trees) = thread::scope(|scope| {
-        let wheels =
-            question.as_ref().map(|question| scope.spawn(|| question.fetch(&mut dependencies, session, cache, &pip)));
-        let trees = Fetcher { session, cache, pip: Some(&pip) }.fetch_all(&artifacts);
-        (trees, wheels.map(|wheels| wheels.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))).transpose())
-    });
+    let (trees, (dependency_trees, is_new)) = parallel::both(
+        || early.unwrap_or_else(fetch),
+        || {
+            let wheels = question.as_ref().map(|question| question.fetch(&mut dependencies, session, cache, &pip));
+            (wheels.transpose(), check::origins(interpreter, &modules(plan)).is_ok_and(|found| found.is_empty()))
+        },
+    );
     let (trees, dependency_trees) = (trees?, dependency_trees?.unwrap_or_default());
 
     let stager = Stager { interpreter, cache, reporter };
@@ -115,15 +129,25 @@ pub(super) fn run(
 
     if !options.no_deps {
         let preview = transaction.preview(interpreter.folders()?[0])?;
+        let uses_gpu = plan.steps.iter().any(|step| step.choice.accelerator != Accelerator::Cpu);
+        let machine = match uses_gpu {
+            true => host::this_machine(session, Some(interpreter))?,
+            false => host::without_gpus(Some(interpreter))?,
+        };
+        let checker =
+            Checker { interpreter, preview: &preview, machine, memory: (!options.reinstall).then_some(cache) };
         for ((step, files), package) in plan.steps.iter().zip(&files_of_steps).zip(&mut outcome.packages) {
-            package.load_check = load_check(session, interpreter, step, &preview, files)?;
+            (package.load_check, package.load_check_remembered) = load_check(session, &checker, step, files)?;
         }
     }
     transaction
         .commit(&interpreter.folders()?)
         .context(|| format!("cannot change {}", interpreter.prefix.display()))?;
     pip_hook::refresh(session, interpreter);
-    outcome.warnings.extend(shadows(interpreter, plan));
+    // Modules that could not be found before have no other copy, unless the path has changed.
+    if !is_new || transaction.added().iter().any(|path| path.extension().is_some_and(|kind| kind == "pth")) {
+        outcome.warnings.extend(shadows(interpreter, plan));
+    }
     Ok(outcome)
 }
 
@@ -149,18 +173,14 @@ fn also_needed(session: &Session<'_>, plan: &Plan<'_>, dependencies: &[Dependenc
 
 fn load_check(
     session: &Session<'_>,
-    interpreter: &Interpreter,
+    checker: &Checker<'_>,
     step: &Step<'_>,
-    preview: &std::path::Path,
     files: &[PathBuf],
-) -> Result<LoadCheck> {
+) -> Result<(LoadCheck, bool)> {
     let name = format!("{} {}", step.choice.name, step.choice.build());
     session.reporter.status(&format!("Checking that {name} loads"));
-    let local = (step.choice.accelerator != Accelerator::Cpu)
-        .then(|| host::this_machine(session, Some(interpreter)))
-        .transpose()?;
-    let gpu = local.and_then(|local| step.managed.gpu_to_try(&local));
-    check::load_check(interpreter, preview, files, &step.binding, gpu)
+    let gpu = step.managed.gpu_to_try(&checker.machine).filter(|_| step.choice.accelerator != Accelerator::Cpu);
+    check::load_check(checker, files, &step.binding, gpu)
         .context(|| format!("{name} failed its load check, so the environment is unchanged"))
 }
 
@@ -181,9 +201,12 @@ fn renamed_requirements(site: &Site<'_>, plan: &Plan<'_>, fresh: &[&Step<'_>]) -
     warnings
 }
 
+fn modules(plan: &Plan<'_>) -> Vec<String> {
+    plan.steps.iter().flat_map(|step| step.binding.imports.clone()).collect()
+}
+
 /// The install stands whether or not this can be found out.
 pub(super) fn shadows(interpreter: &Interpreter, plan: &Plan<'_>) -> Vec<String> {
-    let modules: Vec<String> = plan.steps.iter().flat_map(|step| step.binding.imports.clone()).collect();
-    check::shadows(interpreter, &modules)
+    check::shadows(interpreter, &modules(plan))
         .unwrap_or_else(|error| vec![format!("could not look for copies that shadow this install: {error}")])
 }

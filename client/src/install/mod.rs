@@ -69,6 +69,9 @@ pub fn install(session: &Session<'_>, requests: &[Request], options: &Options) -
             None => unique.push(request.clone()),
         }
     }
+    if options.reinstall && !options.dry_run {
+        session.cache()?.hash_all();
+    }
     let (targets, mut overlay) = (&options.targets, Overlay::default());
     if !options.requirements.wanted.is_empty()
         && (targets.has_r() || targets.prefix.is_some() || options.from.is_some())
@@ -181,7 +184,7 @@ fn with_python(
             fill(interpreter, Some(transaction), overlay)
         });
     }
-    let interpreter = Interpreter::require(python)?;
+    let interpreter = Interpreter::require_quickly(session, python)?;
     Transaction::settle(&interpreter.prefix, session.reporter)?;
     let site = Site::read(&interpreter)?;
     let mut settled = Outcome::default();

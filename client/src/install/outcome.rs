@@ -31,6 +31,8 @@ pub struct Outcome {
     pub warnings: Vec<String>,
     pub hints: Vec<String>,
     #[serde(skip)]
+    pub no_deps: bool,
+    #[serde(skip)]
     pub(crate) built: BTreeMap<Name, Built>,
     /// Unless it is empty, nothing was done, and the plan is to be made again with these.
     #[serde(skip)]
@@ -47,6 +49,8 @@ pub struct PackageOutcome {
     /// On this machine, by this run or an earlier one.
     pub built: bool,
     pub load_check: LoadCheck,
+    /// It passed in an earlier run, and nothing that it rests on has changed.
+    pub load_check_remembered: bool,
     /// A line of R that computes on the GPU.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub use_gpu: Option<String>,
@@ -62,7 +66,16 @@ impl PackageOutcome {
     fn new(choice: &Choice, target: Kind, environment: &Path, already_installed: bool) -> Self {
         let choice = Choice { r: choice.r.clone().filter(|_| target == Kind::R), ..choice.clone() };
         let (environment, load_check) = (environment.to_owned(), LoadCheck::Skipped);
-        Self { choice, target, environment, already_installed, built: false, load_check, use_gpu: None }
+        Self {
+            choice,
+            target,
+            environment,
+            already_installed,
+            built: false,
+            load_check,
+            load_check_remembered: false,
+            use_gpu: None,
+        }
     }
 
     pub(super) fn in_folder(choice: &Choice, folder: &dyn Folder, existing: Option<&Receipt>) -> Self {
@@ -87,7 +100,12 @@ impl Outcome {
     }
 
     pub(super) fn empty(environment: &Path, options: &Options) -> Self {
-        Self { environment: environment.to_owned(), dry_run: options.dry_run, ..Self::default() }
+        Self {
+            environment: environment.to_owned(),
+            dry_run: options.dry_run,
+            no_deps: options.no_deps,
+            ..Self::default()
+        }
     }
 
     pub(super) fn of(plan: &Plan<'_>, environment: &Path, options: &Options) -> Self {

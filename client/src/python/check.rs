@@ -7,12 +7,13 @@ use std::{
 };
 
 use fs_err as fs;
-use mlpkg_index::{Accelerator, Binding, Context, Result, cuda};
+use mlpkg_index::{Accelerator, Binding, Context, Host, Result, cuda};
 use mlpkg_registry::files::Canonical;
 use mlpkg_registry::files::file_name;
 
-use super::Interpreter;
+use super::{Interpreter, passed::Passed};
 use crate::{
+    Cache,
     cache::is_library,
     load_check::{LoadCheck, TIME_LIMIT},
     loader::{Closure, Loader},
@@ -46,39 +47,55 @@ pub(crate) fn library_closure(interpreter: &Interpreter, files: &[PathBuf], site
     closure
 }
 
-/// `preview` stands in for site-packages, and `files` are the package's own, as they lie there.
-/// `gpu` is the accelerator that can be tried on this machine.
+/// The load checks of one install.
+pub(crate) struct Checker<'a> {
+    pub(crate) interpreter: &'a Interpreter,
+    /// It stands in for site-packages.
+    pub(crate) preview: &'a Path,
+    pub(crate) machine: Host,
+    /// Where checks that passed are remembered, unless each is to run anew.
+    pub(crate) memory: Option<&'a Cache>,
+}
+
+/// `files` are the package's own, as they lie in the preview. `gpu` is the accelerator that can be tried on this
+/// machine. Also tells whether the result is a remembered one.
 pub(crate) fn load_check(
-    interpreter: &Interpreter,
-    preview: &Path,
+    Checker { interpreter, preview, machine, memory }: &Checker<'_>,
     files: &[PathBuf],
     binding: &Binding,
     gpu: Option<Accelerator>,
-) -> Result<LoadCheck> {
+) -> Result<(LoadCheck, bool)> {
     let closure = library_closure(interpreter, &always_opened(binding, files), preview);
     closure.require_whole()?;
     let has_driver = closure.missing.is_empty();
+    let on_gpu = gpu.is_some() && has_driver && binding.smoke_test.is_some();
+    let sites: Vec<&Path> =
+        std::iter::once(*preview).chain(interpreter.sites.iter().skip(1).map(PathBuf::as_path)).collect();
+    let passed = memory.map(|cache| Passed::new(cache, interpreter, &sites, binding, machine, on_gpu)).transpose()?;
+    if passed.as_ref().is_some_and(Passed::still_holds) {
+        return Ok((LoadCheck::passed(on_gpu, has_driver), true));
+    }
     let scratch = tempfile::tempdir()?;
     let mut command = interpreter.command();
     let stubs = stub::stand_in(&closure, &interpreter.markers.platform_machine().parse()?, scratch.path())?;
     command.envs(stubs.map(|folders| ("LD_LIBRARY_PATH", folders)));
-    let on_gpu = gpu.is_some() && has_driver && binding.smoke_test.is_some();
-    let sites: Vec<&Path> =
-        std::iter::once(preview).chain(interpreter.sites.iter().skip(1).map(PathBuf::as_path)).collect();
+    let loaded = scratch.path().join("loaded.json");
     let job = serde_json::json!({
         "prefix": interpreter.prefix, "sites": sites, "imports": binding.imports, "smoke_test": binding.smoke_test,
-        "accelerator": gpu.filter(|_| on_gpu).unwrap_or(Accelerator::Cpu),
+        "accelerator": gpu.filter(|_| on_gpu).unwrap_or(Accelerator::Cpu), "loaded": loaded,
     });
     fs::write(scratch.path().join("job.json"), job.to_string())?;
     command.args(["-I", "-S", "-c", include_str!("scripts/load_check.py"), "job.json"]).current_dir(scratch.path());
     let mut finished = process::run(&mut command, Some(TIME_LIMIT), || {})?;
     finished.stderr = finished.stderr.replace(&format!("{}{}", preview.display(), std::path::MAIN_SEPARATOR), "");
     finished.success().context(|| "it fails in Python").hint(LoadCheck::hint(on_gpu))?;
-    Ok(LoadCheck::passed(on_gpu, has_driver))
+    let loaded = std::fs::read(loaded).ok().and_then(|bytes| serde_json::from_slice::<Vec<PathBuf>>(&bytes).ok());
+    passed.zip(loaded).map(|(passed, loaded)| passed.remember(&loaded, scratch.path())).transpose()?;
+    Ok((LoadCheck::passed(on_gpu, has_driver), false))
 }
 
-/// Describes each module for which the user's `import` finds another copy first.
-pub(crate) fn shadows(interpreter: &Interpreter, modules: &[String]) -> Result<Vec<String>> {
+/// The file that the user's `import` finds for each of the modules that it finds at all.
+pub(crate) fn origins(interpreter: &Interpreter, modules: &[String]) -> Result<BTreeMap<String, PathBuf>> {
     let scratch = tempfile::tempdir()?;
     let mut command = interpreter.command();
     // A relative PYTHONPATH counts from where the user stands.
@@ -95,14 +112,20 @@ pub(crate) fn shadows(interpreter: &Interpreter, modules: &[String]) -> Result<V
     let output = process::output(
         command.args(["-c", include_str!("scripts/locate.py")]).args(tops).current_dir(scratch.path()),
     )?;
-    let origins: BTreeMap<String, PathBuf> = serde_json::from_str(output.lines().last().unwrap_or_default())?;
+    // A `.pth` file may print too.
+    let found = output.lines().filter_map(|line| line.strip_prefix("found ")?.split_once(' '));
+    found.map(|(module, path)| Ok((module.to_owned(), String::from_utf8(hex::decode(path)?)?.into()))).collect()
+}
+
+/// Describes each module for which the user's `import` finds another copy first.
+pub(crate) fn shadows(interpreter: &Interpreter, modules: &[String]) -> Result<Vec<String>> {
     let is_ours = |module: &str, origin: &Path| {
         let folder = origin.parent().and_then(|folder| folder.canonical().ok());
         folder
             .zip(interpreter.sites.first())
             .is_some_and(|(folder, site)| folder == *site || folder == site.join(module))
     };
-    let foreign = origins.into_iter().filter(|(module, origin)| !is_ours(module, origin));
+    let foreign = origins(interpreter, modules)?.into_iter().filter(|(module, origin)| !is_ours(module, origin));
     let describe = |(module, origin): (String, PathBuf)| {
         format!(
             "another copy shadows this install: `import {module}` finds {} first; remove it, or take it off PYTHONPATH",

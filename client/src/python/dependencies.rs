@@ -1,12 +1,13 @@
 //! Ordinary dependencies, such as numpy: pip chooses and downloads them, and mlpkg stages them with everything else.
 
-use std::{collections::BTreeSet, path::Path};
+use std::{collections::BTreeSet, path::Path, sync::OnceLock};
 
 use fs_err as fs;
 use mlpkg_index::{Context, Error, ErrorKind, Host, Name, Result, Sha256, WheelName, resolve::Environment, text};
-use mlpkg_registry::files;
+use mlpkg_registry::{files, parallel};
 use pep508_rs::{Requirement, VersionOrUrl};
 use serde::{Deserialize, Serialize};
+use tempfile::TempDir;
 
 use super::{
     Distribution, Pip, Requirements, Site,
@@ -70,6 +71,8 @@ pub(crate) struct Question {
     listed: Requirements,
     /// Tells this question from all others, for answering it again offline.
     key: Sha256,
+    /// The wheels that pip downloaded as it chose.
+    downloads: OnceLock<Result<TempDir>>,
 }
 
 impl Question {
@@ -105,7 +108,19 @@ impl Question {
             markers.platform_machine(),
         );
         let key = Sha256::of(format!("{:?}", (text::join(wanted, "\n"), &constraints, installed, python, &provided)));
-        Some(Self { key, wanted: wanted.to_vec(), unmet, constraints, provided, listed: listed.clone() })
+        Some(Self {
+            key,
+            wanted: wanted.to_vec(),
+            unmet,
+            constraints,
+            provided,
+            listed: listed.clone(),
+            downloads: OnceLock::new(),
+        })
+    }
+
+    fn downloads(&self, cache: &Cache) -> Result<&Path> {
+        self.downloads.get_or_init(|| cache.scratch()).as_ref().map(TempDir::path).map_err(Clone::clone)
     }
 
     /// The trusted registries' own wheels come first, where they are enough.
@@ -154,7 +169,8 @@ impl Question {
             command.arg("--find-links").arg(stand_ins::for_catalog(scratch.path())?);
         }
         command.arg("--requirement").arg(wanted).arg("--constraint").arg(constraints).arg("--report").arg(&report);
-        let finished = process::run(command.env("TMPDIR", scratch.path()), None, || {})?;
+        let kept = self.downloads(session.cache()?)?;
+        let finished = process::run(command.env("TMPDIR", scratch.path()), None, || keep_wheels(scratch.path(), kept))?;
         if finished.stderr.contains("ResolutionImpossible")
             && !finished.stderr.contains("Retrying")
             && refusal.is_none()
@@ -201,7 +217,16 @@ impl Question {
         cache: &Cache,
         pip: &Pip<'_>,
     ) -> Result<Vec<Tree>> {
-        let mut trees: Vec<Option<Tree>> = answer.iter().map(|dependency| cache.tree(dependency.sha256?)).collect();
+        let downloads = self.downloads(cache)?;
+        let mut trees = parallel::map(answer, |Dependency { file, sha256, .. }| {
+            let (Some(expected), path) = (*sha256, downloads.join(file)) else { return Ok(None) };
+            match cache.tree(expected) {
+                None if files::hash(&path).is_ok_and(|(hash, _)| hash == expected) => {
+                    cache.unpack(&path, file, expected).map(Some)
+                }
+                tree => Ok(tree),
+            }
+        })?;
         let missing = answer.iter().zip(&trees).filter(|(_, tree)| tree.is_none());
         let pins: Vec<String> =
             missing.map(|(dependency, _)| format!("{}=={}", dependency.name, dependency.version)).collect();
@@ -238,6 +263,14 @@ impl Question {
             .into_iter()
             .collect::<Option<_>>()
             .ok_or_else(|| Error::failed("pip did not save every dependency that it had chosen"))
+    }
+}
+
+/// Most pips download what they choose, and delete it as they end. A link saves them from downloading it again.
+fn keep_wheels(temporary: &Path, to: &Path) {
+    let entries = walkdir::WalkDir::new(temporary).min_depth(2).max_depth(2).into_iter().flatten();
+    for wheel in entries.filter(|entry| files::file_name(entry.path()).ends_with(".whl")) {
+        let _ = std::fs::hard_link(wheel.path(), to.join(wheel.file_name()));
     }
 }
 

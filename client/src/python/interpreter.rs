@@ -7,15 +7,16 @@ use std::{
 
 use mlpkg_index::{Context, Dotted, Error, Host, Result};
 use pep508_rs::MarkerEnvironment;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
-use super::foreign;
-use crate::{process, session::env_path};
+use super::{foreign, known::Venv};
+use crate::{Session, process, session::env_path};
 
+pub(super) const PROBE: &str = include_str!("scripts/probe.py");
 const IN_A_PREFIX: [&str; 4] = ["bin/python", "bin/python3", "Scripts/python.exe", "python.exe"];
 
 /// The folders have their links resolved, so that one file has one path.
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Interpreter {
     pub(crate) executable: PathBuf,
     pub(crate) version: Dotted,
@@ -27,14 +28,14 @@ pub(crate) struct Interpreter {
     pub(crate) sites: Vec<PathBuf>,
     externally_managed: bool,
     pub(super) has_ensurepip: bool,
+    pub(super) base_pips: Vec<PathBuf>,
     pub(super) bundled_pips: Vec<PathBuf>,
 }
 
 impl Interpreter {
     pub(crate) fn probe(executable: &Path) -> Result<Self> {
         let probe = || {
-            let output =
-                process::output(Command::new(executable).args(["-I", "-B", "-c", include_str!("scripts/probe.py")]))?;
+            let output = process::output(Command::new(executable).args(["-I", "-B", "-c", PROBE]))?;
             // A `.pth` file may print too.
             Ok::<_, Error>(serde_json::from_str(output.lines().last().unwrap_or_default())?)
         };
@@ -53,6 +54,7 @@ impl Interpreter {
             sites: Vec::new(),
             externally_managed: false,
             has_ensurepip: false,
+            base_pips: Vec::new(),
             bundled_pips: Vec::new(),
         })
     }
@@ -81,15 +83,26 @@ impl Interpreter {
 
     /// The environment that a command works on.
     pub(crate) fn require(python: Option<&Path>) -> Result<Self> {
+        Self::probe(&Self::locate(python)?)
+    }
+
+    /// As `require`, for a command that uses the cache anyway.
+    pub(crate) fn require_quickly(session: &Session<'_>, python: Option<&Path>) -> Result<Self> {
+        let executable = Self::locate(python)?;
+        let venv = session.cache().ok().and_then(|cache| Venv::of(cache, &executable));
+        let probe = || Self::probe(&executable).inspect(|probed| venv.iter().for_each(|venv| venv.remember(probed)));
+        venv.as_ref().and_then(Venv::recall).map_or_else(probe, Ok)
+    }
+
+    fn locate(python: Option<&Path>) -> Result<PathBuf> {
         let target = Self::named(python).ok_or_else(|| {
             Error::usage("no Python environment is active")
                 .hint("name one with --python ENV; `install` also takes --create to make it")
         })?;
-        let executable = Self::executable_of(&target).ok_or_else(|| {
+        Self::executable_of(&target).ok_or_else(|| {
             Error::failed(format!("there is no Python environment at {}", target.display()))
                 .hint("check the path; `install` makes a new environment there if you add --create")
-        })?;
-        Self::probe(&executable)
+        })
     }
 
     /// As `require`, but with no environment named, any Python on `PATH` will do, and so will none.

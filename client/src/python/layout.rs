@@ -9,7 +9,6 @@ use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use fs_err as fs;
 use mlpkg_index::{Binding, Component, Context, Dotted, Edit, Error, Name, RelativePath, Result, Sha256, cuda};
 use mlpkg_inspect::Wheel;
-use mlpkg_registry::interrupt;
 
 use super::{Interpreter, Receipt, programs};
 use crate::{
@@ -39,21 +38,22 @@ pub(crate) struct Stager<'a> {
 
 /// The files staged so far for one wheel, relative to the prefix.
 struct Staging<'a> {
-    cache: &'a Cache,
+    /// The cached files that are still to be placed, by where they are staged.
+    pending: BTreeMap<PathBuf, CachedFile>,
     transaction: &'a mut Transaction,
     files: BTreeMap<PathBuf, (Sha256, u64)>,
 }
 
 impl Staging<'_> {
     fn place(&mut self, path: PathBuf, file: &CachedFile) -> Result<()> {
-        interrupt::check()?;
-        self.cache.place(file, &self.transaction.add(&path)?)?;
+        self.pending.insert(self.transaction.add(&path)?, *file);
         self.files.insert(path, (file.sha256, file.size));
         Ok(())
     }
 
     fn write(&mut self, path: PathBuf, contents: impl AsRef<[u8]>, executable: bool) -> Result<()> {
         let (staged, contents) = (self.transaction.add(&path)?, contents.as_ref());
+        self.pending.remove(&staged);
         fs::write(&staged, contents)?;
         set_mode(&staged, if executable { 0o755 } else { 0o644 })?;
         self.files.insert(path, (Sha256::of(contents), contents.len() as u64));
@@ -76,7 +76,7 @@ impl Stager<'_> {
         let info_name = info_name.ok_or_else(|| Error::failed("it has no .dist-info/METADATA"))?;
         let info = site.join(info_name);
         let edits = edits(self.cache, binding, tree, &self.interpreter.version)?;
-        let mut staging = Staging { cache: self.cache, transaction, files: BTreeMap::new() };
+        let mut staging = Staging { pending: BTreeMap::new(), transaction, files: BTreeMap::new() };
 
         for (path, file) in &tree.files {
             let in_info = path.as_str().strip_prefix(info_name).and_then(|rest| rest.strip_prefix('/'));
@@ -124,6 +124,7 @@ impl Stager<'_> {
         }
         let record = record(&staging.files, site, info_name)?;
         staging.write(info.join("RECORD"), record, false)?;
+        self.cache.place_all(&Vec::from_iter(staging.pending))?;
         Ok(staging.files.into_keys().collect())
     }
 

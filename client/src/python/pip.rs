@@ -93,7 +93,14 @@ impl<'a> Pip<'a> {
         if let Some((_, folder)) = self.installed.clone().filter(|(version, _)| is_recent(Some(version.clone()))) {
             return Ok(vec![python, folder.into()]);
         }
-        let version_of = |wheel: &Path| file_name(wheel).split('-').nth(1)?.parse().ok();
+        let version_of = |path: &Path| file_name(path).split('-').nth(1)?.trim_end_matches(".dist").parse().ok();
+        // It has its bytecode, and so starts in a fraction of the time that a wheel takes. The runner hides its neighbours.
+        let in_base = self.interpreter.base_pips.iter().filter(|info| is_recent(version_of(info)));
+        if let Some(runner) =
+            in_base.map(|info| info.with_file_name("pip/__pip-runner__.py")).find(|path| path.is_file())
+        {
+            return Ok(vec![python, runner.into()]);
+        }
         if let Some(wheel) = self.interpreter.bundled_pips.iter().find(|wheel| is_recent(version_of(wheel))) {
             return Ok(vec![python, wheel.join("pip").into()]);
         }

@@ -1,4 +1,7 @@
-"""Prints the file that `import` would load for each module named, without loading it."""
+"""Prints the file that `import` would load for each module named, without loading it.
+
+Every install waits for this, so it imports nothing. Each line has a module and the hex of its path in UTF-8.
+"""
 
 import sys
 
@@ -7,11 +10,11 @@ sys.path = [folder for folder in sys.path if folder]
 
 
 def main() -> None:
-    import importlib.util
-    import json
-
-    specs = {name: importlib.util.find_spec(name) for name in sys.argv[1:]}
-    print(json.dumps({name: spec.origin for name, spec in specs.items() if spec and spec.has_location}))
+    for name in sys.argv[1:]:
+        specs = (finder.find_spec(name, None) for finder in sys.meta_path if hasattr(finder, "find_spec"))
+        spec = next(filter(None, specs), None)
+        if spec and spec.has_location and spec.origin:
+            print("\nfound", name, spec.origin.encode("utf-8", "replace").hex())
 
 
 if __name__ == "__main__":

@@ -8,10 +8,9 @@ import platform
 import site
 import sys
 import sysconfig
-from typing import Dict, List, Optional
 
 
-def markers() -> Dict[str, str]:
+def markers() -> "dict[str, str]":
     implementation = sys.implementation
     return {
         "implementation_name": implementation.name,
@@ -28,7 +27,7 @@ def markers() -> Dict[str, str]:
     }
 
 
-def unusual_abi() -> Optional[str]:
+def unusual_abi() -> "str | None":
     if sys.implementation.name != "cpython":
         return "_".join(str(sysconfig.get_config_var("SOABI")).split("-")[:2])
     if sysconfig.get_config_var("Py_GIL_DISABLED"):
@@ -36,10 +35,16 @@ def unusual_abi() -> Optional[str]:
     return None
 
 
-def bundled_pips() -> List[str]:
+def bundled_pips() -> "list[str]":
     folders = [os.path.join(sysconfig.get_path("stdlib"), "ensurepip", "_bundled")]
     folders.append(sysconfig.get_config_var("WHEEL_PKG_DIR") or folders[0])
     return [wheel for folder in folders for wheel in glob.glob(os.path.join(glob.escape(folder), "pip-*.whl"))]
+
+
+def base_pips() -> "list[str]":
+    """The metadata folders of pip in the Python that this one was made from."""
+    site_packages = sysconfig.get_path("purelib", vars={"base": sys.base_prefix})
+    return glob.glob(os.path.join(glob.escape(site_packages), "pip-*.dist-info"))
 
 
 def main() -> None:
@@ -57,6 +62,7 @@ def main() -> None:
         "sites": list(dict.fromkeys(map(os.path.realpath, sites))),
         "externally_managed": not is_venv and os.path.exists(marker),
         "has_ensurepip": importlib.util.find_spec("ensurepip") is not None,
+        "base_pips": base_pips(),
         "bundled_pips": bundled_pips(),
     }
     print(json.dumps(report))

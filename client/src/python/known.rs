@@ -1,0 +1,56 @@
+//! Spares a new venv its probe, where one of the same make has been probed before.
+
+use std::path::{Path, PathBuf};
+
+use mlpkg_index::Sha256;
+use mlpkg_registry::files::{self, Canonical};
+
+use super::{Interpreter, interpreter::PROBE};
+use crate::Cache;
+
+const KIND: &str = "interpreters";
+
+pub(super) struct Venv<'a> {
+    cache: &'a Cache,
+    executable: &'a Path,
+    prefix: PathBuf,
+    /// All that the probe's answer depends on, but for the prefix.
+    make: Sha256,
+}
+
+impl<'a> Venv<'a> {
+    /// `None` unless this is Linux, and `executable` is a venv's link to its Python.
+    pub(super) fn of(cache: &'a Cache, executable: &'a Path) -> Option<Self> {
+        let prefix = executable.parent().filter(|_| executable.is_symlink())?.parent()?.canonical().ok()?;
+        let read = |path: &Path| std::fs::read_to_string(path).ok();
+        let (settings, python) = (read(&prefix.join("pyvenv.cfg"))?, executable.canonical().ok()?);
+        let metadata = python.metadata().ok()?;
+        let facts = (
+            PROBE,
+            (python, metadata.len(), metadata.modified().ok()?),
+            Vec::from_iter(settings.lines().filter(|line| !line.starts_with("command") && !line.starts_with("prompt"))),
+            (read("/proc/sys/kernel/osrelease".as_ref())?, read("/proc/sys/kernel/version".as_ref())?),
+            prefix.join("lib64").is_symlink(),
+        );
+        Some(Self { cache, executable, prefix, make: Sha256::of(format!("{facts:?}")) })
+    }
+
+    pub(super) fn recall(&self) -> Option<Interpreter> {
+        let mut known: Interpreter = self.cache.recall(KIND, self.make)?;
+        for folder in known.sites.iter_mut().chain([&mut known.scripts]) {
+            if let Ok(within) = folder.strip_prefix(&known.prefix) {
+                *folder = Some(self.prefix.join(within)).filter(|moved| files::real(moved) == *moved)?;
+            }
+        }
+        (known.executable, known.prefix) = (self.executable.to_owned(), self.prefix.clone());
+        let has_pips = known.base_pips.iter().chain(&known.bundled_pips).all(|path| path.exists());
+        has_pips.then_some(known)
+    }
+
+    pub(super) fn remember(&self, probed: &Interpreter) {
+        if probed.prefix == self.prefix && probed.folders().is_ok() {
+            // A cache that cannot be written to only costs the next run a probe.
+            let _ = self.cache.remember(KIND, self.make, probed);
+        }
+    }
+}
