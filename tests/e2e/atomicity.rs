@@ -1,6 +1,6 @@
 //! Whatever stops an install, the environment is the old one, its dependencies included.
 
-use std::{fs, thread};
+use std::fs;
 
 use crate::support::{Lab, wheel::Wheel};
 
@@ -56,19 +56,4 @@ fn ctrl_c_termination_and_kill() {
         }
         assert_eq!(lab.snapshot(), before, "{signal}");
     }
-}
-
-#[test]
-fn installs_at_once_take_turns() {
-    let lab = Lab::new();
-    let names = ["a", "b", "c", "d"];
-    lab.publish(&names.map(|name| Wheel::new(name, "1").save(&lab, ".")).join(" "));
-    thread::scope(|scope| {
-        for name in names {
-            let lab = &lab;
-            scope.spawn(move || lab.ok(&format!("install {name} --python env --create")));
-        }
-    });
-    lab.ok("verify --python env").says("No faults in 4 packages");
-    assert!(!lab.path("env/.mlpkg-work").exists());
 }

@@ -2,7 +2,11 @@
 
 use std::fs;
 
-use crate::support::{Exits, Lab, wheel::Wheel};
+use crate::support::{
+    Exits, Lab,
+    server::{Reply, Server},
+    wheel::Wheel,
+};
 
 #[test]
 fn a_wheel_is_laid_out_so_that_pip_can_check_and_remove_it() {
@@ -177,4 +181,18 @@ fn a_specs_edits_apply_by_python_version_and_its_mistakes_name_their_line() {
     lab.ok("verify --python env");
     lab.write("spec.toml", spec.replace("imports", "inports"));
     lab.mlpkg(&format!("registry publish reg {arguments} --keys keys")).exits(2).says("line 7").says("inports");
+}
+
+#[test]
+fn a_dependency_that_pip_downloaded_to_choose_it_is_not_downloaded_again() {
+    let lab = Lab::new();
+    lab.venv(false);
+    lab.publish(&Wheel::new("demo", "1").requires("numpy").save(&lab, "."));
+    fs::create_dir(lab.path("index")).unwrap();
+    let wheel = Wheel::new("numpy", "1").save(&lab, "index");
+    let hash = mlpkg_registry::files::hash(&lab.path(&wheel)).unwrap().0;
+    let server = Server::start(lab.path(""), |_, _| Reply::Normal);
+    lab.write("pypi/links.html", format!("<a href='{}/{wheel}#sha256={hash}'>numpy</a>", server.url));
+    lab.mlpkg("install demo --python env").env("PIP_NO_CACHE_DIR", "1").exits(0).says("+ numpy 1");
+    assert_eq!(server.requests("index/").len(), 1);
 }

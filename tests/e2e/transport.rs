@@ -1,6 +1,12 @@
 //! Reads over HTTP from servers that misbehave, redirect or want credentials.
 
-use std::fs;
+use std::{
+    fs,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
 
 use crate::{
     registry::{INSTALL, published, served},
@@ -38,11 +44,16 @@ fn a_download_goes_on_in_the_next_run_even_where_ranges_are_ignored() {
 
 #[test]
 fn endless_answers_are_cut_off() {
-    for endless in ["blobs", "targets"] {
-        let lab = published();
-        let _server =
-            served(&lab, move |path, _| if path.starts_with(endless) { Reply::Endless } else { Reply::Normal });
-        lab.untouched(&mut lab.mlpkg(INSTALL), 4);
+    for endless in ["blobs", "targets/", "timestamp", "snapshot", "bin-"] {
+        let (lab, is_added) = (published(), Arc::new(AtomicBool::new(false)));
+        let is_hostile = is_added.clone();
+        let _server = served(&lab, move |path, _| match path.contains(endless) && is_hostile.load(Ordering::Relaxed) {
+            true => Reply::Endless,
+            false => Reply::Normal,
+        });
+        lab.publish(&Wheel::new("demo", "2").save(&lab, "."));
+        is_added.store(true, Ordering::Relaxed);
+        lab.untouched(&mut lab.capped(INSTALL), 4);
     }
 }
 

@@ -7,6 +7,7 @@ mod support;
 mod builds;
 mod clients;
 mod doctor;
+mod faults;
 mod following;
 mod frameworks;
 mod java;

@@ -101,6 +101,14 @@ impl Lab {
         command
     }
 
+    /// As `mlpkg`, with 300 MB of memory.
+    pub(crate) fn capped(&self, line: &str) -> Command {
+        let mut command = self.command("sh");
+        command.args(["-c", "ulimit -d 292968 && exec \"$@\"", "sh", env!("CARGO_BIN_EXE_mlpkg")]);
+        command.args(line.split_whitespace());
+        command
+    }
+
     #[track_caller]
     pub(crate) fn ok(&self, line: &str) -> Ran {
         self.mlpkg(line).exits(0)

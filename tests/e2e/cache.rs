@@ -1,0 +1,179 @@
+//! Many installs on one cache, damage to it, and what it remembers.
+
+use std::{
+    fs,
+    io::Write,
+    os::unix::fs::{MetadataExt, PermissionsExt},
+    path::{Path, PathBuf},
+    thread,
+};
+
+use crate::{
+    registry::served,
+    support::{
+        Exits, Lab,
+        server::Reply,
+        wheel::{Wheel, noise},
+    },
+};
+
+const AT_ONCE: usize = 16;
+const LARGE: usize = 2 << 20;
+
+fn venv(lab: &Lab, name: &str) {
+    lab.command("python3").args(["-m", "venv", "--without-pip", name]).exits(0);
+}
+
+fn with_library(name: &str) -> Wheel {
+    Wheel::new(name, "1").file(&format!("{name}/libdata.so"), noise(LARGE))
+}
+
+fn file_in(lab: &Lab, folder: &str, name: &str) -> PathBuf {
+    lab.files(folder).into_iter().find(|path| path.ends_with(name)).unwrap()
+}
+
+#[test]
+fn sixteen_installs_into_many_environments_download_once() {
+    let lab = Lab::new();
+    lab.publish(&with_library("demo").save(&lab, "."));
+    let server = served(&lab, |_, _| Reply::Normal);
+    let names = Vec::from_iter((0..AT_ONCE).map(|number| format!("env{number}")));
+    names.iter().for_each(|name| venv(&lab, name));
+    thread::scope(|scope| {
+        names.iter().for_each(|name| _ = scope.spawn(|| lab.ok(&format!("install demo --python {}", *name))));
+    });
+    names.iter().for_each(|name| _ = lab.ok(&format!("verify --python {name}")).says("No faults in 1 package"));
+    assert_eq!(server.requests("blobs").len(), 1);
+}
+
+#[test]
+fn sixteen_installs_into_one_environment_take_turns() {
+    let lab = Lab::new();
+    let names = Vec::from_iter((0..AT_ONCE / 2).map(|number| format!("demo{number}")));
+    let wheels = names.iter().map(|name| with_library(name).requires("shared")).chain([Wheel::new("shared", "1")]);
+    lab.publish(&Vec::from_iter(wheels.map(|wheel| wheel.save(&lab, "."))).join(" "));
+    thread::scope(|scope| {
+        for name in names.iter().chain(&names) {
+            scope.spawn(|| lab.ok(&format!("install {} --python env --create", *name)));
+        }
+    });
+    lab.ok("verify --python env").says("No faults in 9 packages");
+    assert!(!lab.path("env/.mlpkg-work").exists());
+}
+
+/// Changes the first bytes in place, and puts the file's mode and modification time back.
+fn edit_unseen(path: &Path) {
+    let before = path.metadata().unwrap();
+    fs::set_permissions(path, fs::Permissions::from_mode(0o644)).unwrap();
+    let mut file = fs::File::options().write(true).open(path).unwrap();
+    file.write_all(b"junk").and_then(|()| file.set_modified(before.modified().unwrap())).unwrap();
+    fs::set_permissions(path, before.permissions()).unwrap();
+}
+
+fn damaged_by(damage: impl Fn(&Lab)) {
+    let lab = Lab::new();
+    lab.publish(&with_library("demo").save(&lab, "."));
+    ["env", "next"].iter().for_each(|name| venv(&lab, name));
+    lab.ok("install demo --python env");
+    damage(&lab);
+    lab.ok("install demo --python next");
+    lab.ok("verify --python next");
+    assert_eq!(fs::read(file_in(&lab, "next", "libdata.so")).unwrap(), noise(LARGE));
+    assert_eq!(fs::read_to_string(file_in(&lab, "next", "demo/__init__.py")).unwrap(), "VERSION = \"1\"\n");
+}
+
+fn cached(lab: &Lab, is_large: bool) -> impl Iterator<Item = PathBuf> {
+    let files = lab.files("home/cache/v1/files").into_iter();
+    files.filter(move |path| (path.metadata().unwrap().len() == LARGE as u64) == is_large)
+}
+
+#[test]
+fn a_damaged_file_is_never_passed_on() {
+    damaged_by(|lab| edit_unseen(&file_in(lab, "env", "libdata.so")));
+    damaged_by(|lab| cached(lab, true).for_each(|path| edit_unseen(&path)));
+    damaged_by(|lab| cached(lab, false).for_each(|path| edit_unseen(&path)));
+    damaged_by(|lab| cached(lab, true).for_each(|path| fs::remove_file(path).unwrap()));
+    damaged_by(|lab| {
+        let notes = lab.files("home/cache").into_iter().filter(|path| path.extension() == Some("json".as_ref()));
+        notes.for_each(|path| fs::write(path, "{\"archive").unwrap());
+    });
+}
+
+#[test]
+fn reinstall_finds_damage_that_no_metadata_shows() {
+    let lab = Lab::new();
+    lab.publish(&with_library("demo").save(&lab, "."));
+    lab.venv(false);
+    lab.ok("install demo --python env");
+    let library = cached(&lab, true).next().unwrap();
+    edit_unseen(&library);
+    fs::hard_link(&library, lab.path("explains the change")).unwrap();
+    lab.ok("install demo --python env --reinstall");
+    lab.ok("verify --python env");
+    assert_ne!(
+        cached(&lab, true).next().unwrap().metadata().unwrap().ino(),
+        lab.path("explains the change").metadata().unwrap().ino()
+    );
+}
+
+#[test]
+fn a_load_check_is_remembered_until_something_that_it_rests_on_changes() {
+    let lab = Lab::new();
+    lab.write("outside/setting.py", "OK = True\n");
+    let code = format!(
+        "import sys\nopen({:?}, 'a').write('x')\nsys.path.append({:?})\nimport setting\nassert setting.OK\n",
+        lab.path("runs").to_str().unwrap(),
+        lab.path("outside").to_str().unwrap()
+    );
+    let wheels = [Wheel::new("demo", "1").file("demo/__init__.py", code), Wheel::new("other", "1")];
+    lab.publish(&wheels.map(|wheel| wheel.save(&lab, ".")).join(" "));
+    let in_new = |name: &str| {
+        venv(&lab, name);
+        lab.mlpkg(&format!("install demo --python {name} --json"))
+    };
+    let is_remembered = |install: &mut std::process::Command| {
+        lab.write("runs", "");
+        let package = &install.exits(0).json()["packages"][0];
+        assert_eq!(
+            (&package["load_check"], &package["load_check_remembered"]),
+            (&"cpu".into(), &lab.read("runs").is_empty().into())
+        );
+        lab.read("runs").is_empty()
+    };
+    assert!(!is_remembered(&mut in_new("first")));
+    assert!(is_remembered(&mut in_new("second")));
+    assert!(!is_remembered(in_new("forced").arg("--reinstall")));
+    assert!(!is_remembered(in_new("steered").env("DEMO_ENGINE", "other")));
+    assert!(!is_remembered(in_new("searching").env("LD_LIBRARY_PATH", "outside")));
+    let mut beside_another = in_new("shared");
+    lab.ok("install other --python shared");
+    assert!(!is_remembered(&mut beside_another));
+    lab.write("outside/setting.py", "OK = False\n");
+    in_new("broken").exits(1).says("AssertionError");
+}
+
+#[test]
+fn a_remembered_python_is_not_taken_for_one_that_is_laid_out_otherwise() {
+    let lab = Lab::new();
+    lab.publish(&Wheel::new("demo", "1").save(&lab, "."));
+    ["first", "second", "env"].iter().for_each(|name| venv(&lab, name));
+    ["first", "second"].iter().for_each(|name| _ = lab.ok(&format!("install demo --python {name}")));
+    assert_eq!(lab.files("home/cache/v1/interpreters").len(), 1);
+    lab.command("second/bin/python").args(["-c", "import demo"]).exits(0);
+    fs::rename(lab.path("env/lib"), lab.path("elsewhere")).unwrap();
+    std::os::unix::fs::symlink("../elsewhere", lab.path("env/lib")).unwrap();
+    lab.mlpkg("install demo --python env").exits(1).says("outside its prefix");
+}
+
+#[test]
+fn nothing_of_an_archive_with_the_wrong_hash_stays_in_the_cache() {
+    let lab = Lab::new();
+    lab.venv(false);
+    lab.publish(&[Wheel::new("demo", "1"), Wheel::new("evil", "1")].map(|wheel| wheel.save(&lab, ".")).join(" "));
+    let is_packed = |path: &PathBuf| !fs::read(path).unwrap().starts_with(b"PK");
+    let [one, other] = &Vec::from_iter(lab.files("reg/blobs").into_iter().filter(is_packed))[..] else { panic!() };
+    let [first, second] = [one, other].map(|path| fs::read(path).unwrap());
+    fs::write(one, second).and_then(|()| fs::write(other, first)).unwrap();
+    lab.untouched(&mut lab.mlpkg("install demo --python env"), 4).says("not the file that the index vouches for");
+    assert!(!lab.path("home/cache/v1/files").exists() && lab.files("home/cache/v1/tmp").is_empty());
+}

@@ -1,0 +1,124 @@
+//! `kill -9` and a full disk, at each call by which a command changes a file.
+
+use std::{fmt::Debug, fs, path::PathBuf};
+
+use mlpkg_index::{Sha256, text};
+
+use crate::support::{Exits, Lab, fatbin::compile, wheel::Wheel};
+
+/// Runs `line` with a fault at its first step, then at its second, and so on, each time on `folders` as they are now.
+/// `state` is what the next command finds, which must be the old or the new. Run again, the command gives the new.
+fn strike_each_step<T: PartialEq + Debug>(lab: &Lab, line: &str, folders: &[&str], state: impl Fn() -> T) {
+    compile(&lab.path("shim"), "faults.so", include_str!("../fixtures/faults.c"), &[], &["-ldl"]);
+    let old = state();
+    fs::create_dir(lab.path("saved")).unwrap();
+    lab.command("cp").arg("-a").args(folders).arg("saved").exits(0);
+    lab.ok(line);
+    let new = state();
+    assert_ne!(old, new);
+    for kind in ["kill", "full"] {
+        let (mut olds, mut news) = (0, 0);
+        for step in 0.. {
+            folders.iter().for_each(|folder| fs::remove_dir_all(lab.path(folder)).unwrap());
+            lab.command("cp").args(["-a", "saved/.", "."]).exits(0);
+            let fault = format!("{kind} {step}");
+            let output = lab.mlpkg(line).env("LD_PRELOAD", "shim/faults.so").env("FAULT", &fault).output().unwrap();
+            let (code, said) = (output.status.code(), String::from_utf8_lossy(&output.stderr));
+            if fs::remove_file(lab.path("struck")).is_err() {
+                assert_eq!(code, Some(0), "{fault}: {said}");
+                break;
+            }
+            let found = state();
+            match (kind, code) {
+                ("kill", None) => assert!(found == old || found == new, "{fault}: {found:#?}"),
+                ("full", Some(0)) => assert_eq!(found, new, "{fault}"),
+                ("full", Some(1)) => {
+                    assert_eq!(found, old, "{fault}: {said}");
+                    assert!(said.contains("No space left") && said.contains("make room"), "{fault}: {said}");
+                }
+                _ => panic!("{fault} ended with {code:?}: {said}"),
+            }
+            if found == new {
+                news += 1;
+                continue;
+            }
+            olds += 1;
+            lab.ok(line);
+            assert_eq!(state(), new, "{fault}, then again");
+            assert_eq!(fs::read_dir(lab.path("home/cache/v1/tmp")).into_iter().flatten().count(), 0, "{fault}");
+        }
+        assert!(olds > 5 && (news > 0 || kind == "full" || !folders.contains(&"env")), "{kind}: {olds}, {news}");
+    }
+}
+
+/// `demo` 2 swaps a file for a folder, and needs another `helper`.
+fn with_two_releases() -> Lab {
+    let lab = Lab::new();
+    lab.venv(false);
+    let wheels = [
+        Wheel::new("demo", "1").file("demo/part", ""),
+        Wheel::new("demo", "2").file("demo/part/inner", "").requires("helper"),
+        Wheel::new("helper", "1"),
+    ];
+    lab.publish(&wheels.map(|wheel| wheel.save(&lab, ".")).join(" "));
+    lab
+}
+
+fn strike_environment(lab: &Lab, line: &str) {
+    strike_each_step(lab, line, &["env", "home"], || {
+        lab.ok("verify --python env");
+        let describe = |(path, hash): (PathBuf, Option<Sha256>)| format!("{} {}", path.display(), text::list(hash));
+        Vec::from_iter(lab.snapshot().into_iter().map(describe))
+    });
+}
+
+#[test]
+fn in_an_install() {
+    strike_environment(&with_two_releases(), "install demo@1 --python env");
+}
+
+#[test]
+fn in_an_upgrade() {
+    let lab = with_two_releases();
+    lab.ok("install demo --python env");
+    lab.ok("uninstall helper --python env");
+    lab.ok("install demo@1 --python env");
+    strike_environment(&lab, "install demo --upgrade --python env");
+}
+
+#[test]
+fn in_an_uninstall() {
+    let lab = with_two_releases();
+    lab.ok("install demo@1 --python env");
+    strike_environment(&lab, "uninstall demo --python env");
+}
+
+/// What `registry` lists, once every file that it names has been checked.
+fn checked(lab: &Lab, registry: &str) -> [serde_json::Value; 2] {
+    let report = lab.ok(&format!("registry check {registry} --root reg/root.json --json")).json();
+    [report["packages"].clone(), report["blobs"].clone()]
+}
+
+#[test]
+fn in_a_publish() {
+    let lab = with_two_releases();
+    let line = format!("registry publish reg {} --keys keys", Wheel::new("other", "1").save(&lab, "."));
+    strike_each_step(&lab, &line, &["reg", "keys"], || checked(&lab, "reg"));
+}
+
+#[test]
+fn in_a_mirror() {
+    let lab = with_two_releases();
+    lab.ok("mirror copy --registry lab");
+    lab.publish(&Wheel::new("other", "1").save(&lab, "."));
+    strike_each_step(&lab, "mirror copy --registry lab", &["copy", "home"], || checked(&lab, "copy"));
+}
+
+#[test]
+fn in_a_mirror_of_requests() {
+    let lab = with_two_releases();
+    lab.ok("mirror usb demo@1 --keys keys --for python");
+    strike_each_step(&lab, "mirror usb helper --keys keys --for python", &["usb", "keys", "home"], || {
+        lab.ok("registry check usb --json").json()["blobs"].clone()
+    });
+}
