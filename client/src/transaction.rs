@@ -33,8 +33,22 @@ struct Journal {
     /// Moved to `backup/`, each under its position in this list.
     remove: Vec<PathBuf>,
     /// Moved in from `stage/`.
-    add: Vec<PathBuf>,
+    add: BTreeSet<PathBuf>,
     new_folders: BTreeSet<PathBuf>,
+}
+
+impl Journal {
+    /// The new folders under `base` that one rename can move: no load check or other program has left a file in them.
+    /// Windows renames no folder while a virus scanner has one of its files open.
+    fn whole_folders(&self, base: &Path) -> impl Iterator<Item = &Path> {
+        let tops = self.new_folders.iter().filter(|folder| !self.new_folders.contains(parent_of(folder)));
+        let is_listed = |path: &Path| self.add.contains(path) || self.new_folders.contains(path);
+        tops.map(PathBuf::as_path).filter(move |top| {
+            let mut entries = walkdir::WalkDir::new(base.join(top)).into_iter();
+            !cfg!(windows)
+                && entries.all(|entry| entry.is_ok_and(|entry| entry.path().strip_prefix(base).is_ok_and(is_listed)))
+        })
+    }
 }
 
 /// Holds the tree's lock. Dropping it discards whatever was not committed.
@@ -161,7 +175,7 @@ impl Transaction {
         let journal = Journal {
             format: FORMAT,
             remove: self.removed.union(&self.added).filter(is_file).cloned().collect(),
-            add: self.added.iter().cloned().collect(),
+            add: self.added.clone(),
             new_folders: folders
                 .into_iter()
                 .filter(|folder| is_gone(folder) || !self.root.join(folder).is_dir())
@@ -190,9 +204,7 @@ impl Transaction {
         let folders: BTreeSet<&Path> =
             folders.filter(|folder| !keep.iter().any(|kept| kept.starts_with(folder))).collect();
         self.remove_if_empty(folders.into_iter());
-        let tops = journal.new_folders.iter().filter(|folder| !journal.new_folders.contains(parent_of(folder)));
-        let whole: BTreeSet<&Path> =
-            tops.map(PathBuf::as_path).filter(|top| self.holds_no_stray(top, journal)).collect();
+        let whole: BTreeSet<&Path> = journal.whole_folders(&self.staged("".as_ref())).collect();
         let files = journal.add.iter().filter(|path| !path.ancestors().any(|folder| whole.contains(folder)));
         for path in whole.iter().copied().chain(files.map(PathBuf::as_path)) {
             before_step()?;
@@ -201,16 +213,13 @@ impl Transaction {
         before_step()
     }
 
-    /// Whether a staged folder can be moved in with one rename. A load check may have left files in it.
-    fn holds_no_stray(&self, folder: &Path, journal: &Journal) -> bool {
-        let stage = self.staged("".as_ref());
-        let is_listed = |path: &Path| self.added.contains(path) || journal.new_folders.contains(path);
-        let mut entries = walkdir::WalkDir::new(stage.join(folder)).into_iter();
-        entries.all(|entry| entry.is_ok_and(|entry| entry.path().strip_prefix(&stage).is_ok_and(is_listed)))
-    }
-
     /// Safe to repeat, and to cut short in turn: where each file lies tells which steps were taken.
     fn undo(&self, journal: &Journal) -> Result<()> {
+        // This needs no room on the disk, as making their folders again would.
+        for folder in journal.whole_folders(&self.root).filter(|folder| self.staged(folder).symlink_metadata().is_err())
+        {
+            move_creating_folders(&self.root.join(folder), &self.staged(folder))?;
+        }
         for path in journal.add.iter().filter(|path| self.staged(path).symlink_metadata().is_err()) {
             if self.root.join(path).symlink_metadata().is_ok() {
                 move_creating_folders(&self.root.join(path), &self.staged(path))?;

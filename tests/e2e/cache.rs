@@ -153,13 +153,31 @@ fn a_load_check_is_remembered_until_something_that_it_rests_on_changes() {
 }
 
 #[test]
+fn a_remembered_load_check_does_not_vouch_for_a_dependency_that_was_changed_in_place() {
+    let lab = Lab::new();
+    lab.venv(false);
+    let wheels = [
+        Wheel::new("demo", "1").requires("helper").file("demo/__init__.py", "import helper"),
+        Wheel::new("helper", "1"),
+    ];
+    lab.publish(&wheels.map(|wheel| wheel.save(&lab, ".")).join(" "));
+    lab.ok("install demo --python env");
+    lab.ok("uninstall demo --python env");
+    fs::write(lab.site().join("helper/__init__.py"), "raise RuntimeError('edited')").unwrap();
+    lab.mlpkg("install demo --python env").exits(1).says("edited");
+}
+
+#[test]
 fn a_remembered_python_is_not_taken_for_one_that_is_laid_out_otherwise() {
     let lab = Lab::new();
-    lab.publish(&Wheel::new("demo", "1").save(&lab, "."));
-    ["first", "second", "env"].iter().for_each(|name| venv(&lab, name));
+    let entry_points = ("*.dist-info/entry_points.txt", "[console_scripts]\ndemo = demo:main\n");
+    lab.publish(&Wheel::new("demo", "1").file(entry_points.0, entry_points.1).save(&lab, "."));
+    ["first", "second", "third", "env"].iter().for_each(|name| venv(&lab, name));
     ["first", "second"].iter().for_each(|name| _ = lab.ok(&format!("install demo --python {name}")));
     assert_eq!(lab.files("home/cache/v1/interpreters").len(), 1);
     lab.command("second/bin/python").args(["-c", "import demo"]).exits(0);
+    lab.ok("install demo --python pypi/../third");
+    assert!(lab.read("third/bin/demo").contains(lab.path("third/bin/python").to_str().unwrap()));
     fs::rename(lab.path("env/lib"), lab.path("elsewhere")).unwrap();
     std::os::unix::fs::symlink("../elsewhere", lab.path("env/lib")).unwrap();
     lab.mlpkg("install demo --python env").exits(1).says("outside its prefix");

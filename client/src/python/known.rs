@@ -1,6 +1,6 @@
 //! Spares a new venv its probe, where one of the same make has been probed before.
 
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use mlpkg_index::Sha256;
 use mlpkg_registry::files::{self, Canonical};
@@ -21,7 +21,9 @@ pub(super) struct Venv<'a> {
 impl<'a> Venv<'a> {
     /// `None` unless this is Linux, and `executable` is a venv's link to its Python.
     pub(super) fn of(cache: &'a Cache, executable: &'a Path) -> Option<Self> {
-        let prefix = executable.parent().filter(|_| executable.is_symlink())?.parent()?.canonical().ok()?;
+        // Python would report its path without the `..`, and scripts name it by that.
+        let is_plain = executable.is_symlink() && executable.components().all(|part| part != Component::ParentDir);
+        let prefix = executable.parent().filter(|_| is_plain)?.parent()?.canonical().ok()?;
         let read = |path: &Path| std::fs::read_to_string(path).ok();
         let (settings, python) = (read(&prefix.join("pyvenv.cfg"))?, executable.canonical().ok()?);
         let metadata = python.metadata().ok()?;

@@ -100,7 +100,7 @@ impl<'a> Passed<'a> {
 }
 
 /// The names in a site folder, with a digest of each distribution's files and of each `.pth` file.
-fn contents_of(site: &Path) -> Result<BTreeMap<String, Sha256>> {
+fn contents_of(site: &Path) -> Result<BTreeMap<String, (Sha256, bool)>> {
     let mut contents = BTreeMap::new();
     for entry in files::if_present(fs::read_dir(site))?.into_iter().flatten() {
         let path = entry?.path();
@@ -108,7 +108,8 @@ fn contents_of(site: &Path) -> Result<BTreeMap<String, Sha256>> {
         let text = std::fs::read(if is_pth { path.clone() } else { path.join("RECORD") }).unwrap_or_default();
         // Scripts lie outside it, and differ by the path of their Python.
         let lines = text.split_inclusive(|byte| *byte == b'\n').filter(|line| is_pth || !line.starts_with(b"../"));
-        contents.insert(file_name(&path).to_owned(), Sha256::of(Vec::from_iter(lines).concat()));
+        // A link leads to what is installed already, which may have strayed from its `RECORD`.
+        contents.insert(file_name(&path).to_owned(), (Sha256::of(Vec::from_iter(lines).concat()), path.is_symlink()));
     }
     Ok(contents)
 }

@@ -118,3 +118,22 @@ fn a_link_to_a_folder_is_replaced_without_touching_what_it_leads_to() {
         assert_eq!(fs::read_to_string(shared.path().join("inner/one")).unwrap(), "shared");
     }
 }
+
+#[test]
+fn a_new_folder_brings_no_stray_file_and_its_undoing_takes_none_away() {
+    let root = tree_of(&OLD);
+    let mut transaction = staged_change(root.path());
+    fs::write(transaction.staged("s/b/c/left by a load check".as_ref()), "").unwrap();
+    transaction.commit(&[]).unwrap();
+    drop(transaction);
+    assert_eq!(snapshot(root.path()), snapshot(tree_of(&NEW).path()));
+
+    let root = tree_of(&OLD);
+    let transaction = staged_change(root.path());
+    transaction.apply(&transaction.write_journal().unwrap(), &[], &mut || Ok(())).unwrap();
+    drop(transaction);
+    let theirs = ("s/b/another program's", "");
+    fs::write(root.path().join(theirs.0), theirs.1).unwrap();
+    Transaction::settle(root.path(), &Silent).unwrap();
+    assert_eq!(snapshot(root.path()), snapshot(tree_of(&[&OLD[..], &[theirs]].concat()).path()));
+}
