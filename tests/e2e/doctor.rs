@@ -201,6 +201,26 @@ fn what_pip_left_broken_is_repaired() {
 }
 
 #[test]
+fn a_package_that_is_imported_and_not_declared_brings_its_libraries() {
+    let lab = Lab::new();
+    lab.venv(false);
+    let core = compile(&lab.path("c"), "libf.so.1", PROVIDER, &[], &[]);
+    let add_on = compile(&lab.path("c"), "libuser.so", USER, &[], &["-l:libf.so.1"]);
+    let wheels = [
+        Wheel::new("core", "1").file("core/libf.so.1", &core),
+        Wheel::new("audio", "1").file("audio/libuser.so", add_on).file("audio/ops.py", "from core.io import x\r\n"),
+    ];
+    lab.publish(&wheels.map(|wheel| wheel.save(&lab, ".")).join(" "));
+    lab.ok("install core audio --python env --no-deps");
+    lab.ok("doctor env");
+    lab.write(lab.site().join("audio/ops.py"), "def later():\n    import core\n");
+    assert!(ends(&only(&lab, "env", "missing-library")["near_misses"][0], "core/libf.so.1"));
+    lab.ok("uninstall core --python env");
+    lab.write(lab.site().join("f.cpython-311.so"), core);
+    assert_eq!(only(&lab, "env", "missing-library")["near_misses"], serde_json::json!([]));
+}
+
+#[test]
 fn a_folder_hides_nothing_behind_a_name() {
     let lab = chain(&[]);
     // Another library needs one of this name, and has its own.

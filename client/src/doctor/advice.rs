@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, path::PathBuf, sync::LazyLock};
 use mlpkg_index::{Package, Result, catalog, cuda};
 use mlpkg_registry::files::{file_name, real};
 
-use super::examiner::files_under;
+use super::examiner::{files_under, is_python_module};
 use crate::{cache::is_library, loader::Walk};
 
 const MAX_NEAR_MISSES: usize = 3;
@@ -61,8 +61,8 @@ pub(super) fn near_misses(
             .position(|holds| *holds)?;
         // One where the loader looked says more than another package's private copy.
         let is_elsewhere = rank > 0 && !searched.iter().any(|folder| path.parent() == Some(folder));
-        (rank == 0 || (is_library(&other) && other.ends_with(".dll") == is_dll && !is_loaded()))
-            .then_some((is_elsewhere, rank))
+        let is_alike = is_library(&other) && !is_python_module(path) && other.ends_with(".dll") == is_dll;
+        (rank == 0 || (is_alike && !is_loaded())).then_some((is_elsewhere, rank))
     };
     let mut ranked: Vec<_> = candidates.into_iter().filter_map(|path| Some((rank(&path)?, path))).collect();
     ranked.sort_by_key(|(rank, _)| *rank);

@@ -61,6 +61,10 @@ pub(super) fn is_meant_to_load(path: &Path) -> bool {
         && !crate::read_user_file(path).is_ok_and(is_script)
 }
 
+pub(super) fn is_python_module(path: &Path) -> bool {
+    [".cpython-", ".abi3."].iter().any(|mark| file_name(path).contains(mark))
+}
+
 /// Where a wheel keeps the libraries of the package that `path` lies in.
 fn bundled_beside(path: &Path) -> Result<Vec<PathBuf>> {
     let folders = path.ancestors().map(|folder| folder.with_file_name(format!("{}.libs", file_name(folder))));
@@ -190,9 +194,9 @@ impl Examiner {
     pub(super) fn examine(&mut self, group: &Group<'_>) -> Result<()> {
         let (own, foreign): (Vec<_>, Vec<_>) =
             self.binaries(group.files)?.into_iter().partition(|(_, binary)| group.loader.loads(binary));
-        let is_module = |path: &Path| [".cpython-", ".abi3."].iter().any(|mark| file_name(path).contains(mark));
-        if let Some((path, binary)) =
-            foreign.iter().find(|(path, binary)| is_module(path) || (own.is_empty() && binary.os() == self.host.os))
+        if let Some((path, binary)) = foreign
+            .iter()
+            .find(|(path, binary)| is_python_module(path) || (own.is_empty() && binary.os() == self.host.os))
         {
             self.add(self.wrong_arch(path, binary.os(), binary.arches()));
         }

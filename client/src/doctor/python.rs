@@ -40,6 +40,14 @@ pub(super) fn examine(session: &Session<'_>, interpreter: &Interpreter, examiner
     let is_complete =
         &|_: &Path, binary: &mlpkg_inspect::Binary| binary.as_elf().is_some_and(|elf| elf.is_python_module);
 
+    let packages: BTreeMap<&str, &Distribution> = owned
+        .iter()
+        .flat_map(|(owner, files)| {
+            let folders = files.iter().filter(|path| path.ends_with("__init__.py")).filter_map(|path| path.parent());
+            folders.filter(|folder| folder.parent() == Some(owner.site())).map(|folder| (file_name(folder), *owner))
+        })
+        .collect();
+
     let mut requests = BTreeMap::new();
     for (distribution, files) in &owned {
         let listed = || files.iter().filter(|path| is_meant_to_load(path) && !cuda::is_driver_library(file_name(path)));
@@ -48,8 +56,11 @@ pub(super) fn examine(session: &Session<'_>, interpreter: &Interpreter, examiner
         let (first, libraries) = (examiner.report.faults.len(), libraries_of(files));
         let mut libraries = binding.map_or(libraries.clone(), |binding| check::always_opened(binding, &libraries));
         libraries.retain(|path| !FOR_CLUSTERS.iter().any(|start| file_name(path).starts_with(start)));
-        // A binding may load its own libraries by hand, and those of what it requires.
-        let required = required_by(&site, distribution);
+        // A binding may load its own libraries by hand, and those of what it uses. torchaudio does not declare torch.
+        let imports = if libraries.is_empty() { BTreeSet::new() } else { imports_in(files) };
+        let imported = imports.iter().filter_map(|name| packages.get(name.as_str()).copied());
+        let mut required = with_requirements(&site, imported.chain([*distribution]).collect());
+        required.remove(&distribution.name);
         let required =
             owned.iter().filter(|(other, _)| required.contains(&other.name)).flat_map(|(_, files)| libraries_of(files));
         let by_hand: Vec<_> = libraries.iter().cloned().chain(required).collect();
@@ -193,12 +204,25 @@ fn known_faults(
     Ok(faults)
 }
 
+/// The packages that the modules among `files` always import, which is to say without an indent.
+fn imports_in(files: &[PathBuf]) -> BTreeSet<String> {
+    let modules = files.iter().filter(|path| path.extension().is_some_and(|extension| extension == "py"));
+    let mut names = BTreeSet::new();
+    for source in modules.filter_map(|path| fs_err::read_to_string(path).ok()) {
+        let statements = source.lines().filter_map(|line| line.strip_prefix("import ").or(line.strip_prefix("from ")));
+        let first_words = statements.filter_map(|rest| rest.split(['.', ',', ' ']).next());
+        names.extend(first_words.filter(|name| !name.is_empty()).map(str::to_owned));
+    }
+    names
+}
+
 /// Directly or through others, and under any extra.
-fn required_by(site: &Site<'_>, distribution: &Distribution) -> BTreeSet<Name> {
-    let (mut names, mut users) = (BTreeSet::new(), vec![distribution]);
+fn with_requirements<'a>(site: &'a Site<'_>, mut users: Vec<&'a Distribution>) -> BTreeSet<Name> {
+    let mut names = BTreeSet::new();
     while let Some(user) = users.pop() {
-        let found = user.requires.iter().filter_map(|needed| site.find(&Name::from(&needed.name)));
-        users.extend(found.filter(|found| names.insert(found.name.clone())));
+        if names.insert(user.name.clone()) {
+            users.extend(user.requires.iter().filter_map(|needed| site.find(&Name::from(&needed.name))));
+        }
     }
     names
 }
