@@ -1,6 +1,6 @@
 //! Layout, dependencies, and the commands on an installed environment.
 
-use std::fs;
+use std::{fs, thread, time::Duration};
 
 use crate::support::{
     Exits, Lab,
@@ -189,10 +189,18 @@ fn a_dependency_that_pip_downloaded_to_choose_it_is_not_downloaded_again() {
     lab.venv(false);
     lab.publish(&Wheel::new("demo", "1").requires("numpy").save(&lab, "."));
     fs::create_dir(lab.path("index")).unwrap();
-    let wheel = Wheel::new("numpy", "1").save(&lab, "index");
-    let hash = mlpkg_registry::files::hash(&lab.path(&wheel)).unwrap().0;
-    let server = Server::start(lab.path(""), |_, _| Reply::Normal);
-    lab.write("pypi/links.html", format!("<a href='{}/{wheel}#sha256={hash}'>numpy</a>", server.url));
+    let wheels =
+        [Wheel::new("numpy", "1").requires("last"), Wheel::new("last", "1")].map(|new| new.save(&lab, "index"));
+    // mlpkg looks into pip's folder now and then, so it may miss a file that pip holds for only a moment.
+    let server = Server::start(lab.path(""), |path, earlier| {
+        thread::sleep(Duration::from_secs((path.contains("last") && earlier == 0).into()));
+        Reply::Normal
+    });
+    let links = wheels.map(|wheel| {
+        let hash = mlpkg_registry::files::hash(&lab.path(&wheel)).unwrap().0;
+        format!("<a href='{}/{wheel}#sha256={hash}'>wheel</a>", server.url)
+    });
+    lab.write("pypi/links.html", links.concat());
     lab.mlpkg("install demo --python env").env("PIP_NO_CACHE_DIR", "1").exits(0).says("+ numpy 1");
-    assert_eq!(server.requests("index/").len(), 1);
+    assert_eq!(server.requests("index/numpy").len(), 1);
 }
