@@ -1,6 +1,9 @@
 //! `mlpkg.exe` under Wine, in conda-forge's Python for Windows. `.ci/cross` builds the one and sets up the other.
 
-use std::{fs, process::Command};
+use std::{
+    fs,
+    process::{Command, Stdio},
+};
 
 use crate::{
     lab,
@@ -40,7 +43,17 @@ fn with_python() -> Lab {
     let lab = lab();
     lab.command("cp").arg("-a").arg(tool("windows-python")).arg(PYTHON).exits(0);
     // On Linux, conda puts its packages of pure Python in a second folder, whose name Wine would confuse with `Lib`.
-    fs::remove_dir_all(lab.path(PYTHON).join("lib")).unwrap();
+    let (misplaced, site) = (lab.path(PYTHON).join("lib"), lab.path(PYTHON).join("Lib/site-packages"));
+    lab.command("cp").arg("-a").arg(misplaced.join("python3.11/site-packages/.")).arg(&site).exits(0);
+    fs::remove_dir_all(misplaced).unwrap();
+    lab.command(tool("python3.11/bin/python")).args(["-m", "compileall", "-q"]).arg(site.join("pip")).exits(0);
+
+    // Or else each command boots Wine, and waits for its services to let go of the pipes. It may be up already.
+    let mut server = lab.command("wineserver");
+    server.arg("--persistent=60").env("WINEPREFIX", tool("wine"));
+    for command in [&mut server, wine(&lab, "cmd").args(["/c", "exit"])] {
+        command.stdout(Stdio::null()).stderr(Stdio::null()).status().unwrap();
+    }
     lab
 }
 
