@@ -47,6 +47,8 @@ pub(crate) struct Loader {
     /// The loader's cache, as `ldconfig` prints it.
     cached: OnceCell<Vec<(String, PathBuf)>>,
     read: RefCell<HashMap<PathBuf, Rc<Binary>>>,
+    /// The files of each folder, by their names in lower case.
+    listed: RefCell<HashMap<PathBuf, HashMap<String, PathBuf>>>,
 }
 
 /// A file that the loader would load.
@@ -131,6 +133,7 @@ impl Loader {
             depth: Depth::Linking,
             cached: OnceCell::new(),
             read: RefCell::default(),
+            listed: RefCell::default(),
         };
         let list = env::var_os(loader.path_variable()).filter(|list| loader.is_local() && !list.is_empty());
         loader.library_path.extend(list.iter().flat_map(env::split_paths));

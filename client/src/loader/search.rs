@@ -86,13 +86,19 @@ impl Loader {
 
     fn first_in(&self, name: &str, folders: &[PathBuf]) -> Option<Opened> {
         folders.iter().find_map(|folder| {
-            let in_any_case = || {
-                let mut paths = folder.read_dir().ok()?.flatten().map(|entry| entry.path());
-                paths.find(|path| file_name(path).eq_ignore_ascii_case(name))
-            };
-            let path = if self.os == Os::Windows { in_any_case()? } else { folder.join(name) };
+            let path = if self.os == Os::Windows { self.in_any_case(name, folder)? } else { folder.join(name) };
             Some((path.clone(), self.open(&path)?))
         })
+    }
+
+    /// Each folder is listed once: System32 has thousands of files, and is searched for nearly every import.
+    fn in_any_case(&self, name: &str, folder: &Path) -> Option<PathBuf> {
+        let mut listed = self.listed.borrow_mut();
+        let files = listed.entry(folder.to_owned()).or_insert_with(|| {
+            let paths = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+            paths.map(|path| (file_name(&path).to_ascii_lowercase(), path)).collect()
+        });
+        files.get(&name.to_ascii_lowercase()).cloned()
     }
 
     fn in_the_system(&self, library: &str) -> Option<Opened> {
