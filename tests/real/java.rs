@@ -40,6 +40,11 @@ fn nd4j_multiplies_and_maven_pins_the_same_jars() {
         .env("LC_ALL", "C.UTF-8")
         .exits(0);
     assert_eq!(jars(&lab.read("resolved")), jars(&classpath(&lab)));
+
+    lab.write("pom.xml", format!("<project>{head}{dependencies}</project>"));
+    let ran = lab.mlpkg("doctor pom.xml").env("LC_ALL", "C.UTF-8").exits(1);
+    ran.says("Unrecognised tag: 'dependency'");
+    assert!(!ran.stderr.contains('\x1b'), "{}", ran.stderr);
 }
 
 #[test]

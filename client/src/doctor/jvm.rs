@@ -18,7 +18,7 @@ use super::{
     Fault, FaultKind, advice,
     examiner::{Examiner, files_under},
 };
-use crate::{Session, cache::is_library, fetch::maven, process};
+use crate::{Session, cache::is_library, fetch::maven};
 
 const MAX_CLASS_SIZE: u64 = 1 << 20;
 /// A word of a classifier, and the CPU feature that it stands for.
@@ -55,8 +55,8 @@ pub(super) fn classpath_of(session: &Session<'_>, pom: &Path) -> Result<Vec<Path
         .args(["dependency:build-classpath", "--file"])
         .arg(pom)
         .arg(format!("-Dmdep.outputFile={}", file.display()));
-    process::output(command.args(session.require_upstream().is_err().then_some("--offline")))
-        .context(|| "Maven failed")?;
+    maven::run(command.args(session.require_upstream().is_err().then_some("--offline")))
+        .hint("mend the project until `mvn dependency:build-classpath` passes, or give the jars with --classpath")?;
     Ok(std::env::split_paths(fs::read_to_string(file)?.trim()).filter(|entry| is_jar(entry)).collect())
 }
 

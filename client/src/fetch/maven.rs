@@ -20,6 +20,14 @@ pub(crate) fn command() -> Result<Command> {
     Ok(command)
 }
 
+/// Maven gives its reasons on standard output. Even in batch mode, it writes colour codes to both streams.
+pub(crate) fn run(command: &mut Command) -> Result<()> {
+    let mut finished = process::run(command, None, || {})?;
+    let reasons = finished.stdout.split("[ERROR] To see the full stack trace").next().unwrap_or_default();
+    finished.stderr = format!("{}\n{}", finished.stderr, reasons.replace("[ERROR]", "")).replace("\x1b[0m", "");
+    finished.success().map(drop).context(|| "Maven failed")
+}
+
 pub(super) fn coordinates_of(artifact: &Artifact) -> Option<&Purl> {
     let Origin::Upstream(purl) = &artifact.origin else { return None };
     (purl.ecosystem == Ecosystem::Maven).then_some(purl)
@@ -52,6 +60,5 @@ pub(super) fn download(cache: &Cache, artifacts: &[&Artifact], folder: &Path) ->
     fs::write(folder.join("pom.xml"), pom)?;
     // Maven does not guard its local repository against a second Maven.
     let _lock = cache.lock("maven", || {})?;
-    let copied = process::output(command()?.arg("dependency:copy").current_dir(folder));
-    copied.map(drop).context(|| "Maven failed").hint("check the network and Maven's settings.xml")
+    run(command()?.arg("dependency:copy").current_dir(folder)).hint("check the network and Maven's settings.xml")
 }
