@@ -13,11 +13,11 @@ use crate::support::{
 #[test]
 fn a_build_is_made_once_and_outlives_the_cache() {
     let project = Project::new();
-    project.install("demo --build never").exits(3).says("--build never");
-    project.install("demo --dry-run").exits(0).says("Would install demo 1.0+cpu");
+    project.install_creating("demo --build never").exits(3).says("--build never");
+    project.install_creating("demo --dry-run").exits(0).says("Would install demo 1.0+cpu");
     assert!(project.server.requests("").is_empty() && !project.lab.path("env").exists());
 
-    let ran = project.install("demo --json --jobs 3").env("CFLAGS", "-march=native").exits(0);
+    let ran = project.install_creating("demo --json --jobs 3").env("CFLAGS", "-march=native").exits(0);
     ran.says("demo 1.0+cpu will be built from source").says("about a minute");
     assert_eq!(ran.json()["packages"][0]["built"], true);
     let environment = project.read("ran");
@@ -157,7 +157,7 @@ fn a_doomed_build_fetches_nothing() {
     project.spec("cmake = '>=99'\ndisk-gb = 1000000\nprograms = ['no-such-tool']");
     let nvcc = project.lab.script("cuda/bin/nvcc", "echo 'Cuda compilation tools, release 13.0, V13.0.48'");
     let gcc = project.lab.script("cuda/bin/g++", "echo 16.1");
-    let mut install = project.install("demo --gpu sm61 --driver 535.183 --offline");
+    let mut install = project.install_creating("demo --gpu sm61 --driver 535.183 --offline");
     let ran = install.env("CUDACXX", nvcc).env("CXX", gcc).exits(3);
     for cause in ["CMake >=99", "GB of disk", "no-such-tool", "cannot compile for sm_61", "gcc up to", "would not run"]
     {

@@ -115,7 +115,7 @@ fn one_failed_target_leaves_all_as_they_were() {
     let project = project();
     project.lab.write("spec/smoke.py", "raise SystemExit('no good')");
     project.edit_spec("imports =", "smoke-test = 'smoke.py'\nimports =");
-    project.install("demo --prefix new/sdk").exits(1).says("no good");
+    project.install_creating("demo --prefix new/sdk").exits(1).says("no good");
     assert!(!project.lab.path("new").exists() && !project.lab.path("env").exists());
 
     project.lab.write("spec/smoke.py", "");
@@ -144,7 +144,7 @@ fn a_library_that_does_not_load_is_not_installed() {
 fn a_target_that_cannot_work_is_refused_before_any_build() {
     let project = project();
     project.mlpkg("install demo --spec spec --prefix host.json").exits(2).says("is a file");
-    project.install("demo --prefix ./env/").exits(2).says("two kinds of environment");
+    project.install_creating("demo --prefix ./env/").exits(2).says("two kinds of environment");
     project.mlpkg("install demo --spec spec --r-lib env").env("PATH", "").exits(1).says("no Rscript on PATH");
     project.mlpkg("list --prefix absent").exits(1).says("there is no folder");
     project.edit_spec("EXTRA=1", "A=$(touch ran)");

@@ -7,6 +7,7 @@ pub(crate) mod fatbin;
 pub(crate) mod foreign;
 pub(crate) mod project;
 pub(crate) mod server;
+mod venv;
 pub(crate) mod wheel;
 
 use std::{
@@ -123,11 +124,6 @@ impl Lab {
     #[track_caller]
     pub(crate) fn pip(&self, line: &str) -> Ran {
         self.command("env/bin/python").args(["-m", "pip"]).args(line.split_whitespace()).exits(0)
-    }
-
-    /// Makes the environment `env`.
-    pub(crate) fn venv(&self, with_pip: bool) {
-        self.command("python3").args(["-m", "venv", "env"]).args((!with_pip).then_some("--without-pip")).exits(0);
     }
 
     pub(crate) fn site(&self) -> PathBuf {

@@ -119,6 +119,14 @@ impl Project {
 
     /// Installs into `env`, by the spec.
     pub(crate) fn install(&self, arguments: &str) -> Command {
+        if !self.lab.path("env").exists() {
+            self.lab.venv(true);
+        }
+        self.install_creating(arguments)
+    }
+
+    /// As `install`, but leaves the making of `env` to mlpkg.
+    pub(crate) fn install_creating(&self, arguments: &str) -> Command {
         self.mlpkg(&format!("install {arguments} --spec spec --python env --create"))
     }
 
