@@ -32,3 +32,25 @@ with_zig() {
     from_pypi cargo-zigbuild==0.24.1 ziglang==0.17.1
     PATH=$tools/venv/bin:$PATH
 }
+
+# Unpacks packages of an older Debian, from this machine's own mirror, without installing them.
+from_debian_suite() {
+    local root=$tools/$1 suite=$2 work mirror
+    shift 2
+    [ -e "$root/.complete" ] && return
+    work=$(mktemp -d)
+    mkdir -p "$work"/{lists/partial,parts} "$root"
+    # shellcheck disable=SC2016
+    mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' | grep '/debian/\?$' | sed -n 1p)
+    echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg check-valid-until=no] $mirror $suite main" >"$work/list"
+    local apt=(apt-get -qq -o "Dir::Etc::SourceList=$work/list" -o "Dir::Etc::SourceParts=$work/parts"
+        -o "Dir::State::Lists=$work/lists" -o "Dir::Cache=$work" -o Dir::State::status=/dev/null
+        -o Debug::NoLocking=1 -o "APT::Sandbox::User=$(id -un)")
+    "${apt[@]}" update
+    (cd "$work" && "${apt[@]}" download "$@")
+    for package in "$work"/*.deb; do
+        dpkg-deb --extract "$package" "$root"
+    done
+    rm -r "$work"
+    touch "$root/.complete"
+}

@@ -4,19 +4,31 @@ mod args;
 mod commands;
 mod terminal;
 
-use std::process::ExitCode;
+use std::{io::Write, process::ExitCode};
 
 use clap::Parser;
 use mlpkg_index::ErrorKind;
-use mlpkg_registry::interrupt;
+use mlpkg_system::{interrupt, secret};
 
 use crate::{args::Cli, terminal::Terminal};
 
 /// What a shell reports for a program that Ctrl-C ended.
 const INTERRUPTED: u8 = 130;
 
+/// clap quotes an argument that it does not take, and that may be a URL with its password.
+fn exit_on_usage(error: &clap::Error) -> ! {
+    let text = error.render().to_string();
+    let masked = secret::mask(&text);
+    if !error.use_stderr() || masked == text {
+        error.exit();
+    }
+    let _ = write!(std::io::stderr(), "{masked}");
+    std::process::exit(error.exit_code())
+}
+
 fn main() -> ExitCode {
-    let cli = Cli::parse();
+    secret::learn_own();
+    let cli = Cli::try_parse().unwrap_or_else(|error| exit_on_usage(&error));
     let terminal = Terminal::new(cli.json, cli.quiet);
     if cli.command.must_clean_up() {
         // A second Ctrl-C leaves at once; the journal makes that safe. Without a handler, so does the first.

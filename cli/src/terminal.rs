@@ -13,9 +13,8 @@ use std::{
 };
 
 use indicatif::{HumanBytes, MultiProgress, ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
-use mlpkg_client::Reporter;
 use mlpkg_index::{Error, ErrorKind, Result, text};
-use mlpkg_registry::interrupt;
+use mlpkg_system::{Reporter, interrupt, secret};
 use serde::Serialize;
 
 const BAR: &str = "{wide_msg} {bar:24} {binary_bytes:>11} / {binary_total_bytes:<11}";
@@ -54,14 +53,14 @@ impl Terminal {
             if self.json { vec![serde_json::to_string_pretty(data)?] } else { text().iter().map(plain).collect() };
         self.printed_data.store(true, Ordering::Relaxed);
         let mut stdout = io::stdout().lock();
-        match lines.iter().try_for_each(|line| writeln!(stdout, "{line}")) {
+        match lines.iter().try_for_each(|line| writeln!(stdout, "{}", secret::mask_urls(line))) {
             Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
             _ => Ok(()),
         }
     }
 
     fn say(&self, prefix: &str, message: impl Display) {
-        let text = plain(message.to_string().trim_end().replace("\r\n", "\n")).replace('\n', "\n    ");
+        let text = plain(secret::mask(&message.to_string()).trim_end().replace("\r\n", "\n")).replace('\n', "\n    ");
         // There is nowhere left to report a failure to write here.
         let _ = self.bars.suspend(|| writeln!(io::stderr(), "{prefix}{text}"));
     }
@@ -69,7 +68,7 @@ impl Terminal {
     fn bar(&self, template: &str, label: &str, total: u64) -> ProgressBar {
         let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
         let bar = self.bars.add(ProgressBar::new(total).with_style(style).with_finish(ProgressFinish::AndClear));
-        bar.set_message(plain(label));
+        bar.set_message(plain(secret::mask(label)));
         bar
     }
 
@@ -80,7 +79,8 @@ impl Terminal {
     pub(crate) fn error(&self, error: &Error) {
         self.say("error: ", &error.message);
         // A parser may quote a whole line of its input.
-        let clipped = |cause: &str| text::join(cause.lines().map(|line| format!("{line:.LONGEST_CAUSE$}")), "\n");
+        let clipped =
+            |cause: &str| text::join(secret::mask(cause).lines().map(|line| format!("{line:.LONGEST_CAUSE$}")), "\n");
         error.causes.iter().for_each(|cause| self.say("  - ", clipped(cause)));
         error.hints.iter().for_each(|hint| self.hint(hint));
         if self.json && !self.printed_data.load(Ordering::Relaxed) {
@@ -91,7 +91,10 @@ impl Terminal {
                 ErrorKind::Untrusted => "not-trusted",
                 ErrorKind::Interrupted => "interrupted",
             };
-            let body = serde_json::json!({"kind": kind, "message": error.message, "causes": error.causes, "hints": error.hints});
+            let masked = |lines: &[String]| Vec::from_iter(lines.iter().map(|line| secret::mask(line)));
+            let body = serde_json::json!({
+                "kind": kind, "message": secret::mask(&error.message), "causes": masked(&error.causes), "hints": masked(&error.hints),
+            });
             let _ = self.result(&serde_json::json!({"error": body}), Vec::new);
         }
     }

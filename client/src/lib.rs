@@ -4,15 +4,14 @@
 //!
 //! | module | job |
 //! |---|---|
-//! | `session`, `settings`, `indexes` | One run's state: folders, trusted registries, record lookup |
+//! | `session`, `settings`, `registries`, `indexes` | One run's state: folders, trusted registries, record lookup |
 //! | `host` | Probes the OS, CPU, driver and GPUs |
 //! | `fetch`, `cache` | Downloads, checks hashes, unpacks into content-addressed files |
 //! | `build` | Builds from source where no binary fits |
-//! | `python` | Everything about Python environments |
+//! | `python` | Drives pip and uv, lays wheels out, and checks that they load |
 //! | `r`, `prefix`, `folder` | R libraries and prefixes, and the trait and receipt that they share |
 //! | `sdk`, `paths` | A build's libraries and headers; the flags that use them |
-//! | `targets`, `managed`, `load_check` | Which environments a command means; what all kinds have in common |
-//! | `transaction` | The lock, the stage and the journalled commit |
+//! | `targets`, `load_check` | Which environments a command means; what all kinds have in common |
 //! | `loader`, `stub` | Follows needed libraries as each system's loader does; stands in for a missing driver |
 //! | `install`, `installed` | `install` and `resolve`; `list`, `uninstall` and `verify` |
 //! | `lock` | `lock` and `sync` |
@@ -37,17 +36,16 @@ pub mod installed;
 mod load_check;
 mod loader;
 pub mod lock;
-mod managed;
 mod marked;
 pub mod mirror;
 mod named;
 pub mod paths;
 pub mod pip_hook;
 pub mod prefix;
-mod process;
 pub mod publish;
 mod python;
 pub mod r;
+pub mod registries;
 mod sdk;
 mod session;
 pub mod settings;
@@ -55,10 +53,9 @@ mod shelves;
 mod spec;
 mod stub;
 mod targets;
-mod transaction;
 
 pub use cache::{Cache, Usage};
 pub use named::Named;
 pub use python::Requirements;
-pub use session::{Home, Reporter, Session, read_user_file};
+pub use session::{Home, Session};
 pub use targets::{Kind, Targets};

@@ -3,11 +3,8 @@
 
 use std::path::{Path, PathBuf};
 
-use fs_err as fs;
 use mlpkg_index::{Error, Result};
-use mlpkg_registry::files::{self, real};
-
-use crate::read_user_file;
+use mlpkg_system::user_file::{self, Edits};
 
 /// On the first line where there was no such file, so that none is left.
 const MADE: &str = " (mlpkg made this file)";
@@ -17,7 +14,6 @@ pub(crate) struct Marked {
     file: PathBuf,
     /// The command that puts the block in.
     command: &'static str,
-    saved: Vec<u8>,
     is_ours: bool,
     pub(crate) bytes: Vec<u8>,
 }
@@ -28,13 +24,16 @@ fn position(bytes: &[u8], text: &str) -> Option<usize> {
 
 impl Marked {
     pub(crate) fn read(file: &Path, command: &'static str) -> Result<Self> {
-        let file = real(file);
-        let old = file.exists().then(|| read_user_file(&file)).transpose()?;
+        let old = user_file::read_if_present(file)?;
         let (is_ours, bytes) = (old.as_ref().is_none_or(|old| position(old, MADE).is_some()), old.unwrap_or_default());
         if bytes.contains(&0) {
             return Err(Error::failed("it is UTF-16, which its own program does not read").hint("save it as UTF-8"));
         }
-        Ok(Self { file, command, saved: bytes.clone(), is_ours, bytes })
+        Ok(Self { file: file.to_owned(), command, is_ours, bytes })
+    }
+
+    pub(crate) fn has_block(&self) -> bool {
+        position(&self.bytes, &format!("# >>> mlpkg {}", self.command)).is_some()
     }
 
     /// Where the text begins.
@@ -42,12 +41,7 @@ impl Marked {
         if self.bytes.starts_with(BOM) { BOM.len() } else { 0 }
     }
 
-    /// Returns where the block was.
-    pub(crate) fn take_out(&mut self) -> Result<Option<usize>> {
-        self.replace_block(|_| Vec::new())
-    }
-
-    /// The same, leaving in its place what `keep` makes of its lines.
+    /// Takes the block out, leaving in its place what `keep` makes of its lines. Returns where it was.
     pub(crate) fn replace_block(&mut self, keep: impl FnOnce(&[&[u8]]) -> Vec<u8>) -> Result<Option<usize>> {
         let [first, last] = [">>>", "<<<"].map(|mark| format!("# {mark} mlpkg {}", self.command));
         match (position(&self.bytes, &first), position(&self.bytes, &last)) {
@@ -73,19 +67,12 @@ impl Marked {
         self.bytes.splice(at..at, block.bytes());
     }
 
-    /// Returns whether it has changed since it was read or saved.
-    pub(crate) fn save(&mut self) -> Result<bool> {
-        if self.bytes == self.saved {
-            return Ok(false);
-        }
-        if self.bytes.is_empty() && self.is_ours {
-            fs::remove_file(&self.file)?;
-        } else {
-            let permissions = self.file.metadata().map(|found| found.permissions());
-            files::write_atomically(&self.file, &self.bytes)?;
-            permissions.into_iter().try_for_each(|permissions| fs::set_permissions(&self.file, permissions))?;
-        }
-        self.saved.clone_from(&self.bytes);
-        Ok(true)
+    /// Whether there was no such file before the block.
+    pub(crate) fn is_made_by_mlpkg(&self) -> bool {
+        self.is_ours
+    }
+
+    pub(crate) fn save(&self, edits: &mut Edits) -> Result<()> {
+        edits.set(&self.file, (!self.bytes.is_empty() || !self.is_ours).then_some(&self.bytes))
     }
 }

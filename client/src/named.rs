@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 use mlpkg_index::{Context, Error, Result, text};
 use mlpkg_registry::{Location, Registry, audit};
+use mlpkg_system::user_file;
 
 use crate::{
-    Session, read_user_file,
+    Session,
     settings::{self, TrustedRegistry},
 };
 
@@ -33,7 +34,7 @@ impl Named {
             let location = added
                 .map_or_else(|| self.registry.parse::<Location>()?.with_token(token), TrustedRegistry::location)?;
             let (root, seen) = match (&self.root, added) {
-                (Some(file), _) => (text::decode(&read_user_file(file)?)?.into_bytes(), 0),
+                (Some(file), _) => (text::decode(&user_file::read(file)?)?.into_bytes(), 0),
                 (None, None) => (audit::own_root(&location)?, 0),
                 (None, Some(added)) => match added.open(session) {
                     // Where expiry is of no account, a registry that clients refuse can still be looked into.

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use mlpkg_environment::{Managed, python::Site};
 use mlpkg_index::{Error, Name, RelativePath, Result, text};
 use serde::Serialize;
 
@@ -9,8 +10,6 @@ use crate::{
     Kind, Session, Targets,
     fetch::maven,
     installed::{folder, python},
-    managed::Managed,
-    python::Site,
     sdk::{self, Interface},
 };
 
@@ -105,6 +104,11 @@ fn in_python(session: &Session<'_>, environment: Option<&Path>, name: &Name) -> 
     let interpreter = python::open(session, environment)?;
     let site = Site::read(&interpreter)?;
     let found = python::installed_by_mlpkg(&site, name)?;
+    if found.has_damaged_receipt {
+        return Err(
+            Error::failed(format!("the receipt of {name} is damaged")).hint("`mlpkg install --reinstall` mends it")
+        );
+    }
     let managed = found
         .managed()
         .ok_or_else(|| Error::failed(format!("{name} is an ordinary dependency, of which mlpkg knows no paths")))?;

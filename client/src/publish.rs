@@ -9,7 +9,8 @@ use fs_err as fs;
 use jiff::Timestamp;
 use mlpkg_index::{Artifact, Context, Error, Package, Result, ShelfKind, Shelved, Variant, WheelName, catalog};
 use mlpkg_inspect::Wheel;
-use mlpkg_registry::{Described, Draft, Keys, Location, Publisher, describe_wheel, files, parallel};
+use mlpkg_registry::{Described, Draft, Keys, Location, Publisher, describe_wheel};
+use mlpkg_system::{files, parallel, secret};
 use serde::Serialize;
 
 use crate::{Session, build::product::Manifest, r, spec::Spec};
@@ -130,6 +131,12 @@ fn list(draft: &mut Draft<'_>, prepared: &Prepared) -> Result<Vec<Published>> {
 
 fn measured_record(session: &Session<'_>, spec: &Spec) -> Result<Package> {
     let mut record = spec.record()?;
+    if !secret::in_urls(&serde_json::to_string(&record)?).is_empty() {
+        return Err(Error::usage(
+            "a URL in the spec holds a password or a signature, which every reader of the registry would get",
+        )
+        .hint("give a URL that needs none; or build it with `mlpkg build --spec`, and publish the result"));
+    }
     r::measure_binaries(session, spec, &mut record).map(|()| record)
 }
 

@@ -1,39 +1,19 @@
 //! What one run of mlpkg knows: its folders, its options, and where to report.
 
 use std::{
-    env,
     path::{Path, PathBuf},
     sync::{Mutex, OnceLock},
 };
 
 use mlpkg_index::{Compiler, Error, HostOverrides, Nvcc, Package, Result};
-use mlpkg_registry::files;
+use mlpkg_system::{
+    Reporter,
+    files::env_path,
+    link::LinkMode,
+    network::{self, Policy},
+};
 
 use crate::{Cache, host::GpuReport, indexes::Memo, settings::Settings, spec::Spec};
-
-/// Host files, specs and settings are a few kilobytes.
-const MAX_USER_FILE_SIZE: u64 = 1 << 20;
-
-pub fn read_user_file(path: &Path) -> Result<Vec<u8>> {
-    files::read_at_most(path, MAX_USER_FILE_SIZE)
-}
-
-/// An environment variable, where empty counts as unset.
-pub(crate) fn env_path(name: &str) -> Option<PathBuf> {
-    env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
-}
-
-/// Receives progress and warnings, from any thread.
-pub trait Reporter: Sync {
-    fn status(&self, message: &str);
-    fn warn(&self, message: &str);
-    /// Starts a bar of `total` bytes. Call the result with each new position, and drop it when done.
-    fn progress(&self, label: &str, total: u64) -> Box<dyn Fn(u64) + '_>;
-    /// As `progress`, for work that is measured in percent.
-    fn task(&self, label: &str) -> Box<dyn Fn(u64) + '_>;
-    /// True where there is no terminal to ask on.
-    fn confirm(&self, question: &str) -> Result<bool>;
-}
 
 /// The folders that hold mlpkg's own state.
 #[derive(Debug, Clone)]
@@ -65,32 +45,38 @@ impl Home {
 pub struct Session<'a> {
     pub home: Home,
     pub overrides: HostOverrides,
-    pub offline: bool,
     pub no_cache: bool,
+    /// In place of the settings' own.
+    pub link_mode: Option<LinkMode>,
     /// How many compilers a build may run at once.
     pub jobs: Option<u32>,
     /// Records whose recipes take the place of the indexes' own.
     pub(crate) specs: Vec<Package>,
     pub(crate) compilers: OnceLock<(Vec<Compiler>, Vec<Nvcc>)>,
     cache: OnceLock<Result<Cache>>,
-    settings: OnceLock<Result<Settings>>,
+    settings: Result<Settings>,
     pub(crate) reporter: &'a dyn Reporter,
     pub(crate) gpus: OnceLock<GpuReport>,
     pub(crate) memo: Mutex<Memo>,
 }
 
 impl<'a> Session<'a> {
-    pub fn new(reporter: &'a dyn Reporter) -> Result<Self> {
+    /// Also sets the network gate for this run.
+    pub fn new(reporter: &'a dyn Reporter, offline: bool) -> Result<Self> {
+        let home = Home::locate()?;
+        let settings = Settings::read(&home);
+        let upstream_refusal = settings.as_ref().map_or_else(|error| Some(error.clone()), Settings::upstream_refusal);
+        network::set_policy(Policy { offline, upstream_refusal });
         Ok(Self {
-            home: Home::locate()?,
+            home,
             overrides: HostOverrides::default(),
-            offline: false,
             no_cache: false,
+            link_mode: None,
             jobs: None,
             specs: Vec::new(),
             compilers: OnceLock::new(),
             cache: OnceLock::new(),
-            settings: OnceLock::new(),
+            settings,
             reporter,
             gpus: OnceLock::new(),
             memo: Mutex::default(),
@@ -104,31 +90,23 @@ impl<'a> Session<'a> {
     }
 
     pub(crate) fn cache(&self) -> Result<&Cache> {
-        let open = || if self.no_cache { Cache::temporary() } else { Cache::open(&self.home.cache, self.reporter) };
+        let open = || {
+            let link_mode = self.link_mode.or(self.settings()?.link_mode).unwrap_or_default();
+            if self.no_cache {
+                Cache::temporary(link_mode)
+            } else {
+                Cache::open(&self.home.cache, link_mode, self.reporter)
+            }
+        };
         self.cache.get_or_init(open).as_ref().map_err(Clone::clone)
     }
 
+    /// This does not open it.
+    pub(crate) fn goes_without_cache(&self) -> bool {
+        self.no_cache || self.cache.get().is_some_and(|cache| cache.as_ref().is_ok_and(Cache::is_temporary))
+    }
+
     pub fn settings(&self) -> Result<&Settings> {
-        self.settings.get_or_init(|| Settings::read(&self.home)).as_ref().map_err(Clone::clone)
-    }
-
-    /// Fails where nothing may be fetched but from the trusted registries.
-    pub(crate) fn require_upstream(&self) -> Result<()> {
-        match &self.settings()?.upstream_off_by {
-            Some(file) => {
-                Err(Error::failed(format!("no registry has it, and {} turns upstream access off", file.display()))
-                    .hint("ask whoever runs your site's registry to mirror it"))
-            }
-            None => self.require_network(),
-        }
-    }
-
-    pub(crate) fn require_network(&self) -> Result<()> {
-        if self.offline {
-            return Err(
-                Error::failed("it is not in the cache, and --offline was given").hint("run once without --offline")
-            );
-        }
-        Ok(())
+        self.settings.as_ref().map_err(Clone::clone)
     }
 }

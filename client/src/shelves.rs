@@ -4,16 +4,16 @@ use std::path::{Path, PathBuf};
 
 use fs_err as fs;
 use mlpkg_index::{Host, Name, Result, ShelfKind, Shelved, WheelName};
-use mlpkg_registry::{files, parallel};
+use mlpkg_system::{files, parallel};
 use pep508_rs::Requirement;
 use tempfile::TempDir;
 
-use crate::{Session, build::layout, fetch::Fetcher, indexes, python::stand_ins::Provided};
+use crate::{Session, build::layout, cache::Area, fetch::Fetcher, indexes, python::stand_ins::Provided};
 
 /// Puts each file, with its hash checked, at the path that `to` gives. The cache keeps a copy.
 pub(crate) fn take(session: &Session<'_>, shelved: &[&Shelved], to: impl Fn(&Shelved) -> PathBuf + Sync) -> Result<()> {
     let cache = session.cache()?;
-    let (fetcher, folder) = (Fetcher { session, cache, pip: None }, cache.folder("shelved")?);
+    let (fetcher, folder) = (Fetcher { session, cache, pip: None }, cache.folder(Area::Shelved)?);
     let placed = parallel::map(shelved, |file| {
         let (kept, to) = (folder.join(file.artifact.sha256.to_string()), to(file));
         if !files::hash(&kept).is_ok_and(|(hash, _)| hash == file.artifact.sha256) {

@@ -2,11 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
+use mlpkg_environment::Transaction;
 use mlpkg_index::{
     Error, Result,
     resolve::{BuildPolicy, Needs},
 };
-use mlpkg_registry::files::real;
+use mlpkg_system::files::real;
 use serde::Serialize;
 
 use crate::{
@@ -14,7 +15,6 @@ use crate::{
     folder::Folder,
     prefix::Prefix,
     r::{self, Library},
-    transaction::Transaction,
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]

@@ -1,6 +1,6 @@
 //! The one way in which text becomes a PEP 508 requirement.
 
-use pep508_rs::Requirement;
+use pep508_rs::{Requirement, VersionOrUrl};
 use serde::{Deserialize, Deserializer, de};
 
 use crate::{Error, Result};
@@ -40,6 +40,13 @@ pub fn parse(text: &str) -> Result<Requirement> {
         return Err(Error::usage(format!("{text:?} has a control character in it")));
     }
     Ok(text.parse()?)
+}
+
+pub fn accepts(requirement: &Requirement, version: &str) -> bool {
+    match &requirement.version_or_url {
+        Some(VersionOrUrl::VersionSpecifier(range)) => version.parse().is_ok_and(|version| range.contains(&version)),
+        _ => true,
+    }
 }
 
 /// For `#[serde(deserialize_with)]`.

@@ -28,14 +28,26 @@ pub fn check_format(found: u32, supported: u32) -> Result<()> {
     Err(Error::failed(format!("it has format {found}, and this mlpkg reads format {supported}")).hint("upgrade mlpkg"))
 }
 
+#[derive(serde::Deserialize)]
+struct Header {
+    format: u32,
+}
+
 /// Parses a JSON document that carries a `format` number.
 pub fn from_versioned_json<T: serde::de::DeserializeOwned>(bytes: &[u8], supported: u32) -> Result<T> {
-    #[derive(serde::Deserialize)]
-    struct Header {
-        format: u32,
-    }
     check_format(serde_json::from_slice::<Header>(bytes)?.format, supported)?;
     Ok(serde_json::from_slice(bytes)?)
+}
+
+/// `None` if it is damaged. One that a later release wrote is still an error.
+pub fn from_versioned_json_unless_damaged<T: serde::de::DeserializeOwned>(
+    bytes: &[u8],
+    supported: u32,
+) -> Result<Option<T>> {
+    if let Ok(Header { format: format @ 1.. }) = serde_json::from_slice(bytes) {
+        check_format(format, supported)?;
+    }
+    Ok(from_versioned_json(bytes, supported).ok())
 }
 
 /// `1 file`, `2 files`.

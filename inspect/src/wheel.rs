@@ -5,6 +5,7 @@ use std::{
     io::{Read, Seek},
 };
 
+use mailparse::MailHeaderMap;
 use mlpkg_index::{Context, Error, Result};
 
 use crate::{
@@ -52,6 +53,10 @@ impl Wheel {
             let mut read = |member: &mut dyn Member| {
                 if Self::dist_info_of(name).is_some() {
                     metadata = Some(read_metadata(member)?);
+                } else if name.strip_suffix(".dist-info/WHEEL").is_some_and(|stem| !stem.contains('/')) {
+                    let mut about = Vec::new();
+                    member.take(MAX_METADATA_SIZE).read_to_end(&mut about)?;
+                    Self::check_version(&about)?;
                 } else {
                     // Two letters mark a PE file, and data may well begin with them.
                     let binary = match is_library(name) {
@@ -66,6 +71,18 @@ impl Wheel {
         }
         let metadata = metadata.ok_or_else(|| Error::failed("it has no .dist-info/METADATA, so it is not a wheel"))?;
         Ok(Self { metadata, top_level, binaries })
+    }
+
+    /// Fails if `about`, a wheel's `WHEEL` file, says that it is laid out by rules that came after those known here.
+    pub fn check_version(about: &[u8]) -> Result<()> {
+        let (headers, _) = mailparse::parse_headers(about)?;
+        match headers.get_first_value("Wheel-Version") {
+            Some(version) if version.trim().split('.').next() != Some("1") => {
+                Err(Error::failed(format!("it has Wheel-Version {}, and mlpkg installs only 1.x", version.trim()))
+                    .hint("take another release of it, or upgrade mlpkg"))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// The `.dist-info` folder, if `path` is a wheel's `METADATA`.

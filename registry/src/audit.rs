@@ -2,10 +2,11 @@
 
 use jiff::{SignedDuration, Timestamp};
 use mlpkg_index::{Artifact, Context, Error, ErrorKind, Result};
+use mlpkg_system::{files, parallel};
 use serde::Serialize;
 use sigstore_tuf::TrustedMetadataSet;
 
-use crate::{Location, Registry, files, layout, parallel, roots::RootSummary};
+use crate::{Location, Registry, layout, roots::RootSummary};
 
 #[derive(Debug, Serialize)]
 pub struct Fault {

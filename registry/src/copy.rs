@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 
 use mlpkg_index::{Context, Error, Result, Sha256, text};
+use mlpkg_system::parallel;
 use serde::{Deserialize, Serialize};
 use sigstore_tuf::{Metadata, Timestamp};
 
-use crate::{Location, Registry, layout, parallel};
+use crate::{Location, Registry, layout};
 
 #[derive(Serialize, Deserialize)]
 struct Partial {
@@ -37,7 +38,7 @@ fn put_if_changed(to: &Location, path: &str, bytes: &[u8]) -> Result<()> {
 
 /// Fails unless `to` is empty, or a copy of `source` that is no newer.
 pub fn check_destination(source: &Registry, to: &Location, is_filtered: bool) -> Result<()> {
-    let Some(timestamp) = to.read(layout::TIMESTAMP, layout::MAX_ROOT_SIZE)? else { return to.store().map(drop) };
+    let Some(timestamp) = to.read(layout::TIMESTAMP, layout::MAX_ROOT_SIZE)? else { return to.require_unused() };
     let version = Metadata::<sigstore_tuf::Root>::from_slice(&crate::audit::own_root(to)?)?.signed().version;
     let [theirs, ours] = [to, source.location()]
         .map(|location| location.read(&layout::versioned("root", version), layout::MAX_ROOT_SIZE));
@@ -79,7 +80,7 @@ pub fn commit(source: &mut Registry, to: &Location, is_filtered: bool) -> Result
     let stored: BTreeSet<String> = store.list("blobs")?.into_iter().map(|file| file.path).collect();
     let blobs: BTreeSet<Sha256> = listed.iter().copied().filter(|hash| stored.contains(&layout::blob(*hash))).collect();
     // Once there, it stays: an archive that is unpacked over an older one deletes nothing.
-    if is_filtered || store.size(layout::PARTIAL)?.is_some() {
+    if carried(to)?.is_some() || is_filtered {
         write_carried(to, blobs)?;
     }
     roots.iter().try_for_each(|(path, bytes)| put_if_changed(to, path, bytes))?;

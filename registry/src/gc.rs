@@ -4,11 +4,15 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 use mlpkg_index::{Package, Result, Shelf, ShelfKind};
+use mlpkg_system::parallel;
 use serde::Serialize;
 use serde_json::Value;
 use sigstore_tuf::{Metadata, Snapshot, Targets};
 
-use crate::{Contents, Location, Registry, layout, parallel};
+use crate::{
+    Contents, Location, Registry,
+    layout::{self, Entry},
+};
 
 #[derive(Debug, Default, Serialize)]
 pub struct Collected {
@@ -28,7 +32,7 @@ pub fn collect(registry: &mut Registry, cutoff: Timestamp, dry_run: bool) -> Res
     let (location, store) = (registry.location(), registry.location().store()?);
     let _lock = store.lock()?;
     let mut listed = Vec::new();
-    for folder in ["metadata", "targets", "blobs"] {
+    for folder in layout::FOLDERS {
         listed.extend(store.list(folder)?);
     }
     let mut snapshots: Vec<_> =
@@ -47,7 +51,12 @@ pub fn collect(registry: &mut Registry, cutoff: Timestamp, dry_run: bool) -> Res
         .into_iter()
         .try_for_each(|version| keep_reachable(location, &layout::versioned("snapshot", version), &mut kept))?;
 
-    listed.retain(|file| file.modified < cutoff && !kept.contains(&file.path) && layout::is_collectable(&file.path));
+    // Clients that pinned an old root need every later one.
+    let stays =
+        |path: &str| kept.contains(path) || matches!(layout::entry_at(path), Some(Entry::Root | Entry::Timestamp));
+    listed.retain(|file| file.modified < cutoff && !stays(&file.path));
+    let mut are_own = parallel::map(&listed, |file| location.is_own(&file.path))?.into_iter();
+    listed.retain(|_| are_own.next() == Some(true));
     if !dry_run {
         parallel::map(&listed, |file| store.delete(&file.path))?;
     }

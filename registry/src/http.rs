@@ -6,12 +6,11 @@ use backon::{BackoffBuilder, ExponentialBuilder};
 use fs_err as fs;
 use futures_util::{Stream, StreamExt, TryStreamExt};
 use mlpkg_index::{Context, Error, Result};
+use mlpkg_system::{Secret, interrupt, network, secret};
 use percent_encoding::percent_decode_str;
 use reqwest::{Client, ClientBuilder, RequestBuilder, Response, StatusCode, header, redirect};
 use tokio::{runtime::Runtime, time::Instant};
 use url::Url;
-
-use crate::interrupt;
 
 const RETRIES: usize = 4;
 const MAX_REDIRECTS: usize = 10;
@@ -53,25 +52,32 @@ pub(crate) fn patience() -> Duration {
 /// A URL with the credentials that are for it alone. Neither `Display` nor `Debug` shows them.
 #[derive(Clone)]
 pub struct Address {
-    pub(crate) url: Url,
-    pub(crate) token: Option<String>,
+    /// Without user and password. Its query may still be a signature.
+    url: Url,
+    /// The whole URL, where it has a user or a password.
+    pub(crate) login: Option<Secret>,
+    pub(crate) token: Option<Secret>,
 }
 
 impl Address {
-    pub(crate) fn join(&self, path: &str) -> Result<Self> {
-        Ok(Self { url: self.url.join(path)?, token: self.token.clone() })
+    pub(crate) fn new(mut url: Url) -> Self {
+        let whole = Secret::around(url.as_str());
+        let has_login = !url.username().is_empty() || url.password().is_some();
+        let _ = (url.set_username(""), url.set_password(None));
+        Self { url, login: has_login.then_some(whole), token: None }
     }
-}
 
-fn without_password(url: &Url) -> Url {
-    let mut url = url.clone();
-    let _ = (url.set_username(""), url.set_password(None));
-    url
+    pub(crate) fn join(&self, path: &str) -> Result<Self> {
+        Ok(Self { url: self.url.join(path)?, ..self.clone() })
+    }
 }
 
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        without_password(&self.url).fmt(f)
+        match self.url.as_str().split_once('?') {
+            Some((start, _)) => write!(f, "{start}?{}", secret::MASK),
+            None => self.url.fmt(f),
+        }
     }
 }
 
@@ -136,8 +142,9 @@ impl Pace {
     }
 }
 
-/// Runs `work` until it ends, or Ctrl-C does.
+/// Runs `work` until it ends, or Ctrl-C does. Every request of mlpkg's own passes the network gate here.
 pub(crate) fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    network::require_registry()?;
     let watch = async {
         loop {
             interrupt::check()?;
@@ -220,11 +227,13 @@ pub(crate) async fn append(
 
 /// Asks for `address` from the byte `position` on. Only the first request carries its credentials.
 async fn send(address: &Address, position: u64) -> Result<Response, Failure> {
-    let (mut url, decoded) = (without_password(&address.url), |text| percent_decode_str(text).decode_utf8_lossy());
-    let mut request = match (&address.token, address.url.username(), address.url.password()) {
-        (Some(token), ..) => request_for(&url)?.bearer_auth(token),
-        (None, "", None) => request_for(&url)?,
-        (None, user, password) => request_for(&url)?.basic_auth(decoded(user), password.map(decoded)),
+    let mut url = address.url.clone();
+    let decoded = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+    let login = address.login.as_ref().and_then(|whole| Url::parse(whole.expose()).ok());
+    let mut request = match (&address.token, login) {
+        (Some(token), _) => request_for(&url)?.bearer_auth(token.expose()),
+        (None, Some(login)) => request_for(&url)?.basic_auth(decoded(login.username()), login.password().map(decoded)),
+        (None, None) => request_for(&url)?,
     };
     for _ in 0..=MAX_REDIRECTS {
         if position > 0 {
@@ -259,7 +268,8 @@ pub(crate) fn get(address: &Address, limit: u64) -> Result<Option<Vec<u8>>> {
 /// Continues the partial file at `path`. It stops once past `limit`; the caller checks size and hash.
 pub fn download(url: &str, path: &Path, limit: u64, on_position: &dyn Fn(u64)) -> Result<()> {
     let url = Url::parse(url).context(|| "an artifact's URL is not valid")?;
-    download_from(&Address { url, token: None }, path, limit, on_position)
+    network::require_upstream()?;
+    download_from(&Address::new(url), path, limit, on_position)
 }
 
 pub(crate) fn download_from(address: &Address, path: &Path, limit: u64, on_position: &dyn Fn(u64)) -> Result<()> {

@@ -10,11 +10,12 @@ use ed25519_dalek::{Signer, SigningKey};
 use fs_err as fs;
 use jiff::{SignedDuration, Timestamp};
 use mlpkg_index::{Context, Error, Result, Sha256, text};
+use mlpkg_system::files;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sigstore_tuf::{RoleKeys, canonical_json::to_canonical_bytes};
 
-use crate::{Location, files, layout};
+use crate::{Location, layout};
 
 pub const ROLES: [&str; 4] = ["root", "targets", "snapshot", "timestamp"];
 const WHICH_FOLDER: &str = "--keys takes the folder that `mlpkg registry init` filled";

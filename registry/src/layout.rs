@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use mlpkg_index::{Name, Sha256, ShelfKind};
+use mlpkg_system::files;
 use serde::{Deserialize, Serialize};
 
 /// Stored in the root, under `FORMAT_KEY`.
@@ -51,15 +52,51 @@ pub(crate) fn record_name(target: &str) -> Option<Name> {
     target.strip_prefix("packages/")?.strip_suffix(".json")?.parse().ok()
 }
 
-/// Whether it is a file that some index named, or one that a writer left behind; not a root, and not a stray file.
-pub(crate) fn is_collectable(path: &str) -> bool {
-    let name = path.rsplit('/').next().unwrap_or_default();
-    let start = name.split('.').next().unwrap_or_default();
-    name.starts_with(".tmp")
-        || match path.split('/').next() {
-            Some("metadata") => start.parse::<u64>().is_ok() && name.ends_with(".json") && !name.ends_with(ROOT),
-            _ => start.parse::<Sha256>().is_ok(),
-        }
+/// The folders whose files are named by a version or a hash.
+pub(crate) const FOLDERS: [&str; 3] = ["metadata", "targets", "blobs"];
+
+/// What a file is, going by its path alone.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Entry {
+    Root,
+    Timestamp,
+    Role,
+    Target(Sha256),
+    Blob(Sha256),
+    /// A writer's, or what a killed one left.
+    Temporary,
+}
+
+/// `None` for a path that mlpkg never writes in `FOLDERS`.
+pub(crate) fn entry_at(path: &str) -> Option<Entry> {
+    let (folder, name) = path.rsplit_once('/')?;
+    let (start, rest) = name.split_once('.').unwrap_or((name, ""));
+    if files::is_temporary(name) {
+        return Some(Entry::Temporary);
+    }
+    if path == TIMESTAMP {
+        return Some(Entry::Timestamp);
+    }
+    if folder == "metadata" {
+        let (version, role) = (start.parse().ok()?, rest.strip_suffix(".json")?);
+        let is_bin = role
+            .strip_prefix("bin-")
+            .and_then(|hex| u8::from_str_radix(hex, 16).ok())
+            .is_some_and(|byte| bin_role(byte) == role);
+        let entry = if role == "root" { Entry::Root } else { Entry::Role };
+        return (path == versioned(role, version) && (is_bin || ["root", "snapshot", "targets"].contains(&role)))
+            .then_some(entry);
+    }
+    let hash: Sha256 = start.parse().ok()?;
+    let target = format!("{}/{rest}", folder.strip_prefix("targets").unwrap_or_default());
+    let target = target.trim_start_matches('/');
+    let is_target = target == SEARCH_TARGET
+        || record_name(target).is_some()
+        || ShelfKind::ALL.map(shelf_target).iter().any(|own| own == target);
+    if is_target && path == hashed_target_file(target, hash) {
+        return Some(Entry::Target(hash));
+    }
+    (path == blob(hash)).then_some(Entry::Blob(hash))
 }
 
 pub(crate) fn blob(hash: Sha256) -> String {
@@ -89,5 +126,4 @@ pub(crate) const INSTALLERS: &str = "installers";
 pub fn is_installer_name(name: &str) -> bool {
     name.starts_with(|c: char| c.is_ascii_alphabetic())
         && name.chars().all(|c| c.is_ascii_alphanumeric() || "-._+".contains(c))
-        && !is_collectable(name)
 }

@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use fs_err as fs;
 use jiff::Timestamp;
 use mlpkg_index::{Context, Error, Result, Sha256, text};
+use mlpkg_system::files;
 use serde::{Deserialize, Serialize};
 
-use crate::{Keys, Location, Registry, files, layout};
+use crate::{Keys, Location, Registry, layout};
 
 #[derive(Serialize, Deserialize)]
 struct Signed {
@@ -18,7 +19,12 @@ struct Signed {
 
 /// For a place without a timestamp: fails if the rest of a registry is there, which a new index would disown.
 pub(crate) fn require_no_index(location: &Location) -> Result<()> {
-    if location.store()?.list("targets")?.iter().any(|file| layout::is_collectable(&file.path)) {
+    if location
+        .store()?
+        .list("targets")?
+        .iter()
+        .any(|file| matches!(layout::entry_at(&file.path), Some(layout::Entry::Target(_))))
+    {
         return Err(Error::failed(format!("{location} holds a registry that lacks its {}", layout::TIMESTAMP))
             .hint("copy that file from a backup or a mirror; if a copy was cut short, run it again"));
     }

@@ -3,6 +3,7 @@
 //! | module | job |
 //! |---|---|
 //! | `store`, `http`, `layout` | Where the files lie: a folder, a web server or a bucket |
+//! | `ownership` | Which files there are the registry's own |
 //! | `reader` | Verified reads against a pinned root |
 //! | `publisher`, `draft`, `writer`, `release` | One change: its blobs, its records, its signed metadata |
 //! | `keys`, `ledger`, `roots` | Signing keys and what they remember; making a registry, and changing who may sign |
@@ -16,14 +17,12 @@ pub mod audit;
 pub mod copy;
 mod crypto;
 mod draft;
-pub mod files;
 pub mod gc;
 mod http;
-pub mod interrupt;
 mod keys;
 mod layout;
 mod ledger;
-pub mod parallel;
+mod ownership;
 mod publisher;
 mod reader;
 mod release;

@@ -9,10 +9,11 @@ use std::{
 use backon::{BackoffBuilder, ExponentialBuilder};
 use jiff::Timestamp;
 use mlpkg_index::{Artifact, Context, Error, Result, Sha256};
+use mlpkg_system::{files, interrupt};
 use serde_json::json;
 
 use crate::{
-    Draft, Keys, Location, Registry, files, interrupt,
+    Draft, Keys, Location, Registry,
     keys::{Keyring, ROLES},
     layout, release,
     writer::{self, Writer},

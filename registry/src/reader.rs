@@ -8,10 +8,11 @@ use std::{
 
 use jiff::Timestamp;
 use mlpkg_index::{Artifact, Context, Error, Name, Origin, Package, Result, Sha256, Shelf, ShelfKind, Source, text};
+use mlpkg_system::files;
 use sigstore_tuf::{FileStore, MetadataStore, Repository, Updater, UpdaterConfig, transport::FetchFuture};
 
 use crate::{
-    Location, copy, crypto, files,
+    Location, copy, crypto,
     layout::{self, SearchIndex},
 };
 
@@ -57,6 +58,12 @@ struct Transport {
     is_memory: bool,
     error: ErrorSlot,
     fetched: Fetched,
+    /// That of the registry that was seen here before. Its root alone cannot tell it from one that shares its keys.
+    id: Option<serde_json::Value>,
+}
+
+fn id_in(timestamp: &[u8]) -> Option<serde_json::Value> {
+    serde_json::from_slice::<serde_json::Value>(timestamp).ok()?["signed"].get(layout::ID_KEY).cloned()
 }
 
 /// Each write waits for the disk, and most runs see nothing new.
@@ -81,7 +88,7 @@ fn not_in_memory() -> Error {
 
 impl Transport {
     fn new(location: Location, is_memory: bool) -> Self {
-        Self { location, is_memory, error: ErrorSlot::default(), fetched: Fetched::default() }
+        Self { location, is_memory, error: ErrorSlot::default(), fetched: Fetched::default(), id: None }
     }
 
     fn fetch(&self, path: String, limit: u64, must_exist: bool) -> FetchFuture<'_> {
@@ -89,6 +96,15 @@ impl Transport {
             None if must_exist && self.is_memory => Err(not_in_memory()),
             None if must_exist => Err(Error::failed(format!("{} has no {path}", self.location))
                 .hint("check the registry's location, and that it was copied whole")),
+            // The verifier goes on to check the signature over these very bytes.
+            Some(bytes)
+                if path == layout::TIMESTAMP
+                    && self.id.is_some()
+                    && id_in(&bytes).is_some_and(|id| Some(id) != self.id) =>
+            {
+                Err(Error::untrusted(format!("{} serves another registry than before", self.location))
+                    .hint("if that is meant, remove the registry and add it again"))
+            }
             bytes => {
                 self.fetched
                     .lock()
@@ -121,7 +137,9 @@ impl Repository for Transport {
 impl Registry {
     /// `memory` keeps the newest metadata seen, which is what exposes a rollback.
     pub fn open(location: &Location, root: &[u8], memory: Option<&Path>, now: Timestamp) -> Result<Self> {
-        Self::over(Transport::new(location.clone(), false), location, root, memory, now)
+        let seen = memory.and_then(|folder| std::fs::read(folder.join("timestamp.json")).ok());
+        let transport = Transport { id: seen.as_deref().and_then(id_in), ..Transport::new(location.clone(), false) };
+        Self::over(transport, location, root, memory, now)
     }
 
     /// Reads only what `memory` holds, under the same checks.

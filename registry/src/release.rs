@@ -12,8 +12,7 @@ use mlpkg_inspect::{
     Wheel,
     archive::{self, Entry},
 };
-
-use crate::{files::file_name, interrupt};
+use mlpkg_system::{files::file_name, interrupt};
 
 /// Long-range matching finds the kernels that repeat from one GPU target to the next.
 const ZSTD_LEVEL: i32 = 9;

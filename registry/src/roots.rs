@@ -10,12 +10,13 @@ use std::{
 use fs_err as fs;
 use jiff::Timestamp;
 use mlpkg_index::{Context, Error, ErrorKind, Result, text};
+use mlpkg_system::{files, owned};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 use sigstore_tuf::{Metadata, Root, TrustedMetadataSet};
 
 use crate::{
-    Keys, Location, crypto, files,
+    Keys, Location, crypto,
     keys::{Key, Keyring, envelope},
     layout, ledger,
     publisher::until_first,
@@ -87,6 +88,10 @@ pub fn init(location: &Location, keys: &Keys, expires: Timestamp) -> Result<Stri
         Error::failed(format!("{location} is already a registry")).hint("publish to it, or name another place")
     });
     keys.require_outside(location)?;
+    if !location.is_registry()? {
+        ledger::require_no_index(location)?;
+        location.require_unused()?;
+    }
     let _lock = store.lock()?;
     if location.is_registry()? {
         return Err(already());
@@ -270,7 +275,7 @@ pub fn finish(location: &Location, keys: &Keys, expires: Timestamp) -> Result<Ro
     files::write_atomically(&keys.root_file(root.version), &bytes)?;
     put_in_force(location, keys, &keyring, &[before, bytes.clone()], expires)?;
     files::write_atomically(&keys.folder.join(layout::ROOT), &bytes)?;
-    fs::remove_file(file)?;
+    owned::remove_if(&file, |_| Ok(true))?;
     Ok(Rotated { root: summary, waiting: None })
 }
 

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
 use mlpkg_index::{Error, Result, Sha256};
+use mlpkg_system::parallel;
 use serde_json::{Map, Value, json};
 use sigstore_tuf::{RoleKeys, Root, TrustedMetadataSet};
 
 use crate::{
     Keys, Location,
     keys::{Keyring, envelope},
-    layout, parallel,
+    layout,
     store::Revision,
 };
 

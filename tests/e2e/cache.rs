@@ -100,20 +100,69 @@ fn a_damaged_file_is_never_passed_on() {
 }
 
 #[test]
-fn reinstall_finds_damage_that_no_metadata_shows() {
+fn damage_that_no_metadata_shows_is_not_passed_on() {
+    damaged_by(|lab| {
+        edit_unseen(&file_in(lab, "env", "libdata.so"));
+        fs::remove_dir_all(lab.path("env")).unwrap();
+    });
+}
+
+#[test]
+fn environments_share_a_library_only_on_purpose() {
     let lab = Lab::new();
     lab.publish(&with_library("demo").save(&lab, "."));
-    lab.venv(false);
-    lab.ok("install demo --python env");
-    let library = cached(&lab, true).next().unwrap();
-    edit_unseen(&library);
-    fs::hard_link(&library, lab.path("explains the change")).unwrap();
-    lab.ok("install demo --python env --reinstall");
-    lab.ok("verify --python env");
-    assert_ne!(
-        cached(&lab, true).next().unwrap().metadata().unwrap().ino(),
-        lab.path("explains the change").metadata().unwrap().ino()
+    let library = |name: &str| file_in(&lab, name, "libdata.so").metadata().unwrap();
+    let install = |name: &str, flags: &str| {
+        venv(&lab, name);
+        lab.ok(&format!("install demo --python {name} {flags}"));
+        library(name)
+    };
+    assert_eq!(install("copy", "--link-mode copy").nlink(), 1);
+    assert_ne!(install("first", "").ino(), install("second", "").ino());
+    assert_eq!(
+        install("shared", "--link-mode HardLink").ino(),
+        cached(&lab, true).next().unwrap().metadata().unwrap().ino()
     );
+    lab.write(
+        "home/config/settings.toml",
+        format!("link-mode = 'hardlink'\n{}", lab.read("home/config/settings.toml")),
+    );
+    assert_eq!(install("by-setting", "").ino(), library("shared").ino());
+
+    // Nor does a later install undo what was done to a linked file.
+    lab.command("chmod").args(["-R", "ug+w", "shared"]).exits(0);
+    let mode = library("shared").mode();
+    assert_eq!((install("last", "--link-mode auto").nlink(), library("shared").mode()), (1, mode));
+    lab.mlpkg("install demo --python last --link-mode clone").exits(2).says("auto, hardlink and copy");
+}
+
+#[test]
+fn a_cache_that_others_can_write_gets_nothing_past_the_signatures() {
+    for (flags, opened) in [("-R", "home/cache"), ("-c", "home/cache/v1/trees"), ("-c", "home/cache/v1")] {
+        damaged_by(|lab| {
+            let [right, evil] = ["VERSION = \"1\"\n", "VERSION = \"X\"\n"];
+            let [old, new] = [right, evil].map(|text| mlpkg_index::Sha256::of(text).to_string());
+            lab.write(format!("home/cache/v1/files/{}/{new}", &new[..2]), evil);
+            let tree = lab.files("home/cache/v1/trees").remove(0);
+            assert!(lab.read(&tree).contains(&old));
+            lab.write(&tree, lab.read(&tree).replace(&old, &new));
+            lab.command("chmod").args([flags, "a+rwX", opened]).exits(0);
+        });
+    }
+}
+
+#[test]
+fn the_cache_is_private_under_any_umask() {
+    let lab = Lab::new();
+    lab.publish(&with_library("demo").save(&lab, "."));
+    for name in ["first", "second"] {
+        venv(&lab, name);
+        let script = format!("umask 000 && \"$0\" install demo --python {name}");
+        let said = lab.command("sh").args(["-c", &script, env!("CARGO_BIN_EXE_mlpkg")]).exits(0).stderr;
+        assert_eq!((said.contains("Fetching"), said.contains("warning")), (name == "first", false), "{said}");
+    }
+    let mode = |path: &str| lab.path(path).metadata().unwrap().mode() & 0o7777;
+    assert_eq!([mode("home/cache"), mode("home/cache/v1")], [0o1777, 0o700]);
 }
 
 #[test]

@@ -4,12 +4,11 @@ use std::{fmt::Debug, fs, path::PathBuf};
 
 use mlpkg_index::{Sha256, text};
 
-use crate::support::{Exits, Lab, fatbin::compile, wheel::Wheel};
+use crate::support::{Exits, Lab, project::Project, wheel::Wheel};
 
 /// Runs `line` with a fault at its first step, then at its second, and so on, each time on `folders` as they are now.
 /// `state` is what the next command finds, which must be the old or the new. Run again, the command gives the new.
 fn strike_each_step<T: PartialEq + Debug>(lab: &Lab, line: &str, folders: &[&str], state: impl Fn() -> T) {
-    compile(&lab.path("shim"), "faults.so", include_str!("../fixtures/faults.c"), &[], &["-ldl"]);
     let old = state();
     fs::create_dir(lab.path("saved")).unwrap();
     lab.command("cp").arg("-a").args(folders).arg("saved").exits(0);
@@ -22,12 +21,7 @@ fn strike_each_step<T: PartialEq + Debug>(lab: &Lab, line: &str, folders: &[&str
             folders.iter().for_each(|folder| fs::remove_dir_all(lab.path(folder)).unwrap());
             lab.command("cp").args(["-a", "saved/.", "."]).exits(0);
             let fault = format!("{kind} {step}");
-            let output = lab.mlpkg(line).env("LD_PRELOAD", "shim/faults.so").env("FAULT", &fault).output().unwrap();
-            let (code, said) = (output.status.code(), String::from_utf8_lossy(&output.stderr));
-            if fs::remove_file(lab.path("struck")).is_err() {
-                assert_eq!(code, Some(0), "{fault}: {said}");
-                break;
-            }
+            let Some((code, said)) = lab.strike(&mut lab.mlpkg(line), &fault) else { break };
             let found = state();
             match (kind, code) {
                 ("kill", None) => assert!(found == old || found == new, "{fault}: {found:#?}"),
@@ -91,6 +85,42 @@ fn in_an_uninstall() {
     let lab = with_two_releases();
     lab.ok("install demo@1 --python env");
     strike_environment(&lab, "uninstall demo --python env");
+}
+
+/// The next command names only one of the two, and settles both.
+fn strike_two_targets(lab: &Lab, line: &str, next: &str) {
+    strike_each_step(lab, line, &["env", "sdk"], || {
+        lab.ok(next);
+        let files = ["env", "sdk"].into_iter().flat_map(|folder| lab.files(folder));
+        // A lock, and a stage that was never committed, wait for a command on that environment.
+        let installed = files.filter(|path| !path.to_string_lossy().contains(".mlpkg-work"));
+        Vec::from_iter(installed.map(|path| format!("{} {}", path.display(), Sha256::of(fs::read(&path).unwrap()))))
+    });
+}
+
+fn with_a_build_for_two_targets() -> Project {
+    let project = Project::new();
+    project.spec("[[native]]\nlibrary = ['demo']");
+    project.lab.venv(false);
+    project.lab.write("sdk/notes.txt", "");
+    project.ok("build demo --spec spec --out dist");
+    let wheel = project.lab.files("dist").remove(0);
+    project.lab.publish(&format!("dist/{} --spec spec", wheel.file_name().unwrap().display()));
+    project.ok("install demo --python env --prefix sdk");
+    project
+}
+
+#[test]
+fn in_an_install_into_two_targets() {
+    let project = with_a_build_for_two_targets();
+    project.ok("uninstall demo --python env --prefix sdk");
+    strike_two_targets(&project.lab, "install demo --python env --prefix sdk", "list --prefix sdk");
+}
+
+#[test]
+fn in_an_uninstall_from_two_targets() {
+    let project = with_a_build_for_two_targets();
+    strike_two_targets(&project.lab, "uninstall demo --python env --prefix sdk", "list --python env");
 }
 
 /// What `registry` lists, once every file that it names has been checked.

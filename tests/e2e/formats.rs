@@ -81,6 +81,7 @@ fn receipt_1() {
     lab.venv(false);
     let info = lab.site().join("demo-1.0.dist-info");
     lab.write(info.join("METADATA"), "Name: demo\nVersion: 1.0\n");
+    lab.write(info.join("RECORD"), "demo-1.0.dist-info/METADATA,,\n");
     lab.write(info.join("mlpkg.json"), sample("receipt-1.json"));
     let listed = &lab.ok("list --python env --json").json()["packages"][0];
     assert_eq!([&listed["name"], &listed["variant"], &listed["indexes"][0]], ["demo", "cpu", "lab"]);
@@ -167,4 +168,33 @@ fn pip_hook_1() {
     assert!(lab.read("env/mlpkg-constraints.txt").contains("torch<=2.7.1"));
     lab.ok("hook pip --python env --remove");
     assert!(!lab.path("env/pip.conf").exists());
+}
+
+#[test]
+fn pip_hook_1_gives_way_to_the_new_one_and_the_users_lines_stay() {
+    let lab = Lab::new();
+    lab.venv(false);
+    lab.write("env/mlpkg-hook.json", sample("pip-hook-1.json"));
+    let conf = sample("pip-hook-1.conf").replace("[install]\n", "[install]\ncompile = no\n")
+        + "#mlpkg# constraint = own.txt\n";
+    lab.write("dotfiles/pip.conf", conf);
+    std::os::unix::fs::symlink("../dotfiles/pip.conf", lab.path("env/pip.conf")).unwrap();
+    lab.ok("hook pip --python env");
+    assert_eq!(lab.read("dotfiles/pip.conf"), "[install]\ncompile = no\nconstraint = own.txt\n");
+    assert!(lab.path("env/pip.conf").is_symlink() && lab.read("env/mlpkg-hook.json").starts_with(r#"{"format":2"#));
+}
+
+#[test]
+fn pip_hook_2() {
+    let lab = Lab::new();
+    lab.venv(false);
+    lab.publish(&Wheel::new("demo", "1").save(&lab, "."));
+    let before = lab.snapshot();
+    lab.write("env/mlpkg-hook.json", sample("pip-hook-2.json"));
+    lab.write(lab.site().join("mlpkg-hook.pth"), sample("pip-hook-2.pth"));
+    lab.ok("install demo --python env");
+    assert!(lab.read("env/mlpkg-constraints.txt").contains("torch<=2.7.1"));
+    lab.ok("uninstall demo --python env");
+    lab.ok("hook pip --python env --remove");
+    assert_eq!(lab.snapshot(), before);
 }

@@ -77,7 +77,7 @@ fn dependencies_come_through_pip_under_the_caps() {
     lab.pip("install numpy");
     lab.ok("install demo --python env").says("- numpy 2.0").says("+ numpy 1.23");
     assert_eq!(lab.python("import numpy; print(numpy.VERSION)"), "1.23");
-    let hash = mlpkg_registry::files::hash(&lab.path("pypi/numpy-1.23-py3-none-any.whl")).unwrap().0;
+    let hash = mlpkg_system::files::hash(&lab.path("pypi/numpy-1.23-py3-none-any.whl")).unwrap().0;
     assert_eq!(lab.ok("list --python env --json").json()["dependencies"][0]["sha256"], hash.to_string());
 
     lab.pip("install --upgrade numpy").says("demo 1.0 requires numpy<1.24");
@@ -197,7 +197,7 @@ fn a_dependency_that_pip_downloaded_to_choose_it_is_not_downloaded_again() {
         Reply::Normal
     });
     let links = wheels.map(|wheel| {
-        let hash = mlpkg_registry::files::hash(&lab.path(&wheel)).unwrap().0;
+        let hash = mlpkg_system::files::hash(&lab.path(&wheel)).unwrap().0;
         format!("<a href='{}/{wheel}#sha256={hash}'>wheel</a>", server.url)
     });
     lab.write("pypi/links.html", links.concat());

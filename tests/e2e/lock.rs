@@ -118,3 +118,55 @@ fn a_sync_keeps_what_pips_packages_need() {
     lab.ok("sync --python env");
     assert_eq!(core(&lab), "2+cpu");
 }
+
+/// Locks `packages` for a host like this one.
+fn lock_only(lab: &Lab, packages: &str) {
+    lab.write("mlpkg.toml", format!("packages = [{packages}]\n[hosts]\nlaptop = {{ gpus = [] }}"));
+    lab.ok("lock");
+}
+
+#[test]
+fn a_sync_removes_only_what_mlpkg_brought_and_nothing_needs() {
+    let lab = lab();
+    lab.venv(false);
+    for name in ["pip", "moved", "fast", "optional", "spare"] {
+        Wheel::new(name, "2").save(&lab, "pypi");
+    }
+    Wheel::new("middle", "2").requires("fast; extra == 'speed'").requires("spare; extra == 'other'").save(&lab, "pypi");
+    let needs = ["pip>=2", "moved>=2", "middle", "fast", "optional", "spare"];
+    lab.publish(&needs.into_iter().fold(Wheel::new("demo", "1"), Wheel::requires).save(&lab, "."));
+    lab.unpack(Wheel::new("moved", "1"));
+    lab.unpack(Wheel::new("tool", "1").requires("middle[speed]").requires("optional; extra == 'more'"));
+    lab.ok("install demo --python env").says("- moved 1");
+    let removed = lab.ok("sync --python env --json").json()["removed"].clone();
+    assert_eq!(Vec::from_iter(removed.as_array().unwrap().iter().map(|gone| &gone["name"])), ["demo", "spare"]);
+}
+
+#[test]
+fn a_sync_breaks_no_package_of_pips() {
+    let lab = lab();
+    lock_only(&lab, "'core@1'");
+    lab.ok("sync --python env --create");
+    lab.unpack(Wheel::new("app", "1").requires("core<2; extra == 'fast'"));
+    lab.unpack(Wheel::new("tool", "1").requires("app[fast]"));
+    lock_only(&lab, "'core@2'");
+    lab.untouched(&mut lab.mlpkg("sync --python env"), 3).says("app 1 needs core<2, and the lock has 2");
+}
+
+#[test]
+fn a_sync_refuses_a_lock_for_another_host_or_python() {
+    let lab = lab();
+    lab.venv(false);
+    let project = lab.read("mlpkg.toml");
+    for changed in
+        [project.replace("sm90", "sm80"), project.replace("570.10", "580"), format!("python = '3.2'\n{project}")]
+    {
+        lab.write("mlpkg.toml", changed);
+        lab.untouched(&mut lab.mlpkg("sync --python env"), 1).says("is not as it was locked");
+    }
+    lab.write("mlpkg.toml", "packages = ['vision']");
+    lab.ok("lock");
+    lab.ok("sync --python env");
+    lab.write("mlpkg.toml", "packages = ['vision']\npython = '3.2'");
+    lab.untouched(&mut lab.mlpkg("sync --python env"), 1).says("`python` is not as it was locked");
+}

@@ -1,5 +1,7 @@
 //! `hook pip`, with real pip on empty wheels that have the names and versions of the catalog's.
 
+use std::fs;
+
 use crate::support::{Exits, Lab, wheel::Wheel};
 
 fn lab() -> Lab {
@@ -31,26 +33,18 @@ fn pip_takes_what_fits_and_removal_leaves_no_trace() {
 }
 
 #[test]
-fn the_users_own_constraint_stays_in_force_and_comes_back_byte_for_byte() {
+fn the_users_own_constraint_stays_in_force_as_it_changes() {
     let lab = lab();
     lab.write("own.txt", "plain<3");
     lab.write("other.txt", "plain!=2");
-    let rows = [
-        ("[global]\r\n# caf\u{e9}\r\nconstraint = own.txt", "plain-2"),
-        ("  [global]\n  constraint = own.txt\n", "plain-2"),
-        ("[install]\n  Constraint:\n    own.txt\n\n    other.txt\n  compile = no\n[list]\nformat = freeze", "plain-1"),
-        ("[install]", "plain-3"),
-        ("", "plain-3"),
-    ];
+    lab.ok("hook pip --python env");
+    lab.ok("hook pip torch@2.6 --python env");
+    let rows =
+        [("[global]\nconstraint = own.txt", "plain-2"), ("[install]\nconstraint = own.txt other.txt", "plain-1")];
     for (conf, plain) in rows {
         lab.write("env/pip.conf", conf);
-        lab.ok("hook pip --python env");
-        lab.ok("hook pip torch@2.6 --python env");
-        assert_eq!(pip_takes(&lab, "torch plain"), format!("{plain} torch-2.6.0"), "{}", lab.read("env/pip.conf"));
-        lab.ok("hook pip --python env --remove");
-        assert_eq!(lab.read("env/pip.conf"), conf);
+        assert_eq!(pip_takes(&lab, "torch plain"), format!("{plain} torch-2.6.0"));
     }
-    lab.mlpkg("hook pip --python env").env("PIP_CONSTRAINT", "own.txt").exits(0).says("outranks the hook");
 }
 
 #[test]
@@ -79,46 +73,37 @@ fn a_host_that_nothing_fits_gets_nothing() {
 }
 
 #[test]
-fn a_project_keeps_its_settings_for_uv() {
+fn the_hook_holds_whichever_settings_pip_reads_and_wherever_the_environment_moves() {
     let lab = lab();
-    let rows = [
-        ("pyproject.toml", "[project]\nname = 'a'"),
-        ("pyproject.toml", "\u{feff}[tool.uv] # mine\r\npackage = false\r\n"),
-        ("pyproject.toml", "[tool.uv]\nconstraint-dependencies = ['plain<3']\n"),
-        ("pyproject.toml", "[tool.uv.sources]\n"),
-        ("uv.toml", "[pip]\nstrict = true\n"),
-    ];
-    for (position, (file, text)) in rows.into_iter().enumerate() {
-        let file = format!("{position}/{file}");
-        lab.write(&file, text);
-        lab.ok(&format!("hook pip --project {position}"));
-        assert!(lab.read(&file).contains("torch<=2.7.1"));
-        lab.ok(&format!("hook pip --project {position} --remove"));
-        assert_eq!((lab.read(&file).as_str(), lab.files(&position.to_string()).len()), (text, 1));
+    lab.write("own.txt", "plain<3");
+    lab.write("elsewhere.conf", "[install]\nconstraint = own.txt\n");
+    lab.ok("hook pip --python env");
+    fs::rename(lab.path("env"), lab.path("moved")).unwrap();
+    for (name, value) in [("PIP_CONSTRAINT", "own.txt"), ("PIP_CONFIG_FILE", "elsewhere.conf")] {
+        let mut pip = lab.command("moved/bin/python");
+        pip.args(["-m", "pip", "install", "--dry-run", "torch", "plain"]).env(name, value);
+        pip.exits(0).says("Would install plain-2 torch-2.7.1");
     }
-    lab.write("inline/pyproject.toml", "tool = { uv = { package = false } }\n");
-    lab.mlpkg("hook pip --project inline").exits(1).says("[tool.uv]");
 }
 
 #[test]
-fn settings_made_after_the_hook_outlive_it() {
+fn a_hook_that_pip_does_not_obey_fails_and_leaves_nothing() {
     let lab = lab();
-    lab.ok("hook pip --python env");
-    lab.write("env/pip.conf", lab.read("env/pip.conf") + "compile = no\n");
-    lab.ok("hook pip --python env --remove");
-    assert_eq!(lab.read("env/pip.conf"), "[install]\ncompile = no\n");
+    lab.write(
+        lab.site().join("zz.pth"),
+        "import sys; sys.meta_path[:] = [one for one in sys.meta_path if isinstance(one, type)]\n",
+    );
+    lab.untouched(&mut lab.mlpkg("hook pip --python env"), 1).says("pip does not obey the hook");
+}
 
-    lab.ok("hook pip --python env");
-    lab.pip("config --site set list.format freeze");
-    lab.ok("hook pip --python env --remove");
-    assert_eq!(pip_takes(&lab, "torch"), "torch-2.16.0");
-
-    lab.write("app/uv.toml", "");
-    lab.ok("hook pip --project app");
-    lab.write("app/uv.toml", lab.read("app/uv.toml").replace("\n]", "\n    'plain<3',\n]"));
-    lab.ok("hook pip --project app");
-    lab.ok("hook pip --project app --remove");
-    assert_eq!(lab.read("app/uv.toml"), "constraint-dependencies = [\n    'plain<3',\n]\n");
+#[test]
+fn files_of_the_user_with_the_hooks_names_stay() {
+    for name in ["mlpkg-constraints.txt", "mlpkg-hook.json"] {
+        let lab = lab();
+        lab.write(format!("env/{name}"), "mine");
+        lab.untouched(&mut lab.mlpkg("hook pip --python env"), 1).says("mlpkg did not make it");
+        lab.untouched(&mut lab.mlpkg("hook pip --python env --remove"), 0);
+    }
 }
 
 #[test]

@@ -92,6 +92,10 @@ fn changed_metadata_is_refused() {
 fn a_registry_signed_with_other_keys_is_refused() {
     let replace = |lab: &Lab| {
         fs::remove_dir_all(lab.path("reg")).unwrap();
+        // Without the memory of the old registry's id, only the keys tell the two apart.
+        for seen in lab.files("home").iter().filter(|path| path.ends_with("timestamp.json")) {
+            fs::remove_file(seen).unwrap();
+        }
         lab.ok("registry init reg --keys other");
         lab.ok("registry publish reg demo-1.0-py3-none-any.whl --keys other");
     };

@@ -55,10 +55,9 @@ fn over_pips_install_even_of_two_variants_at_once() {
 #[test]
 fn over_each_kind_of_egg() {
     let info = "Metadata-Version: 1.1\nName: demo\nVersion: 0.9\n";
-    let kinds: [&[(&str, &str)]; 5] = [
+    let kinds: [&[(&str, &str)]; 4] = [
         &[("demo-0.9-py3.egg/EGG-INFO/PKG-INFO", info), ("demo-0.9-py3.egg/demo/__init__.py", "")],
         &[("demo-0.9-py3.egg", "zipped")],
-        &[("demo-0.9.egg-info/PKG-INFO", info), ("demo-0.9.egg-info/top_level.txt", "demo\n"), ("demo/old.py", "")],
         &[
             ("demo-0.9.egg-info/PKG-INFO", info),
             ("demo-0.9.egg-info/installed-files.txt", "../demo/old.py\n./\n"),

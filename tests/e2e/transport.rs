@@ -11,7 +11,7 @@ use std::{
 use crate::{
     registry::{INSTALL, published, served},
     support::{
-        Exits,
+        Exits, Lab,
         server::{Reply, Server},
         wheel::Wheel,
     },
@@ -172,4 +172,22 @@ fn a_proxy_is_used_unless_no_proxy_names_the_host() {
     assert!(proxy.requests("").is_empty());
     with_proxy(INSTALL, "");
     assert_eq!((proxy.requests("blobs").len(), direct.requests("blobs").len()), (1, 0));
+}
+
+#[test]
+fn a_buckets_own_endpoint_and_the_wish_for_no_signature_count() {
+    let lab = Lab::new();
+    let [named, other] = [(); 2].map(|()| Server::start(lab.path("pypi"), |_, _| Reply::Normal));
+    for (skips, is_signed) in [("false", true), ("true", false)] {
+        let mut check = lab.mlpkg(&format!("registry check s3://bucket/reg?endpoint={}", named.url));
+        check.envs([
+            ("AWS_ACCESS_KEY_ID", "tester"),
+            ("AWS_SECRET_ACCESS_KEY", "s3cret"),
+            ("AWS_SKIP_SIGNATURE", skips),
+        ]);
+        check.env("AWS_ENDPOINT_URL_S3", &other.url).exits(1);
+        let heads = std::mem::take(&mut *named.heads.lock().unwrap());
+        assert_eq!(heads[0].contains("authorization"), is_signed);
+    }
+    assert!(other.heads.lock().unwrap().is_empty());
 }

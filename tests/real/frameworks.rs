@@ -7,7 +7,7 @@ use crate::{
     lab,
     mirrors::{carry, cut_off},
     support::{Exits, Lab},
-    tool,
+    tool, with_uv,
 };
 
 const PASCAL: &str = r#"{"gpus": [{"name": "GeForce GTX 1080 Ti", "sm": "61"}], "driver": "570.86"}"#;
@@ -16,12 +16,6 @@ const XGBOOST: &str = "import numpy, xgboost; x = numpy.arange(99.).reshape(-1, 
     print(xgboost.build_info()['USE_CUDA'], model.predict(xgboost.DMatrix(x[[0, 98]])).round().tolist())";
 const VALIDATE_BILL: &str = "import sys, cyclonedx.schema, cyclonedx.validation.json as json; \
     print(json.JsonStrictValidator(cyclonedx.schema.SchemaVersion.V1_6).validate_str(open('bill.json').read()))";
-
-fn with_uv(lab: &Lab, line: &str) -> std::process::Command {
-    let mut command = lab.mlpkg(line);
-    command.env("PATH", format!("{}:{}", std::env::var("PATH").unwrap(), tool("venv/bin").display()));
-    command
-}
 
 /// The catalog's targets for the one file that decides, against those of the installed file, by cuobjdump.
 fn catalog_agrees_with_cuobjdump(lab: &Lab, name: &str, build: &str) {
@@ -71,7 +65,7 @@ fn under_the_hook_pip_and_uv_choose_as_mlpkg_does() {
     lab.pip("install --dry-run --no-deps --no-cache-dir torch").says(&format!("Would install torch-{version}"));
 
     lab.write("project/pyproject.toml", "[project]\nname = 'a'\nversion = '1'\ndependencies = ['torchvision']\n");
-    lab.ok("hook pip --project project");
+    with_uv(&lab, "hook pip --project project").exits(0);
     for line in ["pip compile pyproject.toml", "export --no-hashes"] {
         let mut uv = lab.command(tool("venv/bin/uv"));
         uv.args(line.split(' ')).current_dir(lab.path("project")).exits(0).says(&format!("torch=={version}"));

@@ -9,6 +9,7 @@ mod clients;
 mod doctor;
 mod faults;
 mod following;
+mod foreign_files;
 mod frameworks;
 mod java;
 mod long;
@@ -19,8 +20,12 @@ mod packaging;
 mod pages;
 mod r;
 mod r_hooks;
+mod r_profile;
 mod sdk;
+mod secrets;
 mod stores;
+mod system_python;
+mod uv_hook;
 mod windows;
 
 use std::{fs, path::PathBuf};
@@ -37,6 +42,12 @@ fn lab() -> Lab {
     fs::create_dir_all(tool("cache")).and_then(|()| fs::create_dir(lab.path("home"))).unwrap();
     std::os::unix::fs::symlink(tool("cache"), lab.path("home/cache")).unwrap();
     lab
+}
+
+fn with_uv(lab: &Lab, line: &str) -> std::process::Command {
+    let mut command = lab.mlpkg(line);
+    command.env("PATH", format!("{}:{}", std::env::var("PATH").unwrap(), tool("venv/bin").display()));
+    command
 }
 
 /// A folder with the toolkit's own stub of the driver.

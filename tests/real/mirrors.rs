@@ -118,3 +118,17 @@ fn a_mirror_for_another_host_holds_what_only_that_host_needs() {
     assert_eq!(far.python(TRAIN_LIGHTGBM), "4.6.0 True");
     far.pip("check");
 }
+
+#[test]
+#[ignore = "downloads real packages"]
+fn a_mirror_of_a_lock_leaves_no_file_out_for_want_of_a_client() {
+    let lab = crate::lab();
+    lab.venv(false);
+    lab.write("mlpkg.toml", "packages = ['mxnet@1.9+cu110']\n[hosts]\nnode = { gpus = ['sm70'], driver = '570.86' }");
+    crate::with_uv(&lab, "lock").exits(0);
+    assert!(lab.read("mlpkg.lock").contains("pkg:conda/"));
+    let line = "mirror usb --locked mlpkg.lock --keys keys --dry-run --json";
+    let mut without = lab.mlpkg(line);
+    without.env("PATH", lab.path("env/bin")).env_remove("MAMBA_EXE").env_remove("CONDA_EXE");
+    assert_eq!(without.exits(0).json()["files"].as_u64().unwrap(), lab.ok(line).json()["files"]);
+}

@@ -105,8 +105,14 @@ fn xgboost_trains_in_debians_r_prebuilt_and_compiled() {
     lab.command("/usr/bin/R").args(["CMD", "SHLIB", "version.cc"]).current_dir(lab.path("outside")).exits(0);
     r.run(&lab, "dyn.load('outside/version.so'); cat(.C('version', integer(3))[[1]])").exits(0).says("1 7 4");
 
+    let receipt = lab.read("env/xgboost/mlpkg.json");
+    lab.write("env/xgboost/mlpkg.json", "");
+    lab.write("env/xgboost/notes.txt", "mine");
+    r.mlpkg(&lab, "verify --r-lib env").exits(1).says("mlpkg install xgboost --reinstall");
+    r.mlpkg(&lab, "uninstall xgboost --r-lib env").exits(1).says("is damaged");
+    lab.write("env/xgboost/mlpkg.json", receipt);
     r.mlpkg(&lab, "uninstall xgboost --r-lib env").exits(0);
-    assert_eq!(fs::read_dir(lab.path("env")).unwrap().count(), 0);
+    assert_eq!(lab.files("env"), [lab.path("env/xgboost/notes.txt")]);
 }
 
 #[test]
@@ -117,6 +123,9 @@ fn lightgbm_trains_in_condas_r_on_the_cpu_and_through_opencl() {
     r.run(&lab, &train_lightgbm("cpu")).exits(0).says("predicts 0 1");
     let core = "env/lightgbm/libs/lib_lightgbm.so".to_owned();
     assert_eq!(bound_to(&lab, r, &train_lightgbm("cpu"), "LGBM_"), [core].into());
+    lab.write("env/lightgbm/mlpkg.json", "");
+    r.mlpkg(&lab, "install lightgbm --r-lib env --reinstall").exits(0);
+    r.mlpkg(&lab, "verify --r-lib env").exits(0).says("1 package");
     r.mlpkg(&lab, "install lightgbm@4.6+opencl --r-lib env").exits(0).says(r#"device = "gpu""#);
     r.run(&lab, &train_lightgbm("gpu")).exits(0).says("Using GPU Device").says("predicts 0 1");
 }
@@ -162,7 +171,8 @@ fn one_command_gives_r_and_python_one_core() {
             .filter(|path| path.ends_with(core))
             .collect();
         let inodes: BTreeSet<_> = copies.iter().map(|path| path.metadata().unwrap().ino()).collect();
-        assert_eq!((copies.len(), inodes.len()), (3, 1), "{copies:?}");
+        let hashes: BTreeSet<_> = copies.iter().map(|path| mlpkg_system::files::hash(path).unwrap()).collect();
+        assert_eq!((copies.len(), inodes.len(), hashes.len()), (3, 3, 1), "{copies:?}");
         assert_eq!(r.mlpkg(&lab, &format!("{install} --offline")).exits(0).json()["changed"], false);
 
         let data = "x <- matrix(as.numeric(0:199)); y <- sin(x[, 1] / 20)";
@@ -194,7 +204,7 @@ fn mxnets_packaging_steps_work_on_a_stand_in_against_the_cuda_build() {
     lab.command("tar").args(["-czf", "pypi/source.tar.gz", "source"]).exits(0);
     lab.command("cp").arg("-r").arg(repository().join("specs/mxnet")).arg("spec").exits(0);
     let server = Server::start(lab.path("pypi"), |_, _| Reply::Normal);
-    let (hash, _) = mlpkg_registry::files::hash(&lab.path("pypi/source.tar.gz")).unwrap();
+    let (hash, _) = mlpkg_system::files::hash(&lab.path("pypi/source.tar.gz")).unwrap();
     let spec = fs::read_to_string(lab.path("spec/spec.toml")).unwrap();
     let (before, after) = spec.split_once("[[r.source.sources]]").unwrap();
     let source = format!("[[r.source.sources]]\nurl = '{}/source.tar.gz'\nsha256 = '{hash}'\n\n", server.url);

@@ -148,7 +148,7 @@ impl Lab {
     pub(crate) fn snapshot(&self) -> BTreeMap<PathBuf, Option<Sha256>> {
         let entries = walkdir::WalkDir::new(self.path("env")).into_iter().map(Result::unwrap);
         let hash = |entry: &walkdir::DirEntry| {
-            entry.file_type().is_file().then(|| mlpkg_registry::files::hash(entry.path()).unwrap().0)
+            entry.file_type().is_file().then(|| mlpkg_system::files::hash(entry.path()).unwrap().0)
         };
         entries.map(|entry| (entry.path().to_owned(), hash(&entry))).collect()
     }
@@ -178,6 +178,26 @@ impl Lab {
         }
         Command::new("sh").args(["-c", &format!("kill -{signal} {}", child.id())]).exits(0);
         child.wait().unwrap().code()
+    }
+
+    /// Puts a wheel into `env` as another installer would.
+    pub(crate) fn unpack(&self, wheel: wheel::Wheel) {
+        let file = fs::File::open(self.path(wheel.save(self, "."))).unwrap();
+        zip::ZipArchive::new(file).unwrap().extract(self.site()).unwrap();
+    }
+
+    /// Has `command` meet a fault, such as `kill 3`, at a call that changes a file. `None` if it made too few.
+    pub(crate) fn strike(&self, command: &mut Command, fault: &str) -> Option<(Option<i32>, String)> {
+        if !self.path("shim/faults.so").exists() {
+            fatbin::compile(&self.path("shim"), "faults.so", include_str!("../fixtures/faults.c"), &[], &["-ldl"]);
+        }
+        let output = command.env("LD_PRELOAD", "shim/faults.so").env("FAULT", fault).output().unwrap();
+        let said = String::from_utf8_lossy(&output.stderr).into_owned();
+        if fs::remove_file(self.path("struck")).is_err() {
+            assert_eq!(output.status.code(), Some(0), "{fault} in {:?}: {said}", command.get_args());
+            return None;
+        }
+        Some((output.status.code(), said))
     }
 
     /// Writes a shell script that can be run.

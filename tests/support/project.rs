@@ -76,7 +76,7 @@ impl Project {
     }
 
     pub(crate) fn hash(&self) -> String {
-        mlpkg_registry::files::hash(&self.lab.path("pypi/demo-1.0.tar.gz")).unwrap().0.to_string()
+        mlpkg_system::files::hash(&self.lab.path("pypi/demo-1.0.tar.gz")).unwrap().0.to_string()
     }
 
     pub(crate) fn source(&self) -> String {

@@ -56,6 +56,7 @@ impl Server {
                     heads.lock().unwrap().push(head.join("\n"));
                     // A proxy is given the whole URL.
                     let path = head.first()?.split(' ').nth(1)?.trim_start_matches("http://").split_once('/')?.1;
+                    let path = path.split('?').next()?;
                     let from = head
                         .iter()
                         .find_map(|line| line.strip_prefix("range: bytes=")?.trim_end_matches('-').parse().ok())
@@ -79,13 +80,18 @@ impl Server {
 }
 
 fn reply(mut stream: TcpStream, folder: &Path, path: &str, from: usize, how: Reply) -> io::Result<()> {
-    let (how, bytes) = fs::read(folder.join(path)).map_or((Reply::Status(404), Vec::new()), |bytes| (how, bytes));
-    let mut head =
-        |status: u16, headers: String| write!(stream, "HTTP/1.1 {status} X\r\nConnection: close\r\n{headers}\r\n");
+    let file = if path.ends_with('/') { folder.join(path).join("index.html") } else { folder.join(path) };
+    let kind = if file.ends_with("index.html") { "Content-Type: text/html\r\n" } else { "" };
+    let (how, bytes) = fs::read(file).map_or((Reply::Status(404), Vec::new()), |bytes| (how, bytes));
+    let mut head = |status: u16, headers: String| {
+        write!(stream, "HTTP/1.1 {status} X\r\nConnection: close\r\n{kind}{headers}\r\n")
+    };
     let from = if matches!(how, Reply::IgnoreRange) { 0 } else { from };
     let (body, size) = (&bytes[from..], bytes.len());
     match how {
-        Reply::Status(status) => head(status, "Content-Length: 0\r\n".to_owned()),
+        Reply::Status(status) => {
+            head(status, "Content-Length: 0\r\nWWW-Authenticate: Basic realm=\"test\"\r\n".to_owned())
+        }
         Reply::Stall => {
             thread::sleep(Duration::from_secs(60));
             Ok(())

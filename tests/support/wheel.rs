@@ -22,7 +22,9 @@ impl Wheel {
         let metadata =
             format!("Metadata-Version: 2.1\nName: {name}\nVersion: {version}\nSummary: The {name} library\n");
         let wheel = Self { stem: format!("{name}-{version}"), metadata, tag: "py3-none-any", files: BTreeMap::new() };
-        wheel.file(&format!("{}/__init__.py", name.split('_').next().unwrap()), format!("VERSION = {version:?}\n"))
+        wheel
+            .file(&format!("{}/__init__.py", name.split('_').next().unwrap()), format!("VERSION = {version:?}\n"))
+            .file("*.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
     }
 
     pub(crate) fn requires(mut self, requirement: &str) -> Self {
@@ -54,10 +56,7 @@ impl Wheel {
     /// Returns its path in the lab.
     pub(crate) fn save(self, lab: &Lab, folder: &str) -> String {
         let metadata = self.metadata.clone();
-        let wheel = self
-            .file("*.dist-info/METADATA", metadata)
-            .file("*.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
-            .file("*.dist-info/RECORD", "");
+        let wheel = self.file("*.dist-info/METADATA", metadata).file("*.dist-info/RECORD", "");
         let record: String = wheel.files.keys().map(|path| format!("{path},,\n")).collect();
         let wheel = wheel.file("*.dist-info/RECORD", record);
         let path = format!("{folder}/{}-{}.whl", wheel.stem, wheel.tag);

@@ -10,6 +10,7 @@ use catalog::CatalogCommand;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use mlpkg_client::Targets;
 use mlpkg_index::{Dotted, Error, Name, cuda::Sm, resolve::BuildPolicy};
+use mlpkg_system::link::LinkMode;
 use project::{HookCommand, LockArgs, SyncArgs};
 use registry::{MirrorArgs, RegistryCommand};
 
@@ -141,7 +142,7 @@ impl Command {
 #[derive(Args)]
 pub(crate) struct InstallArgs {
     /// NAME[@VERSION][+VARIANT], as in mxnet@1.9+cu115-sm61
-    #[arg(required_unless_present = "requirement", value_name = "REQUEST")]
+    #[arg(required_unless_present_any = ["requirement", "reinstall"], value_name = "REQUEST")]
     pub(crate) requests: Vec<String>,
     /// A requirements file: mlpkg chooses the packages that it knows, and pip the rest; repeatable
     #[arg(long, short, value_name = "FILE")]
@@ -157,7 +158,7 @@ pub(crate) struct InstallArgs {
     /// Move to the best build even if the installed one answers the request
     #[arg(long, short = 'U')]
     pub(crate) upgrade: bool,
-    /// Install again even if it is installed
+    /// Install again even if it is installed, and so each package whose receipt is damaged
     #[arg(long)]
     pub(crate) reinstall: bool,
     /// Show what would change, and change nothing
@@ -169,6 +170,8 @@ pub(crate) struct InstallArgs {
     /// Neither read nor fill the cache
     #[arg(long)]
     pub(crate) no_cache: bool,
+    #[command(flatten)]
+    pub(crate) linking: LinkingArgs,
     /// When to build from source
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     pub(crate) build: Build,
@@ -326,6 +329,13 @@ pub(crate) enum PathsFormat {
     Classpath,
     /// Dependencies for a pom.xml that pin the same jars
     Maven,
+}
+
+#[derive(Args)]
+pub(crate) struct LinkingArgs {
+    /// How large libraries get from the cache into the environment: auto, copy, or hardlink to share them between environments
+    #[arg(long, value_name = "MODE", value_parser = parsed::<LinkMode>)]
+    pub(crate) link_mode: Option<LinkMode>,
 }
 
 #[derive(Args)]

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
 
-use super::{HostArgs, NetworkArgs};
+use super::{HostArgs, LinkingArgs, NetworkArgs};
 
 #[derive(Subcommand)]
 pub(crate) enum HookCommand {
@@ -19,7 +19,7 @@ pub(crate) enum HookCommand {
         /// Hook this folder's .Rprofile, and not the user's
         #[arg(long, value_name = "DIR")]
         project: Option<PathBuf>,
-        /// The Rscript, or the folder, of the R to ask for the user's home [default: the one on PATH]
+        /// The Rscript, or the folder, of the R to hook [default: the one on PATH]
         #[arg(long, value_name = "PATH")]
         rscript: Option<PathBuf>,
     },
@@ -82,6 +82,8 @@ pub(crate) struct SyncArgs {
     /// Show what would change, and change nothing
     #[arg(long)]
     pub(crate) dry_run: bool,
+    #[command(flatten)]
+    pub(crate) linking: LinkingArgs,
     #[command(flatten)]
     pub(crate) network: NetworkArgs,
     #[command(flatten)]

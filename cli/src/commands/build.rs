@@ -1,8 +1,9 @@
 //! `build`.
 
 use indicatif::HumanBytes;
-use mlpkg_client::{Reporter, build};
+use mlpkg_client::build;
 use mlpkg_index::{Error, Request, Result};
+use mlpkg_system::Reporter;
 use serde_json::json;
 
 use super::session_for_building;
@@ -13,8 +14,8 @@ use crate::{
 
 pub(super) fn build(args: BuildArgs, terminal: &Terminal) -> Result<()> {
     let requests = args.requests.iter().map(|text| text.parse()).collect::<Result<Vec<Request>>>()?;
-    let mut session = session_for_building(&args.host, &args.building, terminal)?;
-    (session.offline, session.no_cache) = (args.network.offline, args.no_cache);
+    let mut session = session_for_building(&args.host, &args.building, args.network.offline, terminal)?;
+    session.no_cache = args.no_cache;
     if args.matrix {
         let lacking = build::matrix(&session, &requests, args.registry.as_deref(), args.base_python.as_deref())?;
         return show_matrix(&lacking, terminal);

@@ -14,7 +14,7 @@ use super::registry::DEFAULT_DAYS;
 use crate::{args::catalog::CatalogCommand, terminal::Terminal};
 
 pub(super) fn run(command: CatalogCommand, terminal: &Terminal) -> Result<()> {
-    let session = &Session::new(terminal)?;
+    let session = &Session::new(terminal, false)?;
     match command {
         CatalogCommand::Generate { names, folders, check, recipes_only, remeasure } => {
             let options = catalog::Options { only: names, check, recipes_only, remeasure };

@@ -1,18 +1,14 @@
 //! `doctor`.
 
-use mlpkg_client::{
-    Reporter,
-    doctor::{self, Options, Report},
-};
+use mlpkg_client::doctor::{self, Options, Report};
 use mlpkg_index::{Error, Result, text};
-use mlpkg_registry::files::file_name;
+use mlpkg_system::{Reporter, files::file_name};
 
 use super::{install::describe_outcome, session_for};
 use crate::{args::DoctorArgs, terminal::Terminal};
 
 pub(super) fn run(args: DoctorArgs, terminal: &Terminal) -> Result<()> {
-    let mut session = session_for(&args.host, terminal)?;
-    session.offline = args.network.offline;
+    let session = session_for(&args.host, args.network.offline, terminal)?;
     let options = Options {
         path: args.path,
         classpath: args.classpath,

@@ -2,14 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use mlpkg_client::{Reporter, Session, Targets, installed};
+use mlpkg_client::{Session, Targets, installed};
 use mlpkg_index::{Error, Name, Result, text};
+use mlpkg_system::Reporter;
 use serde_json::json;
 
 use crate::terminal::{Terminal, table};
 
 pub(super) fn list(targets: &Targets, as_bill: bool, terminal: &Terminal) -> Result<()> {
-    let listed = installed::list(&Session::new(terminal)?, targets)?;
+    let listed = installed::list(&Session::new(terminal, false)?, targets)?;
     if as_bill {
         let bill = installed::bill_of_materials(&listed);
         return terminal.result(&bill, || vec![format!("{bill:#}")]);
@@ -29,7 +30,7 @@ pub(super) fn list(targets: &Targets, as_bill: bool, terminal: &Terminal) -> Res
 }
 
 pub(super) fn uninstall(names: &[Name], targets: &Targets, terminal: &Terminal) -> Result<()> {
-    let removed = installed::uninstall(&Session::new(terminal)?, targets, names)?;
+    let removed = installed::uninstall(&Session::new(terminal, false)?, targets, names)?;
     terminal.result(&json!({"removed": removed}), || {
         let lines = removed.iter().map(|gone| format!("Removed {} {}", gone.name, gone.version));
         lines.collect::<BTreeSet<_>>().into_iter().collect()
@@ -37,7 +38,7 @@ pub(super) fn uninstall(names: &[Name], targets: &Targets, terminal: &Terminal) 
 }
 
 pub(super) fn verify(names: &[Name], targets: &Targets, terminal: &Terminal) -> Result<()> {
-    let verified = installed::verify(&Session::new(terminal)?, targets, names)?;
+    let verified = installed::verify(&Session::new(terminal, false)?, targets, names)?;
     terminal.result(&verified, || match &verified.faults[..] {
         [] => vec![format!(
             "No faults in {} ({})",

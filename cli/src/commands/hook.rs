@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
-use mlpkg_client::{Reporter, Session, pip_hook, r::hook};
+use mlpkg_client::{Session, pip_hook, r::hook};
 use mlpkg_index::{Request, Result, text};
+use mlpkg_system::Reporter;
 
 use super::session_for;
 use crate::{
@@ -20,8 +21,8 @@ pub(super) fn run(command: HookCommand, terminal: &Terminal) -> Result<()> {
 
 fn pip(args: &PipHookArgs, terminal: &Terminal) -> Result<()> {
     let requests = args.requests.iter().map(|text| text.parse()).collect::<Result<Vec<Request>>>()?;
-    let (mut session, python) = (session_for(&args.host, terminal)?, args.python.as_deref());
-    session.offline = args.network.offline;
+    let session = session_for(&args.host, args.network.offline, terminal)?;
+    let python = args.python.as_deref();
     let (hooked, installer) = match &args.project {
         Some(folder) => (pip_hook::hook_project(&session, folder, python, &requests, args.remove)?, "uv"),
         None => (pip_hook::hook_environment(&session, python, &requests, args.remove)?, "pip"),
@@ -71,6 +72,6 @@ fn r(project: Option<&Path>, rscript: Option<&Path>, remove: bool, terminal: &Te
 
 pub(super) fn r_packages(names: &[String], terminal: &Terminal) -> Result<()> {
     let names: Vec<_> = names.iter().filter_map(|name| name.parse().ok()).collect();
-    let known = hook::packages(&Session::new(terminal)?, &names)?;
+    let known = hook::packages(&Session::new(terminal, false)?, &names)?;
     terminal.result(&known, || known.iter().map(|(in_r, own)| format!("{in_r} {own}")).collect())
 }

@@ -1,7 +1,8 @@
 //! `host`.
 
-use mlpkg_client::{Reporter, Session, Targets, host};
+use mlpkg_client::{Session, Targets, host};
 use mlpkg_index::{Host, HostOverrides, Result, text};
+use mlpkg_system::Reporter;
 
 use crate::terminal::{Terminal, facts};
 

@@ -9,7 +9,7 @@ use std::{
 
 use mlpkg_index::{Context, Error, Result, cuda::Quorum, text};
 use mlpkg_inspect::{Binary, Depth, Wheel, binaries_in};
-use mlpkg_registry::files::file_name;
+use mlpkg_system::files::file_name;
 use serde::Serialize;
 use serde_json::json;
 

@@ -1,7 +1,7 @@
 //! `install` and `resolve`.
 
 use mlpkg_client::{
-    Reporter, Requirements,
+    Requirements,
     install::{self, LoadCheck, Options, Outcome},
 };
 use mlpkg_index::{
@@ -10,6 +10,7 @@ use mlpkg_index::{
     resolve::{Action, BuildPolicy, Choice, Reason, Resolution},
     text,
 };
+use mlpkg_system::Reporter;
 
 use super::{session_for, session_for_building};
 use crate::{
@@ -22,8 +23,9 @@ pub(super) fn install(args: InstallArgs, terminal: &Terminal) -> Result<()> {
     if args.building.from.is_some() && BuildPolicy::from(args.build) == BuildPolicy::Never {
         return Err(Error::usage("--from and --build never contradict each other").hint("leave one out"));
     }
-    let mut session = session_for_building(&args.host, &args.building, terminal)?;
-    (session.offline, session.no_cache) = (args.network.offline, args.no_cache);
+    let mut session = session_for_building(&args.host, &args.building, args.network.offline, terminal)?;
+    session.no_cache = args.no_cache;
+    session.link_mode = args.linking.link_mode;
     let options = Options {
         targets: args.environment.into(),
         requirements: Requirements::read(&args.requirement)?,
@@ -46,8 +48,7 @@ pub(super) fn install(args: InstallArgs, terminal: &Terminal) -> Result<()> {
 
 pub(super) fn resolve(args: ResolveArgs, terminal: &Terminal) -> Result<()> {
     let request = args.request.parse()?;
-    let mut session = session_for(&args.host, terminal)?;
-    session.offline = args.network.offline;
+    let mut session = session_for(&args.host, args.network.offline, terminal)?;
     args.spec.iter().try_for_each(|path| session.add_spec(path))?;
     let resolution = install::resolve(&session, &request, &args.environment.into(), args.build.into())?;
     terminal.result(&resolution, || describe_resolution(&resolution))?;

@@ -13,8 +13,7 @@ use crate::{
 };
 
 pub(super) fn lock(args: &LockArgs, terminal: &Terminal) -> Result<()> {
-    let mut session = session_for(&args.host, terminal)?;
-    session.offline = args.network.offline;
+    let session = session_for(&args.host, args.network.offline, terminal)?;
     let locked = lock::lock(&session, args.project.as_deref(), args.upgrade, args.check)?;
     terminal.result(&locked, || {
         let hosts = table(locked.hosts.iter().map(|host| {
@@ -36,9 +35,9 @@ pub(super) fn lock(args: &LockArgs, terminal: &Terminal) -> Result<()> {
 }
 
 pub(super) fn sync(args: SyncArgs, terminal: &Terminal) -> Result<()> {
-    let SyncArgs { project, target, python, create, base_python, dry_run, network, host } = args;
-    let mut session = session_for(&host, terminal)?;
-    session.offline = network.offline;
+    let SyncArgs { project, target, python, create, base_python, dry_run, linking, network, host } = args;
+    let mut session = session_for(&host, network.offline, terminal)?;
+    session.link_mode = linking.link_mode;
     let synced = lock::sync(&mut session, &SyncOptions { project, target, python, create, base_python, dry_run })?;
     terminal.result(&synced, || {
         [vec![format!("The lock's entry is {}", synced.target)], describe_outcome(&synced.outcome)].concat()

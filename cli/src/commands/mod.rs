@@ -15,8 +15,9 @@ mod registry;
 
 use clap::CommandFactory;
 use indicatif::HumanBytes;
-use mlpkg_client::{Cache, Home, Session, read_user_file};
+use mlpkg_client::{Cache, Home, Session};
 use mlpkg_index::{Context, ErrorKind, HostOverrides, Result};
+use mlpkg_system::user_file;
 use serde_json::json;
 
 use crate::{
@@ -30,7 +31,7 @@ pub(crate) fn run(command: Command, terminal: &Terminal) -> Result<()> {
         Command::Build(args) => build::build(args, terminal),
         Command::Resolve(args) => install::resolve(args, terminal),
         Command::Host { environment, host } => {
-            host::show(&session_for(&host, terminal)?, &environment.into(), terminal)
+            host::show(&session_for(&host, false, terminal)?, &environment.into(), terminal)
         }
         Command::Inspect { file } => inspect::inspect(&file, terminal),
         Command::Doctor(args) => doctor::run(args, terminal),
@@ -69,7 +70,7 @@ fn overrides_of(args: &HostArgs) -> Result<HostOverrides> {
     let from_environment =
         || std::env::var_os("MLPKG_HOST").filter(|path| !path.is_empty()).map(std::path::PathBuf::from);
     if let Some(path) = args.host.clone().or_else(from_environment) {
-        let overrides = read_user_file(&path).and_then(|bytes| HostOverrides::parse(&bytes));
+        let overrides = user_file::read(&path).and_then(|bytes| HostOverrides::parse(&bytes));
         let overrides = overrides.map_err(|error| error.with_kind(ErrorKind::Usage));
         described = overrides
             .context(|| format!("cannot read the host file {}", path.display()))
@@ -84,14 +85,19 @@ fn overrides_of(args: &HostArgs) -> Result<HostOverrides> {
     Ok(described)
 }
 
-fn session_for<'a>(args: &HostArgs, terminal: &'a Terminal) -> Result<Session<'a>> {
-    let mut session = Session::new(terminal)?;
+fn session_for<'a>(args: &HostArgs, offline: bool, terminal: &'a Terminal) -> Result<Session<'a>> {
+    let mut session = Session::new(terminal, offline)?;
     session.overrides = overrides_of(args)?;
     Ok(session)
 }
 
-fn session_for_building<'a>(host: &HostArgs, building: &BuildingArgs, terminal: &'a Terminal) -> Result<Session<'a>> {
-    let mut session = session_for(host, terminal)?;
+fn session_for_building<'a>(
+    host: &HostArgs,
+    building: &BuildingArgs,
+    offline: bool,
+    terminal: &'a Terminal,
+) -> Result<Session<'a>> {
+    let mut session = session_for(host, offline, terminal)?;
     session.jobs = building.jobs;
     building.spec.iter().try_for_each(|path| session.add_spec(path))?;
     Ok(session)

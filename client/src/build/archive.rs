@@ -3,12 +3,12 @@
 use std::{io::Write, path::Path};
 
 use fs_err as fs;
+use mlpkg_environment::python::record::spell_hash;
 use mlpkg_index::{Hashing, Result, text};
-use mlpkg_registry::interrupt;
+use mlpkg_system::interrupt;
 use zip::{ZipWriter, write::SimpleFileOptions};
 
 use super::layout::{self, INFO};
-use crate::python::layout::record_hash;
 
 const ZSTD_LEVEL: i32 = 3;
 
@@ -35,7 +35,7 @@ pub(crate) fn write_wheel(root: &Path, stem: &str, level: Option<i64>, to: impl 
         let mut hashing = Hashing::new(&mut zip);
         interrupt::copy(fs::File::open(entry.path())?, &mut hashing, |_| {})?;
         let (hash, size) = hashing.finish();
-        record.write_record([name, record_hash(hash), size.to_string()])?;
+        record.write_record([name, spell_hash(hash), size.to_string()])?;
     }
     let name = format!("{stem}{INFO}/RECORD");
     record.write_record([&name, "", ""])?;

@@ -7,7 +7,7 @@ use std::{
 
 use fs_err as fs;
 use mlpkg_index::{Result, Sha256};
-use mlpkg_registry::files;
+use mlpkg_system::{files, owned};
 
 use super::{layout, workspace::Workspace};
 
@@ -50,7 +50,7 @@ impl Checkout {
             None => BTreeSet::new(),
         };
         for gone in earlier.iter().filter(|path| !self.files.contains_key(Path::new(path))) {
-            files::if_present(fs::remove_file(to.join(gone)))?;
+            owned::remove(&to.join(gone))?;
         }
         let names: Vec<_> = self.files.keys().map(|path| path.to_string_lossy()).collect();
         files::write_atomically(&list, &serde_json::to_vec(&names)?)?;

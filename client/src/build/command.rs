@@ -3,15 +3,15 @@
 use std::path::PathBuf;
 
 use fs_err as fs;
+use mlpkg_environment::python::Interpreter;
 use mlpkg_index::{Context, Error, Name, Request, Result, Sha256, Variant, Version, resolve::BuildPolicy};
-use mlpkg_registry::files;
+use mlpkg_system::{files, interrupt};
 use serde::Serialize;
 
-use super::{Built, announce, layout};
+use super::{Built, announce};
 use crate::{
     Session, Targets, host, indexes,
     install::{self, Overlay},
-    python::Interpreter,
 };
 
 #[derive(Debug)]
@@ -48,7 +48,7 @@ pub fn build(session: &Session<'_>, request: &Request, options: &Options) -> Res
     }
     // Found out now, and not after hours of compiling.
     let existing = options.out.ancestors().find(|path| path.exists()).unwrap_or(".".as_ref());
-    files::temporary_in(existing).context(|| format!("cannot write to {}", options.out.display()))?;
+    tempfile::tempfile_in(existing).context(|| format!("cannot write to {}", options.out.display()))?;
     let (built, warnings) = if package.sources.iter().any(|route| route.python.is_some()) {
         build_wheel(session, request, options)?
     } else {
@@ -56,8 +56,9 @@ pub fn build(session: &Session<'_>, request: &Request, options: &Options) -> Res
     };
 
     let file = options.out.join(files::file_name(&built.archive));
-    let copy = files::temporary_in(&options.out)?.into_temp_path();
-    layout::copy_file(&built.archive, &copy)?;
+    let mut copy = files::temporary_in(&options.out)?;
+    interrupt::copy(fs::File::open(&built.archive)?, &mut copy, |_| {})?;
+    copy.as_file().sync_data()?;
     copy.persist(&file)?;
     let (release, size) = (&built.record.releases[0], fs::metadata(&file)?.len());
     Ok(Written {

@@ -67,7 +67,7 @@ mod tests {
         let at = |path: &str| folder.path().join(path);
         files
             .iter()
-            .for_each(|(path, text)| mlpkg_registry::files::write_atomically(&at(path), text.as_bytes()).unwrap());
+            .for_each(|(path, text)| mlpkg_system::files::write_atomically(&at(path), text.as_bytes()).unwrap());
         bring(&at("own"), &at("own/third"), &[at("outside")]).unwrap();
         let brought = walkdir::WalkDir::new(at("own/third")).sort_by_file_name().into_iter().flatten();
         let brought: Vec<_> = brought.map(walkdir::DirEntry::into_path).filter(|path| path.is_file()).collect();

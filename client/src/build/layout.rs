@@ -13,13 +13,13 @@ use mlpkg_inspect::{
     Wheel,
     archive::{self, Entry},
 };
-use mlpkg_registry::{
+use mlpkg_system::{
+    access::set_mode,
     files::{self, file_name},
-    interrupt,
+    interrupt, owned,
 };
 
 use super::steps::Values;
-use crate::cache::set_mode;
 
 /// Where a wheel's metadata lies until the result's version is known.
 pub(super) const INFO: &str = ".dist-info";
@@ -84,7 +84,7 @@ impl Gathered {
             let Ok(target) = fs::read_link(from) else { continue };
             let sibling = to.with_file_name(&target);
             if self.origins.get(&sibling) == Some(&from.with_file_name(&target)) {
-                fs::remove_file(to)?;
+                owned::remove(to)?;
                 link(&sibling, to)?;
             }
         }
@@ -159,7 +159,7 @@ pub(crate) fn is_executable(path: &Path) -> bool {
 /// The copy can be written to, whether or not the original can.
 pub(super) fn copy_file(from: &Path, to: &Path) -> Result<()> {
     make_parent(to)?;
-    files::if_present(fs::remove_file(to))?;
+    owned::remove(to)?;
     fs::copy(from, to)?;
     set_mode(to, if is_executable(from) { 0o755 } else { 0o644 })
 }

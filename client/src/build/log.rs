@@ -9,10 +9,10 @@ use std::{
 
 use fs_err as fs;
 use mlpkg_index::{Error, Result, text};
+use mlpkg_system::{process, secret};
 use regex::Regex;
 
 use super::workspace::Workspace;
-use crate::process;
 
 const SHOWN_LINES: usize = 6;
 const SHOWN_WIDTH: usize = 240;
@@ -34,16 +34,18 @@ static CAUSE: LazyLock<Regex> = LazyLock::new(|| {
 pub(super) fn run(command: &mut Command, workspace: &Workspace, progress: &dyn Fn(u64)) -> Result<()> {
     let mut log = fs::OpenOptions::new().create(true).append(true).open(&workspace.log)?.into_file();
     let words = std::iter::once(command.get_program()).chain(command.get_args());
-    writeln!(log, "$ {}", text::join(words.map(|word| word.display()), " "))?;
+    writeln!(log, "$ {}", secret::mask(&text::join(words.map(|word| word.display()), " ")))?;
     let mut reader = fs::File::open(&workspace.log)?;
     let start = reader.seek(SeekFrom::End(0))?;
-    command.stdin(workspace.lock.try_clone()?).stdout(log.try_clone()?).stderr(log);
+    command.stdin(workspace.lock.try_clone()?).stdout(log.try_clone()?).stderr(log.try_clone()?);
     let status = process::wait_for_group(command, || {
         let mut added = Vec::new();
         if reader.read_to_end(&mut added).is_ok() {
             percent(&String::from_utf8_lossy(&added)).into_iter().for_each(progress);
         }
-    })?;
+    });
+    mask_from(start, &mut reader, &mut log)?;
+    let status = status?;
     if status.success() {
         return Ok(());
     }
@@ -58,6 +60,20 @@ pub(super) fn run(command: &mut Command, workspace: &Workspace, progress: &dyn F
     };
     let error = Error::failed(if excerpt.is_empty() { format!("a step ended with {status}") } else { excerpt });
     Err(error.hint(format!("the whole log is {}", workspace.log.display())).hint(next))
+}
+
+/// Masks what a step has written. People send their logs to others.
+fn mask_from(start: u64, reader: &mut fs::File, log: &mut std::fs::File) -> Result<()> {
+    let mut written = Vec::new();
+    reader.seek(SeekFrom::Start(start))?;
+    reader.read_to_end(&mut written)?;
+    let written = String::from_utf8_lossy(&written);
+    let masked = secret::mask(&written);
+    if masked != written {
+        fs::OpenOptions::new().write(true).open(reader.path())?.set_len(start)?;
+        log.write_all(masked.as_bytes())?;
+    }
+    Ok(())
 }
 
 fn percent(output: &str) -> Option<u64> {

@@ -3,13 +3,14 @@
 use std::path::Path;
 
 use jiff::Timestamp;
+use mlpkg_environment::python::Interpreter;
 use mlpkg_index::{
     Host, Name, Os, Package, Release, Request, Result, SourceRoute, Variant, Version,
     cuda::{self, CudaVersion, Runs, Sm},
 };
 use serde::Serialize;
 
-use crate::{Named, Session, host, indexes, python::Interpreter};
+use crate::{Named, Session, host, indexes};
 
 #[derive(Debug, Serialize)]
 pub struct Lacking {

@@ -33,22 +33,26 @@ use std::{
 };
 
 use checkout::Checkout;
-pub use command::{Options, Written, build};
-pub use matrix::{Lacking, matrix};
+use mlpkg_environment::python::Interpreter;
 use mlpkg_index::{
     Context, Error, Host, Name, Package, Recipe, Release, Result, Sha256, SourceRoute, Variant, resolve::BuildPlan,
 };
-use mlpkg_registry::files::Canonical;
-pub(crate) use product::Built;
+use mlpkg_system::files::Canonical;
 use product::Manifest;
 use steps::Runner;
 use tools::Tools;
 use workspace::Workspace;
 
-use crate::{Session, python::Interpreter};
+use crate::Session;
+
+pub use command::{Options, Written, build};
+pub use matrix::{Lacking, matrix};
+pub(crate) use product::Built;
 
 /// Part of every key. Raise it when the same recipe would give another result.
 const BUILDER_VERSION: u32 = 1;
+/// How many digits of a key name a directory.
+const KEY_LENGTH: usize = 12;
 /// A recipe states its time on this many cores.
 const RECIPE_CORES: u32 = 2;
 
@@ -226,7 +230,7 @@ impl Job {
 }
 
 fn short(key: Sha256) -> String {
-    key.to_string()[..12].to_owned()
+    key.to_string()[..KEY_LENGTH].to_owned()
 }
 
 /// Says which of `jobs` are not in the cache, and on a terminal asks whether to go on. If there are any, `check` runs

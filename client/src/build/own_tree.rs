@@ -7,6 +7,7 @@ use mlpkg_index::{
     Context, Error, Host, Os, Package, Placeholder, Release, Request, Result, Sha256, SourceRoute, Variant, Version,
     text,
 };
+use mlpkg_system::user_file;
 
 use super::{
     Built,
@@ -17,7 +18,7 @@ use super::{
     short, source,
     steps::Values,
 };
-use crate::{Session, read_user_file};
+use crate::Session;
 
 pub(crate) enum OwnTree {
     /// With the routes that can build it.
@@ -71,7 +72,7 @@ fn stated_version(folder: &Path, route: &SourceRoute) -> Result<Option<Version>>
     let file = place.files.iter().find(|file| folder.join(file).is_file()).ok_or_else(|| {
         Error::usage(format!("it has no {}", text::join(&place.files, " or "))).hint("name the source's top folder")
     })?;
-    let text = text::decode(&read_user_file(&folder.join(file))?)?;
+    let text = text::decode(&user_file::read(&folder.join(file))?)?;
     let found = regex::Regex::new(&place.find)?.captures(&text).and_then(|groups| groups.get(1));
     found.ok_or_else(|| Error::failed(format!("{file} states no version")))?.as_str().parse().map(Some)
 }

@@ -7,11 +7,16 @@ use std::{
     time::Duration,
 };
 
+use mlpkg_environment::python::Interpreter;
 use mlpkg_index::{Compiler, CompilerFamily, Dotted, Nvcc, Package, Result, Toolchain, cuda::CudaVersion};
-use mlpkg_registry::files::Canonical;
+use mlpkg_system::{
+    clients,
+    files::{Canonical, env_path},
+    network, process,
+};
 
 use super::workspace;
-use crate::{Session, fetch::conda, process, python::Interpreter, session::env_path};
+use crate::Session;
 
 const TIME_LIMIT: Duration = Duration::from_secs(20);
 /// The versioned names, as in `g++-11`, that are tried where the default compiler is too new for nvcc.
@@ -42,7 +47,7 @@ pub(crate) fn own_toolchain(session: &Session<'_>, package: &Package) -> Result<
     let programs = package.sources.iter().flat_map(|route| &route.recipe.programs).map(ToString::to_string);
     let folder = workspace::root(session)?;
     let has_python = || ["python3", "python"].iter().any(|name| which::which(name).is_ok());
-    let can_fetch = !session.offline && (has_python() || Interpreter::named(None).is_some());
+    let can_fetch = !network::is_offline() && (has_python() || Interpreter::named(None).is_some());
     Ok(Toolchain {
         compilers,
         nvcc,
@@ -130,6 +135,6 @@ fn nvcc() -> Vec<Nvcc> {
     let roots = ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(env_path).chain(usual);
     let in_roots = roots.map(|root| root.join("bin").join(format!("nvcc{}", consts::EXE_SUFFIX)));
     let own = which::which("nvcc").into_iter().chain(in_roots.filter(|path| path.is_file())).filter_map(installed);
-    let fetchable = CudaVersion::on_conda_forge().filter(|_| consts::OS == "linux" && conda::client().is_ok());
+    let fetchable = CudaVersion::on_conda_forge().filter(|_| consts::OS == "linux" && clients::conda().is_ok());
     own.chain(fetchable.map(|version| Nvcc { version, path: None })).collect()
 }

@@ -18,7 +18,7 @@ use mlpkg_inspect::{
     Binary, Metadata,
     archive::{self, Entry},
 };
-use mlpkg_registry::{files, interrupt};
+use mlpkg_system::{files, interrupt, owned, process};
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -27,11 +27,10 @@ use super::{
     relocate::Relocated,
     steps::Values,
 };
-use crate::{Cache, loader::Loader, process, stub};
+use crate::{Cache, cache::Area, loader::Loader, stub};
 
 const MANIFEST: &str = "mlpkg-build.json";
 const MAX_MANIFEST_SIZE: u64 = 16 << 20;
-const REMEMBERED: &str = "built";
 const SMOKE_TIME_LIMIT: Duration = Duration::from_secs(30 * 60);
 
 /// What `registry publish` cannot read from the binaries: a record whose one release is the archive around it.
@@ -75,15 +74,15 @@ pub(crate) struct Built {
 impl Built {
     /// Quick, as it does not look at the files.
     pub(super) fn is_listed(cache: &Cache, key: Sha256) -> bool {
-        cache.recall::<Package>(REMEMBERED, key).is_some()
+        cache.recall::<Package>(Area::Built, key).is_some()
     }
 
     pub(super) fn recall(cache: &Cache, key: Sha256) -> Result<Option<Self>> {
-        let Some(record) = cache.recall::<Package>(REMEMBERED, key) else { return Ok(None) };
+        let Some(record) = cache.recall::<Package>(Area::Built, key) else { return Ok(None) };
         let Some(artifact) = record.releases.iter().flat_map(|release| &release.artifacts).next() else {
             return Ok(None);
         };
-        let archive = cache.folder(REMEMBERED)?.join(key.to_string()).join(artifact.file.file_name());
+        let archive = cache.folder(Area::Built)?.join(key.to_string()).join(artifact.file.file_name());
         if !files::hash(&archive).is_ok_and(|(hash, _)| hash == artifact.sha256) {
             return interrupt::check().map(|()| None);
         }
@@ -135,7 +134,7 @@ pub(super) fn smoke_test(route: &SourceRoute, gathered: &Gathered, relocated: &R
     }
     fs::rename(moved, home)?;
     let mut left_by_test = gathered.entries()?.into_iter().filter(|entry| !own.contains(entry.path()));
-    Ok(left_by_test.try_for_each(|entry| fs::remove_file(entry.path()))?)
+    left_by_test.try_for_each(|entry| owned::remove(entry.path()))
 }
 
 /// Packs the result into the cache under `key`. `python_tag` is for a wheel that no backend made.
@@ -168,7 +167,7 @@ pub(super) fn pack(
     };
     fs::write(folder.join(MANIFEST), serde_json::to_vec(&manifest)?)?;
 
-    let folder = cache.folder(REMEMBERED)?.join(key.to_string());
+    let folder = cache.folder(Area::Built)?.join(key.to_string());
     let mut archive = files::temporary_in(&folder)?;
     match stem {
         Some(stem) => write_wheel(&gathered.root, &stem, None, BufWriter::new(archive.as_file_mut()))?,
@@ -179,7 +178,7 @@ pub(super) fn pack(
     let mut record = manifest.record;
     record.releases[0].artifacts = vec![Artifact { file: file.parse()?, size, sha256, origin: Origin::Blob }];
     cache.unpack(&folder.join(&file), &file, sha256)?;
-    cache.remember(REMEMBERED, key, &record)?;
+    cache.remember(Area::Built, key, &record)?;
     Ok(Built { record, archive: folder.join(file) })
 }
 
@@ -223,6 +222,6 @@ fn complete_wheel(
         info.join("WHEEL"),
         format!("Wheel-Version: 1.0\nGenerator: mlpkg\nRoot-Is-Purelib: false\nTag: {tag}\n"),
     )?;
-    files::if_present(fs::remove_file(info.join("RECORD")))?;
+    owned::remove(&info.join("RECORD"))?;
     Ok(tag)
 }

@@ -7,15 +7,15 @@ use std::{
 };
 
 use fs_err as fs;
+use mlpkg_environment::python::Interpreter;
 use mlpkg_index::{Context, Error, RName, RSource, RStep, Result, Sha256};
-use mlpkg_registry::files;
+use mlpkg_system::{files, owned};
 
 use super::{ask, layout, log, probe, source, workspace::Workspace};
 use crate::{
     Session,
     cache::Tree,
     folder::Core,
-    python::Interpreter,
     r::{self, Runtime},
     sdk::Interface,
     stub,
@@ -143,7 +143,7 @@ impl Job<'_> {
 
     /// A binding calls the core's C functions, so it takes R's C++ ABI and none of the core's defines.
     fn write_makevars(&self, folder: &Path, top: &Path, sdk: &Path) -> Result<()> {
-        OWN_BUILD.iter().try_for_each(|path| files::if_present(fs::remove_file(folder.join(path))).map(drop))?;
+        OWN_BUILD.iter().try_for_each(|path| owned::remove(&folder.join(path)))?;
         let for_make = |path: &Path| {
             path.to_string_lossy().replace('\\', "/").replace('$', "$$").replace('#', "\\#").replace('\'', "'\\''")
         };
@@ -169,7 +169,7 @@ fn change_files(step: &RStep, top: &Path, folder: &Path) -> Result<()> {
             layout::copy_tree(&top.join(from), &folder.join(to), |_| true, |_, _| {})
         }
         RStep::Copy { from, .. } => Err(Error::failed(format!("its source has no {from}"))),
-        RStep::Remove { file } => files::if_present(fs::remove_file(folder.join(file))).map(drop),
+        RStep::Remove { file } => owned::remove(&folder.join(file)),
         RStep::Append { file, text } => {
             files::write_atomically(&folder.join(file), format!("{}\n{text}\n", read(file)?).as_bytes())
         }

@@ -8,19 +8,18 @@ use std::{
 };
 
 use fs_err as fs;
+use mlpkg_environment::python::Interpreter;
 use mlpkg_index::{Context, Error, Host, Name, Release, Result, SourceRoute, cuda, text};
 use mlpkg_inspect::{Binary, Depth, Elf};
-use mlpkg_registry::files::file_name;
+use mlpkg_system::{Reporter, files::file_name};
 
 use super::{
     FrameworkFiles,
     layout::{self, Gathered},
 };
 use crate::{
-    Reporter,
     cache::is_library,
     loader::{self, Loader, read_elf},
-    python::Interpreter,
 };
 
 /// One process has one copy of each of these, so they are the system's wherever the build found them.

@@ -1,14 +1,21 @@
 //! Puts the source in the workspace, and patches it. Nothing of it runs, or is unpacked, before its hash is right.
 
-use std::{collections::BTreeMap, path::Path, process::Command};
+use std::{collections::BTreeMap, path::Path};
 
 use diffy::patch_set::{FileOperation, ParseOptions, PatchSet};
 use fs_err as fs;
+use mlpkg_environment::python::Interpreter;
 use mlpkg_index::{Artifact, Context, Error, ErrorKind, RelativePath, Result, Source};
-use mlpkg_registry::files;
+use mlpkg_system::{
+    access,
+    clients::{Client, Tool},
+    files,
+    link::LinkMode,
+    network, owned, secret,
+};
 
 use super::{Job, layout, workspace::Workspace};
-use crate::{Session, cache, fetch, process, python::Interpreter};
+use crate::{Session, cache, fetch};
 
 pub(super) fn prepare(session: &Session<'_>, job: &Job, workspace: &Workspace) -> Result<()> {
     let (route, source) = (&job.plan.route, workspace.path("source"));
@@ -43,7 +50,7 @@ pub(crate) fn fetch_any(
 ) -> Result<()> {
     let mut failure = Error::failed("none of its sources could be had");
     for source in sources {
-        files::if_present(fs::remove_dir_all(to))?;
+        owned::remove(to)?;
         fs::create_dir_all(to)?;
         let fetched = match source {
             Source::Archive(artifact) => unpack(session, python, artifact, to),
@@ -66,7 +73,8 @@ fn unpack(session: &Session<'_>, python: Option<&Interpreter>, artifact: &Artifa
     let trees = fetch::trees(session, python, &[artifact])?;
     let tree = trees[&artifact.sha256].without_top_folder();
     tree.folders.iter().try_for_each(|path| fs::create_dir_all(to.join(path)))?;
-    let mut placer = session.cache()?.placer();
+    // A build may change any of its files.
+    let mut placer = session.cache()?.placer(LinkMode::Copy);
     for (path, file) in &tree.files {
         layout::make_parent(&to.join(path))?;
         placer.place(file, &to.join(path))?;
@@ -79,19 +87,34 @@ fn unpack(session: &Session<'_>, python: Option<&Interpreter>, artifact: &Artifa
 }
 
 fn clone(session: &Session<'_>, url: &str, commit: &str, to: &Path) -> Result<()> {
+    secret::in_urls(url);
     if !url.starts_with("file://") {
-        session.require_upstream()?;
+        network::require_upstream()?;
     }
     session.reporter.status(&format!("Fetching commit {commit} of {url}"));
+    // git hands its remote's URL to a helper on the command line, so a password goes into a store of git's.
+    let (scratch, mut remote) = (session.cache()?.scratch()?, url::Url::parse(url)?);
+    let mut settings = Vec::new();
+    if remote.scheme().starts_with("http") && (!remote.username().is_empty() || remote.password().is_some()) {
+        let store = scratch.path().join("credentials");
+        let (user, password) = (remote.username(), remote.password().unwrap_or_default());
+        let host = &remote[url::Position::BeforeHost..url::Position::AfterPort];
+        access::write_private(&store, format!("{}://{user}:{password}@{host}\n", remote.scheme()))?;
+        let helper = format!("credential.helper=store --file={}", shlex::try_quote(&store.to_string_lossy())?);
+        settings.extend(["-c", "credential.helper=", "-c", &helper].map(str::to_owned));
+        let _ = (remote.set_username(""), remote.set_password(None));
+    }
     let git = |arguments: &[&str]| {
-        let mut command = Command::new("git");
+        let mut command = Client::new(Tool::Git, "git")?;
+        command.args(&settings);
         command.args(["-c", "core.autocrlf=false"]).args(arguments).current_dir(to);
         // A hook that runs mlpkg has these set to its own repository.
         command.env_remove("GIT_DIR").env_remove("GIT_WORK_TREE").env_remove("GIT_INDEX_FILE");
-        process::output(command.env("GIT_TERMINAL_PROMPT", "0"))
+        command.env("GIT_TERMINAL_PROMPT", "0");
+        command.stdout()
     };
     git(&["init", "--quiet", if commit.len() == 64 { "--object-format=sha256" } else { "." }])?;
-    git(&["remote", "add", "origin", url])?;
+    git(&["remote", "add", "origin", remote.as_str()])?;
     git(&["fetch", "--quiet", "--depth=1", "origin", commit])?;
     // By its id and not as FETCH_HEAD: git then takes nothing but the commit with that hash.
     git(&["checkout", "--quiet", "--detach", commit])?;

@@ -9,8 +9,9 @@ use std::{
 };
 
 use fs_err as fs;
+use mlpkg_environment::python::Site;
 use mlpkg_index::{CompilerFamily, Error, Placeholder, RelativePath, Result, Step, Template, text};
-use mlpkg_registry::files::file_name;
+use mlpkg_system::files::{env_path, file_name};
 
 use super::{
     FrameworkFiles, Job, layout, log, relocate,
@@ -19,8 +20,7 @@ use super::{
 };
 use crate::{
     Session,
-    python::{Pip, Site, check},
-    session::env_path,
+    python::{Pip, check},
     stub,
 };
 
@@ -233,7 +233,7 @@ impl<'a> Runner<'a> {
     /// pip calls the project's backend in the source folder, where its objects stay for a resumed build.
     fn backend(&self, project: &Path, settings: &BTreeMap<String, Template>) -> Result<()> {
         let python = self.tools.python.as_ref().ok_or_else(|| Error::failed("the build has no Python"))?;
-        let mut command = Pip::new(&Site::read(python)?, self.session.cache()?).command()?;
+        let mut command = Pip::new(&Site::read(python)?, self.session.cache()?).command()?.into_command();
         command.args(["wheel", "--verbose", "--isolated", "--no-build-isolation", "--no-deps", "--no-index"]);
         command
             .args(settings.iter().map(|(name, value)| format!("--config-settings={name}={}", self.values.fill(value))));

@@ -8,23 +8,23 @@ use std::{
 };
 
 use fs_err as fs;
+use mlpkg_environment::python::{Interpreter, Site};
 use mlpkg_index::{
     CompilerFamily, CondaPin, Context, Error, Host, Recipe, Result, Sha256, Step, resolve::BuildPlan, text,
 };
-use mlpkg_registry::files::Canonical;
-use mlpkg_registry::files::{self, Access};
+use mlpkg_system::{
+    files::{self, Access, Canonical},
+    network, owned, process,
+};
 use pep440_rs::VersionSpecifiers;
 use pep508_rs::Requirement;
 use serde::Deserialize;
 
-use super::{Job, layout, probe, short, workspace::Workspace};
-use crate::{
-    Session,
-    fetch::conda,
-    process,
-    python::{Interpreter, Pip, Site},
-    shelves::Wheels,
+use super::{
+    Job, layout, probe, short,
+    workspace::{COMPLETE, Workspace},
 };
+use crate::{Session, fetch::conda, python::Pip, shelves::Wheels};
 
 /// The first with `cmake --install`.
 const OLDEST_CMAKE: &str = ">=3.15";
@@ -56,11 +56,13 @@ impl Toolbox<'_> {
     fn get(&self, what: &str, detail: &str, make: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
         let folder = self.folder.join(short(Sha256::of(format!("{what}\n{detail}"))));
         let waiting = || self.session.reporter.status(&format!("Waiting for another mlpkg to fetch {what}"));
-        let _lock = files::lock(&folder.with_extension("lock"), Access::Exclusive, waiting)?;
-        let marker = folder.join(".mlpkg-complete");
+        let lock = folder.with_extension("lock");
+        owned::claim(&folder, &lock, "")?;
+        let _lock = files::lock(&lock, Access::Exclusive, waiting)?;
+        let marker = folder.join(COMPLETE);
         if !marker.exists() {
             self.session.reporter.status(&format!("Fetching {what}"));
-            files::if_present(fs::remove_dir_all(&folder))?;
+            owned::remove(&folder)?;
             make(&folder).context(|| format!("cannot fetch {what}"))?;
             fs::write(marker, "")?;
         }
@@ -83,14 +85,15 @@ impl Toolbox<'_> {
             let mut command = Pip::new(&site, self.session.cache()?).command()?;
             arguments(command.args(["install", "--quiet", "--no-user", "--prefer-binary"]));
             only.inspect(|wheels| wheels.restrict(&mut command));
-            process::output(command.args(wanted.iter().map(ToString::to_string))).map(drop)
+            command.args(wanted.iter().map(ToString::to_string));
+            command.stdout().map(drop)
         };
         let wheels =
             Wheels::gather(self.session, &host, &site.environment()?.active(wanted), &[], &Default::default())?;
         if wheels.is_some_and(|wheels| install(Some(&wheels)).is_ok()) {
             return Ok(());
         }
-        self.session.require_upstream()?;
+        network::require_upstream()?;
         install(None).hint("check the network and pip's index settings")
     }
 

@@ -2,54 +2,63 @@
 
 use std::path::{Path, PathBuf};
 
-use fs_err as fs;
-use mlpkg_index::{RelativePath, Result};
-use mlpkg_registry::{files::file_name, interrupt, parallel};
+use mlpkg_index::{Error, RelativePath, Result};
+use mlpkg_system::{
+    access::set_mode,
+    files::{self, file_name},
+    interrupt,
+    link::{LinkMode, Linker, Placed},
+    parallel,
+};
 
-use super::{BATCH, Cache, CachedFile, Tree, folder_of, is_library, set_mode, soundness::LARGE_SIZE};
+use super::{Cache, CachedFile, Tree, batches, folder_of, is_library, soundness::is_sealed};
 use crate::build::layout;
+
+/// Smaller files are never linked: they may be edited, and sharing them saves little.
+pub(super) const LARGE_SIZE: u64 = 1 << 20;
 
 /// Places files on one file system.
 pub(crate) struct Placer<'a> {
     cache: &'a Cache,
-    /// A reflink that fails costs as much as a small copy, so it is not tried again.
-    has_reflinks: bool,
+    linker: Linker,
 }
 
 impl Placer<'_> {
-    /// Puts a cached file at `to`: by reflink, else by a read-only hard link if it is a large library, else by copy.
+    /// Puts a cached file at `to`. Only a large library may become a hard link, which is read-only.
     pub(crate) fn place(&mut self, file: &CachedFile, to: &Path) -> Result<()> {
         interrupt::check()?;
         let from = self.cache.path_of(file);
-        self.has_reflinks = self.has_reflinks && reflink_copy::reflink(&from, to).is_ok();
-        if !self.has_reflinks {
-            let is_native = is_library(file_name(to)) || file_name(to).ends_with(".jar");
-            if file.size >= LARGE_SIZE && is_native && std::fs::hard_link(&from, to).is_ok() {
-                self.cache.note_linked(file);
-                return Ok(());
-            }
-            fs::copy(&from, to)?;
+        let is_large = file.size >= LARGE_SIZE;
+        let is_native = is_library(file_name(to)) || file_name(to).ends_with(".jar");
+        let may_link = is_large && is_native && from.metadata().is_ok_and(|found| is_sealed(&found));
+        if self.linker.place(&from, to, may_link)? == Placed::Apart {
+            set_mode(to, if file.executable { 0o755 } else { 0o644 })?;
         }
-        set_mode(to, if file.executable { 0o755 } else { 0o644 })
+        // An environment that has a link to it may have written to it since it was hashed.
+        if is_large && !self.cache.is_unchanged(file) && files::hash(to)?.0 != file.sha256 {
+            return Err(Error::failed(format!("{} changed in the cache as it was being installed", file_name(to)))
+                .hint("run the command again"));
+        }
+        Ok(())
     }
 }
 
 impl Cache {
-    pub(crate) fn placer(&self) -> Placer<'_> {
-        Placer { cache: self, has_reflinks: true }
+    pub(crate) fn placer(&self, mode: LinkMode) -> Placer<'_> {
+        Placer { cache: self, linker: Linker::new(mode) }
     }
 
     pub(crate) fn place_all(&self, files: &[(PathBuf, CachedFile)]) -> Result<()> {
-        let place_batch = |batch: &&[(PathBuf, CachedFile)]| {
-            let mut placer = self.placer();
+        let placed = parallel::map(&batches(files, |(_, file)| file.size), |batch| {
+            let mut placer = self.placer(self.link_mode);
             batch.iter().try_for_each(|(to, file)| placer.place(file, to))
-        };
-        parallel::map(&Vec::from_iter(files.chunks(BATCH)), place_batch).map(drop)
+        });
+        placed.map(drop)
     }
 
     /// Writes `tree` out at the paths that `to` gives.
     pub(crate) fn place_tree(&self, tree: &Tree, mut to: impl FnMut(&RelativePath) -> Result<PathBuf>) -> Result<()> {
-        let mut placer = self.placer();
+        let mut placer = self.placer(self.link_mode);
         for path in tree.paths() {
             // Only a link to a file of the same folder stays one, so nothing is ever written through a link.
             let (Some(file), at) = (tree.file(path), to(path)?) else { continue };

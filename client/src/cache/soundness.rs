@@ -1,26 +1,20 @@
-//! Whether a cached file still has the contents that it is named for.
-//!
-//! A small file is hashed at each use. A large one is hashed again unless its metadata is as mlpkg left it.
+//! Whether a cached file still has the contents that it is named for. Each run hashes each file that it uses, once.
 
 use std::{
+    collections::HashMap,
     fs::Metadata,
     path::Path,
-    sync::{
-        Mutex, PoisonError,
-        atomic::{AtomicBool, Ordering},
-    },
+    sync::{Mutex, PoisonError},
     time::{Duration, SystemTime},
 };
 
 use mlpkg_index::{Result, Sha256};
-use mlpkg_registry::{files, parallel};
-use serde::{Deserialize, Serialize};
+use mlpkg_system::{access, files, link, parallel};
 
-use super::{BATCH, Cache, CachedFile, Tree, set_mode};
+use super::{Area, Cache, CachedFile, Tree, batches};
 
-/// Smaller files are never shared with an environment: they may be edited, and sharing them saves little.
-pub(super) const LARGE_SIZE: u64 = 1 << 20;
-const STAMPS: &str = "stamps";
+/// The files that this run has hashed, each with its modification time then.
+pub(super) type Hashed = Mutex<HashMap<Sha256, SystemTime>>;
 
 /// Every cached file is given this modification time, so that any later write shows.
 pub(crate) fn seal() -> SystemTime {
@@ -29,97 +23,52 @@ pub(crate) fn seal() -> SystemTime {
 
 pub(super) fn put_seal(file: &std::fs::File, path: &Path) -> Result<()> {
     file.set_modified(seal())?;
-    set_mode(path, 0o555)
+    access::set_mode(path, 0o555)
 }
 
-fn is_sealed(metadata: &Metadata) -> bool {
-    metadata.modified().is_ok_and(|time| time == seal()) && (cfg!(windows) || metadata.permissions().readonly())
-}
-
-/// Shows a write whose modification time was put back. No program can set the time of change.
-#[derive(Default, Serialize, Deserialize)]
-struct Stamp {
-    inode: u64,
-    links: u64,
-    changed: (i64, i64),
-}
-
-impl Stamp {
-    #[cfg(unix)]
-    fn of(metadata: &Metadata) -> Self {
-        use std::os::unix::fs::MetadataExt;
-        Self { inode: metadata.ino(), links: metadata.nlink(), changed: (metadata.ctime(), metadata.ctime_nsec()) }
-    }
-
-    #[cfg(not(unix))]
-    fn of(_: &Metadata) -> Self {
-        Self::default()
-    }
-
-    /// Making or deleting an environment moves the time of change too.
-    fn explains(&self, now: &Self) -> bool {
-        self.inode == now.inode && (self.changed == now.changed || self.links != now.links)
-    }
-}
-
-#[derive(Default)]
-pub(super) struct Watch {
-    hashes_all: AtomicBool,
-    linked: Mutex<Vec<CachedFile>>,
+pub(super) fn is_sealed(metadata: &Metadata) -> bool {
+    metadata.modified().is_ok_and(|time| time == seal()) && (cfg!(windows) || access::mode(metadata) == 0o555)
 }
 
 impl Cache {
-    /// From now on no metadata counts, which also finds what the disk itself has damaged.
-    pub(crate) fn hash_all(&self) {
-        self.watch.hashes_all.store(true, Ordering::Relaxed);
-    }
-
     /// The archive with this hash, if all its files are here and sound.
     pub(crate) fn tree(&self, archive: Sha256) -> Option<Tree> {
-        let tree: Tree = self.recall("trees", archive)?;
+        let tree = self.recall::<Tree>(Area::Trees, archive).filter(|tree| tree.archive == archive)?;
         let files = Vec::from_iter(tree.files.values());
-        let verdicts = parallel::map(&Vec::from_iter(files.chunks(BATCH)), |batch| {
-            Ok(batch.iter().all(|file| self.is_sound(file)))
-        });
+        let verdicts =
+            parallel::map(&batches(&files, |file| file.size), |batch| Ok(batch.iter().all(|file| self.is_sound(file))));
         verdicts.ok()?.into_iter().all(|is_sound| is_sound).then_some(tree)
     }
 
     pub(crate) fn is_sound(&self, file: &CachedFile) -> bool {
-        let path = self.path_of(file);
-        if file.size < LARGE_SIZE {
-            return files::read_at_most(&path, file.size).is_ok_and(|bytes| Sha256::of(bytes) == file.sha256);
-        }
-        let Some(metadata) = path.metadata().ok().filter(|metadata| metadata.len() == file.size) else { return false };
-        if is_sealed(&metadata)
-            && !self.watch.hashes_all.load(Ordering::Relaxed)
-            && self.recall::<Stamp>(STAMPS, file.sha256).is_some_and(|stamp| stamp.explains(&Stamp::of(&metadata)))
-        {
+        if self.is_unchanged(file) {
             return true;
         }
+        let path = self.path_of(file);
+        // `chown` in an environment may have given its link to another user.
+        let Some(metadata) = path.metadata().ok().filter(|found| found.len() == file.size && access::is_own(found))
+        else {
+            return false;
+        };
+        // While an environment has a link to it, its mode is that environment's business.
+        if !is_sealed(&metadata) && link::names_of(&path) == Some(1) {
+            let _ = std::fs::File::open(&path).map(|open| put_seal(&open, &path));
+        }
+        let Ok(modified) = path.metadata().and_then(|found| found.modified()) else { return false };
         let is_right = files::hash(&path).is_ok_and(|(hash, _)| hash == file.sha256);
         if is_right {
-            // Where that is not allowed, it is only hashed again next time.
-            let _ = std::fs::File::open(&path).map(|open| put_seal(&open, &path));
-            self.stamp(file);
-        } else {
-            // Or a later change in the number of links would clear it.
-            let _ = self.remember(STAMPS, file.sha256, &None::<Stamp>);
+            self.note_hashed(file, modified);
         }
         is_right
     }
 
-    pub(super) fn stamp(&self, file: &CachedFile) {
-        if let Some(metadata) = (file.size >= LARGE_SIZE).then(|| self.path_of(file).metadata().ok()).flatten() {
-            let _ = self.remember(STAMPS, file.sha256, &Stamp::of(&metadata));
-        }
+    pub(super) fn note_hashed(&self, file: &CachedFile, modified: SystemTime) {
+        self.hashed.lock().unwrap_or_else(PoisonError::into_inner).insert(file.sha256, modified);
     }
 
-    pub(super) fn note_linked(&self, file: &CachedFile) {
-        self.watch.linked.lock().unwrap_or_else(PoisonError::into_inner).push(*file);
-    }
-
-    /// It comes last in a run, as a commit's renames change a linked file too.
-    pub(super) fn stamp_linked(&self) {
-        self.watch.linked.lock().unwrap_or_else(PoisonError::into_inner).iter().for_each(|file| self.stamp(file));
+    /// Whether this run has hashed it, and nothing has written to it since.
+    pub(super) fn is_unchanged(&self, file: &CachedFile) -> bool {
+        let hashed = self.hashed.lock().unwrap_or_else(PoisonError::into_inner).get(&file.sha256).copied();
+        hashed.is_some() && self.path_of(file).metadata().and_then(|found| found.modified()).ok() == hashed
     }
 }

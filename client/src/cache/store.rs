@@ -9,10 +9,10 @@ use std::{
 use fs_err as fs;
 use mlpkg_index::{Context, Hashing, RelativePath, Result, Sha256, text};
 use mlpkg_inspect::archive::{self, Entry};
-use mlpkg_registry::{files, interrupt, parallel};
+use mlpkg_system::{access, files, interrupt, parallel};
 use tempfile::{NamedTempFile, TempPath};
 
-use super::{Cache, CachedFile, Tree, soundness::put_seal};
+use super::{Area, Cache, CachedFile, Tree, seal, soundness::put_seal};
 use crate::build::layout;
 
 const PIECE_SIZE: usize = 256 << 10;
@@ -61,7 +61,7 @@ impl Cache {
             self.admit(&file, temporary)?;
             tree.files.insert(path, file);
         }
-        self.remember("trees", archive, &tree).map(|()| tree)
+        self.remember(Area::Trees, archive, &tree).map(|()| tree)
     }
 
     fn write_out(&self, walk: impl FnOnce(Visit<'_>) -> Result<()>) -> Result<Unpacked> {
@@ -101,9 +101,9 @@ impl Cache {
     fn admit(&self, file: &CachedFile, temporary: TempPath) -> Result<()> {
         if !self.is_sound(file) {
             let path = self.path_of(file);
-            fs::create_dir_all(path.parent().unwrap_or(&self.root))?;
+            access::create_private_dir(files::parent(&path))?;
             temporary.persist(path)?;
-            self.stamp(file);
+            self.note_hashed(file, seal());
         }
         Ok(())
     }

@@ -7,12 +7,10 @@ use mlpkg_index::{
     Artifact, Component, ComponentFile, Context, Package, Release, Result, Sha256, Variant, cuda::Quorum,
 };
 use mlpkg_inspect::{Binary, Wheel, is_library};
-use mlpkg_registry::{describe_wheel, files::file_name};
+use mlpkg_registry::describe_wheel;
+use mlpkg_system::files::file_name;
 
-use crate::{fetch::Fetcher, python::check::matches_any};
-
-/// The cache's list of measured wheels, by which a run that was cut short goes on.
-const MEASURED: &str = "measured";
+use crate::{cache::Area, fetch::Fetcher, python::check::matches_any};
 
 pub(super) struct Measurer<'a> {
     pub(super) fetcher: Fetcher<'a>,
@@ -37,14 +35,14 @@ impl Measurer<'_> {
     ) -> Result<T> {
         let (cache, key) =
             (self.fetcher.cache, Sha256::of(serde_json::to_vec(&(env!("CARGO_PKG_VERSION"), artifact.sha256, rule))?));
-        if let Some(known) = cache.recall(MEASURED, key).filter(|_| self.trusts_cache) {
+        if let Some(known) = cache.recall(Area::Measured, key).filter(|_| self.trusts_cache) {
             return Ok(known);
         }
         let measured = self.fetcher.with_file(artifact, |path| {
             read(Artifact { size: path.metadata()?.len(), ..artifact.clone() }, path)
                 .context(|| format!("cannot measure {}", artifact.file))
         })?;
-        cache.remember(MEASURED, key, &measured).map(|()| measured)
+        cache.remember(Area::Measured, key, &measured).map(|()| measured)
     }
 
     /// The binaries that match `left_out` do not count. Where `variant` gives none, the wheel's name may.

@@ -12,8 +12,10 @@ use std::path::{Path, PathBuf};
 use fs_err as fs;
 use jiff::Timestamp;
 use measure::Measurer;
+use mlpkg_environment::python::{Interpreter, Site};
 use mlpkg_index::{Context, Error, LibraryRule, Name, Package, Release, Result, Source, Upstream, Version};
-use mlpkg_registry::{Described, Keys, Location, Publisher, files};
+use mlpkg_registry::{Described, Keys, Location, Publisher};
+use mlpkg_system::{files, user_file};
 use serde::Serialize;
 use upstream::Follower;
 
@@ -21,7 +23,7 @@ use crate::{
     Session,
     fetch::Fetcher,
     indexes,
-    python::{Interpreter, Pip, Site, uv::Uv},
+    python::{Pip, uv::Uv},
     r,
     spec::{self, Spec},
 };
@@ -187,7 +189,7 @@ pub fn add(session: &Session<'_>, specs: &Path, out: &Path, name: &Name, version
     versions.extend((!versions.contains(version)).then(|| version.clone()));
     let text = spec.text_with_version(version)?;
     let generated = generate_one(session, spec, package, &all, out, &Options::default())?;
-    files::write_atomically(&spec.file, text.as_bytes())?;
+    user_file::rewrite(&spec.file, text.as_bytes())?;
     Ok(Vec::from_iter(generated))
 }
 

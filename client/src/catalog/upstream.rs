@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use mlpkg_environment::python::foreign;
 use mlpkg_index::{
     Artifact, ClosureRule, Component, Context, Distribution, Dotted, Error, ErrorKind, Host, LibraryRule, Name, Native,
     Os, Package, Platform, Release, Result, Sha256, Source, Upstream, Version, WheelName, cuda::CudaVersion, text,
 };
 use mlpkg_inspect::{summarize, variant_of};
-use mlpkg_registry::parallel;
+use mlpkg_system::parallel;
 
 use super::{
     Measurer,
@@ -15,7 +16,6 @@ use super::{
 };
 use crate::python::{
     check::matches_any,
-    foreign,
     uv::{Listed, Uv},
 };
 

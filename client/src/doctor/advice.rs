@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, path::PathBuf, sync::LazyLock};
 
 use mlpkg_index::{Package, Result, catalog, cuda};
-use mlpkg_registry::files::{file_name, real};
+use mlpkg_system::files::{file_name, real};
 
 use super::examiner::{files_under, is_python_module};
 use crate::{cache::is_library, loader::Walk};

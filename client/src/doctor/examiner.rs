@@ -7,9 +7,8 @@ use std::{
 
 use mlpkg_index::{Arch, Host, Os, Result, cuda, text};
 use mlpkg_inspect::{Binary, Depth};
-use mlpkg_registry::files::Canonical;
-use mlpkg_registry::{
-    files::{file_name, real},
+use mlpkg_system::{
+    files::{Canonical, file_name, real},
     interrupt,
 };
 
@@ -58,7 +57,7 @@ pub(super) fn is_meant_to_load(path: &Path) -> bool {
     is_library(name)
         && !name.contains(".so.")
         && !name.starts_with("._")
-        && !crate::read_user_file(path).is_ok_and(is_script)
+        && !mlpkg_system::user_file::read(path).is_ok_and(is_script)
 }
 
 pub(super) fn is_python_module(path: &Path) -> bool {

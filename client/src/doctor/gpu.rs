@@ -4,7 +4,7 @@ use mlpkg_index::{
     Host,
     cuda::{self, CudaVersion, Quorum, Support, Unserved},
 };
-use mlpkg_registry::files::file_name;
+use mlpkg_system::files::file_name;
 
 use super::{Fault, FaultKind};
 use crate::loader::Node;

@@ -9,7 +9,7 @@ use std::{
 use fs_err as fs;
 use mlpkg_index::{Context, Error, RelativePath, Result};
 use mlpkg_inspect::Members;
-use mlpkg_registry::{
+use mlpkg_system::{
     files::{file_name, real},
     interrupt,
 };
@@ -55,7 +55,7 @@ pub(super) fn classpath_of(session: &Session<'_>, pom: &Path) -> Result<Vec<Path
         .args(["dependency:build-classpath", "--file"])
         .arg(pom)
         .arg(format!("-Dmdep.outputFile={}", file.display()));
-    maven::run(command.args(session.require_upstream().is_err().then_some("--offline")))
+    maven::run(&mut command)
         .hint("mend the project until `mvn dependency:build-classpath` passes, or give the jars with --classpath")?;
     Ok(std::env::split_paths(fs::read_to_string(file)?.trim()).filter(|entry| is_jar(entry)).collect())
 }

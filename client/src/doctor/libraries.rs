@@ -4,7 +4,7 @@ use std::path::Path;
 
 use mlpkg_index::{Result, cuda, text};
 use mlpkg_inspect::{Binary, Depth};
-use mlpkg_registry::files::{file_name, hash};
+use mlpkg_system::files::{file_name, hash};
 
 use super::{
     Fault, FaultKind, advice,

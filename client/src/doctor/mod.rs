@@ -22,12 +22,13 @@ use std::{
 };
 
 use examiner::{Examiner, files_under};
+use mlpkg_environment::python::Interpreter;
 use mlpkg_index::{Context, Error, Request, Result};
 use mlpkg_inspect::Depth;
-use mlpkg_registry::files::file_name;
+use mlpkg_system::files::file_name;
 use serde::Serialize;
 
-use crate::{Kind, Session, Targets, host, install, loader, python::Interpreter};
+use crate::{Kind, Session, Targets, host, install, loader};
 
 /// The worst first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]

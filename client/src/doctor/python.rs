@@ -5,20 +5,15 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use mlpkg_index::{Name, Native, Package, Release, Result, cuda};
-use mlpkg_registry::files::file_name;
+use mlpkg_environment::python::{Distribution, Interpreter, Site};
+use mlpkg_index::{Name, Native, Package, Release, Result, cuda, requirement::accepts};
+use mlpkg_system::files::file_name;
 
 use super::{
     Fault, FaultKind,
     examiner::{Examiner, Group, files_under, is_meant_to_load},
 };
-use crate::{
-    Session,
-    cache::is_library,
-    indexes,
-    loader::Loader,
-    python::{Distribution, Interpreter, Site, check, dependencies::accepts},
-};
+use crate::{Session, cache::is_library, indexes, loader::Loader, python::check};
 
 /// Distributions often share a namespace's `__init__.py`, or a stray `README`.
 const HARMLESS_OVERLAP: usize = 10;

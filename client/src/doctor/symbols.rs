@@ -2,7 +2,7 @@
 
 use mlpkg_index::text;
 use mlpkg_inspect::Symbols;
-use mlpkg_registry::files::file_name;
+use mlpkg_system::files::file_name;
 
 use super::{Fault, FaultKind, examiner::Group};
 use crate::loader::{Node, Walk};

@@ -1,41 +1,31 @@
 //! Downloads conda packages with the user's own client, so that their mirrors and credentials apply.
 
-use std::{
-    path::{Path, PathBuf},
-    process::Command,
-};
+use std::path::{Path, PathBuf};
 
 use fs_err as fs;
 use mlpkg_index::{
-    Artifact, Context, Ecosystem, Error, Host, Origin, Os, Purl, RelativePath, Result, Sha256, ShelfKind, Shelved, text,
+    Artifact, Context, Error, Host, Origin, Os, Purl, RelativePath, Result, Sha256, ShelfKind, Shelved, text,
 };
-use mlpkg_registry::files;
+use mlpkg_system::{
+    clients::{self, Client, Tool},
+    network, owned,
+};
 
 use super::largest_file;
-use crate::{Cache, Session, indexes, process, session::env_path, shelves};
+use crate::{Cache, Session, cache::Area, indexes, shelves};
 
 /// micromamba files a package under its channel's scheme, host, name and platform.
 const MAX_PACKAGE_DEPTH: usize = 8;
 
-pub(crate) fn client() -> Result<PathBuf> {
-    let on_path = ["micromamba", "mamba", "conda"].into_iter().filter_map(|name| which::which(name).ok());
-    // An activated shell has only a function of that name, and the program's path in a variable.
-    let activated = ["MAMBA_EXE", "CONDA_EXE"].into_iter().filter_map(env_path).filter(|path| path.is_file());
-    on_path.chain(activated).next().ok_or_else(|| {
-        Error::failed(format!("it comes from conda-forge, and {} was not found", Ecosystem::Conda.clients()))
-            .hint("install one of them and put it on PATH; micromamba is a single file and needs no root")
-    })
-}
-
 /// `conda create` from one channel, with the cache's package folder. Hold the lock `conda` while it runs.
 /// It is not `--quiet`, under which micromamba fails without saying why.
-fn create_command(cache: &Cache, channel: &str, prefix: &Path) -> Result<Command> {
-    let mut command = Command::new(client()?);
+fn create_command(cache: &Cache, channel: &str, prefix: &Path) -> Result<Client> {
+    let mut command = Client::new(Tool::Conda, clients::conda()?)?;
     command
         .args(["create", "--yes", "--override-channels", "--channel", channel, "--prefix"])
         .arg(prefix)
         // The folder is shared, so that the channel's index is fetched once and not for each package.
-        .env("CONDA_PKGS_DIRS", cache.folder("conda")?)
+        .env("CONDA_PKGS_DIRS", cache.folder(Area::Conda)?)
         .envs([("CONDA_REGISTER_ENVS", "false"), ("MAMBA_REGISTER_ENVS", "false")]);
     Ok(command)
 }
@@ -56,7 +46,8 @@ pub(crate) fn question(host: &Host, pins: &[String]) -> String {
 
 /// Makes a prefix with these packages of conda-forge and what they need: from a registry that has them, if one does.
 pub(crate) fn create(session: &Session<'_>, host: &Host, pins: &[String], prefix: &Path) -> Result<()> {
-    let (cache, shelf, scratch) = (session.cache()?, indexes::shelf(session, ShelfKind::Conda)?, tempfile::tempdir()?);
+    let (cache, shelf, scratch) =
+        (session.cache()?, indexes::shelf(session, ShelfKind::Conda)?, owned::temporary_dir()?);
     let mut command = create_command(cache, "conda-forge", prefix)?;
     if let Some(files) = shelf.set(&question(host, pins)) {
         let path_of = |file: &Shelved| scratch.path().join(subdir(host)).join(file.artifact.file.file_name());
@@ -65,14 +56,11 @@ pub(crate) fn create(session: &Session<'_>, host: &Host, pins: &[String], prefix
         fs::write(scratch.path().join("list.txt"), format!("@EXPLICIT\n{}\n", text::join(urls, "\n")))?;
         command.args(["--offline", "--file"]).arg(scratch.path().join("list.txt"));
     } else {
-        session.require_upstream()?;
+        network::require_upstream()?;
         command.args(pins);
     }
     let _lock = cache.lock("conda", || {})?;
-    process::output(&mut command)
-        .map(drop)
-        .context(|| "the conda client failed")
-        .hint("check the network and conda's settings")
+    command.stdout().map(drop).context(|| "the conda client failed").hint("check the network and conda's settings")
 }
 
 /// The packages that `pins` come to on `host`, in the order of their installing. With `download`, each with its file.
@@ -91,12 +79,12 @@ pub(crate) fn solve(
         size: u64,
         sha256: Sha256,
     }
-    let (_lock, scratch, packages) = (cache.lock("conda", || {})?, cache.scratch()?, cache.folder("conda")?);
+    let (_lock, scratch, packages) = (cache.lock("conda", || {})?, cache.scratch()?, cache.folder(Area::Conda)?);
     let run = |mode: &[&str]| {
         let mut command = create_command(cache, "conda-forge", &scratch.path().join("unused"))?;
         command.args(mode).args(pins).env("CONDA_SUBDIR", subdir(host));
-        process::output(command.envs(host.glibc.iter().map(|version| ("CONDA_OVERRIDE_GLIBC", version.to_string()))))
-            .context(|| "the conda client failed")
+        command.envs(host.glibc.iter().map(|version| ("CONDA_OVERRIDE_GLIBC", version.to_string())));
+        command.stdout().context(|| "the conda client failed")
     };
     let mut report: serde_json::Value = serde_json::from_str(&run(&["--dry-run", "--json"])?)?;
     let linked: Vec<Linked> = serde_json::from_value(report["actions"]["LINK"].take())
@@ -118,16 +106,16 @@ pub(super) fn download(
 ) -> Result<()> {
     let qualifier = |key| purl.qualifiers.get(key).ok_or_else(|| Error::failed(format!("{purl} has no `{key}`")));
     let _lock = cache.lock("conda", || {})?;
-    let (packages, scratch) = (cache.folder("conda")?, cache.scratch()?);
+    let (packages, scratch) = (cache.folder(Area::Conda)?, cache.scratch()?);
     let mut command = create_command(cache, qualifier("channel")?, &scratch.path().join("unused"))?;
     command
         .args(["--download-only", "--no-deps", &format!("{}=={}={}", purl.name, purl.version, qualifier("build")?)])
         .env("CONDA_SUBDIR", qualifier("subdir")?);
     let find = || largest_file(&packages, artifact.file.file_name(), MAX_PACKAGE_DEPTH);
-    let finished = process::run(&mut command, None, || progress(find().map_or(0, |(size, _)| size)))?;
+    let finished = command.run(|| progress(find().map_or(0, |(size, _)| size)))?;
     finished.success().context(|| "the conda client failed")?;
     let (_, path) = find().ok_or_else(|| Error::failed("the conda client fetched a file of another name"))?;
     fs::rename(&path, to)?;
     let unpacked = artifact.file.file_name().trim_end_matches(".conda").trim_end_matches(".tar.bz2");
-    files::if_present(fs::remove_dir_all(path.with_file_name(unpacked))).map(drop)
+    owned::remove(&path.with_file_name(unpacked))
 }

@@ -4,8 +4,12 @@ use std::{path::Path, process::Command};
 
 use fs_err as fs;
 use mlpkg_index::{Artifact, Context, Error, Purl, Result};
+use mlpkg_system::{
+    clients::{Client, Tool},
+    process,
+};
 
-use crate::{Cache, process};
+use crate::Cache;
 
 pub(super) fn download(cache: &Cache, purl: &Purl, artifact: &Artifact, to: &Path) -> Result<()> {
     let suite = purl.qualifiers.get("distro").ok_or_else(|| Error::failed(format!("{purl} has no `distro`")))?;
@@ -33,10 +37,10 @@ pub(super) fn download(cache: &Cache, purl: &Purl, artifact: &Artifact, to: &Pat
         ("Dir::Cache", "cache"),
     ];
     let apt = |arguments: &[&str]| {
-        let mut command = Command::new("apt-get");
+        let mut command = Client::new(Tool::Apt, "apt-get")?;
         command.args(settings.map(|(key, name)| format!("-o{key}={}", folder.join(name).display())));
         command.args(["-oDebug::NoLocking=1", "-qq"]).args(arguments).current_dir(folder);
-        process::output(&mut command).context(|| "apt-get failed")
+        command.stdout().context(|| "apt-get failed")
     };
     apt(&["update"])?;
     apt(&["source", "--download-only", &format!("{}={}", purl.name, purl.version)])?;

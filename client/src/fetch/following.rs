@@ -13,7 +13,7 @@ use std::{
 
 use fs_err as fs;
 use mlpkg_index::{Artifact, Hashing, Result, Sha256};
-use mlpkg_registry::{interrupt, parallel};
+use mlpkg_system::{interrupt, parallel};
 
 use crate::{Cache, cache::Tree};
 

@@ -1,28 +1,22 @@
 //! Downloads jars with the user's own Maven, so that their mirrors and credentials apply.
 
-use std::{
-    path::{Path, PathBuf},
-    process::Command,
-};
+use std::path::Path;
 
 use fs_err as fs;
-use mlpkg_index::{Artifact, Context, Ecosystem, Error, Origin, Purl, Result};
+use mlpkg_index::{Artifact, Context, Ecosystem, Origin, Purl, Result};
+use mlpkg_system::clients::{self, Client, Tool};
 
-use crate::{Cache, process};
+use crate::Cache;
 
-pub(crate) fn client() -> Result<PathBuf> {
-    which::which("mvn").map_err(|_| Error::failed("there is no mvn on PATH").hint("install Maven"))
-}
-
-pub(crate) fn command() -> Result<Command> {
-    let mut command = Command::new(client()?);
+pub(crate) fn command() -> Result<Client> {
+    let mut command = Client::new(Tool::Maven, clients::maven()?)?;
     command.args(["--batch-mode", "--quiet"]);
     Ok(command)
 }
 
 /// Maven gives its reasons on standard output. Even in batch mode, it writes colour codes to both streams.
-pub(crate) fn run(command: &mut Command) -> Result<()> {
-    let mut finished = process::run(command, None, || {})?;
+pub(crate) fn run(command: &mut Client) -> Result<()> {
+    let mut finished = command.run(|| {})?;
     let reasons = finished.stdout.split("[ERROR] To see the full stack trace").next().unwrap_or_default();
     finished.stderr = format!("{}\n{}", finished.stderr, reasons.replace("[ERROR]", "")).replace("\x1b[0m", "");
     finished.success().map(drop).context(|| "Maven failed")
@@ -60,5 +54,7 @@ pub(super) fn download(cache: &Cache, artifacts: &[&Artifact], folder: &Path) ->
     fs::write(folder.join("pom.xml"), pom)?;
     // Maven does not guard its local repository against a second Maven.
     let _lock = cache.lock("maven", || {})?;
-    run(command()?.arg("dependency:copy").current_dir(folder)).hint("check the network and Maven's settings.xml")
+    let mut command = command()?;
+    command.arg("dependency:copy").current_dir(folder);
+    run(&mut command).hint("check the network and Maven's settings.xml")
 }

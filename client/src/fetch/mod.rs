@@ -6,19 +6,21 @@ mod following;
 pub(crate) mod maven;
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     path::{Path, PathBuf},
 };
 
 use fs_err as fs;
+use mlpkg_environment::python::{Interpreter, Site};
 use mlpkg_index::{Artifact, Context, Ecosystem, Error, ErrorKind, Origin, Result, Sha256, text};
-use mlpkg_registry::{Registry, files, parallel};
+use mlpkg_registry::Registry;
+use mlpkg_system::{clients, files, network, owned, parallel};
 
 use crate::{
     Cache, Session,
-    cache::Tree,
+    cache::{Area, Tree},
     indexes,
-    python::{Interpreter, Pip, Site},
+    python::Pip,
 };
 
 const MAX_UNKNOWN_SIZE: u64 = 16 << 30;
@@ -28,19 +30,6 @@ pub(crate) struct Fetcher<'a> {
     pub(crate) session: &'a Session<'a>,
     pub(crate) cache: &'a Cache,
     pub(crate) pip: Option<&'a Pip<'a>>,
-}
-
-pub(crate) fn missing_clients() -> BTreeSet<Ecosystem> {
-    let clients = [(Ecosystem::Conda, conda::client()), (Ecosystem::Maven, maven::client())];
-    clients.into_iter().filter(|(_, client)| client.is_err()).map(|(ecosystem, _)| ecosystem).collect()
-}
-
-/// The first of an artifact's alternatives that can be downloaded here.
-pub(crate) fn pick(alternatives: &[Artifact]) -> Option<&Artifact> {
-    alternatives.iter().find(|artifact| match &artifact.origin {
-        Origin::Upstream(purl) => !missing_clients().contains(&purl.ecosystem),
-        Origin::Blob | Origin::Url(_) => true,
-    })
 }
 
 /// Fetches for no environment in particular. `python` lends its pip.
@@ -100,14 +89,14 @@ impl Fetcher<'_> {
     /// Finds out before any download whether this one can be made.
     pub(crate) fn check_reachable(&self, artifact: &Artifact) -> Result<()> {
         match indexes::holder_of(self.session, artifact) {
-            Some(location) if location.needs_network() => self.session.require_network()?,
+            Some(location) if location.needs_network() => network::require_registry()?,
             Some(_) => {}
-            None => self.session.require_upstream()?,
+            None => network::require_upstream()?,
         }
         match &artifact.origin {
             Origin::Upstream(purl) if purl.ecosystem == Ecosystem::Pypi => self.pip()?.command().map(drop),
-            Origin::Upstream(purl) if purl.ecosystem == Ecosystem::Conda => conda::client().map(drop),
-            Origin::Upstream(purl) if purl.ecosystem == Ecosystem::Maven => maven::client().map(drop),
+            Origin::Upstream(purl) if purl.ecosystem == Ecosystem::Conda => clients::conda().map(drop),
+            Origin::Upstream(purl) if purl.ecosystem == Ecosystem::Maven => clients::maven().map(drop),
             Origin::Upstream(_) => {
                 which::which("apt-get").map(drop).context(|| "it comes from Debian, through apt-get")
             }
@@ -151,7 +140,7 @@ impl Fetcher<'_> {
 
     /// Where a download lies until it has been used. One that was cut short is continued from there.
     fn download_path(&self, artifact: &Artifact) -> Result<PathBuf> {
-        Ok(self.cache.folder("downloads")?.join(artifact.sha256.to_string()))
+        Ok(self.cache.folder(Area::Downloads)?.join(artifact.sha256.to_string()))
     }
 
     /// `attempt` gets the file's path and the means to download it, and checks its hash.
@@ -174,7 +163,7 @@ impl Fetcher<'_> {
     fn hand_over<T>(&self, artifact: &Artifact, take: impl FnOnce(&Path) -> Result<T>) -> Result<T> {
         let path = self.download_path(artifact)?;
         let taken = take(&path);
-        files::if_present(fs::remove_file(path))?;
+        owned::remove(&path)?;
         taken
     }
 
@@ -209,7 +198,7 @@ impl Fetcher<'_> {
 fn check_hash(artifact: &Artifact, path: &Path) -> Result<()> {
     let (found, _) = files::hash(path)?;
     if found != artifact.sha256 {
-        fs::remove_file(path)?;
+        owned::remove(path)?;
         return Err(hash_mismatch(artifact.sha256).because(format!("the file that came has sha256 {found}")));
     }
     Ok(())

@@ -9,20 +9,21 @@ use std::{
 };
 
 use fs_err as fs;
+use mlpkg_environment::Managed;
 use mlpkg_index::{Accelerator, Context, RBinding, RPackage, RelativePath, Result};
-use mlpkg_registry::files;
-pub(crate) use receipt::{RBuild, Receipt};
-pub(crate) use stage::Stage;
+use mlpkg_system::files;
 
 use crate::{
     Session,
     cache::Tree,
     install::Change,
     loader::Loader,
-    managed::Managed,
     sdk::{Interface, Sdk},
     targets::Kind,
 };
+
+pub(crate) use receipt::{RBuild, Receipt};
+pub(crate) use stage::Stage;
 
 /// A chosen build, with what a folder needs in order to take it.
 pub(crate) struct Core {
@@ -117,15 +118,24 @@ pub(crate) trait Folder {
     }
 
     fn receipts(&self) -> Result<Vec<Receipt>> {
+        let found = self.read_receipts()?.into_iter();
+        // A copy of a package's folder under another name is not an install.
+        Ok(found.filter_map(|(path, receipt)| receipt.filter(|receipt| path.ends_with(&receipt.path))).collect())
+    }
+
+    /// Each lies in a directory that has its package's name.
+    fn damaged_receipts(&self) -> Result<Vec<PathBuf>> {
+        Ok(self.read_receipts()?.into_iter().filter(|(_, receipt)| receipt.is_none()).map(|(path, _)| path).collect())
+    }
+
+    fn read_receipts(&self) -> Result<Vec<(PathBuf, Option<Receipt>)>> {
         let (root, mut receipts) = (glob::Pattern::escape(&self.root().to_string_lossy()), Vec::new());
         for pattern in self.receipt_patterns() {
             for path in glob::glob(&format!("{root}/{pattern}"))? {
                 let path = path?;
                 let Some(bytes) = files::if_present(fs::read(&path))? else { continue };
-                let receipt = Receipt::from_json(&bytes).context(|| format!("cannot read {}", path.display()));
-                let receipt = receipt.hint("if it is damaged, delete it and the package's files, and install again")?;
-                // A copy of a package's folder under another name is not an install.
-                receipts.extend(Some(receipt).filter(|receipt| path.ends_with(&receipt.path)));
+                let receipt = Receipt::from_json(&bytes).context(|| format!("cannot read {}", path.display()))?;
+                receipts.push((path, receipt));
             }
         }
         Ok(receipts)

@@ -2,11 +2,12 @@
 
 use std::{collections::BTreeMap, path::Path};
 
+use mlpkg_environment::Managed;
 use mlpkg_index::{Accelerator, Dotted, RName, RelativePath, Result, text};
 use serde::{Deserialize, Serialize};
 
 use super::Layout;
-use crate::{cache::CachedFile, managed::Managed, sdk::Interface};
+use crate::{cache::CachedFile, sdk::Interface};
 
 /// Its paths count from the environment's folder, so that the folder can move.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -44,11 +45,12 @@ impl Receipt {
     pub(super) fn new(package: &Managed, layout: &Layout) -> Self {
         let files = layout.tree.paths().filter_map(|path| Some((path.clone(), *layout.tree.file(path)?))).collect();
         let (path, r, interface) = (layout.receipt.clone(), layout.r.clone(), layout.interface.clone());
-        Self { format: Self::FORMAT, path, package: package.clone(), r, interface, files }
+        Self { format: Self::FORMAT, path, package: package.without_secrets(), r, interface, files }
     }
 
-    pub(super) fn from_json(bytes: &[u8]) -> Result<Self> {
-        text::from_versioned_json(bytes, Self::FORMAT)
+    /// `None` if it is damaged.
+    pub(crate) fn from_json(bytes: &[u8]) -> Result<Option<Self>> {
+        text::from_versioned_json_unless_damaged(bytes, Self::FORMAT)
     }
 
     pub(crate) fn paths(&self) -> impl Iterator<Item = &RelativePath> {

@@ -6,14 +6,12 @@ use std::{
 };
 
 use fs_err as fs;
-use mlpkg_index::{Accelerator, Context, Error, Result};
-use mlpkg_registry::files::file_name;
+use mlpkg_environment::Transaction;
+use mlpkg_index::{Accelerator, Error, Result};
+use mlpkg_system::files::file_name;
 
 use super::{Core, Folder, Layout, Receipt, Trial};
-use crate::{Session, cache::is_library, host, load_check::LoadCheck, stub, transaction::Transaction};
-
-/// How many clashing files an error names.
-const SHOWN_CLASHES: usize = 5;
+use crate::{Session, cache::is_library, host, load_check::LoadCheck, stub};
 
 /// Dropping it leaves the folder as it was.
 pub(crate) struct Stage<'a> {
@@ -21,29 +19,16 @@ pub(crate) struct Stage<'a> {
     /// As they will be after the commit.
     pub(crate) receipts: Vec<Receipt>,
     pub(crate) transaction: Transaction,
-    /// Dropped after the transaction, whose own files lie in them.
-    new_folders: NewFolders,
-}
-
-/// The deepest first.
-struct NewFolders(Vec<PathBuf>);
-
-impl Drop for NewFolders {
-    fn drop(&mut self) {
-        let _ = self.0.iter().try_for_each(std::fs::remove_dir);
-    }
 }
 
 impl<'a> Stage<'a> {
     pub(crate) fn begin(session: &Session<'_>, folder: &'a dyn Folder) -> Result<Self> {
-        let new_folders =
-            NewFolders(folder.root().ancestors().take_while(|path| !path.exists()).map(Path::to_owned).collect());
         let transaction = Transaction::begin(folder.root(), session.reporter)?;
-        Ok(Self { folder, receipts: folder.receipts()?, transaction, new_folders })
+        Ok(Self { folder, receipts: folder.receipts()?, transaction })
     }
 
     pub(crate) fn path(&self) -> PathBuf {
-        self.transaction.staged("".as_ref())
+        self.transaction.stage()
     }
 
     /// Takes out the packages that `leaves`, and returns them. A file that another package also lists stays.
@@ -57,16 +42,33 @@ impl<'a> Stage<'a> {
         Ok(leaving)
     }
 
-    /// Returns the packages of mlpkg's that it replaces.
-    pub(crate) fn add(&mut self, session: &Session<'_>, core: &Core, layout: &Layout) -> Result<Vec<Receipt>> {
+    /// Returns the packages of mlpkg's that it replaces. With `may_mend`, it also replaces one whose receipt is damaged.
+    pub(crate) fn add(
+        &mut self,
+        session: &Session<'_>,
+        core: &Core,
+        layout: &Layout,
+        may_mend: bool,
+    ) -> Result<Vec<Receipt>> {
         let (cache, receipt) = (session.cache()?, Receipt::new(&core.managed, layout));
         let leaving = self.remove(|old| old.path == receipt.path)?;
         layout.cleared.iter().for_each(|path| self.transaction.remove(path.clone()));
+        if self.folder.damaged_receipts()?.contains(&self.folder.root().join(&receipt.path)) {
+            if !may_mend {
+                return Err(Error::nothing_fits(format!("its receipt, {}, is damaged", receipt.path))
+                    .hint("--reinstall writes over its files"));
+            }
+            for path in receipt.paths().filter(|path| !self.receipts.iter().any(|other| other.files.contains_key(path)))
+            {
+                self.transaction.remove(path.as_ref().to_owned());
+            }
+        }
         self.check_room(&receipt)?;
         for tree in [&layout.dependency_files, &layout.tree] {
             cache.place_tree(tree, |path| self.transaction.add(path.as_ref()))?;
         }
         fs::write(self.transaction.add(receipt.path.as_ref())?, serde_json::to_vec(&receipt)?)?;
+        self.transaction.check_room()?;
         self.receipts.push(receipt);
         Ok(leaving)
     }
@@ -88,10 +90,7 @@ impl<'a> Stage<'a> {
         if clashes.is_empty() {
             return Ok(());
         }
-        let more = clashes.len().checked_sub(SHOWN_CLASHES + 1).map(|more| format!("and {} more", more + 1));
-        Err(Error::nothing_fits(format!("it would overwrite files in {}", root.display()))
-            .because_of(clashes.into_iter().take(SHOWN_CLASHES).chain(more))
-            .hint(format!("move them away, or give {} a folder of its own", self.folder.kind().flag())))
+        Err(Transaction::refusal(root, clashes))
     }
 
     pub(crate) fn load_check(&self, session: &Session<'_>, core: &Core, layout: &Layout) -> Result<LoadCheck> {
@@ -113,13 +112,5 @@ impl<'a> Stage<'a> {
             error.hint(LoadCheck::hint(gpu.is_some()))
         })?;
         Ok(LoadCheck::passed(on_gpu, has_driver))
-    }
-
-    pub(crate) fn commit(mut self) -> Result<()> {
-        self.transaction
-            .commit(&["".as_ref()])
-            .context(|| format!("cannot change {}", self.folder.root().display()))?;
-        self.new_folders.0.clear();
-        Ok(())
     }
 }

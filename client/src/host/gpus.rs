@@ -7,11 +7,11 @@ use mlpkg_index::{
     Dotted, Error, Gpu, Result,
     cuda::{self, CudaVersion, Sm},
 };
+use mlpkg_system::{Reporter, process};
 use nvml_wrapper::{Nvml, error::NvmlError};
 use serde::{Deserialize, Serialize};
 
 use super::{driver_api, system_path, visible};
-use crate::{Reporter, process};
 
 /// The hidden subcommand that calls `probe_in_this_process`.
 pub const PROBE_COMMAND: &str = "probe-gpus";

@@ -12,11 +12,14 @@ use std::{
 };
 
 use fs_err as fs;
+use mlpkg_environment::python::Interpreter;
+use mlpkg_index::{Dotted, Error, Host, HostOverrides, Os, Result};
+use mlpkg_system::{files::env_path, process};
+
+use crate::{Session, Targets, loader::Loader, r::Runtime};
+
 pub(crate) use gpus::GpuReport;
 pub use gpus::{PROBE_COMMAND, probe_in_this_process};
-use mlpkg_index::{Dotted, Error, Host, HostOverrides, Os, Result};
-
-use crate::{Session, Targets, loader::Loader, process, python::Interpreter, r::Runtime, session::env_path};
 
 /// A system file, under `MLPKG_SYSROOT` if that is set.
 pub(crate) fn system_path(path: &str) -> PathBuf {

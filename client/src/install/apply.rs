@@ -2,40 +2,44 @@
 
 use std::path::PathBuf;
 
-use mlpkg_index::{Accelerator, Artifact, Context, Name, Result};
-use mlpkg_registry::parallel;
+use mlpkg_environment::{
+    Transaction,
+    python::{Distribution, Interpreter, Site},
+};
+use mlpkg_index::{Accelerator, Context, Error, Name, Result};
+use mlpkg_system::parallel;
 use pep508_rs::Requirement;
 
 use super::{
-    Change, LoadCheck, Options, Outcome, inherited,
+    Change, LoadCheck, Options, Outcome, mending,
     plan::{Plan, Step},
+    staging::{self, Fetched},
 };
 use crate::{
     Session,
     fetch::Fetcher,
     host, indexes, pip_hook,
     python::{
-        Distribution, Interpreter, Pip, Receipt, Site,
+        Pip,
         check::{self, Checker},
         dependencies::{Dependency, Question},
-        layout::Stager,
     },
-    sdk,
-    transaction::Transaction,
 };
 
 /// So much is fetched while pip is still choosing. More would hold back its refusal, and gain little.
 const MAX_EARLY_SIZE: u64 = 100 << 20;
 
-/// Without a transaction, this is a dry run.
+/// Without a transaction, this is a dry run. `others` are the command's other targets, staged and checked; they are
+/// committed together with this one.
 pub(super) fn run(
     session: &Session<'_>,
     site: &Site<'_>,
     plan: &Plan<'_>,
     options: &Options,
     transaction: Option<&mut Transaction>,
+    mut others: Vec<&mut Transaction>,
 ) -> Result<Outcome> {
-    let (interpreter, reporter) = (site.interpreter, session.reporter);
+    let interpreter = site.interpreter;
     let mut outcome = Outcome::of(plan, &interpreter.prefix, options);
     let fresh: Vec<&Step<'_>> = plan.steps.iter().filter(|step| step.kept.is_none()).collect();
     let cache = session.cache()?;
@@ -43,89 +47,75 @@ pub(super) fn run(
     let mut leaving: Vec<&Distribution> = plan.leaving().collect();
     leaving.extend(site.own().filter(|found| plan.pinned.iter().any(|one| one.name == found.name)));
     outcome.warnings.extend(renamed_requirements(site, plan, &fresh));
+    require_unshadowed(site, plan, options)?;
 
-    let (wanted, listed) = (&plan.ordinary, &options.requirements);
-    let question = Question::new(site, &plan.environment, wanted, &leaving, plan.provided(site), listed);
-    let artifacts = fresh.iter().flat_map(|step| step.managed.in_own_folder()).map(|(_, artifact)| artifact);
-    let artifacts: Vec<&Artifact> = artifacts.chain(plan.pinned.iter().map(|one| &one.artifact)).collect();
+    let listed = &options.requirements;
+    let mut artifacts = Vec::from_iter(plan.pinned.iter().map(|one| &one.artifact));
+    for step in &fresh {
+        let names = Vec::from_iter(plan.names_of(&step.managed));
+        listed.check_hash(&names, step.managed.release.artifacts.iter().map(|file| file.sha256))?;
+        artifacts.extend(plan.files_of(step, listed).into_iter().map(|(_, artifact)| artifact));
+    }
+    let damaged = if options.reinstall { mending::ordinary(site, plan)? } else { Vec::new() };
+    let mut provided = plan.provided(site);
+    provided.extend(
+        site.own()
+            .filter(|found| is_named(&damaged, &found.name))
+            .map(|found| (found.name.clone(), found.version.clone())),
+    );
+    let questions = [
+        Question::new(site, &plan.environment, &plan.ordinary, &leaving, provided, listed),
+        Question::again(site, damaged.clone(), listed),
+    ];
+    let questions = Vec::from_iter(questions.into_iter().flatten());
     let fetch = || Fetcher { session, cache, pip: Some(&pip) }.fetch_all(&artifacts);
     let size = artifacts.iter().map(|artifact| artifact.size).fold(0, u64::saturating_add);
-    let (answer, early) = match &question {
-        Some(question) => parallel::both(
-            || question.ask(session, &plan.host, &pip),
-            || (transaction.is_some() && size <= MAX_EARLY_SIZE).then(fetch),
-        ),
-        None => (Ok(Vec::new()), None),
-    };
-    let mut dependencies = answer?;
+    let fetches_early = transaction.is_some() && !questions.is_empty() && size <= MAX_EARLY_SIZE;
+    let (answers, early) = parallel::both(
+        || questions.iter().map(|question| question.ask(session, &plan.host, &pip)).collect::<Result<Vec<_>>>(),
+        || fetches_early.then(fetch),
+    );
+    let mut answers = answers?;
     if options.no_deps {
-        dependencies.retain(|one| wanted.iter().any(|named| Name::from(&named.name) == one.name));
+        for answer in &mut answers {
+            answer.retain(|one| is_named(&plan.ordinary, &one.name) || is_named(&damaged, &one.name));
+        }
     }
+    let dependencies = answers.concat();
     outcome.also_needed = also_needed(session, plan, &dependencies)?;
     if !outcome.also_needed.is_empty() {
         return Ok(outcome);
     }
     leaving.extend(site.own().filter(|found| dependencies.iter().any(|dependency| dependency.name == found.name)));
-    site.check_removable(&leaving)?;
+    site.check_removable(&leaving, options.reinstall)?;
     let change = |name: &Name, version: &String| Change { name: name.to_string(), version: version.clone() };
     outcome.dependencies.extend(dependencies.iter().map(|one| change(&one.name, &one.version)));
     outcome.dependencies.extend(plan.pinned.iter().map(|one| change(&one.name, &one.version)));
     outcome.removed = leaving.iter().map(|found| change(&found.name, &found.version)).collect();
     outcome.changed |= !outcome.dependencies.is_empty() || !outcome.removed.is_empty();
-    for step in &fresh {
-        let names = Vec::from_iter(plan.names_of(&step.managed));
-        listed.check_hash(&names, step.managed.release.artifacts.iter().map(|file| file.sha256))?;
-    }
     for (name, hash) in dependencies.iter().filter_map(|one| Some((&one.name, one.sha256?))) {
         listed.check_hash(&[name], std::iter::once(hash))?;
     }
-    let Some(transaction) = transaction.filter(|_| outcome.changed) else { return Ok(outcome) };
+    let Some(transaction) = transaction else { return Ok(outcome) };
+    if !outcome.changed {
+        Transaction::commit(&mut others)?;
+        return Ok(outcome);
+    }
 
-    let (trees, (dependency_trees, is_new)) = parallel::both(
+    let fetch_wheels = || {
+        let mut wheels = Vec::new();
+        for (question, mut answer) in questions.iter().zip(answers) {
+            let trees = question.fetch(&mut answer, cache, &pip)?;
+            wheels.extend(answer.into_iter().zip(trees));
+        }
+        Ok::<_, Error>(wheels)
+    };
+    let (trees, (wheels, is_new)) = parallel::both(
         || early.unwrap_or_else(fetch),
-        || {
-            let wheels = question.as_ref().map(|question| question.fetch(&mut dependencies, session, cache, &pip));
-            (wheels.transpose(), check::origins(interpreter, &modules(plan)).is_ok_and(|found| found.is_empty()))
-        },
+        || (fetch_wheels(), check::origins(interpreter, &modules(plan)).is_ok_and(|found| found.is_empty())),
     );
-    let (trees, dependency_trees) = (trees?, dependency_trees?.unwrap_or_default());
-
-    let stager = Stager { interpreter, cache, reporter };
-    let chosen = dependencies.iter().zip(&dependency_trees).map(|(one, tree)| (&one.name, one.file.as_str(), tree));
-    let pinned = plan.pinned.iter().map(|one| (&one.name, one.artifact.file.as_str(), &trees[&one.artifact.sha256]));
-    for (name, file, tree) in chosen.chain(pinned) {
-        listed.check_hash(&[name], std::iter::once(tree.archive))?;
-        let receipt = Receipt::new(file.to_owned(), tree.archive, None);
-        stager.stage(transaction, tree, &[], &receipt).context(|| format!("cannot install {file}"))?;
-    }
-    let mut files_of_steps = Vec::new();
-    for step in &plan.steps {
-        let files = match (step.kept, step.managed.in_own_folder().split_first()) {
-            (None, Some(((_, own), brought))) => {
-                let closure =
-                    Vec::from_iter(brought.iter().filter_map(|(part, file)| Some(((*part)?, &trees[&file.sha256]))));
-                if step.managed.release.inherits_facts {
-                    inherited::check(cache, step, &trees[&own.sha256], &plan.host)
-                        .context(|| format!("cannot install {}", own.file))?;
-                }
-                let receipt = Receipt::new(own.file.to_string(), own.sha256, Some(step.managed.clone()));
-                let shared = step
-                    .shares_core
-                    .then(|| sdk::self_contained(cache, &step.managed, &trees[&own.sha256]))
-                    .transpose()?;
-                let staged =
-                    stager.stage(transaction, shared.as_ref().unwrap_or(&trees[&own.sha256]), &closure, &receipt);
-                staged
-                    .context(|| format!("cannot install {}", own.file))?
-                    .iter()
-                    .map(|path| transaction.staged(path))
-                    .collect()
-            }
-            (kept, _) => kept.map(Distribution::files).transpose()?.unwrap_or_default(),
-        };
-        files_of_steps.push(files);
-    }
-    site.make_room(&leaving, transaction)?;
+    let fetched = Fetched { trees: trees?, wheels: wheels? };
+    let files_of_steps = staging::stage(session, site, plan, options, &fetched, &leaving, transaction)?;
 
     if !options.no_deps {
         let preview = transaction.preview(interpreter.folders()?[0])?;
@@ -136,19 +126,41 @@ pub(super) fn run(
         };
         let checker =
             Checker { interpreter, preview: &preview, machine, memory: (!options.reinstall).then_some(cache) };
-        for ((step, files), package) in plan.steps.iter().zip(&files_of_steps).zip(&mut outcome.packages) {
-            (package.load_check, package.load_check_remembered) = load_check(session, &checker, step, files)?;
-        }
+        let check_all = || {
+            for ((step, files), package) in plan.steps.iter().zip(&files_of_steps).zip(&mut outcome.packages) {
+                (package.load_check, package.load_check_remembered) = load_check(session, &checker, step, files)?;
+            }
+            Ok::<_, Error>(())
+        };
+        let (checked, flushed) = parallel::both(check_all, || transaction.flush());
+        checked.and(flushed)?;
     }
-    transaction
-        .commit(&interpreter.folders()?)
-        .context(|| format!("cannot change {}", interpreter.prefix.display()))?;
+    let changes_path = transaction.added().iter().any(|path| path.extension().is_some_and(|kind| kind == "pth"));
+    let mut all = vec![transaction];
+    all.extend(others.into_iter().map(|other| &mut *other));
+    Transaction::commit(&mut all)?;
     pip_hook::refresh(session, interpreter);
     // Modules that could not be found before have no other copy, unless the path has changed.
-    if !is_new || transaction.added().iter().any(|path| path.extension().is_some_and(|kind| kind == "pth")) {
+    if !is_new || changes_path {
         outcome.warnings.extend(shadows(interpreter, plan));
     }
     Ok(outcome)
+}
+
+fn is_named(requirements: &[Requirement], name: &Name) -> bool {
+    requirements.iter().any(|requirement| Name::from(&requirement.name) == *name)
+}
+
+/// A copy in the user site would be imported in place of the dependency that the environment gets.
+pub(super) fn require_unshadowed(site: &Site<'_>, plan: &Plan<'_>, options: &Options) -> Result<()> {
+    let requirements = Vec::from_iter(plan.steps.iter().flat_map(|step| plan.requirements(step)));
+    let shadowing = if options.no_deps { Vec::new() } else { site.shadowing(&requirements)? };
+    if shadowing.is_empty() {
+        return Ok(());
+    }
+    Err(Error::nothing_fits("`import` would find other dependencies than this install needs")
+        .because_of(shadowing)
+        .hint("remove those copies with `pip uninstall`, or set PYTHONNOUSERSITE=1 wherever this environment is used"))
 }
 
 /// The requirements on an index's packages by which pip came to choose one of those itself.

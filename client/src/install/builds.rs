@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use mlpkg_environment::python::{Distribution, Site, create};
 use mlpkg_index::{Context, Error, Name, Request, Result};
 
 use super::{
@@ -11,7 +12,6 @@ use super::{
 use crate::{
     Session,
     build::{self, FrameworkFiles},
-    python::{Distribution, Site, create},
 };
 
 /// Each finished build goes into `overlay`, and the plan is made again on its measured facts.
@@ -33,7 +33,7 @@ pub(super) fn plan_with_builds<'a>(
         return Ok(plan);
     }
     // A clash among the dependencies should show before the compiling and not after it.
-    let check = || apply::run(session, site, &plan, options, None).map(drop);
+    let check = || apply::run(session, site, &plan, options, None, Vec::new()).map(drop);
     build::announce(session, plan.steps.iter().filter_map(|step| step.job.as_ref()), options.yes, check)?;
     while let Some((job, known)) = plan.steps.iter().find_map(|step| step.job.as_ref().zip(step.found.as_ref())) {
         let framework = |folder: &Path| {
@@ -70,7 +70,7 @@ fn framework_files(
     create::with_new_environment(folder, site.interpreter, session.reporter, |interpreter, transaction| {
         let (site, options) = (Site::read(interpreter)?, Options::default());
         let plan = Plan::new(session, &site, std::slice::from_ref(request), &options, &overlay)?;
-        apply::run(session, &site, &plan, &options, Some(transaction))?;
+        apply::run(session, &site, &plan, &options, Some(transaction), Vec::new())?;
         files_in(&Site::read(interpreter)?)
     })
     .context(|| format!("cannot install {name} to compile against"))

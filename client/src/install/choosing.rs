@@ -2,21 +2,24 @@
 
 use std::collections::BTreeSet;
 
+use mlpkg_environment::{
+    Transaction,
+    python::{Interpreter, Site, foreign},
+};
 use mlpkg_index::{
     Host, Package, Request, Result, Variant, VariantRequest,
+    requirement::accepts,
     resolve::{BuildPolicy, Environment, Needs, Resolution, Situation},
 };
+use mlpkg_system::clients;
 use pep508_rs::Requirement;
 
 use super::overlay::resolve_found;
 use crate::{
     Session, Targets,
     build::probe,
-    fetch::missing_clients,
     host,
     indexes::{self, Found},
-    python::{Interpreter, Site, foreign},
-    transaction::Transaction,
 };
 
 /// With an environment named or active, what it holds counts too.
@@ -53,7 +56,7 @@ pub(crate) fn with_dependencies(
     if let Some(environment) = &mut environment {
         environment.unmeetable = unmeetable(session, request, &found.package, host, environment, &[])?;
     }
-    let (missing_clients, toolchain) = (&missing_clients(), &probe::toolchain(session, &found.package)?);
+    let (missing_clients, toolchain) = (&clients::missing(), &probe::toolchain(session, &found.package)?);
     resolve_found(
         request,
         found,
@@ -104,7 +107,7 @@ pub(super) fn unmeetable(
         let Some((base, found)) = found.filter(|(_, found)| found.package.framework().is_none()) else { continue };
         let named = queued.iter().find(|other| other.name == base.name);
         let base = named.map_or(base.clone(), |named| named.narrowed(&base));
-        let (missing_clients, toolchain) = (&missing_clients(), &probe::toolchain(session, &found.package)?);
+        let (missing_clients, toolchain) = (&clients::missing(), &probe::toolchain(session, &found.package)?);
         let situation = Situation {
             host,
             environment: Some(environment),
@@ -117,7 +120,7 @@ pub(super) fn unmeetable(
         for requirement in declared.iter().filter(|one| one.name == *name && seen.insert(one.to_string())) {
             // One that pip installed stays, if it will do and was not asked for anew.
             let mut installed = environment.installed.iter().filter(|other| other.name.as_str() == name.as_ref());
-            if installed.any(|other| crate::python::dependencies::accepts(requirement, &other.version)) {
+            if installed.any(|other| accepts(requirement, &other.version)) {
                 continue;
             }
             let narrowed = base.narrowed(&Request::of_requirement(requirement));

@@ -1,10 +1,10 @@
 //! The part of an install that goes into an R library or a prefix. One choice of build serves all targets.
 
+use mlpkg_environment::{Managed, Transaction, python::Interpreter};
 use mlpkg_index::{
     Context, Host, RBinding, Request, Result,
     resolve::{BuildPolicy, Choice, Resolution},
 };
-use mlpkg_registry::files;
 
 use super::{LoadCheck, Options, Outcome, Overlay, PackageOutcome, overlay::Chosen, plan::Plan};
 use crate::{
@@ -15,8 +15,6 @@ use crate::{
     folder::{Core, Folder, Receipt, Stage},
     host,
     indexes::Found,
-    managed::Managed,
-    python::Interpreter,
 };
 
 pub(super) struct Folders<'a> {
@@ -39,14 +37,16 @@ pub(super) struct Staged<'a> {
 }
 
 impl Staged<'_> {
-    /// Commits, and adds what was done to `outcome`.
-    pub(super) fn commit(self, outcome: &mut Outcome) -> Result<()> {
-        self.stages.into_iter().try_for_each(Stage::commit)?;
+    pub(super) fn transactions(&mut self) -> Vec<&mut Transaction> {
+        self.stages.iter_mut().map(|stage| &mut stage.transaction).collect()
+    }
+
+    /// Adds what was done to `outcome`.
+    pub(super) fn report(self, outcome: &mut Outcome) {
         outcome.changed |= self.outcome.changed;
         outcome.packages.extend(self.outcome.packages);
         outcome.dependencies.extend(self.outcome.dependencies);
         outcome.removed.extend(self.outcome.removed);
-        Ok(())
     }
 }
 
@@ -137,7 +137,7 @@ impl<'a> Folders<'a> {
             }
             let existing = folder.root().ancestors().find(|path| path.exists()).unwrap_or(folder.root());
             let writable =
-                files::temporary_in(existing).context(|| format!("cannot write to {}", folder.root().display()));
+                tempfile::tempfile_in(existing).context(|| format!("cannot write to {}", folder.root().display()));
             writable.hint(format!("give {} a folder that you can write to", folder.kind().flag()))?;
             if let Some((_, RBinding::Source(source))) = core.r.as_ref().filter(|_| folder.kind() == crate::Kind::R) {
                 r_binding::announce(self.session, &core.managed.title(), source, self.options.yes)?;
@@ -188,7 +188,9 @@ impl<'a> Folders<'a> {
             }
             chosen = choose(&overlay)?;
         }
-        self.stage(&picks(&chosen)?)?.commit(&mut outcome)?;
+        let mut staged = self.stage(&picks(&chosen)?)?;
+        Transaction::commit(&mut staged.transactions())?;
+        staged.report(&mut outcome);
         for Chosen { resolution, .. } in chosen {
             outcome.warnings.extend(resolution.warnings);
             outcome.hints.extend(resolution.hints);
@@ -245,7 +247,7 @@ impl<'a> Folders<'a> {
         let (session, title) = (self.session, core.managed.title());
         let failure = || format!("cannot install {title} into {}", folder.root().display());
         let layout = folder.lay_out(session, core, trees, &stage.path()).context(failure)?;
-        let leaving = stage.add(session, core, &layout).context(failure)?;
+        let leaving = stage.add(session, core, &layout, self.options.reinstall).context(failure)?;
         if let Some(obstacle) = folder.obstacle_to_check(core).filter(|_| !self.options.no_deps) {
             session.reporter.warn(&format!("{title} was not load-checked: {obstacle}"));
         } else if !self.options.no_deps {

@@ -2,16 +2,15 @@
 
 use std::collections::BTreeMap;
 
+use mlpkg_environment::python::{Distribution, Site};
 use mlpkg_index::{
     Artifact, Component, Error, Name, Request, Result,
+    requirement::accepts,
     resolve::{Action, Environment},
 };
+use mlpkg_system::clients;
 
 use super::plan::Plan;
-use crate::{
-    fetch,
-    python::{Distribution, Site, dependencies::accepts},
-};
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Pinned {
@@ -30,7 +29,7 @@ pub(super) fn needed_only_by<'a>(
     requests: &[Request],
 ) -> Result<Vec<Spare<'a>>> {
     let needs = |user: &Distribution, library: &Name| {
-        environment.active(&user.requires).iter().any(|needed| Name::from(&needed.name) == *library)
+        user.may_require(environment).iter().any(|needed| Name::from(&needed.name) == *library)
             || user.managed().is_some_and(|own| own.closure.iter().any(|part| part.name == *library))
     };
     let major_of =
@@ -44,25 +43,6 @@ pub(super) fn needed_only_by<'a>(
         spare.extend(asked.first().map(|request| (library, major, request.name.clone())));
     }
     Ok(spare)
-}
-
-/// What mlpkg installed, a lock no longer has, and nothing that pip installed needs.
-pub(super) fn not_locked<'a>(
-    site: &'a Site<'_>,
-    environment: &Environment,
-    requests: &[Request],
-    locked: &[Pinned],
-) -> Vec<&'a Distribution> {
-    let names = Vec::from_iter(requests.iter().map(|request| &request.name).chain(locked.iter().map(|one| &one.name)));
-    let (mut going, mut users): (Vec<_>, Vec<_>) = site
-        .own()
-        .filter(|found| !names.iter().any(|name| found.answers_to(name)))
-        .partition(|found| found.receipt.is_some());
-    while let Some(user) = users.pop() {
-        let needed = environment.active(&user.requires);
-        users.extend(going.extract_if(.., |found| needed.iter().any(|one| Name::from(&one.name) == found.name)));
-    }
-    going
 }
 
 /// Decides which version of each library the environment will have, and which libraries go.
@@ -127,9 +107,11 @@ fn choose(plan: &mut Plan<'_>, site: &Site<'_>) -> Result<BTreeMap<Name, String>
             }
             let installed = site
                 .find(name)
+                .filter(|found| !found.is_damaged())
                 .map(|found| found.version.clone())
                 .filter(|found| will_do(found) || step.kept.is_some());
-            if let Some(artifact) = fetch::pick(artifacts).filter(|_| installed.is_none() && !chosen.contains_key(name))
+            if let Some(artifact) =
+                clients::pick(artifacts).filter(|_| installed.is_none() && !chosen.contains_key(name))
             {
                 plan.pinned.push(Pinned { name: name.clone(), version: own.clone(), artifact: artifact.clone() });
             }

@@ -3,32 +3,39 @@
 mod apply;
 mod builds;
 mod choosing;
+mod extraneous;
 mod folders;
 mod inherited;
 mod libraries;
+mod mending;
 mod outcome;
 mod overlay;
 mod plan;
+mod staging;
 mod wanted;
 
 use std::path::{Path, PathBuf};
 
-pub use choosing::resolve;
-pub(crate) use choosing::with_dependencies;
 use folders::{Folders, Picked};
-pub(crate) use libraries::Pinned;
+use mlpkg_environment::{
+    Managed, Transaction,
+    python::{Interpreter, Site, create},
+};
 use mlpkg_index::{Dotted, Error, Request, Result, resolve::BuildPolicy};
-pub use outcome::{Change, Outcome, PackageOutcome};
-pub(crate) use overlay::Overlay;
 use plan::Plan;
 
-pub use crate::load_check::LoadCheck;
 use crate::{
     Session, Targets, host,
-    managed::Managed,
-    python::{Interpreter, Requirements, Site, create, stand_ins::Provided},
-    transaction::Transaction,
+    python::{Requirements, known, stand_ins::Provided},
 };
+
+pub use choosing::resolve;
+pub(crate) use choosing::with_dependencies;
+pub(crate) use libraries::Pinned;
+pub use outcome::{Change, Outcome, PackageOutcome};
+pub(crate) use overlay::Overlay;
+
+pub use crate::load_check::LoadCheck;
 
 #[derive(Debug, Default)]
 pub struct Options {
@@ -68,9 +75,6 @@ pub fn install(session: &Session<'_>, requests: &[Request], options: &Options) -
             Some(_) => {}
             None => unique.push(request.clone()),
         }
-    }
-    if options.reinstall && !options.dry_run {
-        session.cache()?.hash_all();
     }
     let (targets, mut overlay) = (&options.targets, Overlay::default());
     if !options.requirements.wanted.is_empty()
@@ -158,13 +162,17 @@ fn with_python(
 ) -> Result<Outcome> {
     let fill = |interpreter: &Interpreter, mut transaction: Option<&mut Transaction>, mut overlay: Overlay| {
         let site = Site::read(interpreter)?;
+        if options.reinstall {
+            overlay.indirect.extend(mending::indexed(session, &site, requests)?);
+        }
         loop {
             let admit = |plan: &Plan<'_>| folders.admit(&folders.picks_of(plan)?);
             let plan = builds::plan_with_builds(session, &site, requests, options, &mut overlay, admit)?;
-            let staged = folders.stage(&folders.picks_of(&plan)?)?;
-            let mut outcome = apply::run(session, &site, &plan, options, transaction.as_deref_mut())?;
+            let mut staged = folders.stage(&folders.picks_of(&plan)?)?;
+            let mut outcome =
+                apply::run(session, &site, &plan, options, transaction.as_deref_mut(), staged.transactions())?;
             if outcome.also_needed.is_empty() {
-                staged.commit(&mut outcome)?;
+                staged.report(&mut outcome);
                 return overlay.finish(session, outcome);
             }
             // Each round adds a package that pip is not asked about again.
@@ -174,17 +182,22 @@ fn with_python(
 
     let python = options.targets.python.as_deref();
     if let Some(folder) = python.filter(|_| options.create)
-        && create::is_needed(folder)?
+        && create::is_needed(folder, session.reporter)?
     {
         let (base, mut preview, picks) = choose_base(session, requests, folder, options, &overlay, folders)?;
         if options.dry_run {
-            return folders.stage(&picks)?.commit(&mut preview).map(|()| preview);
+            folders.stage(&picks)?.report(&mut preview);
+            return Ok(preview);
         }
         return create::with_new_environment(folder, &base, session.reporter, |interpreter, transaction| {
             fill(interpreter, Some(transaction), overlay)
         });
     }
-    let interpreter = Interpreter::require_quickly(session, python)?;
+    let interpreter = match session.cache() {
+        Ok(cache) => known::interpreter(cache, python),
+        // An install that is done already needs no cache.
+        Err(_) => Interpreter::require(python),
+    }?;
     Transaction::settle(&interpreter.prefix, session.reporter)?;
     let site = Site::read(&interpreter)?;
     let mut settled = Outcome::default();
@@ -204,6 +217,7 @@ fn with_python(
     let mut outcome = match Plan::already_done(session, &site, requests, options)?.filter(|_| overlay.needs.is_empty())
     {
         Some(plan) => {
+            apply::require_unshadowed(&site, &plan, options)?;
             let mut outcome = Outcome::of(&plan, &interpreter.prefix, options);
             outcome.warnings.extend(apply::shadows(&interpreter, &plan));
             outcome

@@ -3,11 +3,12 @@
 
 use std::{collections::BTreeMap, path::Path};
 
+use mlpkg_environment::{Managed, python::Interpreter};
 use mlpkg_index::{
     Error, Host, Name, Package, RSource, Request, Result, Toolchain,
     resolve::{self, Action, BuildPolicy, Choice, Environment, Needs, Resolution, Situation},
 };
-
+use mlpkg_system::clients;
 use pep508_rs::Requirement;
 
 use super::{Outcome, Pinned};
@@ -19,10 +20,7 @@ use crate::{
         own_tree::{self, OwnTree},
         probe,
     },
-    fetch::missing_clients,
     indexes::{self, Found},
-    managed::Managed,
-    python::Interpreter,
     r::Runtime,
 };
 
@@ -191,7 +189,8 @@ impl Overlay {
             Some(own) => (own, BuildPolicy::Always),
             None => (indexes::require(session, &request.name)?, policy),
         };
-        let (missing_clients, needs) = (&missing_clients(), self.needs.get(&request.name).copied().unwrap_or_default());
+        let (missing_clients, needs) =
+            (&clients::missing(), self.needs.get(&request.name).copied().unwrap_or_default());
         let host = &self.runtime.iter().fold(host.clone(), |host, runtime| runtime.describe(host));
         let attempt = |toolchain: &Toolchain| {
             let situation = Situation { host, environment, missing_clients, build, toolchain, needs };

@@ -2,25 +2,29 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
+use mlpkg_environment::{
+    Managed,
+    python::{Distribution, Site},
+};
 use mlpkg_index::{
-    Binding, Error, Host, Name, Request, Result, Variant, VariantRequest,
+    Artifact, Binding, Component, Error, Host, Name, Request, Result, Variant, VariantRequest,
+    requirement::accepts,
     resolve::{BuildPolicy, Choice, Environment, Installed, Resolution},
 };
 use pep508_rs::Requirement;
 
 use super::{
-    Options, Overlay, choosing,
+    Options, Overlay, choosing, extraneous,
     libraries::{self, Pinned},
     overlay::Chosen,
     wanted::{self, Wanted},
 };
 use crate::{
-    Session,
+    Requirements, Session,
     build::Job,
     host,
     indexes::Found,
-    managed::Managed,
-    python::{Distribution, Site, dependencies, stand_ins::Provided},
+    python::{dependencies, stand_ins::Provided},
 };
 
 /// One package of the plan.
@@ -81,7 +85,11 @@ impl<'a> Plan<'a> {
         options: &Options,
     ) -> Result<Option<Self>> {
         let has_list = !options.requirements.wanted.is_empty();
-        if options.chooses_anew() || has_list || requests.iter().any(|request| site.find(&request.name).is_none()) {
+        if options.chooses_anew()
+            || options.reinstall
+            || has_list
+            || requests.iter().any(|request| site.find(&request.name).is_none())
+        {
             return Ok(None);
         }
         let mut plan = Self::start(session, site, None)?;
@@ -108,11 +116,9 @@ impl<'a> Plan<'a> {
         plan.ordinary.clone_from(&wanted.ordinary);
         plan.aliases.clone_from(&wanted.aliases);
         let spare = libraries::needed_only_by(site, &plan.environment, requests)?;
-        plan.unwanted = overlay
-            .locked
-            .as_ref()
-            .map(|locked| libraries::not_locked(site, &plan.environment, requests, locked))
-            .unwrap_or_default();
+        if let Some(locked) = &overlay.locked {
+            plan.unwanted = extraneous::find(site, &plan.environment, requests, locked)?;
+        }
         // What is about to be chosen anew must not hold back the packages chosen before it.
         let open = requests.iter().map(|request| &request.name).chain(spare.iter().map(|(found, ..)| &found.name));
         let open = BTreeSet::from_iter(
@@ -175,6 +181,9 @@ impl<'a> Plan<'a> {
             }
         }
         libraries::settle(&mut plan, site, &spare, overlay.locked.as_deref())?;
+        if let Some(locked) = &overlay.locked {
+            extraneous::require_unbroken(site, &plan, requests, locked)?;
+        }
         Ok(plan)
     }
 
@@ -199,7 +208,7 @@ impl<'a> Plan<'a> {
         }
     }
 
-    fn requirements(&self, step: &Step<'_>) -> Vec<Requirement> {
+    pub(super) fn requirements(&self, step: &Step<'_>) -> Vec<Requirement> {
         self.environment.active(step.binding.requires.iter().chain(&step.binding.caps))
     }
 
@@ -213,7 +222,7 @@ impl<'a> Plan<'a> {
         queue: &mut VecDeque<Request>,
     ) -> Result<()> {
         let name = Name::from(&requirement.name);
-        let installed = site.find(&name).filter(|found| dependencies::accepts(&requirement, &found.version));
+        let installed = site.find(&name).filter(|found| accepts(&requirement, &found.version));
         if self.provides(&name) || installed.is_some_and(|found| found.managed().is_some()) {
             return Ok(());
         }
@@ -244,6 +253,21 @@ impl<'a> Plan<'a> {
         managed.release.python.iter().map(|binding| &binding.distribution).chain([&managed.name]).chain(aliases)
     }
 
+    /// As `Managed::in_own_folder`. A requirement's hash is of one very file, so that one is installed and no repack.
+    pub(super) fn files_of<'b>(
+        &self,
+        step: &'b Step<'_>,
+        listed: &Requirements,
+    ) -> Vec<(Option<&'b Component>, &'b Artifact)> {
+        let names = Vec::from_iter(self.names_of(&step.managed));
+        let mut files = step.managed.in_own_folder();
+        if let Some((_, own)) = files.first_mut().filter(|(_, own)| !listed.allows(&names, own.sha256)) {
+            *own =
+                step.managed.release.artifacts.iter().find(|other| listed.allows(&names, other.sha256)).unwrap_or(own);
+        }
+        files
+    }
+
     pub(super) fn leaving(&self) -> impl Iterator<Item = &'a Distribution> {
         self.steps.iter().flat_map(|step| step.replaces.iter().copied()).chain(self.unwanted.iter().copied())
     }
@@ -266,7 +290,9 @@ impl<'a> Plan<'a> {
         let (Some(choice), Some(binding)) = (resolution.selected.clone(), managed.release.python.clone()) else {
             return Ok(None);
         };
-        let is_whole = distribution.is_whole()?;
+        let names = Vec::from_iter(self.names_of(managed));
+        let is_allowed = distribution.receipt.iter().all(|receipt| options.requirements.allows(&names, receipt.sha256));
+        let is_whole = is_allowed && distribution.is_whole()?;
         // pip may since have put another variant over the same folder.
         let is_alone = site.replaced_by(&managed.name, &binding)?.len() == 1;
         let has_libraries = managed.closure.iter().all(|part| !part.is_distribution || site.find(&part.name).is_some());

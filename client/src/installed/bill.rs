@@ -99,7 +99,7 @@ pub fn bill_of_materials(listed: &[Listed]) -> Value {
 }
 
 impl Materials {
-    pub(super) fn of(managed: Option<&crate::managed::Managed>) -> Self {
+    pub(super) fn of(managed: Option<&mlpkg_environment::Managed>) -> Self {
         Self {
             licence: managed.and_then(|own| own.release.licence.clone()),
             origin: managed.and_then(|own| Some(own.release.artifacts.first()?.origin.clone())),

@@ -1,6 +1,10 @@
 //! `list`, `uninstall` and `verify` in an R library or a prefix.
 
+use std::path::PathBuf;
+
+use mlpkg_environment::Transaction;
 use mlpkg_index::{Error, Name, Result, Sha256, cuda};
+use mlpkg_system::files;
 
 use super::{Fault, Listed, Materials, Verified, file_fault, libraries_of};
 use crate::{
@@ -10,7 +14,20 @@ use crate::{
     install::Change,
 };
 
-pub(super) fn list(folder: &dyn Folder) -> Result<Vec<Listed>> {
+/// Each package whose receipt is damaged, with that file and the command that mends it.
+fn damaged(folder: &dyn Folder) -> Result<Vec<Fault>> {
+    let fault = |receipt: PathBuf| {
+        let package: Name = files::file_name(files::parent(&receipt)).parse().ok()?;
+        let fix = format!("mlpkg install {package} --reinstall {}", folder.arguments());
+        Some(Fault::damaged_receipt(package, receipt, fix))
+    };
+    Ok(folder.damaged_receipts()?.into_iter().filter_map(fault).collect())
+}
+
+pub(super) fn list(session: &Session<'_>, folder: &dyn Folder) -> Result<Vec<Listed>> {
+    for fault in damaged(folder)? {
+        fault.warn(session);
+    }
     let listed = folder.receipts()?.into_iter().map(|Receipt { package, r, files, .. }| {
         let libraries = files.iter().filter(|(path, _)| is_library(path.file_name()));
         let native_files = libraries.map(|(path, file)| (path.to_string(), file.sha256)).collect();
@@ -36,6 +53,9 @@ pub(super) fn list(folder: &dyn Folder) -> Result<Vec<Listed>> {
 pub(crate) fn named(folder: &dyn Folder, names: &[Name]) -> Result<Vec<Receipt>> {
     let mut receipts = folder.receipts()?;
     if let Some(name) = names.iter().find(|name| receipts.iter().all(|receipt| receipt.package.name != **name)) {
+        if let Some(fault) = damaged(folder)?.into_iter().find(|fault| fault.package == *name) {
+            return Err(Error::failed(fault.detail).hint(fault.fix));
+        }
         return Err(Error::failed(format!("mlpkg has not installed {name} in {}", folder.root().display()))
             .hint(format!("`mlpkg list {}` shows what it has", folder.arguments())));
     }
@@ -43,15 +63,22 @@ pub(crate) fn named(folder: &dyn Folder, names: &[Name]) -> Result<Vec<Receipt>>
     Ok(receipts)
 }
 
-pub(super) fn uninstall(session: &Session<'_>, folder: &dyn Folder, names: &[Name]) -> Result<Vec<Change>> {
+/// Nothing changes before the transaction is committed.
+pub(super) fn uninstall(
+    session: &Session<'_>,
+    folder: &dyn Folder,
+    names: &[Name],
+) -> Result<(Transaction, Vec<Change>)> {
     let mut stage = Stage::begin(session, folder)?;
     let leaving = stage.remove(|receipt| names.contains(&receipt.package.name))?;
-    stage.commit()?;
-    Ok(leaving.iter().map(Receipt::as_change).collect())
+    Ok((stage.transaction, leaving.iter().map(Receipt::as_change).collect()))
 }
 
 pub(super) fn verify(folder: &dyn Folder, names: &[Name], verified: &mut Verified) -> Result<()> {
     let root = folder.root();
+    if names.is_empty() {
+        verified.faults.extend(damaged(folder)?);
+    }
     for receipt in named(folder, names)? {
         let (package, target) = (&receipt.package.name, folder.arguments());
         let fix = format!("mlpkg install {package}@{} --reinstall {target}", receipt.package.release.build());

@@ -7,12 +7,14 @@ pub(crate) mod python;
 use std::path::{Path, PathBuf};
 
 use bill::Materials;
-pub use bill::bill_of_materials;
+use mlpkg_environment::{Managed, Transaction, python::Interpreter};
 use mlpkg_index::{Name, Result, Sha256, Variant};
-use mlpkg_registry::{files, interrupt};
+use mlpkg_system::{files, interrupt};
 use serde::Serialize;
 
-use crate::{Kind, Session, Targets, install::Change, managed::Managed};
+use crate::{Kind, Session, Targets, install::Change, pip_hook};
+
+pub use bill::bill_of_materials;
 
 #[derive(Debug, Serialize)]
 pub struct Listed {
@@ -42,6 +44,17 @@ pub struct Fault {
     pub fix: String,
 }
 
+impl Fault {
+    fn damaged_receipt(package: Name, file: PathBuf, fix: String) -> Self {
+        let detail = format!("{} is damaged", file.display());
+        Self { kind: "changed-file", package, file: Some(file), detail, fix }
+    }
+
+    fn warn(&self, session: &Session<'_>) {
+        session.reporter.warn(&format!("{} is not listed, as {}; to mend it: {}", self.package, self.detail, self.fix));
+    }
+}
+
 #[derive(Debug, Default, Serialize)]
 pub struct Verified {
     pub packages: usize,
@@ -52,7 +65,7 @@ pub struct Verified {
 pub fn list(session: &Session<'_>, targets: &Targets) -> Result<Vec<Listed>> {
     let mut listed = if targets.has_python() { python::list(session, targets.python.as_deref())? } else { Vec::new() };
     for folder in targets.existing_folders(session)? {
-        listed.extend(folder::list(&*folder)?);
+        listed.extend(folder::list(session, &*folder)?);
     }
     Ok(listed)
 }
@@ -61,12 +74,17 @@ pub fn list(session: &Session<'_>, targets: &Targets) -> Result<Vec<Listed>> {
 pub fn uninstall(session: &Session<'_>, targets: &Targets, names: &[Name]) -> Result<Vec<Change>> {
     let folders = targets.existing_folders(session)?;
     folders.iter().try_for_each(|folder| folder::named(&**folder, names).map(drop))?;
-    let mut removed =
-        if targets.has_python() { python::uninstall(session, targets.python.as_deref(), names)? } else { Vec::new() };
+    let python = targets.has_python().then(|| Interpreter::require(targets.python.as_deref())).transpose()?;
+    let mut staged =
+        Vec::from_iter(python.as_ref().map(|python| python::uninstall(session, python, names)).transpose()?);
     for folder in &folders {
-        removed.extend(folder::uninstall(session, &**folder, names)?);
+        staged.push(folder::uninstall(session, &**folder, names)?);
     }
-    Ok(removed)
+    Transaction::commit(&mut Vec::from_iter(staged.iter_mut().map(|(transaction, _)| transaction)))?;
+    if let Some(python) = &python {
+        pip_hook::refresh(session, python);
+    }
+    Ok(staged.into_iter().flat_map(|(_, removed)| removed).collect())
 }
 
 /// Checks the named packages, or all that mlpkg installed.

@@ -2,19 +2,19 @@
 
 use std::path::Path;
 
-use mlpkg_index::{Context, Error, Name, Result, cuda};
-use mlpkg_registry::files::file_name;
+use mlpkg_environment::{
+    Transaction,
+    python::{Distribution, Interpreter, Receipt, Site, record},
+};
+use mlpkg_index::{Error, Name, Result, cuda};
+use mlpkg_system::files::file_name;
 
 use super::{Fault, Listed, Materials, Verified, file_fault, libraries_of};
 use crate::{
     Kind, Session,
     cache::is_library,
     install::Change,
-    python::{
-        Distribution, Interpreter, Site, check, dependencies,
-        layout::{record_hash, recorded_hash},
-    },
-    transaction::Transaction,
+    python::{check, dependencies},
 };
 
 pub(crate) fn open(session: &Session<'_>, python: Option<&Path>) -> Result<Interpreter> {
@@ -27,17 +27,26 @@ fn package_name(distribution: &Distribution) -> &Name {
     distribution.managed().map_or(&distribution.name, |managed| &managed.name)
 }
 
+fn damage(distribution: &Distribution, interpreter: &Interpreter) -> Option<Fault> {
+    let fix = format!("mlpkg install --reinstall {}", Kind::Python.arguments(&interpreter.prefix));
+    let receipt = distribution.path.join(Receipt::FILE);
+    distribution.has_damaged_receipt.then(|| Fault::damaged_receipt(distribution.name.clone(), receipt, fix))
+}
+
 /// Everything that mlpkg put there, the ordinary dependencies last.
 pub(super) fn list(session: &Session<'_>, python: Option<&Path>) -> Result<Vec<Listed>> {
     let interpreter = open(session, python)?;
     let site = Site::read(&interpreter)?;
     let environment = site.environment()?;
+    for fault in site.own().filter_map(|found| damage(found, &interpreter)) {
+        fault.warn(session);
+    }
     let listed = site.own().filter_map(|found| {
         let (receipt, managed) = (found.receipt.as_ref()?, found.managed());
         let libraries = found.record().unwrap_or_default().into_iter().filter(|row| is_library(file_name(&row.path)));
         let native_files = libraries.filter_map(|row| {
             let path = row.path.strip_prefix(&interpreter.prefix).ok()?.to_string_lossy().replace('\\', "/");
-            Some((path, recorded_hash(&row.hash)?))
+            Some((path, record::parse_hash(&row.hash)?))
         });
         let requires = environment.active(&found.requires).iter().map(|needed| Name::from(&needed.name)).collect();
         Some(Listed {
@@ -61,8 +70,8 @@ pub(super) fn list(session: &Session<'_>, python: Option<&Path>) -> Result<Vec<L
 
 pub(crate) fn installed_by_mlpkg<'a>(site: &'a Site<'_>, name: &Name) -> Result<&'a Distribution> {
     let prefix = site.interpreter.prefix.display();
-    match site.own().filter(|found| found.answers_to(name)).max_by_key(|found| found.receipt.is_some()) {
-        Some(found) if found.receipt.is_some() => Ok(found),
+    match site.own().filter(|found| found.answers_to(name)).max_by_key(|found| found.is_mlpkgs()) {
+        Some(found) if found.is_mlpkgs() => Ok(found),
         Some(_) => Err(Error::failed(format!("{name} in {prefix} was not installed by mlpkg"))
             .hint("use the tool that installed it")),
         None => Err(Error::failed(format!("{name} is not installed in {prefix}")).hint("`mlpkg list` shows what is")),
@@ -70,10 +79,15 @@ pub(crate) fn installed_by_mlpkg<'a>(site: &'a Site<'_>, name: &Name) -> Result<
 }
 
 /// Like pip, it leaves the ordinary dependencies: other code may have come to use them.
-pub(super) fn uninstall(session: &Session<'_>, python: Option<&Path>, names: &[Name]) -> Result<Vec<Change>> {
-    let interpreter = Interpreter::require(python)?;
+/// Nothing changes before the transaction is committed.
+pub(super) fn uninstall(
+    session: &Session<'_>,
+    interpreter: &Interpreter,
+    names: &[Name],
+) -> Result<(Transaction, Vec<Change>)> {
+    interpreter.check_writable()?;
     let mut transaction = Transaction::begin(&interpreter.prefix, session.reporter)?;
-    let site = Site::read(&interpreter)?;
+    let site = Site::read(interpreter)?;
     let mut leaving = names.iter().map(|name| installed_by_mlpkg(&site, name)).collect::<Result<Vec<_>>>()?;
     leaving.sort_by_key(|found| &found.path);
     leaving.dedup_by_key(|found| &found.path);
@@ -87,15 +101,10 @@ pub(super) fn uninstall(session: &Session<'_>, python: Option<&Path>, names: &[N
             }
         }
     }
-    site.make_room(&leaving, &mut transaction)?;
-    transaction
-        .commit(&interpreter.folders()?)
-        .context(|| format!("cannot change {}", interpreter.prefix.display()))?;
-    crate::pip_hook::refresh(session, &interpreter);
-    Ok(leaving
-        .iter()
-        .map(|gone| Change { name: package_name(gone).to_string(), version: gone.version.clone() })
-        .collect())
+    site.make_room(&leaving, None, &mut transaction)?;
+    let removed =
+        leaving.iter().map(|gone| Change { name: package_name(gone).to_string(), version: gone.version.clone() });
+    Ok((transaction, removed.collect()))
 }
 
 /// Checks the named packages, or all that mlpkg installed: files, libraries, requirements and shadows.
@@ -103,18 +112,23 @@ pub(super) fn verify(session: &Session<'_>, python: Option<&Path>, names: &[Name
     let interpreter = open(session, python)?;
     let site = Site::read(&interpreter)?;
     let chosen: Vec<&Distribution> = match names {
-        [] => site.own().filter(|found| found.receipt.is_some()).collect(),
+        [] => site.own().filter(|found| found.is_mlpkgs()).collect(),
         names => names.iter().map(|name| installed_by_mlpkg(&site, name)).collect::<Result<_>>()?,
     };
     let environment = site.environment()?;
     let target = Kind::Python.arguments(&interpreter.prefix);
     let mut verified = Verified { packages: chosen.len(), files: 0, faults: Vec::new() };
     for distribution in chosen {
+        if let Some(fault) = damage(distribution, &interpreter) {
+            verified.faults.push(fault);
+            continue;
+        }
         let package = package_name(distribution);
         let install =
             distribution.managed().map(|managed| format!("mlpkg install {package}@{}", managed.release.build()));
         let reinstall = match &install {
             Some(install) => format!("{install} --reinstall {target}"),
+            None if distribution.is_damaged() => format!("mlpkg install --reinstall {target}"),
             None => format!("pip install --force-reinstall --no-deps {package}=={}", distribution.version),
         };
         let mut report = |kind, file: Option<&Path>, detail: String, fix: &str| {
@@ -127,7 +141,7 @@ pub(super) fn verify(session: &Session<'_>, python: Option<&Path>, names: &[Name
             });
         };
         let record = distribution.record()?;
-        if record.is_empty() {
+        if distribution.is_damaged() {
             report(
                 "missing-file",
                 Some(&distribution.path.join("RECORD")),
@@ -136,7 +150,7 @@ pub(super) fn verify(session: &Session<'_>, python: Option<&Path>, names: &[Name
             );
         }
         for row in record.iter().filter(|row| !row.hash.is_empty()) {
-            if let Some((kind, detail)) = file_fault(&row.path, |hash| record_hash(hash) == row.hash)? {
+            if let Some((kind, detail)) = file_fault(&row.path, |hash| record::spell_hash(hash) == row.hash)? {
                 report(kind, Some(&row.path), detail, &reinstall);
             }
         }
@@ -169,7 +183,8 @@ pub(super) fn verify(session: &Session<'_>, python: Option<&Path>, names: &[Name
             if let Some(mismatch) = distribution.managed().and_then(|managed| environment.mismatch(&managed.release)) {
                 report("requirement", None, mismatch, &format!("mlpkg install {package} {target}"));
             }
-            for shadow in check::shadows(&interpreter, &binding.imports)? {
+            let in_user_site = site.shadowing(&environment.active(&distribution.requires))?;
+            for shadow in check::shadows(&interpreter, &binding.imports)?.into_iter().chain(in_user_site) {
                 report("shadowed", None, shadow, "remove the other copy");
             }
         }

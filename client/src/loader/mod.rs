@@ -14,8 +14,7 @@ use std::{
 
 use mlpkg_index::{Arch, Error, Os, Result, cuda};
 use mlpkg_inspect::{Binary, Depth, Elf, system};
-use mlpkg_registry::files::Canonical;
-use mlpkg_registry::files::file_name;
+use mlpkg_system::files::{Canonical, file_name};
 use search::{DEFAULT_FOLDERS, expand, own_rpath};
 
 pub(crate) fn read_binary(path: &Path, depth: Depth) -> Result<Option<Binary>> {

@@ -9,10 +9,9 @@ use std::{
 
 use mlpkg_index::Os;
 use mlpkg_inspect::Binary;
-use mlpkg_registry::files::file_name;
+use mlpkg_system::{files::file_name, process};
 
 use super::{Loader, Node};
-use crate::process;
 
 pub(super) const DEFAULT_FOLDERS: [&str; 4] = ["/lib64", "/usr/lib64", "/lib", "/usr/lib"];
 

@@ -2,13 +2,14 @@
 
 use std::{collections::BTreeMap, fmt::Write, path::Path};
 
+use mlpkg_environment::Managed;
 use mlpkg_index::{
     Artifact, Context, Error, Host, HostOverrides, Name, Origin, Purl, RelativePath, Request, Result, Sha256, text,
 };
-use mlpkg_registry::files;
+use mlpkg_system::files;
 use serde::{Deserialize, Serialize};
 
-use crate::{install::Pinned, managed::Managed};
+use crate::install::Pinned;
 
 pub(super) const FILE: &str = "mlpkg.lock";
 const FORMAT: u32 = 1;
@@ -111,7 +112,7 @@ impl Lock {
         for Entry { name, host, packages, dependencies } in &self.entries {
             let mut listed = Vec::new();
             for (request, managed) in packages {
-                let (record, name) = (serde_json::to_string(managed)?, managed.name.clone());
+                let (record, name) = (serde_json::to_string(&managed.without_secrets())?, managed.name.clone());
                 let own =
                     managed.release.artifacts.first().ok_or_else(|| Error::failed(format!("{name} has no file")))?;
                 let (build, request, file) = (managed.release.build(), request.to_string(), own.file.clone());

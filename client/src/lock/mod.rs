@@ -14,15 +14,16 @@ mod sync;
 
 use std::path::{Path, PathBuf};
 
-pub(crate) use file::{Entry, Lock};
 use fs_err as fs;
 use mlpkg_index::{Context, Name, Result, Variant, Version};
-use mlpkg_registry::files;
+use mlpkg_system::{files, user_file};
 use project::Project;
 use serde::Serialize;
-pub use sync::{SyncOptions, Synced, sync};
 
 use crate::Session;
+
+pub(crate) use file::{Entry, Lock};
+pub use sync::{SyncOptions, Synced, sync};
 
 #[derive(Debug, Serialize)]
 pub struct Locked {
@@ -69,7 +70,7 @@ pub fn lock(session: &Session<'_>, folder: Option<&Path>, upgrade: bool, check: 
     // Git may have given it other line ends.
     let changed = files::if_present(fs::read_to_string(&file))?.is_none_or(|old| old.replace("\r\n", "\n") != text);
     if changed && !check {
-        files::write_atomically(&file, text.as_bytes())?;
+        user_file::rewrite(&file, text.as_bytes())?;
     }
     let summary = |entry: Entry| {
         let packages = entry.packages.into_iter().map(|(_, own)| LockedPackage {

@@ -5,16 +5,14 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use mlpkg_environment::python::{Interpreter, foreign};
 use mlpkg_index::{Context, Dotted, Error, ErrorKind, Host, HostOverrides, Os, Result, text};
+use mlpkg_system::user_file;
 use serde_json::Value as Json;
 use toml_edit::{DocumentMut, Item, Value};
 
-use super::Entry;
-use crate::{
-    Session, host,
-    python::{Interpreter, foreign},
-    read_user_file,
-};
+use super::{Entry, Lock};
+use crate::{Session, host};
 
 pub(super) const FILE: &str = "mlpkg.toml";
 const FORMAT: u32 = 1;
@@ -58,7 +56,7 @@ impl Project {
     pub(super) fn read(folder: &Path) -> Result<Self> {
         let file = folder.join(FILE);
         let read =
-            || Self::of(folder, &to_json(text::decode(&read_user_file(&file)?)?.parse::<DocumentMut>()?.as_item()));
+            || Self::of(folder, &to_json(text::decode(&user_file::read(&file)?)?.parse::<DocumentMut>()?.as_item()));
         read().context(|| format!("cannot read {}", file.display())).map_err(|error| error.with_kind(ErrorKind::Usage))
     }
 
@@ -88,7 +86,7 @@ impl Project {
             ("hosts", Json::Object(hosts)) => {
                 for (name, host) in hosts {
                     let bytes = match host {
-                        Json::String(file) => read_user_file(&folder.join(file.replace('\\', "/"))),
+                        Json::String(file) => user_file::read(&folder.join(file.replace('\\', "/"))),
                         facts => Ok(facts.to_string().into_bytes()),
                     };
                     let stated = bytes
@@ -102,6 +100,31 @@ impl Project {
                 return Err(
                     Error::usage("a project has no such key").hint("known keys: format, packages, python, hosts")
                 );
+            }
+        }
+        Ok(())
+    }
+
+    /// Fails if `lock` was made for other packages, hosts or Pythons than these.
+    pub(super) fn require_current(&self, session: &Session<'_>, lock: &Lock) -> Result<()> {
+        let stale = |what: &str| {
+            Err(Error::failed("mlpkg.toml has changed since mlpkg.lock was written")
+                .because(format!("{what} is not as it was locked"))
+                .hint("run `mlpkg lock`"))
+        };
+        if self.packages != lock.requested {
+            return stale("the list of packages");
+        }
+        if !self.hosts.keys().eq(lock.entries.iter().map(|entry| &entry.name)) {
+            return stale("the list of hosts");
+        }
+        for (stated, entry) in self.hosts.values().zip(&lock.entries) {
+            match stated {
+                Some(stated) if self.host(session, Some(stated), Some(entry))? != entry.host => {
+                    return stale(&format!("the host {} or its Python", entry.name));
+                }
+                None if self.python.is_some() && self.python != entry.host.python => return stale("`python`"),
+                _ => {}
             }
         }
         Ok(())
@@ -123,7 +146,11 @@ impl Project {
                 stated.apply(earlier.map_or(here, |earlier| Host::bare(earlier.os, earlier.arch.clone())))
             }
         };
-        let stated = stated.unwrap_or(&session.overrides).python().or(self.python.as_ref());
+        // The project's own word outranks the command line's, or the lock would be stale as it is written.
+        let stated = stated.and_then(HostOverrides::python).or(self.python.as_ref()).or(match stated {
+            Some(_) => None,
+            None => session.overrides.python(),
+        });
         host.python = match stated.or(earlier.and_then(|earlier| earlier.python.as_ref())) {
             Some(python) => Some(python.clone()),
             None => Interpreter::for_reading(None)?

@@ -1,13 +1,15 @@
 //! Makes one host's entry: mlpkg chooses its own packages, and uv the ordinary ones around them.
 
+use mlpkg_environment::python::{Interpreter, Site};
 use mlpkg_index::{Context, Error, ErrorKind, Host, Name, Origin, Request, Result, ShelfKind, VersionRequest, text};
+use mlpkg_system::network;
 use pep508_rs::Requirement;
 
 use super::Entry;
 use crate::{
     Session, indexes,
     install::{self, Overlay, Pinned, Planned},
-    python::{Interpreter, Pip, Requirements, Site, stand_ins, uv::Uv},
+    python::{Pip, Requirements, stand_ins, uv::Uv},
     shelves::Wheels,
 };
 
@@ -104,12 +106,12 @@ fn choose_ordinary(session: &Session<'_>, host: &Host, planned: &Planned, prefer
     let uv = Uv::find(session, &Pip::new(&site, cache))?;
     if let Some(wheels) = Wheels::gather(session, host, &needed, &[], &planned.provided)? {
         match ask(session, &uv.only_from(wheels.folder()), host, planned, preferred) {
-            Err(error) if error.kind == ErrorKind::NothingFits && session.require_upstream().is_ok() => {}
+            Err(error) if error.kind == ErrorKind::NothingFits && network::require_upstream().is_ok() => {}
             answer => return answer,
         }
     }
     if session.settings()?.upstream_off_by.is_some() {
-        session.require_upstream().context(|| format!("cannot get {}", text::list(&needed)))?;
+        network::require_upstream().context(|| format!("cannot get {}", text::list(&needed)))?;
     }
     ask(session, &uv, host, planned, preferred)
 }

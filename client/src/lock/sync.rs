@@ -2,14 +2,15 @@
 
 use std::path::PathBuf;
 
+use mlpkg_environment::python::{Interpreter, create};
 use mlpkg_index::{Artifact, Dotted, Error, Host, Origin, Request, Result, ShelfKind, text};
+use mlpkg_system::network;
 use serde::Serialize;
 
 use super::{Entry, Lock, file, project};
 use crate::{
     Session, Targets, host, indexes,
     install::{self, Options, Outcome, Overlay},
-    python::{Interpreter, create},
 };
 
 #[derive(Debug, Default)]
@@ -34,13 +35,12 @@ pub fn sync(session: &mut Session<'_>, options: &SyncOptions) -> Result<Synced> 
     let folder = project::locate(options.project.as_deref(), file::FILE)?;
     let lock = Lock::read(&folder.join(file::FILE))?;
     if folder.join(project::FILE).exists() {
-        let project = project::Project::read(&folder)?;
-        if project.packages != lock.requested || !project.hosts.keys().eq(lock.entries.iter().map(|entry| &entry.name))
-        {
-            return Err(Error::failed("mlpkg.toml has changed since mlpkg.lock was written").hint("run `mlpkg lock`"));
-        }
+        project::Project::read(&folder)?.require_current(session, &lock)?;
     }
-    let is_new = options.python.as_deref().filter(|_| options.create).map(create::is_needed).transpose()? == Some(true);
+    let is_new = match &options.python {
+        Some(folder) if options.create => create::is_needed(folder, session.reporter)?,
+        _ => false,
+    };
     let named_base = options.base_python.as_deref().filter(|base| base.to_string_lossy().parse::<Dotted>().is_err());
     let python = if is_new {
         named_base.map(|base| Interpreter::require(Some(base)))
@@ -150,7 +150,8 @@ fn pick(mut entries: Vec<Entry>, here: &Host, target: Option<&str>) -> Result<En
 fn locate_files(session: &Session<'_>, entry: &Entry) -> Result<()> {
     let (cache, mut locations) = (session.cache()?, Vec::new());
     for trusted in &session.settings()?.registries {
-        locations.extend(Some(trusted.location()?).filter(|location| !session.offline || !location.needs_network()));
+        locations
+            .extend(Some(trusted.location()?).filter(|location| !network::is_offline() || !location.needs_network()));
     }
     for artifact in entry.files() {
         if cache.tree(artifact.sha256).is_some() {
@@ -167,7 +168,7 @@ fn locate_files(session: &Session<'_>, entry: &Entry) -> Result<()> {
 
 /// Where the file cannot be fetched, the registries may still tell that its hash is the wrong one.
 fn refuse_a_changed_hash(session: &Session<'_>, artifact: &Artifact) -> Result<()> {
-    if artifact.origin != Origin::Blob && session.require_upstream().is_ok() {
+    if artifact.origin != Origin::Blob && network::require_upstream().is_ok() {
         return Ok(());
     }
     let shelf = indexes::shelf(session, ShelfKind::Python).unwrap_or_default();

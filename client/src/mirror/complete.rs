@@ -3,24 +3,16 @@
 use std::path::{Path, PathBuf};
 
 use fs_err as fs;
+use mlpkg_environment::{Managed, python::Interpreter};
 use mlpkg_index::{
     Artifact, Binding, Context, Dotted, Error, Host, Package, RBinary, RBinding, RPackage, Result, Sha256, ShelfKind,
     Shelved, WheelName, cuda, resolve::Choice,
 };
 use mlpkg_inspect::Wheel;
-use mlpkg_registry::files::as_blob;
+use mlpkg_system::{clients, files::as_blob};
 
 use super::wheels;
-use crate::{
-    Kind, Session,
-    build::archive,
-    cache::Tree,
-    fetch,
-    managed::Managed,
-    python::{Interpreter, layout},
-    r,
-    sdk::Sdk,
-};
+use crate::{Kind, Session, build::archive, cache::Tree, fetch, python::layout, r, sdk::Sdk};
 
 /// NVIDIA's libraries are gigabytes, and gain little from more effort.
 const DEFLATE_LEVEL: i64 = 2;
@@ -74,7 +66,7 @@ impl Completion {
     }
 
     pub(super) fn parts(&self) -> Vec<&Artifact> {
-        let binding = if let Side::R(r) = &self.side { fetch::pick(&r.1.artifacts) } else { None };
+        let binding = if let Side::R(r) = &self.side { clients::pick(&r.1.artifacts) } else { None };
         self.files().into_iter().chain(binding).collect()
     }
 

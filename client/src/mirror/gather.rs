@@ -5,13 +5,18 @@ use std::{
     path::PathBuf,
 };
 
+use mlpkg_environment::{
+    Managed,
+    python::{Interpreter, foreign},
+};
 use mlpkg_index::{
     Artifact, Context, Error, ErrorKind, Host, HostOverrides, Native, Origin, Package, RBinding, RPackage, Request,
     Result, Sha256, ShelfKind, Shelved, Source, Toolchain,
     resolve::{self, Action, BuildPlan, BuildPolicy, Choice, Needs, Situation},
     text,
 };
-use mlpkg_registry::{Contents, Keys, files::as_blob};
+use mlpkg_registry::{Contents, Keys};
+use mlpkg_system::{clients, files::as_blob, network, owned};
 use pep508_rs::Requirement;
 use tempfile::TempDir;
 
@@ -24,10 +29,8 @@ use super::{
 use crate::{
     Kind, Session,
     build::{archive, probe, source, tools},
-    fetch::{self, conda},
+    fetch::conda,
     host, indexes,
-    managed::Managed,
-    python::{Interpreter, foreign},
     r::{self, Needer, Runtime},
 };
 
@@ -180,8 +183,7 @@ impl Gatherer<'_> {
             missing_programs: Default::default(),
             ..own
         });
-        let (missing_clients, with_sources) =
-            (&fetch::missing_clients(), self.options.sources || self.options.toolchains);
+        let (missing_clients, with_sources) = (&clients::missing(), self.options.sources || self.options.toolchains);
         let (mut choices, mut refusals) = (Vec::new(), Vec::new());
         for kind in kinds {
             let host = &Host { python: host.python.clone().filter(|_| kind == Kind::Python), ..host.clone() };
@@ -308,7 +310,7 @@ impl Gatherer<'_> {
         let shelf = indexes::shelf(self.session, kind)?;
         let files = match shelf.set(&question).filter(|_| !self.options.upgrade) {
             Some(files) => files.into_iter().map(|file| (file.clone(), None)).collect(),
-            None => self.session.require_upstream().and_then(|()| ask(self))?,
+            None => network::require_upstream().and_then(|()| ask(self))?,
         };
         self.load.shelve(kind, question, files);
         Ok(())
@@ -363,7 +365,7 @@ impl Gatherer<'_> {
             None => {
                 let (tree, path) = (self.new_folder()?, self.new_folder()?.join(name));
                 source::fetch_any(self.session, std::slice::from_ref(git), None, &tree.join("source"))?;
-                fs_err::remove_dir_all(tree.join("source/.git"))?;
+                owned::remove(&tree.join("source/.git"))?;
                 archive::write_tar(&tree, fs_err::File::create(&path)?)?;
                 (as_blob(&path)?, Some(path))
             }
@@ -376,7 +378,7 @@ impl Gatherer<'_> {
     fn add_binding(&mut self, r: &RPackage, binding: &RBinding, host: &Host) -> Result<()> {
         let version = match binding {
             RBinding::Binary(binary) => {
-                fetch::pick(&binary.artifacts).into_iter().for_each(|file| self.load.add(file, None, false));
+                clients::pick(&binary.artifacts).into_iter().for_each(|file| self.load.add(file, None, false));
                 &binary.version
             }
             RBinding::Source(source) => self.add_source(&source.sources).map(|()| &source.version)?,

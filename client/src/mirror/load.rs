@@ -6,14 +6,16 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use mlpkg_environment::python::{Interpreter, Site};
 use mlpkg_index::{Artifact, Context, Error, Name, Origin, Package, Result, Sha256, Shelf, ShelfKind, Shelved, Source};
-use mlpkg_registry::{Contents, Keys, Location, Publisher, files, parallel, roots};
+use mlpkg_registry::{Contents, Keys, Location, Publisher, roots};
+use mlpkg_system::{files, parallel};
 
 use super::{Mirrored, Options, wheels};
 use crate::{
     Session,
     fetch::{self, Fetcher},
-    python::{Interpreter, Pip, Site},
+    python::Pip,
 };
 
 struct Item {
@@ -40,7 +42,10 @@ pub(super) struct Load {
 /// What the mirror holds so far, as `keys` vouch for it. Fails now if they cannot sign it.
 pub(super) fn existing(to: &Location, keys: &Keys) -> Result<Contents> {
     keys.require_outside(to)?;
-    if to.is_registry()? { Publisher::open(to, keys)?.current()?.contents() } else { Ok(Contents::default()) }
+    if !to.is_registry()? {
+        return to.require_unused().map(|()| Contents::default());
+    }
+    Publisher::open(to, keys)?.current()?.contents()
 }
 
 impl Load {

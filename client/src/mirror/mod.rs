@@ -20,7 +20,8 @@ use std::path::{Path, PathBuf};
 use fs_err as fs;
 use jiff::Timestamp;
 use mlpkg_index::{Context, Error, HostOverrides, Request, Result};
-use mlpkg_registry::{Keys, Location, files, interrupt, is_installer_name};
+use mlpkg_registry::{Keys, Location, is_installer_name};
+use mlpkg_system::{files, interrupt};
 use serde::Serialize;
 
 use crate::{Kind, Named, Session};
@@ -92,7 +93,7 @@ pub fn mirror(session: &Session<'_>, requests: &[Request], options: &Options) ->
     }
     if let Some((folder, file)) = folder.zip(options.archive.as_ref()).filter(|_| !options.dry_run) {
         session.reporter.status(&format!("Packing {}", file.display()));
-        pack(folder, &std::path::absolute(file)?).context(|| format!("cannot write {}", file.display()))?;
+        pack(options, folder, &std::path::absolute(file)?).context(|| format!("cannot write {}", file.display()))?;
         mirrored.archive = Some(file.clone());
     }
     // Several hosts often earn the same one.
@@ -101,19 +102,21 @@ pub fn mirror(session: &Session<'_>, requests: &[Request], options: &Options) ->
     Ok(Mirrored { location: options.to.to_string(), dry_run: options.dry_run, ..mirrored })
 }
 
-/// A plain tar: the blobs are compressed already.
-fn pack(folder: &Path, file: &Path) -> Result<()> {
+/// A plain tar of the mirror's own files: the blobs are compressed already.
+fn pack(options: &Options, folder: &Path, file: &Path) -> Result<()> {
     let _lock = files::lock(&folder.join(".lock"), files::Access::Shared, || {}).ok();
     let mut tar = tar::Builder::new(files::temporary_in(file.parent().unwrap_or(file))?);
     let top = PathBuf::from(files::file_name(&fs::canonicalize(folder)?));
-    let is_own = |entry: &walkdir::DirEntry| entry.depth() == 0 || !files::file_name(entry.path()).starts_with('.');
-    let entries = walkdir::WalkDir::new(folder).sort_by_file_name().into_iter().filter_entry(is_own);
-    let mut entries = entries.collect::<Result<Vec<_>, _>>()?;
+    let carried = Vec::from_iter(options.carry.iter().map(|path| files::file_name(path)));
+    let mut folders = std::collections::BTreeSet::new();
     // Unpacked over an older mirror, it commits with its last file.
-    entries.sort_by_key(|entry| entry.file_name() == "timestamp.json");
-    for entry in entries {
+    for path in options.to.own_files(&carried)? {
         interrupt::check()?;
-        tar.append_path_with_name(entry.path(), top.join(entry.path().strip_prefix(folder)?))?;
+        let parents = Vec::from_iter(Path::new(&path).ancestors().skip(1));
+        for parent in parents.into_iter().rev().filter(|parent| folders.insert(parent.to_path_buf())) {
+            tar.append_dir(top.join(parent), folder.join(parent))?;
+        }
+        tar.append_path_with_name(folder.join(&path), top.join(path))?;
     }
     tar.into_inner()?.persist(file)?;
     Ok(())

@@ -9,18 +9,18 @@ use std::{
 };
 
 use fs_err as fs;
+use mlpkg_environment::python::{
+    Interpreter, Site,
+    foreign::{platforms, python_of, series},
+};
 use mlpkg_index::{Artifact, Context, Error, Host, Name, Result, Shelved, text};
 use mlpkg_inspect::Wheel;
-use mlpkg_registry::files::as_blob;
+use mlpkg_system::files::as_blob;
 use pep508_rs::Requirement;
 
 use crate::{
-    Session, host, process,
-    python::{
-        Interpreter, Pip, Site,
-        foreign::{platforms, python_of, series},
-        uv::Uv,
-    },
+    Session, host,
+    python::{Pip, uv::Uv},
 };
 
 pub(super) fn question(host: &Host, requirements: &[Requirement]) -> String {
@@ -55,7 +55,8 @@ pub(super) fn download(
         .arg(format!("--python-version={}", python_of(host)?))
         .args(host.python_abi.iter().map(|abi| format!("--abi={abi}")));
     command.args(platforms(host).1.iter().map(|tag| format!("--platform={tag}")));
-    let finished = process::run(command.env("TMPDIR", folder), None, || {})?;
+    command.env("TMPDIR", folder);
+    let finished = command.run(|| {})?;
     let is_conflict = finished.stderr.contains("ResolutionImpossible") && !finished.stderr.contains("Retrying");
     finished.success().context(|| "pip failed").map_err(|error| as_conflict(error, is_conflict))?;
 

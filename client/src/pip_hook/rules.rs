@@ -2,8 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use mlpkg_environment::python::{Site, foreign};
 use mlpkg_index::{
     Binding, Host, Name, Package, Release, Request, Result, Version, catalog,
+    requirement::accepts,
     resolve::{Action, BuildPolicy, Environment, Installed, Needs, Resolution},
 };
 use pep508_rs::Requirement;
@@ -14,7 +16,6 @@ use crate::{
     Session,
     indexes::{self, Found},
     install,
-    python::{Site, dependencies::accepts, foreign},
 };
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -7,11 +7,11 @@ use std::{
 };
 
 use fs_err as fs;
+use mlpkg_environment::Managed;
 use mlpkg_index::{Accelerator, Context, Java, Result};
+use mlpkg_system::{files::env_path, process};
 
-use crate::{
-    cache::Tree, folder::Trial, load_check::TIME_LIMIT, managed::Managed, process, sdk::Interface, session::env_path,
-};
+use crate::{cache::Tree, folder::Trial, load_check::TIME_LIMIT, sdk::Interface};
 
 /// `trees` hold one jar each.
 pub(super) fn lay_out(managed: &Managed, trees: &[Tree]) -> Result<(Tree, Interface)> {

@@ -9,6 +9,7 @@ use std::{
 };
 
 use mlpkg_index::{Context, Result};
+use mlpkg_system::process;
 
 use crate::{
     Session,
@@ -16,7 +17,6 @@ use crate::{
     folder::{Core, Folder, Layout, Trial},
     load_check::TIME_LIMIT,
     loader::Loader,
-    process,
     targets::Kind,
 };
 

@@ -1,8 +1,9 @@
 //! The files by which CMake and pkg-config find a package. All that goes into them is a `Word`.
 
+use mlpkg_environment::Managed;
 use mlpkg_index::{Native, Result, Word, text};
 
-use crate::{managed::Managed, sdk::Interface};
+use crate::sdk::Interface;
 
 /// The path and text of each. Release and debug share the files that `find_package` reads first.
 pub(super) fn write(managed: &Managed, native: &Native, interface: &Interface) -> Result<Vec<(String, String)>> {

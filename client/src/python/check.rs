@@ -7,17 +7,20 @@ use std::{
 };
 
 use fs_err as fs;
+use mlpkg_environment::python::Interpreter;
 use mlpkg_index::{Accelerator, Binding, Context, Host, Result, cuda};
-use mlpkg_registry::files::Canonical;
-use mlpkg_registry::files::file_name;
+use mlpkg_system::{
+    files::{Canonical, file_name},
+    process,
+};
 
-use super::{Interpreter, passed::Passed};
+use super::passed::Passed;
 use crate::{
     Cache,
     cache::is_library,
     load_check::{LoadCheck, TIME_LIMIT},
     loader::{Closure, Loader},
-    process, stub,
+    stub,
 };
 
 /// Whether a pattern matches the end of `path`, from the start of one of its parts.
@@ -71,7 +74,11 @@ pub(crate) fn load_check(
     let on_gpu = gpu.is_some() && has_driver && binding.smoke_test.is_some();
     let sites: Vec<&Path> =
         std::iter::once(*preview).chain(interpreter.sites.iter().skip(1).map(PathBuf::as_path)).collect();
-    let passed = memory.map(|cache| Passed::new(cache, interpreter, &sites, binding, machine, on_gpu)).transpose()?;
+    let python_path = python_path();
+    let before_sites = python_path.iter().chain(&interpreter.user_site).map(PathBuf::as_path);
+    let searched = Vec::from_iter(before_sites.chain(sites.iter().copied()));
+    let passed =
+        memory.map(|cache| Passed::new(cache, interpreter, &searched, binding, machine, on_gpu)).transpose()?;
     if passed.as_ref().is_some_and(Passed::still_holds) {
         return Ok((LoadCheck::passed(on_gpu, has_driver), true));
     }
@@ -79,34 +86,38 @@ pub(crate) fn load_check(
     let mut command = interpreter.command();
     let stubs = stub::stand_in(&closure, &interpreter.markers.platform_machine().parse()?, scratch.path())?;
     command.envs(stubs.map(|folders| ("LD_LIBRARY_PATH", folders)));
-    let loaded = scratch.path().join("loaded.json");
+    let read = scratch.path().join("read.json");
     let job = serde_json::json!({
         "prefix": interpreter.prefix, "sites": sites, "imports": binding.imports, "smoke_test": binding.smoke_test,
-        "accelerator": gpu.filter(|_| on_gpu).unwrap_or(Accelerator::Cpu), "loaded": loaded,
+        "accelerator": gpu.filter(|_| on_gpu).unwrap_or(Accelerator::Cpu), "read": read,
+        "python_path": python_path, "user_site": interpreter.user_site,
     });
     fs::write(scratch.path().join("job.json"), job.to_string())?;
     command.args(["-I", "-S", "-c", include_str!("scripts/load_check.py"), "job.json"]).current_dir(scratch.path());
     let mut finished = process::run(&mut command, Some(TIME_LIMIT), || {})?;
     finished.stderr = finished.stderr.replace(&format!("{}{}", preview.display(), std::path::MAIN_SEPARATOR), "");
     finished.success().context(|| "it fails in Python").hint(LoadCheck::hint(on_gpu))?;
-    let loaded = std::fs::read(loaded).ok().and_then(|bytes| serde_json::from_slice::<Vec<PathBuf>>(&bytes).ok());
-    passed.zip(loaded).map(|(passed, loaded)| passed.remember(&loaded, scratch.path())).transpose()?;
+    let read = std::fs::read(read).ok().and_then(|bytes| serde_json::from_slice::<Vec<PathBuf>>(&bytes).ok());
+    if let Some((passed, read)) = passed.zip(read) {
+        passed.remember(&read, scratch.path())?;
+    }
     Ok((LoadCheck::passed(on_gpu, has_driver), false))
+}
+
+/// A relative entry counts from where the user stands.
+fn python_path() -> Vec<PathBuf> {
+    let list = env::var_os("PYTHONPATH").filter(|list| !list.is_empty());
+    list.iter()
+        .flat_map(env::split_paths)
+        .filter_map(|folder| std::path::absolute(Path::new(".").join(folder)).ok())
+        .collect()
 }
 
 /// The file that the user's `import` finds for each of the modules that it finds at all.
 pub(crate) fn origins(interpreter: &Interpreter, modules: &[String]) -> Result<BTreeMap<String, PathBuf>> {
     let scratch = tempfile::tempdir()?;
     let mut command = interpreter.command();
-    // A relative PYTHONPATH counts from where the user stands.
-    if let Some(list) = env::var_os("PYTHONPATH").filter(|list| !list.is_empty()) {
-        command.env(
-            "PYTHONPATH",
-            env::join_paths(
-                env::split_paths(&list).filter_map(|folder| std::path::absolute(Path::new(".").join(folder)).ok()),
-            )?,
-        );
-    }
+    command.env("PYTHONPATH", env::join_paths(python_path())?);
     // Looking for `a.b` would import `a`, which decides where `b` is anyway.
     let tops = modules.iter().filter_map(|module| module.split('.').next());
     let output = process::output(

@@ -3,19 +3,25 @@
 use std::{collections::BTreeSet, path::Path, sync::OnceLock};
 
 use fs_err as fs;
-use mlpkg_index::{Context, Error, ErrorKind, Host, Name, Result, Sha256, WheelName, resolve::Environment, text};
-use mlpkg_registry::{files, parallel};
+use mlpkg_environment::python::{Distribution, Site};
+use mlpkg_index::{
+    Context, Error, ErrorKind, Host, Name, Result, Sha256, WheelName, requirement::accepts, resolve::Environment, text,
+};
+use mlpkg_system::{files, network, parallel};
 use pep508_rs::{Requirement, VersionOrUrl};
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
 use super::{
-    Distribution, Pip, Requirements, Site,
+    Pip, Requirements,
     stand_ins::{self, Provided},
 };
-use crate::{Cache, Session, cache::Tree, fetch, process, shelves::Wheels};
-
-const REMEMBERED: &str = "dependencies";
+use crate::{
+    Cache, Session,
+    cache::{Area, Tree},
+    fetch,
+    shelves::Wheels,
+};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Dependency {
@@ -38,24 +44,30 @@ impl Dependency {
     }
 }
 
-pub(crate) fn accepts(requirement: &Requirement, version: &str) -> bool {
-    match &requirement.version_or_url {
-        Some(VersionOrUrl::VersionSpecifier(range)) => version.parse().is_ok_and(|version| range.contains(&version)),
-        _ => true,
-    }
-}
-
 /// The requirements among `wanted`, and theirs in turn, that the environment does not meet.
 pub(crate) fn unmet(site: &Site<'_>, environment: &Environment, wanted: &[Requirement]) -> Vec<Requirement> {
+    unmet_under(site, environment, wanted, &[])
+}
+
+fn unmet_under(
+    site: &Site<'_>,
+    environment: &Environment,
+    wanted: &[Requirement],
+    constraints: &[Requirement],
+) -> Vec<Requirement> {
     let (mut queue, mut seen, mut unmet) = (wanted.to_vec(), BTreeSet::new(), Vec::new());
     while let Some(requirement) = queue.pop() {
-        match site.find(&Name::from(&requirement.name)) {
-            Some(found) if accepts(&requirement, &found.version) => {
+        let is_allowed = |found: &&Distribution| {
+            let ranges = constraints.iter().filter(|constraint| constraint.name == requirement.name);
+            ranges.chain([&requirement]).all(|range| accepts(range, &found.version))
+        };
+        match site.find(&Name::from(&requirement.name)).filter(is_allowed) {
+            Some(found) => {
                 if seen.insert((&found.name, requirement.extras.clone())) {
                     queue.extend(environment.active_with_extras(&found.requires, &requirement.extras));
                 }
             }
-            _ => unmet.push(requirement),
+            None => unmet.push(requirement),
         }
     }
     unmet
@@ -69,6 +81,7 @@ pub(crate) struct Question {
     provided: Provided,
     /// The user's own list, whose entries may need packages of the catalog.
     listed: Requirements,
+    flags: &'static [&'static str],
     /// Tells this question from all others, for answering it again offline.
     key: Sha256,
     /// The wheels that pip downloaded as it chose.
@@ -85,7 +98,7 @@ impl Question {
         provided: Provided,
         listed: &Requirements,
     ) -> Option<Self> {
-        let mut unmet = unmet(site, environment, wanted);
+        let mut unmet = unmet_under(site, environment, wanted, &environment.active(&listed.constraints));
         unmet.retain(|needed| provided.get(&Name::from(&needed.name)).is_none_or(|version| !accepts(needed, version)));
         if unmet.is_empty() {
             return None;
@@ -115,6 +128,22 @@ impl Question {
             constraints,
             provided,
             listed: listed.clone(),
+            flags: &[],
+            downloads: OnceLock::new(),
+        })
+    }
+
+    /// For these very releases alone, whatever the environment holds. `None` if there are none.
+    pub(crate) fn again(site: &Site<'_>, pins: Vec<Requirement>, listed: &Requirements) -> Option<Self> {
+        let python = &site.interpreter.markers;
+        (!pins.is_empty()).then(|| Self {
+            key: Sha256::of(format!("again {} {python:?}", text::list(&pins))),
+            wanted: pins.clone(),
+            unmet: pins,
+            constraints: String::new(),
+            provided: Provided::new(),
+            listed: listed.clone(),
+            flags: &["--ignore-installed", "--no-deps"],
             downloads: OnceLock::new(),
         })
     }
@@ -126,14 +155,14 @@ impl Question {
     /// The trusted registries' own wheels come first, where they are enough.
     pub(crate) fn ask(&self, session: &Session<'_>, host: &Host, pip: &Pip<'_>) -> Result<Vec<Dependency>> {
         let cache = session.cache()?;
-        if session.offline
-            && let Some(answer) = cache.recall(REMEMBERED, self.key)
+        if network::is_offline()
+            && let Some(answer) = cache.recall(Area::Dependencies, self.key)
         {
             return Ok(answer);
         }
         if let Some(wheels) = Wheels::gather(session, host, &self.unmet, &self.wanted, &self.provided)? {
             match self.put_to_pip(session, pip, Some(&wheels)) {
-                Err(error) if error.kind != ErrorKind::Interrupted && session.require_upstream().is_ok() => {
+                Err(error) if error.kind != ErrorKind::Interrupted && network::require_upstream().is_ok() => {
                     session
                         .reporter
                         .warn(&format!("the registries' wheels are not enough, so pip's own index is asked: {error}"));
@@ -148,29 +177,30 @@ impl Question {
             }
         }
         if session.settings()?.upstream_off_by.is_some() {
-            session.require_upstream().context(|| format!("cannot get {}", text::list(&self.unmet)))?;
+            network::require_upstream().context(|| format!("cannot get {}", text::list(&self.unmet)))?;
         }
         self.put_to_pip(session, pip, None)
     }
 
     fn put_to_pip(&self, session: &Session<'_>, pip: &Pip<'_>, only: Option<&Wheels>) -> Result<Vec<Dependency>> {
-        let (scratch, refusal) = (session.cache()?.scratch()?, session.require_upstream().err());
+        let (scratch, refusal) = (session.cache()?.scratch()?, network::require_upstream().err());
         let [wanted, constraints, report] =
             ["wanted.txt", "constraints.txt", "report.json"].map(|name| scratch.path().join(name));
         fs::write(&wanted, stand_ins::lines(scratch.path(), &self.provided)? + &text::join(&self.wanted, "\n"))?;
         fs::write(&constraints, &self.constraints)?;
-        let mut command = pip.command()?;
+        let mut command = pip.command_with(if only.is_some() { &[] } else { &self.listed.pip_arguments })?;
         command.args(["install", "--dry-run", "--prefer-binary"]).args(refusal.as_ref().map(|_| "--no-index"));
-        match only {
-            Some(wheels) => wheels.restrict(&mut command),
-            None => _ = command.args(&self.listed.pip_arguments),
+        command.args(self.flags);
+        if let Some(wheels) = only {
+            wheels.restrict(&mut command);
         }
         if !self.listed.wanted.is_empty() && session.settings()?.catalog_off_by.is_none() {
             command.arg("--find-links").arg(stand_ins::for_catalog(scratch.path())?);
         }
         command.arg("--requirement").arg(wanted).arg("--constraint").arg(constraints).arg("--report").arg(&report);
         let kept = self.downloads(session.cache()?)?;
-        let finished = process::run(command.env("TMPDIR", scratch.path()), None, || keep_wheels(scratch.path(), kept))?;
+        command.env("TMPDIR", scratch.path());
+        let finished = command.run(|| keep_wheels(scratch.path(), kept))?;
         if finished.stderr.contains("ResolutionImpossible")
             && !finished.stderr.contains("Retrying")
             && refusal.is_none()
@@ -210,13 +240,7 @@ impl Question {
     }
 
     /// Brings the wheels into the cache, completing each dependency with the file that was used.
-    pub(crate) fn fetch(
-        &self,
-        answer: &mut [Dependency],
-        session: &Session<'_>,
-        cache: &Cache,
-        pip: &Pip<'_>,
-    ) -> Result<Vec<Tree>> {
+    pub(crate) fn fetch(&self, answer: &mut [Dependency], cache: &Cache, pip: &Pip<'_>) -> Result<Vec<Tree>> {
         let downloads = self.downloads(cache)?;
         let mut trees = parallel::map(answer, |Dependency { file, sha256, .. }| {
             let (Some(expected), path) = (*sha256, downloads.join(file)) else { return Ok(None) };
@@ -233,17 +257,12 @@ impl Question {
         let scratch = cache.scratch()?;
         let output = scratch.path().join("wheels");
         if !pins.is_empty() {
-            let mut command = pip.command()?;
+            let mut command = pip.command_with(&self.listed.pip_arguments)?;
             command
                 .args(["wheel", "--no-deps", "--prefer-binary"])
-                .args(session.require_upstream().is_err().then_some("--no-index"));
-            command
-                .args(&self.listed.pip_arguments)
-                .arg("--wheel-dir")
-                .arg(&output)
-                .args(&pins)
-                .env("TMPDIR", scratch.path());
-            process::output(&mut command).context(|| format!("pip could not fetch {}", text::list(&pins)))?;
+                .args(network::require_upstream().is_err().then_some("--no-index"));
+            command.arg("--wheel-dir").arg(&output).args(&pins).env("TMPDIR", scratch.path());
+            command.stdout().context(|| format!("pip could not fetch {}", text::list(&pins)))?;
         }
         for entry in files::if_present(fs::read_dir(&output))?.into_iter().flatten() {
             let path = entry?.path();
@@ -258,7 +277,7 @@ impl Question {
             (dependency.file, dependency.sha256) = (file.to_owned(), Some(hash));
             trees[position] = Some(cache.unpack(&path, file, hash)?);
         }
-        cache.remember(REMEMBERED, self.key, &answer)?;
+        cache.remember(Area::Dependencies, self.key, &answer)?;
         trees
             .into_iter()
             .collect::<Option<_>>()
@@ -287,7 +306,7 @@ fn read_report_item(item: &serde_json::Value) -> Result<Dependency> {
     Ok(Dependency {
         name,
         version: version.to_owned(),
-        file: required("/download_info/url")?.rsplit('/').next().unwrap_or_default().replace("%2B", "+"),
+        file: files::name_in_url(required("/download_info/url")?),
         sha256: field("/download_info/archive_info/hashes/sha256").or(legacy_hash).map(str::parse).transpose()?,
         requires: declared.filter_map(|line| mlpkg_index::requirement::parse(line.as_str()?).ok()).collect(),
     })

@@ -2,15 +2,27 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use mlpkg_index::Sha256;
-use mlpkg_registry::files::{self, Canonical};
+use mlpkg_environment::python::{Interpreter, PROBE};
+use mlpkg_index::{Result, Sha256};
+use mlpkg_system::files::{self, Canonical};
 
-use super::{Interpreter, interpreter::PROBE};
-use crate::Cache;
+use crate::{Cache, cache::Area};
 
-const KIND: &str = "interpreters";
+/// As `Interpreter::require`, for a command that uses the cache anyway.
+pub(crate) fn interpreter(cache: &Cache, python: Option<&Path>) -> Result<Interpreter> {
+    let executable = Interpreter::locate(python)?;
+    let venv = Venv::of(cache, &executable);
+    if let Some(known) = venv.as_ref().and_then(Venv::recall) {
+        return Ok(known);
+    }
+    let probed = Interpreter::probe(&executable)?;
+    if let Some(venv) = venv {
+        venv.remember(&probed);
+    }
+    Ok(probed)
+}
 
-pub(super) struct Venv<'a> {
+struct Venv<'a> {
     cache: &'a Cache,
     executable: &'a Path,
     prefix: PathBuf,
@@ -20,7 +32,7 @@ pub(super) struct Venv<'a> {
 
 impl<'a> Venv<'a> {
     /// `None` unless this is Linux, and `executable` is a venv's link to its Python.
-    pub(super) fn of(cache: &'a Cache, executable: &'a Path) -> Option<Self> {
+    fn of(cache: &'a Cache, executable: &'a Path) -> Option<Self> {
         // Python would report its path without the `..`, and scripts name it by that.
         let is_plain = executable.is_symlink() && executable.components().all(|part| part != Component::ParentDir);
         let prefix = executable.parent().filter(|_| is_plain)?.parent()?.canonical().ok()?;
@@ -37,22 +49,25 @@ impl<'a> Venv<'a> {
         Some(Self { cache, executable, prefix, make: Sha256::of(format!("{facts:?}")) })
     }
 
-    pub(super) fn recall(&self) -> Option<Interpreter> {
-        let mut known: Interpreter = self.cache.recall(KIND, self.make)?;
+    fn recall(&self) -> Option<Interpreter> {
+        let mut known: Interpreter = self.cache.recall(Area::Interpreters, self.make)?;
         for folder in known.sites.iter_mut().chain([&mut known.scripts]) {
             if let Ok(within) = folder.strip_prefix(&known.prefix) {
                 *folder = Some(self.prefix.join(within)).filter(|moved| files::real(moved) == *moved)?;
             }
         }
         (known.executable, known.prefix) = (self.executable.to_owned(), self.prefix.clone());
+        known.own_prefix.clone_from(&self.prefix);
         let has_pips = known.base_pips.iter().chain(&known.bundled_pips).all(|path| path.exists());
         has_pips.then_some(known)
     }
 
-    pub(super) fn remember(&self, probed: &Interpreter) {
-        if probed.prefix == self.prefix && probed.folders().is_ok() {
+    fn remember(&self, probed: &Interpreter) {
+        // The user site of one that has its base Python's packages depends on who asks.
+        let is_isolated = probed.sites.iter().all(|site| site.starts_with(&self.prefix));
+        if is_isolated && probed.prefix == self.prefix && probed.folders().is_ok() {
             // A cache that cannot be written to only costs the next run a probe.
-            let _ = self.cache.remember(KIND, self.make, probed);
+            let _ = self.cache.remember(Area::Interpreters, self.make, probed);
         }
     }
 }

@@ -5,30 +5,24 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use fs_err as fs;
+use mlpkg_environment::{
+    Transaction,
+    python::{Interpreter, Receipt, record::spell_hash},
+};
 use mlpkg_index::{Binding, Component, Context, Dotted, Edit, Error, Name, RelativePath, Result, Sha256, cuda};
 use mlpkg_inspect::Wheel;
+use mlpkg_system::{Reporter, access::set_mode};
 
-use super::{Interpreter, Receipt, programs};
+use super::programs;
 use crate::{
-    Cache, Reporter,
-    cache::{CachedFile, Tree, set_mode},
-    transaction::Transaction,
+    Cache,
+    cache::{CachedFile, Tree},
 };
 
 /// Files of the wheel's `.dist-info` that an installer writes itself, or that its changes make untrue.
 const REWRITTEN: [&str; 7] =
     ["RECORD", "RECORD.jws", "RECORD.p7s", "INSTALLER", "REQUESTED", "direct_url.json", Receipt::FILE];
-
-/// A hash as `RECORD` spells it.
-pub(crate) fn record_hash(hash: Sha256) -> String {
-    format!("sha256={}", BASE64_URL_SAFE_NO_PAD.encode(hash.0))
-}
-
-pub(crate) fn recorded_hash(text: &str) -> Option<Sha256> {
-    Some(Sha256(BASE64_URL_SAFE_NO_PAD.decode(text.strip_prefix("sha256=")?).ok()?.try_into().ok()?))
-}
 
 pub(crate) struct Stager<'a> {
     pub(crate) interpreter: &'a Interpreter,
@@ -75,6 +69,9 @@ impl Stager<'_> {
         let info_name = tree.files.keys().find_map(|path| Wheel::dist_info_of(path.as_str()));
         let info_name = info_name.ok_or_else(|| Error::failed("it has no .dist-info/METADATA"))?;
         let info = site.join(info_name);
+        if let Some(about) = tree.files.get(&format!("{info_name}/WHEEL").parse()?) {
+            Wheel::check_version(&self.cache.read(about)?)?;
+        }
         let edits = edits(self.cache, binding, tree, &self.interpreter.version)?;
         let mut staging = Staging { pending: BTreeMap::new(), transaction, files: BTreeMap::new() };
 
@@ -194,7 +191,7 @@ fn record(files: &BTreeMap<PathBuf, (Sha256, u64)>, site: &Path, info_name: &str
     let mut record = csv::Writer::from_writer(Vec::new());
     for (path, (hash, size)) in files {
         let from_site = path.strip_prefix(site).map_or_else(|_| to_prefix.join(path), Path::to_owned);
-        record.write_record([from_site.to_string_lossy().replace('\\', "/"), record_hash(*hash), size.to_string()])?;
+        record.write_record([from_site.to_string_lossy().replace('\\', "/"), spell_hash(*hash), size.to_string()])?;
     }
     record.write_record([&format!("{info_name}/RECORD"), "", ""])?;
     Ok(record.into_inner()?)

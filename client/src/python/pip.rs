@@ -2,42 +2,42 @@
 
 use std::{
     collections::BTreeMap,
-    ffi::OsString,
     path::{Path, PathBuf},
     process::Command,
     sync::OnceLock,
 };
 
 use fs_err as fs;
+use mlpkg_environment::python::{Interpreter, Site};
 use mlpkg_index::{Artifact, Context, Dotted, Error, Purl, Result, WheelName};
-use mlpkg_registry::files::{self, file_name};
+use mlpkg_system::{
+    Secret, access,
+    clients::{Client, Tool},
+    files::{self, file_name},
+    owned, process, secret,
+};
 use tempfile::TempDir;
 
-use super::{Interpreter, Site};
-use crate::{Cache, fetch, pip_hook, process};
+use crate::{Cache, cache::Area, fetch, pip_hook};
 
 /// The first with `--dry-run`, `--report` and `--python`.
 const OLDEST: [u32; 2] = [22, 3];
 
 pub(crate) struct Pip<'a> {
-    pub(super) interpreter: &'a Interpreter,
+    pub(crate) interpreter: &'a Interpreter,
     /// The version and folder of the environment's own.
     installed: Option<(Dotted, PathBuf)>,
     cache: &'a Cache,
-    /// The program and its first arguments, looked for when first needed.
-    launcher: OnceLock<Result<Vec<OsString>>>,
+    /// What Python runs to start it, looked for when first needed.
+    entry: OnceLock<Result<PathBuf>>,
 }
 
-pub(crate) struct PipSettings(BTreeMap<String, String>);
+pub(crate) struct PipSettings(BTreeMap<String, Secret>);
 
 impl PipSettings {
     /// What counts for one of pip's commands.
-    pub(crate) fn get(&self, command: &str, key: &str) -> Option<String> {
-        self.0.get(&format!(":env:.{key}")).cloned().or_else(|| self.in_files(command, key))
-    }
-
-    pub(crate) fn in_files(&self, command: &str, key: &str) -> Option<String> {
-        [command, "global"].iter().find_map(|section| self.0.get(&format!("{section}.{key}"))).cloned()
+    pub(crate) fn get(&self, command: &str, key: &str) -> Option<&Secret> {
+        [":env:", command, "global"].iter().find_map(|section| self.0.get(&format!("{section}.{key}")))
     }
 }
 
@@ -48,27 +48,52 @@ impl<'a> Pip<'a> {
             interpreter: site.interpreter,
             installed: installed.and_then(|pip| Some((pip.version.parse().ok()?, pip.site().join("pip")))),
             cache,
-            launcher: OnceLock::new(),
+            entry: OnceLock::new(),
         }
     }
 
     /// A pip that acts for the environment, though it need not be installed there.
-    pub(crate) fn command(&self) -> Result<Command> {
-        let launcher = self.launcher.get_or_init(|| self.find()).as_ref().map_err(Clone::clone)?;
-        let mut command = Command::new(&launcher[0]);
+    pub(crate) fn command(&self) -> Result<Client> {
+        self.command_with(&[])
+    }
+
+    /// `private` arguments reach it in a file, and come after all others.
+    pub(crate) fn command_with(&self, private: &[Secret]) -> Result<Client> {
+        let entry = self.entry.get_or_init(|| self.find()).as_ref().map_err(Clone::clone)?;
+        // It goes with the rest of this run's temporary files.
+        let folder = self.cache.scratch()?.keep();
+        let (launcher, job) = (folder.join("run_pip.py"), folder.join("job.json"));
+        let mut command = Client::new(Tool::Pip, &self.interpreter.executable)?;
+        let mut hidden = Vec::from_iter(secret::variables().iter().map(|name| name.to_string_lossy().into_owned()));
+        if let Some(own) = pip_hook::constraints_before_format_2(self.interpreter)? {
+            hidden.extend((!secret::in_urls(&own).is_empty()).then(|| "PIP_CONSTRAINT".to_owned()));
+            command.env("PIP_CONSTRAINT", own);
+        }
+        let arguments = Vec::from_iter(private.iter().map(Secret::expose));
+        access::write_private(
+            &job,
+            serde_json::to_vec(&serde_json::json!({"entry": entry, "arguments": arguments, "hidden": hidden}))?,
+        )?;
+        fs::write(&launcher, include_str!("scripts/run_pip.py"))?;
         // A copy on PYTHONPATH must not count as installed.
-        command.args(&launcher[1..]).env_remove("PYTHONPATH").env("PYTHONIOENCODING", "utf-8");
+        command.arg(launcher).arg(job).env_remove("PYTHONPATH").env("PYTHONIOENCODING", "utf-8");
         command.envs(
-            ["PYTHONDONTWRITEBYTECODE", "PYTHONNOUSERSITE", "PIP_NO_INPUT", "PIP_DISABLE_PIP_VERSION_CHECK"]
-                .map(|name| (name, "1")),
+            [
+                "PYTHONDONTWRITEBYTECODE",
+                "PYTHONNOUSERSITE",
+                "PIP_NO_INPUT",
+                "PIP_DISABLE_PIP_VERSION_CHECK",
+                pip_hook::BYPASS,
+            ]
+            .map(|name| (name, "1")),
         );
-        command.envs(pip_hook::bypass(self.interpreter)?.map(|own| ("PIP_CONSTRAINT", own)));
         Ok(command)
     }
 
     pub(crate) fn settings(&self) -> Result<PipSettings> {
-        let listing =
-            process::output(self.command()?.args(["config", "list"])).context(|| "pip cannot read its settings")?;
+        let mut command = self.command()?;
+        command.args(["config", "list"]);
+        let listing = command.stdout().context(|| "pip cannot read its settings")?;
         // The values are written as Python writes a string.
         let value = |text: &str| {
             text.trim_matches(['\'', '"'])
@@ -81,17 +106,17 @@ impl<'a> Pip<'a> {
             listing
                 .lines()
                 .filter_map(|line| line.split_once('='))
-                .map(|(key, text)| (key.to_owned(), value(text)))
+                .map(|(key, text)| (key.to_owned(), Secret::around(value(text))))
                 .collect(),
         ))
     }
 
-    fn find(&self) -> Result<Vec<OsString>> {
+    fn find(&self) -> Result<PathBuf> {
         let is_recent = |version: Option<Dotted>| version >= Some(Dotted::new(&OLDEST));
-        let python = self.interpreter.executable.as_os_str().to_owned();
+        let python = &self.interpreter.executable;
         // By its folder, as `-m pip` would take a `pip.py` from the user's own.
         if let Some((_, folder)) = self.installed.clone().filter(|(version, _)| is_recent(Some(version.clone()))) {
-            return Ok(vec![python, folder.into()]);
+            return Ok(folder);
         }
         let version_of = |path: &Path| file_name(path).split('-').nth(1)?.trim_end_matches(".dist").parse().ok();
         // It has its bytecode, and so starts in a fraction of the time that a wheel takes. The runner hides its neighbours.
@@ -99,30 +124,33 @@ impl<'a> Pip<'a> {
         if let Some(runner) =
             in_base.map(|info| info.with_file_name("pip/__pip-runner__.py")).find(|path| path.is_file())
         {
-            return Ok(vec![python, runner.into()]);
+            return Ok(runner);
         }
         if let Some(wheel) = self.interpreter.bundled_pips.iter().find(|wheel| is_recent(version_of(wheel))) {
-            return Ok(vec![python, wheel.join("pip").into()]);
+            return Ok(wheel.join("pip"));
         }
         for pip in ["pip3", "pip"].into_iter().flat_map(|name| which::which_all(name).into_iter().flatten()) {
             // This also fails where that pip has dropped this Python.
             let answer = process::output(
-                Command::new(&pip).env("PYTHONDONTWRITEBYTECODE", "1").arg("--python").arg(&python).arg("--version"),
+                Command::new(&pip).env("PYTHONDONTWRITEBYTECODE", "1").arg("--python").arg(python).arg("--version"),
             );
-            if answer.is_ok() {
-                return Ok(vec![pip.into(), "--python".into(), python]);
+            // pip 24.0 from /usr/lib/python3/dist-packages/pip (python 3.11)
+            let folder =
+                answer.ok().and_then(|line| Some(PathBuf::from(line.split_once(" from ")?.1.rsplit_once(" (")?.0)));
+            if let Some(folder) = folder {
+                return Ok(Some(folder.join("__pip-runner__.py")).filter(|runner| runner.is_file()).unwrap_or(folder));
             }
         }
         let uv = which::which("uv").map_err(|_| {
             Error::failed("mlpkg downloads with pip 22.3 or newer, and found none for this Python")
                 .hint(format!("run `{} -m ensurepip --upgrade`, or put a recent pip or uv on PATH", python.display()))
         })?;
-        let folder = self.cache.folder(&format!("pip-for-{}", self.interpreter.version))?;
+        let folder = self.cache.folder(Area::Pip)?.join(self.interpreter.version.to_string());
         let _lock = self.cache.lock("pip", || {})?;
-        let mut command = Command::new(uv);
-        process::output(command.args(["pip", "install", "pip", "--python"]).arg(&python).arg("--target").arg(&folder))
-            .context(|| "uv could not fetch pip, which mlpkg downloads with")?;
-        Ok(vec![python, folder.join("pip").into()])
+        let mut command = Client::new(Tool::Uv, uv)?;
+        command.args(["pip", "install", "--no-build", "pip", "--python"]).arg(python).arg("--target").arg(&folder);
+        command.stdout().context(|| "uv could not fetch pip, which mlpkg downloads with")?;
+        Ok(folder.join("pip"))
     }
 
     /// Fetches one pinned source archive. pip would go on to run its build backend, so a hook stops it.
@@ -136,8 +164,8 @@ impl<'a> Pip<'a> {
         command.args(["--no-build-isolation", "--requirement"]).arg(pin).arg("--dest").arg(scratch.join("output"));
         command.env("PYTHONPATH", hook).env("TMPDIR", scratch);
         command.env("MLPKG_ARCHIVE_NAME", artifact.file.file_name()).env("MLPKG_ARCHIVE_COPY", to);
-        files::if_present(fs::remove_file(to))?;
-        check(process::run(&mut command, None, || {})?, artifact)
+        owned::remove(to)?;
+        check(command.run(|| {})?, artifact)
     }
 
     /// Fetches one pinned file to `to`; a wheel may be for any platform.
@@ -163,7 +191,7 @@ impl<'a> Pip<'a> {
             command.args([format!("--python-version={version}"), format!("--abi={abi}")]);
         }
         command.arg("--requirement").arg(pin).arg("--dest").arg(&output).env("TMPDIR", scratch.path());
-        let finished = process::run(&mut command, None, || {
+        let finished = command.run(|| {
             progress(fetch::largest_file(scratch.path(), "", 2).map_or(0, |(size, _)| size));
         })?;
         check(finished, artifact)?;

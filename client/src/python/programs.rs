@@ -3,10 +3,9 @@
 use std::io::{BufReader, Cursor, Write};
 
 use fs_err as fs;
+use mlpkg_environment::python::Interpreter;
 use mlpkg_index::{Error, RelativePath, Result};
 use mlpkg_inspect::Members;
-
-use super::Interpreter;
 
 /// The kernel cuts a longer `#!` line.
 const MAX_SHEBANG: usize = 127;

@@ -6,9 +6,8 @@ use std::{
 };
 
 use mlpkg_index::{Context, Error, ErrorKind, Name, Result, Sha256, text};
+use mlpkg_system::{Secret, secret, user_file};
 use pep508_rs::{Requirement, VersionOrUrl};
-
-use crate::read_user_file;
 
 /// How many files one may include in all, itself and loops among them.
 const MAX_FILES: usize = 100;
@@ -21,7 +20,7 @@ pub struct Requirements {
     pub(crate) wanted: Vec<Requirement>,
     pub(crate) constraints: Vec<Requirement>,
     /// Where pip is to look.
-    pub(crate) pip_arguments: Vec<String>,
+    pub(crate) pip_arguments: Vec<Secret>,
     hashes: BTreeMap<Name, Vec<Sha256>>,
     requires_hashes: bool,
     files_read: usize,
@@ -35,7 +34,8 @@ impl Requirements {
             .try_for_each(|file| all.read_file(file, false))
             .map_err(|error| error.with_kind(ErrorKind::Usage))?;
         // A hash is of a file as published, and a source archive would run before anything could check it.
-        all.pip_arguments.extend(all.hashes.keys().map(|name| format!("--only-binary={name}")));
+        all.pip_arguments.extend(all.hashes.keys().map(|name| Secret::around(format!("--only-binary={name}"))));
+        all.pip_arguments.extend(all.requires_hashes.then(|| Secret::around("--only-binary=:all:")));
         Ok(all)
     }
 
@@ -58,9 +58,19 @@ impl Requirements {
             .hint("if another build suits this host than the one that was hashed, `mlpkg lock` pins one for each host"))
     }
 
+    /// Whether the lines under any of a package's `names` allow a file with this hash.
+    pub(crate) fn allows(&self, names: &[&Name], hash: Sha256) -> bool {
+        self.check_hash(names, std::iter::once(hash)).is_ok()
+    }
+
     fn read_file(&mut self, file: &Path, as_constraints: bool) -> Result<()> {
         self.files_read += 1;
-        let text = text::decode(&read_user_file(file)?).context(|| format!("cannot read {}", file.display()))?;
+        if file.to_string_lossy().contains("://") {
+            return Err(
+                Error::usage("-r names a URL, and mlpkg reads only files").hint("download it, and name its path")
+            );
+        }
+        let text = text::decode(&user_file::read(file)?).context(|| format!("cannot read {}", file.display()))?;
         let (comment, variable) = (regex::Regex::new(r"(^|\s)#.*")?, regex::Regex::new(r"\$\{([A-Z0-9_]+)\}")?);
         let mut whole = String::new();
         // The last, empty line ends one that a backslash left open.
@@ -70,7 +80,12 @@ impl Requirements {
             whole += continued.unwrap_or(&line);
             if continued.is_none() {
                 let filled = variable.replace_all(&whole, |found: &regex::Captures<'_>| {
-                    std::env::var(&found[1]).unwrap_or_else(|_| found[0].to_owned())
+                    let Ok(value) = std::env::var(&found[1]) else { return found[0].to_owned() };
+                    // It may stand anywhere in a URL, its path too.
+                    if secret::is_secret_name(&found[1]) {
+                        Secret::new(value.trim());
+                    }
+                    value
                 });
                 let read = self.read_line(filled.trim(), file, as_constraints);
                 // A loop would give a hundred of these.
@@ -129,6 +144,10 @@ impl Requirements {
                 return Err(Error::usage(format!("{} is among more than {MAX_FILES} included files", file.display()))
                     .hint("does it include itself?"));
             }
+            "-r" | "--requirement" | "-c" | "--constraint" if value.contains("://") => {
+                return Err(Error::usage(format!("{option} names a URL, and mlpkg includes only files"))
+                    .hint("download that file, and name its path"));
+            }
             "-r" | "--requirement" => return self.read_file(&beside, as_constraint),
             "-c" | "--constraint" => return self.read_file(&beside, true),
             "-e" | "--editable" => return Err(not_by_name()),
@@ -137,11 +156,11 @@ impl Requirements {
                 return Err(Error::usage("mlpkg does not take --no-binary")
                     .hint("`--build always` builds its own packages from source; leave the others to pip"));
             }
-            "-f" | "--find-links" if beside.exists() => {
-                self.pip_arguments.push(format!("--find-links={}", std::path::absolute(beside)?.display()))
-            }
-            _ if WITH_VALUE.contains(&option) => self.pip_arguments.extend([option, value].map(str::to_owned)),
-            _ if SWITCHES.contains(&option) => self.pip_arguments.push(option.to_owned()),
+            "-f" | "--find-links" if beside.exists() => self
+                .pip_arguments
+                .push(Secret::around(format!("--find-links={}", std::path::absolute(beside)?.display()))),
+            _ if WITH_VALUE.contains(&option) => self.pip_arguments.extend([option, value].map(Secret::around)),
+            _ if SWITCHES.contains(&option) => self.pip_arguments.push(Secret::around(option)),
             _ => return Err(Error::usage(format!("mlpkg does not know the option {option}"))),
         }
         Ok(())

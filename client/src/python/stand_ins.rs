@@ -15,7 +15,7 @@ const AHEAD: &str = "+mlpkg";
 /// The version of each.
 pub(crate) type Provided = BTreeMap<Name, String>;
 
-fn write(folder: &Path, name: &Name, version: &str) -> Result<PathBuf> {
+pub(crate) fn write(folder: &Path, name: &Name, version: &str) -> Result<PathBuf> {
     let stem = format!("{}-{}", name.as_str().replace('-', "_"), version.parse::<pep440_rs::Version>()?);
     let path = folder.join(format!("{stem}-py3-none-any.whl"));
     let mut zip = zip::ZipWriter::new(fs::File::create(&path)?);

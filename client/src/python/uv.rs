@@ -3,16 +3,20 @@
 use std::{
     ffi::OsString,
     path::{Path, PathBuf},
-    process::Command,
 };
 
 use fs_err as fs;
-use mlpkg_index::{Artifact, Context, Error, ErrorKind, Host, Name, Origin, Purl, Result, Sha256, WheelName};
-use mlpkg_registry::files;
+use mlpkg_environment::python::foreign;
+use mlpkg_index::{Artifact, Context, Error, ErrorKind, Host, Name, Origin, Purl, Result, Sha256, WheelName, text};
+use mlpkg_system::{
+    Secret, access,
+    clients::{Client, Tool},
+    files, network,
+};
 use serde::Deserialize;
 
-use super::{Pip, foreign};
-use crate::{Session, process};
+use super::Pip;
+use crate::{Session, cache::Area};
 
 #[derive(Clone)]
 pub(crate) struct Uv<'a> {
@@ -20,9 +24,10 @@ pub(crate) struct Uv<'a> {
     program: PathBuf,
     python: PathBuf,
     /// uv reads none of pip's settings, and must choose from the index that pip then downloads from.
-    settings: Vec<(&'static str, String)>,
-    /// Where else it looks, or instead.
-    links: Vec<OsString>,
+    /// These lines begin its private file of requirements.
+    indexes: Vec<Secret>,
+    certificates: Option<String>,
+    flags: Vec<&'static str>,
 }
 
 /// One release, as its index lists it.
@@ -49,38 +54,41 @@ impl Listed {
 
 impl<'a> Uv<'a> {
     pub(crate) fn find(session: &'a Session<'a>, pip: &Pip<'_>) -> Result<Self> {
-        let names =
-            [("index-url", "UV_INDEX_URL"), ("extra-index-url", "UV_EXTRA_INDEX_URL"), ("cert", "SSL_CERT_FILE")];
         let listed = pip.settings()?;
-        let settings = names.into_iter().filter(|(_, variable)| std::env::var_os(variable).is_none());
-        let settings = settings.filter_map(|(key, variable)| Some((variable, listed.get("install", key)?))).collect();
-        let program = which::which("uv").or_else(|_| fetch_uv(session, pip))?;
-        let folders = listed.get("install", "find-links").unwrap_or_default();
-        let folders = folders.split_whitespace().filter(|place| place.contains("://") || Path::new(place).is_dir());
-        let absolute = |place: &str| {
-            if place.contains("://") { place.into() } else { files::real(place.as_ref()).into_os_string() }
-        };
-        let mut links = Vec::from_iter(folders.flat_map(|place| ["--find-links".into(), absolute(place)]));
-        let is_on = |value: String| ["1", "true", "yes", "on"].contains(&value.to_lowercase().as_str());
-        links.extend(listed.get("install", "no-index").is_some_and(is_on).then(|| "--no-index".into()));
-        Ok(Self { session, program, python: pip.interpreter.executable.clone(), settings, links })
+        let get = |key| listed.get("install", key).map_or("", Secret::expose);
+        let is_unset = |variable| std::env::var_os(variable).is_none();
+        let mut indexes = Vec::new();
+        for (key, variable) in [("index-url", "UV_INDEX_URL"), ("extra-index-url", "UV_EXTRA_INDEX_URL")] {
+            if is_unset(variable) {
+                indexes.extend(get(key).split_whitespace().map(|url| Secret::around(format!("--{key} {url}"))));
+            }
+        }
+        indexes.extend(get("find-links").split_whitespace().filter_map(find_links));
+        let has_no_index = ["1", "true", "yes", "on"].contains(&get("no-index").to_lowercase().as_str());
+        Ok(Self {
+            session,
+            program: program(session, pip)?,
+            python: pip.interpreter.executable.clone(),
+            indexes,
+            certificates: (!get("cert").is_empty() && is_unset("SSL_CERT_FILE")).then(|| get("cert").to_owned()),
+            flags: Vec::from_iter(has_no_index.then_some("--no-index")),
+        })
     }
 
     pub(crate) fn only_from(&self, folder: &Path) -> Self {
-        Self {
-            links: vec!["--no-config".into(), "--no-index".into(), "--find-links".into(), folder.into()],
-            ..self.clone()
-        }
+        let indexes = find_links(&folder.to_string_lossy()).into_iter().collect();
+        Self { indexes, flags: vec!["--no-config", "--no-index"], ..self.clone() }
     }
 
     pub(crate) fn asks_an_index(&self) -> bool {
-        !self.links.contains(&"--no-index".into())
+        !self.flags.contains(&"--no-index")
     }
 
     /// `uv pip compile` for `host`. A conflict is an error of the kind `NothingFits`.
     fn compile(&self, host: &Host, wanted: &str, folder: &Path, arguments: &[OsString]) -> Result<String> {
-        fs::write(folder.join("wanted.txt"), wanted)?;
-        let mut command = Command::new(&self.program);
+        let lines = self.indexes.iter().map(Secret::expose).chain([wanted]);
+        access::write_private(&folder.join("wanted.txt"), text::join(lines, "\n"))?;
+        let mut command = Client::new(Tool::Uv, &self.program)?;
         command
             .args(["pip", "compile", "wanted.txt", "--quiet", "--no-header", "--no-annotate", "--python"])
             .arg(&self.python);
@@ -89,8 +97,11 @@ impl<'a> Uv<'a> {
             (!arguments.contains(&"--universal".into()))
                 .then(|| format!("--python-platform={}", foreign::platforms(host).0)),
         );
-        command.args(self.session.offline.then_some("--offline")).args(&self.links).envs(self.settings.clone());
-        let finished = process::run(command.current_dir(folder), None, || {})?;
+        command
+            .args(&self.flags)
+            .envs(self.certificates.iter().map(|file| ("SSL_CERT_FILE", file)))
+            .current_dir(folder);
+        let finished = command.run(|| {})?;
         let is_conflict = finished.stderr.contains("No solution found");
         finished.success().context(|| "uv could not choose them").map_err(|error| match is_conflict {
             true => error.with_kind(ErrorKind::NothingFits),
@@ -149,7 +160,7 @@ impl Locked {
     fn listed(self, folder: &Path) -> Result<Listed> {
         let origin = Origin::Upstream(Purl::pypi(&self.name, &self.version)?);
         let artifact = |listed: &LockedFile| {
-            let file = listed.url.rsplit(['/', '\\']).next().unwrap_or_default().replace("%2B", "+");
+            let file = files::name_in_url(&listed.url);
             let local = url::Url::parse(&listed.url).ok().and_then(|url| url.to_file_path().ok());
             let local = local.or_else(|| Some(folder.join(&listed.url)).filter(|path| path.is_file()));
             let sha256: Sha256 = match (listed.hashes.get("sha256"), local) {
@@ -167,17 +178,34 @@ impl Locked {
     }
 }
 
-fn fetch_uv(session: &Session<'_>, pip: &Pip<'_>) -> Result<PathBuf> {
+/// The line for a URL, or for a directory that exists.
+fn find_links(place: &str) -> Option<Secret> {
+    let url = match place.contains("://") {
+        true => place.to_owned(),
+        false => {
+            url::Url::from_directory_path(Some(files::real(place.as_ref())).filter(|path| path.is_dir())?).ok()?.into()
+        }
+    };
+    Some(Secret::around(format!("--find-links {url}")))
+}
+
+/// The uv on `PATH`, or else one that pip fetches.
+pub(crate) fn program(session: &Session<'_>, pip: &Pip<'_>) -> Result<PathBuf> {
+    if let Ok(found) = which::which("uv") {
+        return Ok(found);
+    }
     let cache = session.cache()?;
-    let (_lock, folder) = (cache.lock("uv", || {})?, cache.folder("uv")?);
+    let (_lock, folder) = (cache.lock("uv", || {})?, cache.folder(Area::Uv)?);
     let program = folder.join("bin").join(format!("uv{}", std::env::consts::EXE_SUFFIX));
     if !program.is_file() {
-        session.reporter.status("Fetching uv from PyPI, to choose dependencies for another host");
+        let failure = || "cannot fetch uv";
+        network::require_upstream().context(failure).hint("put uv on PATH")?;
+        session.reporter.status("Fetching uv");
         let mut command = pip.command()?;
         command
             .args(["install", "--quiet", "--no-user", "--upgrade", "--only-binary=:all:", "uv", "--target"])
             .arg(&folder);
-        process::output(&mut command).context(|| "cannot fetch uv").hint("put uv on PATH")?;
+        command.stdout().context(failure).hint("put uv on PATH")?;
     }
     Ok(program)
 }

@@ -8,7 +8,7 @@ use std::{
 use fs_err as fs;
 use mlpkg_index::{Artifact, Dotted, Error, RName, Result, Shelved};
 use mlpkg_inspect::archive::{self, Entry};
-use mlpkg_registry::interrupt;
+use mlpkg_system::interrupt;
 
 use crate::{Cache, cache::Tree};
 

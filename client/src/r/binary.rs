@@ -4,6 +4,7 @@ use mlpkg_index::{
     Artifact, Context, Error, Os, Package, Platform, RBinary, RName, RPackage, RelativePath, Result, Version,
 };
 use mlpkg_inspect::Depth;
+use mlpkg_system::clients;
 
 use super::{
     archive::{built_for, field},
@@ -28,7 +29,7 @@ fn package_in(archive: &Tree, package: &RName) -> Result<Tree> {
 /// The files of a prebuilt binding.
 pub(crate) fn prebuilt(session: &Session<'_>, package: &RName, binary: &RBinary) -> Result<Tree> {
     let artifact =
-        fetch::pick(&binary.artifacts).ok_or_else(|| Error::failed("its R binding cannot be fetched here"))?;
+        clients::pick(&binary.artifacts).ok_or_else(|| Error::failed("its R binding cannot be fetched here"))?;
     package_in(&fetch::trees(session, None, &[artifact])?[&artifact.sha256], package)
 }
 

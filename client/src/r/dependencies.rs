@@ -1,12 +1,10 @@
 //! The R packages that a binding needs. R's own installer brings them, into a folder that is staged with the binding.
 
-use std::{
-    path::{Path, PathBuf},
-    process::Command,
-};
+use std::path::{Path, PathBuf};
 
 use mlpkg_index::{Context, Error, Host, RName, Result, ShelfKind, Shelved, text};
-use mlpkg_registry::{files, serve::packages_file};
+use mlpkg_registry::serve::packages_file;
+use mlpkg_system::{clients::Client, files, network, secret};
 use tempfile::TempDir;
 
 use super::{Runtime, archive, runtime::ask};
@@ -27,19 +25,20 @@ fn flag(is_set: bool) -> &'static str {
     if is_set { "1" } else { "" }
 }
 
-fn run(command: &mut Command, script: &str) -> Result<Vec<(String, String)>> {
+fn run(command: &mut Client, script: &str) -> Result<Vec<(String, String)>> {
     ask(command, &[include_str!("scripts/needs.R"), script].concat())
 }
 
 impl Runtime {
-    fn about(&self, needer: Needer<'_>, destination: &Path) -> Result<Command> {
+    fn about(&self, needer: Needer<'_>, destination: &Path) -> Result<Client> {
         fs_err::create_dir_all(destination)?;
         let mut command = self.with_profile()?;
         command
             .env("MLPKG_DESCRIPTION", needer.description)
             .env("MLPKG_DESTINATION", destination)
             .env("MLPKG_TOOLS", text::join(needer.tools.unwrap_or_default(), "\n"))
-            .env("MLPKG_COMPILES", flag(needer.tools.is_some()));
+            .env("MLPKG_COMPILES", flag(needer.tools.is_some()))
+            .env("MLPKG_HIDDEN", text::join(secret::variables().iter().map(|name| name.display()), "\n"));
         Ok(command)
     }
 
@@ -72,7 +71,7 @@ impl Runtime {
         command.env("MLPKG_LIBRARIES", &search_path);
         match &own {
             Some(folder) => _ = command.env("MLPKG_R_REPOS", format!("file:{}", folder.path().display())),
-            None => session.require_upstream().context(failure)?,
+            None => network::require_upstream().context(failure)?,
         }
         session.reporter.status(&format!("Having R install {}", text::list(&names)));
         command.env("MLPKG_INSTALLS", "1").env("MLPKG_JOBS", session.jobs.unwrap_or_else(probe::cores).to_string());

@@ -3,14 +3,21 @@
 use std::path::{Path, PathBuf};
 
 use mlpkg_index::{Context, Error, Name, RName, Result};
-use mlpkg_registry::files::real;
+use mlpkg_system::{
+    files::{env_path, real},
+    owned,
+    user_file::Edits,
+};
 use serde::Serialize;
 
-use super::Runtime;
-use crate::{Session, indexes, marked::Marked, session::env_path};
+use super::{Runtime, runtime::ask};
+use crate::{Session, indexes, marked::Marked};
 
 /// The hidden command by which the block asks which of some R packages are mlpkg's.
 pub const PACKAGES_COMMAND: &str = "__r-packages";
+
+const COMMAND: &str = "hook r";
+const READ_USERS_PROFILE: &str = r#"  if (file.exists("~/.Rprofile")) source("~/.Rprofile")"#;
 
 #[derive(Debug, Serialize)]
 pub struct Hooked {
@@ -32,51 +39,95 @@ pub fn packages(session: &Session<'_>, names: &[RName]) -> Result<Vec<(RName, Na
 
 /// Puts the block into the profile of `project`, or else the user's; or takes it out.
 pub fn set(project: Option<&Path>, rscript: Option<&Path>, remove: bool) -> Result<Hooked> {
-    let mut warnings = Vec::new();
-    let file = match (project, env_path("R_PROFILE_USER")) {
-        (Some(project), _) if !project.is_dir() => {
-            return Err(Error::usage(format!("there is no folder {}", project.display())));
+    if let Some(project) = project.filter(|project| !project.is_dir()) {
+        return Err(Error::usage(format!("there is no folder {}", project.display())));
+    }
+    let of_project = project.map(|project| std::path::absolute(project.join(".Rprofile"))).transpose()?;
+    let mut edits = Edits::default();
+    if remove {
+        let files = of_project.map_or_else(|| users_profiles(rscript), |file| Ok(vec![file]))?;
+        let hooked = files.iter().find(|file| Marked::read(file, COMMAND).is_ok_and(|profile| profile.has_block()));
+        let file = hooked.unwrap_or(&files[0]).clone();
+        for file in &files {
+            rewrite(file, None, &mut edits)?;
         }
-        (Some(project), named) => {
-            let file = project.join(".Rprofile");
-            if !remove && named.is_some() {
-                warnings.push("R reads no project's .Rprofile while R_PROFILE_USER is set".to_owned());
-            } else if !remove && !file.exists() && dirs::home_dir().is_some_and(|home| home.join(".Rprofile").exists())
-            {
-                warnings.push("R started there now reads this file in place of your own; to keep yours, add source(\"~/.Rprofile\") to it".to_owned());
-            }
-            file
-        }
-        (None, Some(file)) if !file.starts_with("~") => file,
-        (None, named) => {
-            let home = Runtime::find(rscript, None)?.user_home;
-            let file = home
-                .join(named.as_deref().and_then(|file| file.strip_prefix("~").ok()).unwrap_or(".Rprofile".as_ref()));
-            if named.is_none()
-                && !remove
-                && Path::new(".Rprofile").exists()
-                && real(".Rprofile".as_ref()) != real(&file)
-            {
-                warnings.push(
-                    "R started in this folder reads its .Rprofile and not yours; `mlpkg hook r --project .` hooks that"
-                        .to_owned(),
-                );
-            }
-            file
-        }
-    };
-    let changed = rewrite(&file, remove).context(|| format!("cannot change {}", file.display()))?;
-    Ok(Hooked { file: std::path::absolute(file)?, changed, warnings })
+        return Ok(Hooked { file, changed: edits.keep(), warnings: Vec::new() });
+    }
+    let runtime = Runtime::find(rscript, None)?;
+    let users = runtime.user_home.join(".Rprofile");
+    let file = of_project.or(runtime.named_profile.clone()).unwrap_or(users.clone());
+    rewrite(&file, Some(project.is_some() && real(&file) != real(&users)), &mut edits)?;
+
+    // R reads the profile of the directory that it starts in, where there is one, in place of the user's.
+    let is_hidden = project.is_none()
+        && runtime.named_profile.is_none()
+        && Path::new(".Rprofile").exists()
+        && real(".Rprofile".as_ref()) != real(&file);
+    let elsewhere = owned::temporary_dir()?;
+    require_in_force(&runtime, project.unwrap_or(if is_hidden { elsewhere.path() } else { ".".as_ref() }), &file)?;
+    let note = "R started in this folder reads its .Rprofile and not yours; `mlpkg hook r --project .` hooks that";
+    Ok(Hooked { file, changed: edits.keep(), warnings: Vec::from_iter(is_hidden.then(|| note.to_owned())) })
 }
 
-fn rewrite(file: &Path, remove: bool) -> Result<bool> {
-    let mut profile = Marked::read(file, "hook r")?;
-    // At the top: a profile may stop early, or end without a line break.
-    let at = profile.take_out()?.unwrap_or(profile.start());
-    if !remove {
-        profile.insert(at, &include_str!("scripts/hook.R").replace("@MLPKG@", &literal(&std::env::current_exe()?)));
+/// Where a hook of the user's may be. Taking it out must work with no R, and with a profile that stops R.
+fn users_profiles(rscript: Option<&Path>) -> Result<Vec<PathBuf>> {
+    let named =
+        env_path("R_PROFILE_USER").filter(|file| !file.starts_with("~")).map(std::path::absolute).transpose()?;
+    let mut files = match (Runtime::find(rscript, None), named) {
+        (Ok(runtime), named) => {
+            let usual = named.unwrap_or_else(|| runtime.user_home.join(".Rprofile"));
+            runtime.named_profile.into_iter().chain([usual]).collect()
+        }
+        (Err(_), Some(named)) => vec![named],
+        (Err(error), None) => vec![dirs::home_dir().ok_or(error)?.join(".Rprofile")],
+    };
+    files.dedup();
+    Ok(files)
+}
+
+fn require_in_force(runtime: &Runtime, start: &Path, file: &Path) -> Result<()> {
+    let mut command = runtime.with_profile()?;
+    command.current_dir(start);
+    let answer =
+        ask(&mut command, include_str!("scripts/hooked.R")).context(|| "R fails as it starts with the hook")?;
+    let fact = |key: &str| answer.iter().find(|(name, _)| name == key).map_or("", |(_, value)| value);
+    if fact("installer") == "mlpkg:hook" {
+        return Ok(());
     }
-    profile.save()
+    let error = Error::failed(format!("R does not obey a hook in {}, so nothing has changed", file.display()));
+    Err(match fact("profile") {
+        named if !named.is_empty() && real(&start.join(named)) != real(file) => error
+            .because(format!("R_PROFILE_USER has it read {named} instead"))
+            .hint("`mlpkg hook r`, without --project, hooks that file"),
+        _ => error
+            .because(format!("install.packages() comes from {}", fact("installer")))
+            .hint("take that definition out of the profile, or use mlpkg::install()"),
+    })
+}
+
+/// `None` takes the block out. `Some(true)` is for a project, whose profile R reads in place of the user's.
+fn rewrite(file: &Path, hides_users: Option<bool>, edits: &mut Edits) -> Result<()> {
+    let mut rewrite = || {
+        let mut profile = Marked::read(file, COMMAND)?;
+        // At the top: a profile may stop early, or end without a line break.
+        let at = profile.replace_block(users_lines)?.unwrap_or(profile.start());
+        if let Some(hides_users) = hides_users {
+            let mut block = include_str!("scripts/hook.R").replace("@MLPKG@", &literal(&std::env::current_exe()?));
+            if hides_users && profile.is_made_by_mlpkg() {
+                block = block.replacen('\n', &format!("\n{READ_USERS_PROFILE}\n"), 1);
+            }
+            profile.insert(at, &block);
+        }
+        profile.save(edits)
+    };
+    rewrite().context(|| format!("cannot change {}", file.display()))
+}
+
+/// The hook is one call of `local`, and what stands around that in the block is the user's.
+fn users_lines(lines: &[&[u8]]) -> Vec<u8> {
+    let start = lines.iter().position(|line| line.trim_ascii_end() == b"local({").unwrap_or(0);
+    let end = lines.iter().skip(start).position(|line| line.trim_ascii_end() == b"})");
+    [&lines[..start], &lines[end.map_or(lines.len(), |end| start + end + 1)..]].concat().concat()
 }
 
 /// An R string of the path's own bytes, which reads the same in every locale.

@@ -4,18 +4,20 @@ use std::path::{Path, PathBuf};
 
 use fs_err as fs;
 use mlpkg_index::{Accelerator, Context, Error, RBinding, RName, RPackage, RelativePath, Result};
-use mlpkg_registry::files::{self, real};
+use mlpkg_system::{
+    files::{self, real},
+    process,
+};
 
 use super::{Needer, Runtime, archive, binary, runtime};
 use crate::{
     Session,
     build::r_binding,
-    cache::Tree,
+    cache::{Tree, folder_of},
     folder::{Core, Folder, Layout, RBuild, Receipt, Trial},
     install::Change,
     load_check::TIME_LIMIT,
     loader::Loader,
-    process,
     sdk::Interface,
     targets::Kind,
 };
@@ -69,7 +71,16 @@ impl Library {
     /// Makes room for a package, and names the one that was there.
     fn clear(&self, package: &str, layout: &mut Layout) -> Result<()> {
         self.check_replaceable(package)?;
-        layout.cleared.extend(self.files_in(package)?);
+        let stored = files::if_present(fs::read(self.root.join(package).join("mlpkg.json")))?;
+        match stored.map(|bytes| Receipt::from_json(&bytes)).transpose()? {
+            Some(Some(receipt)) if folder_of(&receipt.path) == package => {
+                layout.cleared.extend(self.files_of(&receipt)?)
+            }
+            // The stage deals with a damaged receipt.
+            Some(None) if !self.root.join(package).is_symlink() => {}
+            // R keeps no list of a package's files: its directory is the package, and R's own installer replaces it whole.
+            _ => layout.cleared.extend(self.files_in(package)?),
+        }
         let description = files::if_present(fs::read(self.root.join(package).join("DESCRIPTION")))?.unwrap_or_default();
         layout.replaced.extend(
             archive::field(&description, "Version").map(|version| Change { name: package.to_owned(), version }),
@@ -210,6 +221,10 @@ impl Folder for Library {
     }
 
     fn files_of(&self, receipt: &Receipt) -> Result<Vec<PathBuf>> {
-        self.files_in(crate::cache::folder_of(&receipt.path))
+        let package = folder_of(&receipt.path);
+        if self.root.join(package).is_symlink() {
+            return self.files_in(package);
+        }
+        Ok(receipt.paths().map(|path| path.as_ref().to_owned()).collect())
     }
 }

@@ -10,8 +10,9 @@ use std::{
 
 use fs_err as fs;
 use mlpkg_index::{Context, Dotted, Error, Host, Os, Result};
+use mlpkg_system::clients::{Client, Tool};
 
-use crate::{loader::Loader, process, targets::quoted};
+use crate::{loader::Loader, targets::quoted};
 
 const IN_A_PREFIX: [&str; 3] = ["bin/Rscript", "bin/Rscript.exe", "Scripts/Rscript.exe"];
 /// Counts the Rs that mlpkg has started above this process. One may compile a package that calls `mlpkg paths`.
@@ -30,6 +31,8 @@ pub(crate) struct Runtime {
     pub(super) sub_architecture: String,
     pub(crate) home: PathBuf,
     pub(super) user_home: PathBuf,
+    /// The file in `R_PROFILE_USER`, which `.Renviron` may set too.
+    pub(super) named_profile: Option<PathBuf>,
     pub(super) libraries: Vec<PathBuf>,
     /// The project's library under renv, and else the user's.
     pub(super) default_library: Option<PathBuf>,
@@ -50,10 +53,11 @@ pub(crate) fn script<'a>(command: &'a mut Command, folder: &Path, code: &str) ->
 }
 
 /// Runs `code`, and returns the pairs that it writes to the file `MLPKG_OUTPUT`. A profile may print anything.
-pub(super) fn ask(command: &mut Command, code: &str) -> Result<Vec<(String, String)>> {
+pub(super) fn ask(command: &mut Client, code: &str) -> Result<Vec<(String, String)>> {
     let scratch = tempfile::tempdir()?;
     let output = scratch.path().join("output");
-    process::output(script(command, scratch.path(), code)?.env("MLPKG_OUTPUT", &output))?;
+    script(command, scratch.path(), code)?.env("MLPKG_OUTPUT", &output);
+    command.stdout()?;
     let text = fs::read_to_string(output).context(|| "it gave no answer")?;
     Ok(text.lines().filter_map(|line| line.split_once('\t')).map(|(key, value)| (key.into(), value.into())).collect())
 }
@@ -78,8 +82,8 @@ fn locate(named: Option<&Path>) -> Result<PathBuf> {
     Ok(std::path::absolute(found.ok_or_else(missing)?)?)
 }
 
-fn launch(program: &Path, rscript: &Path) -> Result<Command> {
-    let mut command = Command::new(program);
+fn launch(program: &Path, rscript: &Path) -> Result<Client> {
+    let mut command = Client::new(Tool::R, program)?;
     // A conda R that is not activated has its compilers only beside it.
     let users = env::var_os("PATH").unwrap_or_default();
     let own = rscript.parent().filter(|folder| env::split_paths(&users).all(|listed| listed != *folder));
@@ -122,6 +126,7 @@ impl Runtime {
                 sub_architecture: one("sub_architecture"),
                 home: one("home").into(),
                 user_home: one("user_home").into(),
+                named_profile: all("profile").find(|file| !file.is_empty()).map(std::path::absolute).transpose()?,
                 libraries: all("library").map(PathBuf::from).collect(),
                 default_library: default_library.filter(|path| path != "NULL").map(PathBuf::from),
                 loader_path: one("loader_path"),
@@ -154,7 +159,7 @@ impl Runtime {
     }
 
     /// Rscript as the user starts it, with their mirrors and proxies.
-    pub(super) fn with_profile(&self) -> Result<Command> {
+    pub(super) fn with_profile(&self) -> Result<Client> {
         let mut command = launch(&self.rscript, &self.rscript)?;
         self.project.iter().for_each(|folder| _ = command.current_dir(folder));
         Ok(command)
@@ -166,7 +171,7 @@ impl Runtime {
     }
 
     fn without_profile(&self, program: &Path, first: &[&Path]) -> Result<Command> {
-        let mut command = launch(program, &self.rscript)?;
+        let mut command = launch(program, &self.rscript)?.into_command();
         let list = env::join_paths(self.search_path(first)).context(|| "R cannot use a library with such a path")?;
         // R would add the user's library, which an renv project hides.
         command.arg("--vanilla").env("R_LIBS", list).env("R_LIBS_USER", "NULL");

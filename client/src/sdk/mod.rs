@@ -9,21 +9,18 @@ use std::{
 };
 
 use fs_err as fs;
-pub(crate) use interface::Interface;
+use mlpkg_environment::{Managed, python::Interpreter};
 use mlpkg_index::{Context, Error, Headers, Native, RelativePath, Result, Sha256, cuda, text};
 use mlpkg_inspect::{Depth, Elf};
 
 use crate::{
     Cache, Session,
     build::{relocate, source},
-    cache::{CachedFile, Tree, folder_of, is_library},
+    cache::{Area, CachedFile, Tree, folder_of, is_library},
     loader::read_elf,
-    managed::Managed,
-    python::Interpreter,
 };
 
-/// The cache's list of cores whose search path was changed.
-const REPOINTED: &str = "repointed";
+pub(crate) use interface::Interface;
 
 pub(crate) struct Sdk {
     /// Laid out as a prefix.
@@ -106,7 +103,7 @@ pub(crate) fn self_contained(cache: &Cache, managed: &Managed, wheel: &Tree) -> 
 }
 
 fn repointed(cache: &Cache, key: Sha256, original: &Path, elf: &Elf) -> Result<CachedFile> {
-    if let Some(file) = cache.recall::<CachedFile>(REPOINTED, key).filter(|file| cache.is_sound(file)) {
+    if let Some(file) = cache.recall::<CachedFile>(Area::Repointed, key).filter(|file| cache.is_sound(file)) {
         return Ok(file);
     }
     let scratch = cache.scratch()?;
@@ -114,7 +111,7 @@ fn repointed(cache: &Cache, key: Sha256, original: &Path, elf: &Elf) -> Result<C
     std::io::copy(&mut std::fs::File::open(original)?, &mut std::fs::File::create(&copy)?)?;
     relocate::write_search_path(&copy, elf, "$ORIGIN")?;
     let file = cache.store(&mut fs::File::open(&copy)?, true)?;
-    cache.remember(REPOINTED, key, &file)?;
+    cache.remember(Area::Repointed, key, &file)?;
     Ok(file)
 }
 

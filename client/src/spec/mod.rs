@@ -9,19 +9,21 @@ use std::{
     path::{Path, PathBuf},
 };
 
-pub(crate) use java::{JarBuild, JarSpec};
 use mlpkg_index::{
     Artifact, Binding, Context, Edit, Error, ErrorKind, LibraryRule, Name, Native, Origin, Package, Purl, Recipe,
     RelativePath, Release, Result, Sha256, Upstream, Variant, Version,
     cuda::{CudaVersion, Quorum},
     text,
 };
+use mlpkg_system::user_file;
 use pep440_rs::VersionSpecifiers;
 use pep508_rs::Requirement;
 use serde::Deserialize;
 use toml::Spanned;
 
-use crate::{read_user_file, settings::from_versioned_toml};
+use crate::settings::from_versioned_toml;
+
+pub(crate) use java::{JarBuild, JarSpec};
 
 pub(crate) const FILE: &str = "spec.toml";
 const FORMAT: u32 = 1;
@@ -135,7 +137,7 @@ impl Spec {
     pub(crate) fn read(path: &Path) -> Result<Self> {
         let file = if path.is_dir() { path.join(FILE) } else { path.to_owned() };
         let spec: Self = from_versioned_toml(&file, FORMAT).map_err(|error| error.with_kind(ErrorKind::Usage))?;
-        Ok(Self { text: text::decode(&read_user_file(&file)?)?, file, ..spec })
+        Ok(Self { text: text::decode(&user_file::read(&file)?)?, file, ..spec })
     }
 
     /// Its record, with the source routes and as yet no binaries.
@@ -183,7 +185,7 @@ impl Spec {
 
     /// A text file beside the spec, with the line ends that it would have on Linux.
     fn read_beside(&self, path: &RelativePath) -> Result<String> {
-        Ok(text::decode(&read_user_file(&self.file.with_file_name(path.as_str()))?)?.replace("\r\n", "\n"))
+        Ok(text::decode(&user_file::read(&self.file.with_file_name(path.as_str()))?)?.replace("\r\n", "\n"))
     }
 
     /// Adds to a measured release what only the spec knows.

@@ -22,7 +22,6 @@ use std::{
     time::Duration,
 };
 
-pub use cran::packages_file;
 use http_body_util::{BodyExt, Full, combinators::UnsyncBoxBody};
 use hyper::{
     Request, StatusCode,
@@ -36,9 +35,10 @@ use hyper_util::{
     server::graceful::GracefulShutdown,
 };
 use mlpkg_index::{Context, Result, Sha256};
+use mlpkg_system::{Secret, interrupt};
 use tokio::{net::TcpListener, sync::Semaphore};
 
-use crate::interrupt;
+pub use cran::packages_file;
 
 /// Further ones wait to be accepted. Each may also hold a file open, and most systems allow a process 1,024 in all.
 const MAX_CONNECTIONS: usize = 480;
@@ -61,9 +61,14 @@ pub struct Server {
 
 impl Server {
     /// `log` gets one line for each request.
-    pub fn new(folder: &Path, token: Option<&str>, log: impl Fn(&str) + Send + Sync + 'static) -> Result<Self> {
-        let folder = crate::files::Canonical::canonical(folder)?;
-        Ok(Self { listing: listing::Latest::open(&folder)?, folder, token: token.map(Sha256::of), log: Box::new(log) })
+    pub fn new(folder: &Path, token: Option<&Secret>, log: impl Fn(&str) + Send + Sync + 'static) -> Result<Self> {
+        let folder = mlpkg_system::files::Canonical::canonical(folder)?;
+        Ok(Self {
+            listing: listing::Latest::open(&folder)?,
+            folder,
+            token: token.map(|token| Sha256::of(token.expose())),
+            log: Box::new(log),
+        })
     }
 
     /// Serves until Ctrl-C or SIGTERM.

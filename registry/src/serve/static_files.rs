@@ -3,11 +3,11 @@
 use http_body_util::BodyExt;
 use hyper::{Request, header};
 use mlpkg_index::{Result, Sha256};
+use mlpkg_system::files::{self, Canonical};
 use tower_http::services::ServeFile;
 
 use super::{Response, Server, changing, not_found, set, tagged};
-use crate::files::Canonical;
-use crate::{Location, files, layout};
+use crate::{Location, layout};
 
 const PIECE_SIZE: usize = 128 << 10;
 

@@ -7,13 +7,16 @@ use std::{
 };
 
 use fs_err as fs;
-use mlpkg_index::{Result, text};
+use mlpkg_index::{Context, Result, text};
+use mlpkg_system::{
+    access,
+    files::{self, Access},
+    interrupt, owned,
+};
+use tempfile::NamedTempFile;
 
 use super::{Listed, Revision, Store};
-use crate::{
-    files::{self, Access},
-    interrupt,
-};
+use crate::layout;
 
 pub(super) fn read(path: &Path, limit: u64) -> Result<Option<Vec<u8>>> {
     let mut bytes = Vec::new();
@@ -27,6 +30,21 @@ pub(super) fn download(from: &Path, to: &Path, limit: u64, on_position: &dyn Fn(
         position += count;
         on_position(position);
     })
+}
+
+/// A temporary file beside `path`. Whoever can read the registry can read it too, whatever this user's umask.
+fn new_file(registry: &Path, path: &Path) -> Result<NamedTempFile> {
+    let mode_of = |name: &str| registry.join(name).metadata().ok().map(|found| access::mode(&found));
+    let new_folders = Vec::from_iter(files::parent(path).ancestors().take_while(|folder| !folder.exists()));
+    let file = files::temporary_in(files::parent(path))?;
+    // A file system that keeps no modes has no umask to undo either.
+    if let Some((for_files, for_folders)) = mode_of(layout::ROOT).zip(mode_of("metadata")) {
+        let _ = access::set_mode(file.path(), for_files);
+        for folder in new_folders {
+            let _ = access::set_mode(folder, for_folders);
+        }
+    }
+    Ok(file)
 }
 
 impl Store for PathBuf {
@@ -52,14 +70,21 @@ impl Store for PathBuf {
         Ok(listed)
     }
 
+    fn top_names(&self) -> Result<Vec<String>> {
+        let entries = files::if_present(fs::read_dir(self))?.into_iter().flatten();
+        entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
+    }
+
     fn put(&self, path: &str, bytes: &[u8]) -> Result<()> {
-        files::write_atomically(&self.join(path), bytes)
+        let to = self.join(path);
+        new_file(self, &to)
+            .and_then(|file| files::persist(file, bytes, &to))
+            .context(|| format!("cannot write {}", to.display()))
     }
 
     fn put_file(&self, path: &str, file: &Path) -> Result<()> {
         let to = self.join(path);
-        // A copy gets this user's usual permissions, whatever the program that made the file gave it.
-        let mut copy = files::temporary_in(to.parent().unwrap_or(self))?;
+        let mut copy = new_file(self, &to)?;
         interrupt::copy(fs::File::open(file)?, &mut copy, |_| {})?;
         copy.as_file().sync_data()?;
         copy.persist(to)?;
@@ -80,7 +105,7 @@ impl Store for PathBuf {
     }
 
     fn delete(&self, path: &str) -> Result<()> {
-        files::if_present(fs::remove_file(self.join(path))).map(drop)
+        owned::remove_if(&self.join(path), |_| Ok(true)).map(drop)
     }
 
     fn touch(&self, path: &str) {

@@ -11,6 +11,7 @@ use std::{
 
 use jiff::Timestamp;
 use mlpkg_index::{Context, Error, ErrorKind, Result};
+use mlpkg_system::Secret;
 use url::Url;
 
 use crate::http::{self, Address};
@@ -37,6 +38,8 @@ pub(crate) trait Store: Sync {
     fn lock(&self) -> Result<Option<std::fs::File>>;
     fn size(&self, path: &str) -> Result<Option<u64>>;
     fn list(&self, folder: &str) -> Result<Vec<Listed>>;
+    /// The names of the files and folders at its top.
+    fn top_names(&self) -> Result<Vec<String>>;
     fn put(&self, path: &str, bytes: &[u8]) -> Result<()>;
     fn put_file(&self, path: &str, file: &Path) -> Result<()>;
     /// False if there is such a file already.
@@ -44,6 +47,7 @@ pub(crate) trait Store: Sync {
     fn revision(&self, path: &str) -> Result<Revision>;
     /// False if the file is no longer that `revision`.
     fn replace(&self, path: &str, bytes: &[u8], revision: &Revision) -> Result<bool>;
+    /// Only for a file that `Location::is_own` knows.
     fn delete(&self, path: &str) -> Result<()>;
     /// Makes an old file count as new, where the store can, so that `gc` leaves it.
     fn touch(&self, path: &str);
@@ -51,24 +55,37 @@ pub(crate) trait Store: Sync {
 
 impl Location {
     pub fn put_installer(&self, file: &Path) -> Result<()> {
-        self.store()?.put_file(&format!("{}/{}", crate::layout::INSTALLERS, crate::files::file_name(file)), file)
+        self.store()?.put_file(&format!("{}/{}", crate::layout::INSTALLERS, mlpkg_system::files::file_name(file)), file)
     }
 
     pub fn needs_network(&self) -> bool {
         !matches!(self, Self::Folder(_))
     }
 
-    /// The text to store, a password included. `Display` leaves that out.
-    pub fn to_setting(&self) -> String {
+    /// Its URL with the password, if it has one. `Display` leaves that out.
+    pub fn with_credentials(&self) -> Option<&Secret> {
         match self {
-            Self::Http(address) => address.url.to_string(),
-            Self::Folder(_) | Self::S3(_) => self.to_string(),
+            Self::Http(address) => address.login.as_ref(),
+            Self::Folder(_) | Self::S3(_) => None,
         }
     }
 
-    pub fn with_token(self, token: Option<String>) -> Result<Self> {
+    /// A mistyped URL is never taken for a directory, whose name would hold the password.
+    pub fn looks_like_url(text: &str) -> bool {
+        let start = text.trim().split(['/', '\\']).next().unwrap_or_default().to_lowercase();
+        let has_login = start.split_once(':').is_some_and(|(_, rest)| rest.contains('@'));
+        let has_scheme = ["http", "https", "s3"].iter().any(|scheme| {
+            start.starts_with(&format!("{scheme}:")) || text.trim().to_lowercase().starts_with(&format!("{scheme}//"))
+        });
+        text.contains("://") || has_login || has_scheme
+    }
+
+    pub fn with_token(self, token: Option<Secret>) -> Result<Self> {
         match (self, token) {
-            (Self::Http(address), token) => Ok(Self::Http(Address { token, ..address })),
+            (Self::Http(mut address), token) => {
+                address.token = token;
+                Ok(Self::Http(address))
+            }
             (other, None) => Ok(other),
             (_, Some(_)) => Err(Error::usage("only an http:// or https:// registry takes a token")),
         }
@@ -110,18 +127,29 @@ impl FromStr for Location {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        if !text.contains("://") {
+        if !Self::looks_like_url(text) {
             return Ok(Self::Folder(std::path::absolute(text)?));
+        }
+        if !text.contains("://") {
+            return Err(Error::usage("the registry's URL is not valid")
+                .hint("begin it with http://, https:// or s3://, or a directory's name with ./"));
         }
         let url = Url::parse(text.trim()).context(|| "the registry's URL is not valid");
         let mut url = url.map_err(|error| error.with_kind(ErrorKind::Usage))?;
         match (url.scheme(), url.to_file_path()) {
+            ("http" | "https", _)
+                if url.fragment().is_some()
+                    || (url.path().contains('@') && url.username().is_empty() && url.port().is_some()) =>
+            {
+                Err(Error::usage("the registry's URL is not valid")
+                    .hint("in a password, write / as %2F, # as %23 and @ as %40"))
+            }
             ("http" | "https", _) if url.query().is_some() => {
                 Err(Error::usage("a registry's URL has no `?` part").hint("give a token with --token-file"))
             }
             ("http" | "https", _) => {
                 url.set_path(&format!("{}/", url.path().trim_end_matches('/')));
-                Ok(Self::Http(Address { url, token: None }))
+                Ok(Self::Http(Address::new(url)))
             }
             ("s3", _) => s3::Bucket::new(url).map(Self::S3),
             ("file", Ok(path)) => Ok(Self::Folder(path)),

@@ -15,7 +15,7 @@ use mlpkg_index::{Context, Error, Result};
 use object_store::{
     ClientOptions, Error as Refusal, GetOptions, GetRange, ObjectStore, ObjectStoreExt, PutMode, RetryConfig,
     UpdateVersion, WriteMultipart,
-    aws::{AmazonS3, AmazonS3Builder},
+    aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey},
     path::Path as Key,
 };
 use url::Url;
@@ -71,10 +71,14 @@ impl Bucket {
             let mut builder = AmazonS3Builder::from_env()
                 .with_client_options(options)
                 .with_retry(retry)
-                .with_bucket_name(self.url.host_str().unwrap_or_default())
-                .with_skip_signature(CREDENTIAL_VARIABLES.iter().all(|name| env::var_os(name).is_none()));
+                .with_bucket_name(self.url.host_str().unwrap_or_default());
+            if CREDENTIAL_VARIABLES.iter().all(|name| env::var_os(name).is_none()) {
+                builder = builder.with_skip_signature(true);
+            }
             for (key, value) in self.url.query_pairs() {
-                builder = if key == "endpoint" { builder.with_endpoint(value) } else { builder.with_region(value) };
+                // This key outranks `AWS_ENDPOINT_URL`, and takes the place of `AWS_ENDPOINT_URL_S3`.
+                let key = if key == "endpoint" { AmazonS3ConfigKey::S3Endpoint } else { AmazonS3ConfigKey::Region };
+                builder = builder.with_config(key, value);
             }
             http::install_tls();
             Ok(builder.build()?)
@@ -173,6 +177,15 @@ impl Store for Bucket {
                 });
             }
             Ok(listed)
+        })
+    }
+
+    fn top_names(&self) -> Result<Vec<String>> {
+        self.run("", async |client, key| {
+            let found = client.list_with_delimiter(Some(&key)).await?;
+            let paths = found.objects.iter().map(|object| &object.location).chain(&found.common_prefixes);
+            // A console marks a folder with an empty object of its name.
+            Ok(paths.filter(|path| **path != key).filter_map(Key::filename).map(str::to_owned).collect())
         })
     }
 

@@ -2,11 +2,12 @@
 
 use indicatif::HumanBytes;
 use mlpkg_client::{
-    Reporter, Session,
+    Session,
     mirror::{self, Mirrored, Options},
 };
 use mlpkg_index::{Request, Result, text};
 use mlpkg_registry::Location;
+use mlpkg_system::Reporter;
 
 use super::moment;
 use crate::{
@@ -42,7 +43,7 @@ pub(crate) fn run(args: MirrorArgs, terminal: &Terminal) -> Result<()> {
         lock: gather.locked,
         carry: args.carry,
     };
-    let mirrored = mirror::mirror(&Session::new(terminal)?, &requests, &options)?;
+    let mirrored = mirror::mirror(&Session::new(terminal, false)?, &requests, &options)?;
     terminal.result(&mirrored, || describe(&mirrored))?;
     mirrored.warnings.iter().for_each(|warning| terminal.warn(warning));
     Ok(())

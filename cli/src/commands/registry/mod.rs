@@ -6,7 +6,7 @@ mod read;
 mod trust;
 
 use jiff::Timestamp;
-use mlpkg_client::settings::Addition;
+use mlpkg_client::registries::Addition;
 use mlpkg_index::Result;
 use mlpkg_registry::roots::{self, Rotation};
 

@@ -8,9 +8,10 @@ use std::{
 
 use indicatif::HumanBytes;
 use jiff::Timestamp;
-use mlpkg_client::{Named, Reporter, Session, settings};
+use mlpkg_client::{Named, Session, settings};
 use mlpkg_index::{Context, Error, ErrorKind, Result, text};
 use mlpkg_registry::{audit, roots::RootSummary, serve::Server};
+use mlpkg_system::{Reporter, secret};
 use serde_json::json;
 
 use super::moment;
@@ -28,7 +29,7 @@ pub(super) fn describe_root(root: &RootSummary) -> Vec<String> {
 }
 
 pub(super) fn check(named: &Named, warn_until: Timestamp, terminal: &Terminal) -> Result<()> {
-    let session = Session::new(terminal)?;
+    let session = Session::new(terminal, false)?;
     let checked = audit::check(&mut named.open(&session, Timestamp::UNIX_EPOCH)?, warn_until)?;
     if !named.is_pinned(&session)? {
         terminal.status("Checked against its own root; --root also shows whose it is.");
@@ -58,7 +59,7 @@ pub(super) fn check(named: &Named, warn_until: Timestamp, terminal: &Terminal) -
 }
 
 pub(super) fn list(named: &Named, terminal: &Terminal) -> Result<()> {
-    let mut registry = named.open(&Session::new(terminal)?, Timestamp::UNIX_EPOCH)?;
+    let mut registry = named.open(&Session::new(terminal, false)?, Timestamp::UNIX_EPOCH)?;
     let (contents, mut entries, mut rows) = (registry.held_contents()?, Vec::new(), Vec::new());
     let mut add = |kind: &str,
                    [name, version, variant, platform]: [String; 4],
@@ -117,8 +118,10 @@ pub(super) fn serve(
 ) -> Result<()> {
     let token = token_file.as_deref().map(settings::read_token).transpose()?;
     let is_quiet = terminal.is_quiet();
-    let log = move |line: &str| _ = (!is_quiet).then(|| std::io::stderr().write_all(format!("{line}\n").as_bytes()));
-    let server = Server::new(folder, token.as_deref(), log).context(|| format!("cannot serve {}", folder.display()))?;
+    let log = move |line: &str| {
+        _ = (!is_quiet).then(|| std::io::stderr().write_all(format!("{}\n", secret::mask(line)).as_bytes()))
+    };
+    let server = Server::new(folder, token.as_ref(), log).context(|| format!("cannot serve {}", folder.display()))?;
     server.run(address, |address| {
         if token.is_some() && !address.ip().is_loopback() {
             terminal.warn("the token will travel unencrypted; put a proxy with TLS in front");

@@ -1,16 +1,17 @@
 //! Which registries this user, or this machine, trusts.
 
 use mlpkg_client::{
-    Home, Reporter, Session,
-    settings::{self, Addition},
+    Home, Session,
+    registries::{self, Addition},
 };
 use mlpkg_index::{Context, Result, text};
+use mlpkg_system::Reporter;
 use serde_json::json;
 
 use crate::terminal::{Terminal, table};
 
 pub(super) fn add(addition: &Addition, terminal: &Terminal) -> Result<()> {
-    settings::add_registry(&Session::new(terminal)?, addition)?;
+    registries::add_registry(&Session::new(terminal, false)?, addition)?;
     let Addition { name, location, extends_catalog, for_site, .. } = addition;
     let report =
         json!({"name": name, "location": location.to_string(), "extends_catalog": extends_catalog, "site": for_site});
@@ -20,12 +21,12 @@ pub(super) fn add(addition: &Addition, terminal: &Terminal) -> Result<()> {
 
 pub(super) fn remove(name: &str, for_site: bool, terminal: &Terminal) -> Result<()> {
     let name = name.parse().hint("to take builds out of a registry, add a request and --keys")?;
-    settings::remove_registry(&Home::locate()?, &name, for_site)?;
+    registries::remove_registry(&Home::locate()?, &name, for_site)?;
     terminal.result(&json!({"removed": name}), || vec![format!("Removed the registry {name}")])
 }
 
 pub(super) fn list(terminal: &Terminal) -> Result<()> {
-    let session = Session::new(terminal)?;
+    let session = Session::new(terminal, false)?;
     let (settings, mut report, mut rows) = (session.settings()?, Vec::new(), Vec::new());
     for trusted in &settings.registries {
         let (name, location, extends, site) =

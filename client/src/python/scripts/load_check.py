@@ -3,31 +3,82 @@
 It runs under -S, so that nothing of the environment as it is now gets on the path.
 """
 
+import functools
 import importlib
 import io
 import json
 import os
 import site
 import sys
-from types import ModuleType
+from importlib.machinery import ModuleSpec, PathFinder
+from typing import Any, Callable, List, Optional, Set, Tuple
 
 MAPS = "/proc/self/maps"
+SPAWNS = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.fork")
 
 
-def list_loaded(to: str) -> None:
-    """Writes down the modules and libraries in memory, on which the result rests."""
-    # This way round, a lazy module is not woken.
-    modules = [object.__getattribute__(one, "__dict__") for one in list(sys.modules.values()) if is_module(one)]
-    paths = {module["__file__"] for module in modules if isinstance(module.get("__file__"), str)}
-    with open(MAPS, "rb") as maps:
-        rows = [os.fsdecode(line.rstrip(b"\n")).split(maxsplit=5) for line in maps]
-    paths.update(row[5] for row in rows if len(row) == 6 and "x" in row[1] and os.path.isfile(row[5]))
-    with open(to, "w", encoding="utf-8") as file:
-        json.dump(sorted(paths), file)
+class Reads:
+    """The files and directories that the check looks at, whether or not they are there."""
+
+    def __init__(self) -> None:
+        self.paths: Set[str] = set()
+        # What another process reads cannot be seen.
+        self.is_complete = hasattr(sys, "addaudithook") and os.path.exists(MAPS)
+
+    def note(self, path: object) -> None:
+        if isinstance(path, (str, bytes, os.PathLike)):
+            self.paths.add(os.path.abspath(os.fsdecode(path)))
+
+    def on_event(self, event: str, arguments: Tuple[Any, ...]) -> None:
+        if event in SPAWNS:
+            self.is_complete = False
+        elif event in ("os.listdir", "os.scandir") or (event == "open" and not arguments[2] & os.O_WRONLY):
+            self.note(arguments[0])
+
+    def start(self) -> None:
+        if not self.is_complete:
+            return
+        sys.addaudithook(self.on_event)
+        noting_stat = Noting(self, os.stat)
+        for supporting in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
+            supporting.add(noting_stat)
+        os.stat = noting_stat
+
+    def save(self, to: str) -> None:
+        if not self.is_complete:
+            return
+        paths = self.paths.copy()
+        with open(MAPS, "rb") as maps:
+            rows = [os.fsdecode(line.rstrip(b"\n")).split(maxsplit=5) for line in maps]
+        paths.update(row[5] for row in rows if len(row) == 6 and os.path.isfile(row[5]))
+        with open(to, "w", encoding="utf-8") as file:
+            json.dump(sorted(paths), file)
 
 
-def is_module(value: object) -> bool:
-    return issubclass(type(value), ModuleType)
+class Noting:
+    """Stands for a built-in function. A plain one would become a method where pathlib keeps it in a class."""
+
+    def __init__(self, reads: Reads, function: Callable[..., Any]) -> None:
+        self.reads = reads
+        self.function = function
+        functools.update_wrapper(self, function)
+
+    def __call__(self, path: Any, *arguments: Any, **options: Any) -> Any:
+        self.reads.note(path)
+        return self.function(path, *arguments, **options)
+
+
+class OwnModules:
+    """Finds the package itself past PYTHONPATH. Its dependencies are found as the user's `import` finds them."""
+
+    def __init__(self, names: List[str], passed_over: List[str]) -> None:
+        self.names = {name.split(".")[0] for name in names}
+        self.passed_over = passed_over
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> Optional[ModuleSpec]:
+        if name not in self.names:
+            return None
+        return PathFinder.find_spec(name, [folder for folder in sys.path if folder not in self.passed_over])
 
 
 def main() -> None:
@@ -37,19 +88,29 @@ def main() -> None:
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     with open(sys.argv[1], encoding="utf-8") as file:
         job = json.load(file)
+    reads = Reads()
+    reads.start()
     sys.prefix = sys.exec_prefix = job["prefix"]
-    for folder in job["sites"]:
-        site.addsitedir(folder)
+    sys.path[:0] = job["python_path"]
+    for folder in [job["user_site"], *job["sites"]]:
+        if folder:
+            site.addsitedir(folder)
+    own = OwnModules(job["imports"], job["python_path"])
+    if job["python_path"]:
+        sys.meta_path.insert(0, own)
     # cuda-pathfinder looks for NVIDIA's libraries in these, whatever is on the path.
     vars(site)["getsitepackages"] = lambda prefixes=None: list(job["sites"])
+    for name in sorted(own.names) if job["user_site"] else []:
+        found = own.find_spec(name)
+        if found and found.origin and found.origin.startswith(job["user_site"] + os.sep):
+            sys.exit(f"`import {name}` would find {found.origin} first; remove that copy, or set PYTHONNOUSERSITE=1")
     for module in job["imports"]:
         importlib.import_module(module)
     if job["smoke_test"]:
         code = compile(job["smoke_test"], "<smoke test>", "exec")
         accelerator = job["accelerator"]
         exec(code, {"__name__": "__main__", "ON_GPU": accelerator != "cpu", "ACCELERATOR": accelerator})
-    if os.path.exists(MAPS):
-        list_loaded(job["loaded"])
+    reads.save(job["read"])
 
 
 if __name__ == "__main__":

@@ -10,6 +10,10 @@ unmet <- function() as.character(Filter(Negate(is_met), needs))
 
 if (nzchar(Sys.getenv("MLPKG_INSTALLS"))) {
   options(warn = 1, Ncpus = getOption("Ncpus", as.integer(input("MLPKG_JOBS"))))
+  # A package's build gets no secret. This R may need them to download, so the R that builds drops them as it starts.
+  environ <- tempfile()
+  writeLines(sprintf("%s=hidden", input("MLPKG_HIDDEN")), environ)
+  Sys.setenv(R_ENVIRON_USER = environ)
   utils::install.packages(unique(name_of(unmet())), lib = destination, repos = repositories())
   if (length(unmet()) > 0) fail("R's installer did not provide ", toString(unmet()))
   added <- utils::installed.packages(destination, noCache = TRUE)

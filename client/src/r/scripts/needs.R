@@ -22,5 +22,5 @@ repositories <- function() {
   repos <- if (nzchar(Sys.getenv("MLPKG_R_REPOS"))) input("MLPKG_R_REPOS") else getOption("repos")
   # With no mirror chosen, the first of R's own list will do.
   if ("@CRAN@" %in% repos) repos[repos == "@CRAN@"] <- utils::getCRANmirrors(local.only = TRUE)$URL[1]
-  repos
+  if (nzchar(Sys.getenv("MLPKG_NO_UPSTREAM"))) repos[startsWith(repos, "file:")] else repos
 }

@@ -6,19 +6,19 @@ use pep508_rs::{MarkerEnvironment, MarkerEnvironmentBuilder, MarkerTree, Require
 /// The glibc versions that uv has a platform for, by their minor.
 const UV_GLIBCS: [u32; 12] = [17, 28, 31, 32, 33, 34, 35, 36, 37, 38, 39, 40];
 /// For a host that does not say.
-pub(crate) const USUAL_GLIBC: u32 = 28;
+pub const USUAL_GLIBC: u32 = 28;
 
-pub(crate) fn python_of(host: &Host) -> Result<&Dotted> {
+pub fn python_of(host: &Host) -> Result<&Dotted> {
     host.python.as_ref().ok_or_else(|| {
         Error::usage("the host's Python is not known").hint("give its version as `python` in the host file")
     })
 }
 
-pub(crate) fn series(python: &Dotted) -> String {
+pub fn series(python: &Dotted) -> String {
     format!("{}.{}", python.part(0), python.part(1))
 }
 
-pub(crate) fn markers(host: &Host) -> Result<MarkerEnvironment> {
+pub fn markers(host: &Host) -> Result<MarkerEnvironment> {
     let (python, arch) = (python_of(host)?, host.arch.as_str());
     let (os_name, sys_platform, platform_system, platform_machine) = match host.os {
         Os::Linux => ("posix", "linux", "Linux", arch),
@@ -42,7 +42,7 @@ pub(crate) fn markers(host: &Host) -> Result<MarkerEnvironment> {
 }
 
 /// The requirements that apply on `host`, with their markers dropped.
-pub(crate) fn active(host: &Host, requirements: &[Requirement]) -> Result<Vec<Requirement>> {
+pub fn active(host: &Host, requirements: &[Requirement]) -> Result<Vec<Requirement>> {
     if requirements.is_empty() {
         return Ok(Vec::new());
     }
@@ -52,7 +52,7 @@ pub(crate) fn active(host: &Host, requirements: &[Requirement]) -> Result<Vec<Re
 }
 
 /// uv's name for the host, and the wheel tags that it takes.
-pub(crate) fn platforms(host: &Host) -> (String, Vec<String>) {
+pub fn platforms(host: &Host) -> (String, Vec<String>) {
     let arch = host.arch.as_str();
     match (host.os, &host.musl) {
         (Os::Windows, _) => (

@@ -47,20 +47,46 @@ def base_pips() -> "list[str]":
     return glob.glob(os.path.join(glob.escape(site_packages), "pip-*.dist-info"))
 
 
-def main() -> None:
+def install_paths() -> "dict[str, str]":
+    """Before 3.10, Debian and Ubuntu patch where Python looks and where pip installs, and leave sysconfig as it is."""
     paths = sysconfig.get_paths()
+    first = site.getsitepackages()[0]
+    if not is_read(paths["platlib"]) and os.path.basename(first) == "dist-packages":
+        prefix = os.path.normpath(os.path.join(first, "..", "..", ".."))
+        paths.update(platlib=first, purelib=first, data=prefix, scripts=os.path.join(prefix, "bin"))
+    return paths
+
+
+def is_read(folder: str) -> bool:
+    read = [*site.getsitepackages(), *sys.path]
+    return os.path.normcase(os.path.realpath(folder)) in (os.path.normcase(os.path.realpath(one)) for one in read)
+
+
+def user_site(is_venv: bool) -> "str | None":
+    """As without -I. A venv has one only if it also has its base Python's packages."""
+    is_isolated = is_venv and sys.base_prefix not in site.PREFIXES
+    return None if is_isolated or os.environ.get("PYTHONNOUSERSITE") else os.path.realpath(site.getusersitepackages())
+
+
+def main() -> None:
+    paths = install_paths()
     is_venv = sys.prefix != sys.base_prefix
-    marker = os.path.join(paths["stdlib"], "EXTERNALLY-MANAGED")
+    prefix = os.path.realpath(paths["data"])
+    is_marked = os.path.exists(os.path.join(paths["stdlib"], "EXTERNALLY-MANAGED"))
     sites = [paths["platlib"], paths["purelib"], *site.getsitepackages()]
     report = {
         "executable": sys.executable,
         "version": ".".join(map(str, sys.version_info[:3])),
         "unusual_abi": unusual_abi(),
         "markers": markers(),
-        "prefix": os.path.realpath(paths["data"]),
+        "prefix": prefix,
         "scripts": os.path.realpath(paths["scripts"]),
         "sites": list(dict.fromkeys(map(os.path.realpath, sites))),
-        "externally_managed": not is_venv and os.path.exists(marker),
+        "user_site": user_site(is_venv),
+        "own_prefix": os.path.realpath(sys.prefix),
+        # Older systems have no mark, and their own packages under /usr.
+        "externally_managed": not is_venv and (is_marked or prefix in ("/usr", "/")),
+        "reads_site": is_read(paths["platlib"]),
         "has_ensurepip": importlib.util.find_spec("ensurepip") is not None,
         "base_pips": base_pips(),
         "bundled_pips": bundled_pips(),

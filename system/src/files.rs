@@ -12,9 +12,37 @@ use tempfile::NamedTempFile;
 
 use crate::interrupt;
 
+/// The start of the name of each temporary file that mlpkg puts beside others.
+pub const TEMPORARY: &str = ".mlpkg-tmp-";
+
+pub fn is_temporary(name: &str) -> bool {
+    name.strip_prefix(TEMPORARY).is_some_and(|rest| rest.len() == 6 && rest.bytes().all(|c| c.is_ascii_alphanumeric()))
+}
+
+/// An environment variable, where empty counts as unset.
+pub fn env_path(name: &str) -> Option<PathBuf> {
+    std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+/// The directory that holds `path`.
+pub fn parent(path: &Path) -> &Path {
+    match path.parent() {
+        Some(parent) if parent.as_os_str().is_empty() => Path::new("."),
+        parent => parent.unwrap_or(path),
+    }
+}
+
 /// Empty if the path has no name that is text.
 pub fn file_name(path: &Path) -> &str {
     path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
+}
+
+/// The name of the file that a URL or a path ends in, without the query that may sign it.
+pub fn name_in_url(url: &str) -> String {
+    let path = if url.contains("://") { url.split(['?', '#']).next().unwrap_or(url) } else { url };
+    percent_encoding::percent_decode_str(path.rsplit(['/', '\\']).next().unwrap_or(path))
+        .decode_utf8_lossy()
+        .into_owned()
 }
 
 pub trait Canonical {
@@ -31,19 +59,34 @@ impl Canonical for Path {
 /// A temporary file that, unlike the default, gets the usual permissions.
 pub fn temporary_in(folder: &Path) -> Result<NamedTempFile> {
     fs::create_dir_all(folder)?;
-    Ok(tempfile::Builder::new().make_in(folder, |path| std::fs::File::create_new(path))?)
+    Ok(tempfile::Builder::new().prefix(TEMPORARY).make_in(folder, |path| std::fs::File::create_new(path))?)
 }
 
 /// A reader sees the old contents or the new ones, also after a power cut.
 pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
-    let write = || {
-        let mut file = temporary_in(path.parent().unwrap_or(Path::new(".")))?;
-        file.write_all(bytes)?;
-        file.as_file().sync_data()?;
-        file.persist(path)?;
-        Ok::<_, Error>(())
-    };
-    write().context(|| format!("cannot write {}", path.display()))
+    let written = temporary_in(parent(path)).and_then(|file| persist(file, bytes, path));
+    written.context(|| format!("cannot write {}", path.display()))
+}
+
+/// Fills a temporary file, waits for the disk, and renames it to `path`.
+pub fn persist(mut file: NamedTempFile, bytes: &[u8], path: &Path) -> Result<()> {
+    file.write_all(bytes)?;
+    file.as_file().sync_data()?;
+    file.persist(path)?;
+    Ok(())
+}
+
+/// Waits until a file's contents, or a directory's entries, are on the disk.
+pub fn flush(path: &Path) -> Result<()> {
+    // Windows cannot flush a directory, and a file only through a handle that may write.
+    if cfg!(windows) && path.is_dir() {
+        return Ok(());
+    }
+    match fs::OpenOptions::new().read(true).write(cfg!(windows)).open(path)?.sync_all() {
+        // Some network file systems have no such call for a directory.
+        Err(error) if matches!(error.kind(), io::ErrorKind::InvalidInput | io::ErrorKind::Unsupported) => Ok(()),
+        flushed => Ok(flushed?),
+    }
 }
 
 /// Turns "no such file" into `None`.
@@ -75,10 +118,19 @@ pub enum Access {
     Exclusive,
 }
 
+fn open_lock(path: &Path) -> Result<std::fs::File> {
+    fs::create_dir_all(parent(path))?;
+    Ok(fs::OpenOptions::new().read(true).write(true).create(true).truncate(false).open(path)?.into_file())
+}
+
+/// The exclusive lock, if it can be had without waiting.
+pub fn try_lock(path: &Path) -> Option<std::fs::File> {
+    open_lock(path).ok().filter(|file| file.try_lock().is_ok())
+}
+
 /// Holds the lock until the file is dropped. `on_wait` is called once if another process has it.
 pub fn lock(path: &Path, access: Access, on_wait: impl FnOnce()) -> Result<std::fs::File> {
-    fs::create_dir_all(path.parent().unwrap_or(Path::new(".")))?;
-    let file = fs::OpenOptions::new().read(true).write(true).create(true).truncate(false).open(path)?.into_file();
+    let file = open_lock(path)?;
     let mut on_wait = Some(on_wait);
     loop {
         let attempt = match access {

@@ -1,4 +1,6 @@
 //! Runs other programs, with their output captured, so that neither a hang nor Ctrl-C can strand mlpkg.
+//!
+//! None gets a secret in its arguments, and only a download client gets those in the environment.
 
 use std::{
     io::{Read, Seek},
@@ -8,23 +10,24 @@ use std::{
 };
 
 use mlpkg_index::{Context, Error, Result};
-use mlpkg_registry::interrupt;
+
+use crate::{interrupt, secret};
 
 /// How long a child gets to stop its own children before it is killed.
 #[cfg(unix)]
 const GRACE: Duration = Duration::from_secs(2);
 const ERROR_LINES: usize = 12;
 
-pub(crate) struct Finished {
+pub struct Finished {
     /// `None` if it ran out of time.
-    pub(crate) status: Option<ExitStatus>,
-    pub(crate) stdout: String,
-    pub(crate) stderr: String,
+    pub status: Option<ExitStatus>,
+    pub stdout: String,
+    pub stderr: String,
 }
 
 impl Finished {
     /// Its standard output, or an error that ends with its last words.
-    pub(crate) fn success(self) -> Result<String> {
+    pub fn success(self) -> Result<String> {
         let ending = match self.status {
             Some(status) if status.success() => return Ok(self.stdout),
             Some(status) if status.code().is_some() => None,
@@ -33,20 +36,31 @@ impl Finished {
         };
         let output = if self.stderr.trim().is_empty() { &self.stdout } else { &self.stderr };
         let lines: Vec<&str> = output.lines().filter(|line| !line.trim().is_empty()).chain(ending.as_deref()).collect();
-        let last_words = lines[lines.len().saturating_sub(ERROR_LINES)..].join("\n");
+        let last_words = secret::mask(&lines[lines.len().saturating_sub(ERROR_LINES)..].join("\n"));
         Err(Error::failed(if last_words.is_empty() { "it failed without a message" } else { &last_words }))
     }
 }
 
-pub(crate) fn output(command: &mut Command) -> Result<String> {
+pub fn output(command: &mut Command) -> Result<String> {
     run(command, None, || {})?.success()
 }
 
 /// Calls `tick` now and then while the program runs.
-pub(crate) fn run(command: &mut Command, limit: Option<Duration>, tick: impl FnMut()) -> Result<Finished> {
+pub fn run(command: &mut Command, limit: Option<Duration>, tick: impl FnMut()) -> Result<Finished> {
+    capture(without_secrets(command), limit, tick)
+}
+
+fn without_secrets(command: &mut Command) -> &mut Command {
+    for name in secret::variables() {
+        command.env_remove(name);
+    }
+    command
+}
+
+pub(crate) fn capture(command: &mut Command, limit: Option<Duration>, tick: impl FnMut()) -> Result<Finished> {
     let (stdout, stderr) = (tempfile::tempfile()?, tempfile::tempfile()?);
     command.stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
-    let status = wait(command, limit, tick)?;
+    let status = supervise(command.stdin(Stdio::null()), limit, tick)?;
     let read = |mut file: std::fs::File| {
         let mut bytes = Vec::new();
         file.rewind().and_then(|()| file.read_to_end(&mut bytes)).map(|_| String::from_utf8_lossy(&bytes).into_owned())
@@ -54,19 +68,19 @@ pub(crate) fn run(command: &mut Command, limit: Option<Duration>, tick: impl FnM
     Ok(Finished { status, stdout: read(stdout)?, stderr: read(stderr)? })
 }
 
-/// Runs a command whose output the caller has directed. `None` if it ran out of time.
-pub(crate) fn wait(command: &mut Command, limit: Option<Duration>, tick: impl FnMut()) -> Result<Option<ExitStatus>> {
-    supervise(command.stdin(Stdio::null()), limit, tick)
-}
-
-/// As `wait`, for a program whose own children must stop with it. The caller directs its input too.
-pub(crate) fn wait_for_group(command: &mut Command, tick: impl FnMut()) -> Result<ExitStatus> {
+/// Runs a program whose own children must stop with it. The caller directs its input and output.
+pub fn wait_for_group(command: &mut Command, tick: impl FnMut()) -> Result<ExitStatus> {
     #[cfg(unix)]
     std::os::unix::process::CommandExt::process_group(command, 0);
-    supervise(command, None, tick)?.ok_or_else(|| Error::failed("it was stopped"))
+    supervise(without_secrets(command), None, tick)?.ok_or_else(|| Error::failed("it was stopped"))
 }
 
 fn supervise(command: &mut Command, limit: Option<Duration>, mut tick: impl FnMut()) -> Result<Option<ExitStatus>> {
+    if let Some(word) = command.get_args().find(|word| !secret::in_urls(&word.to_string_lossy()).is_empty()) {
+        let word = secret::mask(&word.to_string_lossy());
+        return Err(Error::failed(format!("every user of this machine could read the secret in the argument {word}"))
+            .hint(format!("give {} its credentials in a file of its own", command.get_program().display())));
+    }
     let mut child = command.spawn().context(|| format!("cannot run {}", command.get_program().display()))?;
     let started = Instant::now();
     loop {

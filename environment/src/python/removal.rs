@@ -1,4 +1,4 @@
-//! What an environment holds, and the rules for taking things out of it.
+//! Which files may go from a Python environment: those that a record lists for a leaving distribution, and for no other.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -6,64 +6,13 @@ use std::{
 };
 
 use fs_err as fs;
-use mlpkg_index::{Binding, Error, Name, Result, resolve::Environment};
-use mlpkg_registry::files::{self, file_name};
+use mlpkg_index::{Error, Result};
+use mlpkg_system::files::{self, file_name};
 
-use super::{Distribution, Interpreter, distribution::normalise};
-use crate::transaction::Transaction;
+use super::{Distribution, Site, distribution::files_under, record::normalise};
+use crate::Transaction;
 
-pub(crate) struct Site<'a> {
-    pub(crate) interpreter: &'a Interpreter,
-    /// In the order that `import` finds them; some may belong to the Python that a venv was made from.
-    pub(crate) distributions: Vec<Distribution>,
-}
-
-impl<'a> Site<'a> {
-    pub(crate) fn read(interpreter: &'a Interpreter) -> Result<Self> {
-        let mut distributions = Vec::new();
-        for folder in &interpreter.sites {
-            let entries = files::if_present(fs::read_dir(folder))?.into_iter().flatten();
-            for path in entries.map(|entry| Ok(entry?.path())).collect::<Result<BTreeSet<_>>>()? {
-                distributions.extend(Distribution::read(path)?);
-            }
-        }
-        Ok(Self { interpreter, distributions })
-    }
-
-    /// A new environment of this interpreter.
-    pub(crate) fn empty(interpreter: &'a Interpreter) -> Self {
-        Self { interpreter, distributions: Vec::new() }
-    }
-
-    pub(crate) fn find(&self, name: &Name) -> Option<&Distribution> {
-        self.distributions.iter().find(|distribution| distribution.answers_to(name))
-    }
-
-    /// Those that lie in this environment, and so may be changed.
-    pub(crate) fn own(&self) -> impl Iterator<Item = &Distribution> {
-        self.distributions.iter().filter(|distribution| distribution.path.starts_with(&self.interpreter.prefix))
-    }
-
-    pub(crate) fn environment(&self) -> Result<Environment> {
-        let installed = self.distributions.iter().map(Distribution::to_installed).collect::<Result<_>>()?;
-        Ok(Environment::new(self.interpreter.markers.clone(), installed))
-    }
-
-    /// What a binding of the package `name` takes the place of: itself, and its variants under other names.
-    pub(crate) fn replaced_by(&self, name: &Name, binding: &Binding) -> Result<Vec<&Distribution>> {
-        let mut replaced = Vec::new();
-        for distribution in self.own() {
-            let mut is_variant = distribution.answers_to(name) || distribution.name == binding.distribution;
-            if distribution.name.as_str().starts_with(&format!("{name}-")) {
-                for module in &binding.imports {
-                    is_variant |= distribution.provides_module(module)?;
-                }
-            }
-            replaced.extend(is_variant.then_some(distribution));
-        }
-        Ok(replaced)
-    }
-
+impl Site<'_> {
     /// Each file of the distributions that stay, with its owner.
     fn owners(&self, leaving: &[&Distribution]) -> Result<BTreeMap<PathBuf, &Distribution>> {
         let mut owners = BTreeMap::new();
@@ -74,8 +23,18 @@ impl<'a> Site<'a> {
     }
 
     /// Marks the files of `leaving` for removal, and checks that nothing else is removed or overwritten.
-    pub(crate) fn make_room(&self, leaving: &[&Distribution], transaction: &mut Transaction) -> Result<()> {
+    ///
+    /// `mended` is for `--reinstall`: the staged files of those whose own `RECORD` is lost, relative to the prefix.
+    pub fn make_room(
+        &self,
+        leaving: &[&Distribution],
+        mended: Option<&[PathBuf]>,
+        transaction: &mut Transaction,
+    ) -> Result<()> {
         let prefix = &self.interpreter.prefix;
+        for folder in self.interpreter.folders()? {
+            transaction.keep_folder(folder);
+        }
         let owners = self.owners(leaving)?;
         for path in transaction.added() {
             let real = prefix.join(path);
@@ -85,10 +44,9 @@ impl<'a> Site<'a> {
                 return Err(refusal(format!("{} belongs to {} {}", real.display(), owner.name, owner.version)));
             }
         }
-        let mut doomed = BTreeSet::new();
-        for distribution in leaving {
-            doomed.extend(distribution.files()?.into_iter().filter(|path| !owners.contains_key(path)));
-        }
+        let mut doomed = self.files_of(leaving, mended.is_some())?;
+        doomed.extend(mended.unwrap_or_default().iter().map(|path| prefix.join(path)));
+        doomed.retain(|path| !owners.contains_key(path));
         let bytecode = bytecode_of(&doomed);
         for path in doomed.iter().chain(&bytecode).filter_map(|path| path.strip_prefix(prefix).ok()) {
             // `installed-files.txt` lists folders too, and they go only if they end up empty.
@@ -97,15 +55,42 @@ impl<'a> Site<'a> {
             }
         }
         self.drop_path_entries(leaving, transaction)?;
-        self.check_conda_owns_none(transaction.added().iter().chain(transaction.removed()).map(PathBuf::as_path))
+        self.check_conda_owns_none(transaction.added().iter().chain(transaction.removed()).map(PathBuf::as_path))?;
+        transaction.check_room()
+    }
+
+    fn files_of(&self, leaving: &[&Distribution], may_mend: bool) -> Result<BTreeSet<PathBuf>> {
+        let mut files = BTreeSet::new();
+        for distribution in leaving {
+            let Distribution { name, version, path, .. } = distribution;
+            match distribution.listed_files()? {
+                Some(listed) => files.extend(listed),
+                None if may_mend && distribution.is_mlpkgs() => files.extend(files_under(path)),
+                None => {
+                    let cure = match distribution.is_mlpkgs() {
+                        true => "`mlpkg install --reinstall` on this environment mends it",
+                        false => {
+                            "remove it with the tool that installed it, or use a separate environment: --python NEW_ENV --create"
+                        }
+                    };
+                    return Err(Error::nothing_fits(format!(
+                        "cannot remove {name} {version}, as nothing shows which files are its"
+                    ))
+                    .because(format!("{} has no list of them", path.display()))
+                    .hint(cure));
+                }
+            }
+        }
+        Ok(files)
     }
 
     /// The part of `make_room` that can be known before anything is fetched.
-    pub(crate) fn check_removable(&self, leaving: &[&Distribution]) -> Result<()> {
+    pub fn check_removable(&self, leaving: &[&Distribution], may_mend: bool) -> Result<()> {
         let files = leaving.iter().map(|distribution| distribution.files()).collect::<Result<Vec<_>>>()?;
         self.check_conda_owns_none(
             files.iter().flatten().filter_map(|path| path.strip_prefix(&self.interpreter.prefix).ok()),
-        )
+        )?;
+        self.files_of(leaving, may_mend).map(drop)
     }
 
     fn check_conda_owns_none<'p>(&self, touched: impl Iterator<Item = &'p Path>) -> Result<()> {
@@ -142,6 +127,7 @@ impl<'a> Site<'a> {
         {
             let kept = text.split_inclusive('\n').filter(|line| !entries.contains(&normalise(&site.join(line.trim()))));
             fs::write(transaction.add(&list)?, kept.collect::<String>())?;
+            transaction.remove(list);
         }
         Ok(())
     }
@@ -160,7 +146,9 @@ fn bytecode_of(sources: &BTreeSet<PathBuf>) -> Vec<PathBuf> {
         let entries =
             std::fs::read_dir(folder.join("__pycache__")).into_iter().flatten().flatten().map(|entry| entry.path());
         entries.filter(|path| {
-            sources.contains(&folder.join(format!("{}.py", file_name(path).split('.').next().unwrap_or_default())))
+            file_name(path).ends_with(".pyc")
+                && sources
+                    .contains(&folder.join(format!("{}.py", file_name(path).split('.').next().unwrap_or_default())))
         })
     });
     compiled.collect()

@@ -1,0 +1,34 @@
+//! What `--reinstall` does beyond the named packages: it installs again each one whose receipt or `RECORD` is lost.
+
+use mlpkg_environment::python::{Distribution, Site};
+use mlpkg_index::{Request, Result};
+use pep508_rs::Requirement;
+
+use super::plan::Plan;
+use crate::{Session, indexes};
+
+/// A damaged distribution's name and version are still in the name of its directory.
+fn pin(distribution: &Distribution) -> Result<Requirement> {
+    mlpkg_index::requirement::parse(&format!("{}=={}", distribution.name, distribution.version))
+}
+
+/// The damaged ones that an index has, and that are not named anyway.
+pub(super) fn indexed(session: &Session<'_>, site: &Site<'_>, named: &[Request]) -> Result<Vec<Requirement>> {
+    let mut pins = Vec::new();
+    for damaged in site.own().filter(|found| found.is_damaged()) {
+        let pin = pin(damaged)?;
+        let known = indexes::request_for(session, &pin)?;
+        if known.is_some_and(|(request, _)| named.iter().all(|other| other.name != request.name)) {
+            pins.push(pin);
+        }
+    }
+    Ok(pins)
+}
+
+/// The other damaged ones, which pip brings.
+pub(super) fn ordinary(site: &Site<'_>, plan: &Plan<'_>) -> Result<Vec<Requirement>> {
+    let is_planned = |found: &Distribution| {
+        plan.leaving().any(|gone| gone.path == found.path) || plan.pinned.iter().any(|one| one.name == found.name)
+    };
+    site.own().filter(|found| found.is_damaged() && !is_planned(found)).map(pin).collect()
+}

@@ -1,0 +1,64 @@
+//! Asks pip or uv whether it reads the hook's constraints: of two empty wheels, it must take the one that they allow.
+
+use std::path::Path;
+
+use fs_err as fs;
+use mlpkg_index::{Context, Error, Result};
+use mlpkg_system::clients::{Client, Tool};
+use tempfile::TempDir;
+
+use super::BYPASS;
+use crate::{
+    Session,
+    python::{NULL_FILE, Pip, stand_ins, uv},
+};
+
+const NAME: &str = "mlpkg-hook-trial";
+const ALLOWED: &str = "1.0";
+
+/// `constraints`, with the line that the trial needs.
+pub(super) fn with_its_line(constraints: &[String]) -> Vec<String> {
+    [constraints, &[format!("{NAME}=={ALLOWED}")]].concat()
+}
+
+fn offer(session: &Session<'_>) -> Result<TempDir> {
+    let folder = session.cache()?.scratch()?;
+    for version in [ALLOWED, "2.0"] {
+        stand_ins::write(folder.path(), &NAME.parse()?, version)?;
+    }
+    Ok(folder)
+}
+
+pub(super) fn ask_pip(session: &Session<'_>, pip: &Pip<'_>) -> Result<()> {
+    let wheels = offer(session)?;
+    let report = wheels.path().join("report.json");
+    let mut command = pip.command()?;
+    // The hook does not rest on pip's settings, which may name files that are far away.
+    command.env_remove(BYPASS).env("PIP_CONFIG_FILE", NULL_FILE);
+    command.args(["--isolated", "--disable-pip-version-check", "install", "--dry-run", "--no-index", NAME]);
+    command.arg("--find-links").arg(wheels.path()).arg("--report").arg(&report);
+    command.stdout().context(|| "cannot ask pip whether the hook is in force")?;
+    let report: serde_json::Value = serde_json::from_slice(&fs::read(report)?)?;
+    if report["install"][0]["metadata"]["version"] == ALLOWED {
+        return Ok(());
+    }
+    Err(Error::failed("pip does not obey the hook, so nothing has changed")
+        .hint("this Python may not run .pth files; `mlpkg install -r` needs no hook"))
+}
+
+pub(super) fn ask_uv(session: &Session<'_>, pip: &Pip<'_>, project: &Path) -> Result<()> {
+    let wheels = offer(session)?;
+    let (wanted, pins) = (wheels.path().join("wanted.txt"), wheels.path().join("pins.txt"));
+    fs::write(&wanted, NAME)?;
+    let mut command = Client::new(Tool::Uv, uv::program(session, pip)?)?;
+    command.args(["pip", "compile", "--quiet", "--offline", "--no-cache", "--no-index", "--resolution=highest"]);
+    command.arg(wanted).arg("--find-links").arg(wheels.path()).arg("--output-file").arg(&pins);
+    command.arg("--python").arg(&pip.interpreter.executable).env_remove("UV_CONSTRAINT").current_dir(project);
+    command.stdout().context(|| "cannot ask uv whether the hook is in force")?;
+    if fs::read_to_string(pins)?.contains(&format!("{NAME}=={ALLOWED}")) {
+        return Ok(());
+    }
+    Err(Error::failed(format!("uv does not read the settings in {}, so nothing has changed", project.display()))
+        .hint("inside another project or a workspace, give --project that one's root")
+        .hint("UV_CONFIG_FILE and UV_NO_CONFIG also keep uv from reading them"))
+}

@@ -1,0 +1,50 @@
+"""Runs pip so that no secret reaches a command line or a build script, and with no network where mlpkg has none.
+
+The first argument is a private file. It has pip's entry point, further arguments, and the variables that hold secrets.
+"""
+
+import json
+import os
+import runpy
+import socket
+import subprocess
+import sys
+import tempfile
+from typing import Any, Dict, NoReturn
+
+
+def refuse(*arguments: Any, **options: Any) -> NoReturn:
+    raise OSError("mlpkg may not reach upstream here")
+
+
+def guard_children(job: Dict[str, Any], folder: str) -> None:
+    start = subprocess.Popen.__init__
+
+    def guarded(self: Any, args: Any, *rest: Any, **options: Any) -> None:
+        if isinstance(args, list) and args[:1] == [sys.executable] and args[2:3] == ["install"]:
+            # pip has another pip fetch what a build needs, and hands it each index's URL with its password.
+            handle, path = tempfile.mkstemp(dir=folder)
+            with open(handle, "w", encoding="utf-8") as file:
+                json.dump({**job, "entry": args[1], "arguments": args[2:]}, file)
+            args = [sys.executable, os.path.join(folder, "run_pip.py"), path]
+        else:
+            variables = options.get("env") or os.environ
+            options["env"] = {name: value for name, value in variables.items() if name not in job["hidden"]}
+        start(self, args, *rest, **options)
+
+    setattr(subprocess.Popen, "__init__", guarded)  # noqa: B010
+
+
+def main() -> None:
+    with open(sys.argv[1], encoding="utf-8") as file:
+        job = json.load(file)
+    guard_children(job, os.path.dirname(sys.argv[1]))
+    if os.environ.get("MLPKG_NO_UPSTREAM"):
+        # --no-index leaves pip its links, constraints and dependencies that are URLs.
+        socket.getaddrinfo = refuse
+    sys.argv = ["pip", *sys.argv[2:], *job["arguments"]]
+    runpy.run_path(job["entry"], run_name="__main__")
+
+
+if __name__ == "__main__":
+    main()

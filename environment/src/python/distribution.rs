@@ -1,0 +1,225 @@
+//! One installed distribution, whoever installed it: a `.dist-info`, an `.egg-info`, an egg, or a link to one.
+
+use std::{
+    collections::BTreeSet,
+    io::BufReader,
+    path::{Path, PathBuf},
+};
+
+use fs_err as fs;
+use mlpkg_index::{
+    Context, Name, Result, Sha256,
+    resolve::{Environment, Installed},
+};
+use mlpkg_inspect::{Members, Metadata};
+use mlpkg_system::files::{self, file_name};
+use pep508_rs::Requirement;
+
+use super::{
+    Receipt,
+    record::{self, Row, normalise},
+};
+use crate::Managed;
+
+/// What installers put into a `.dist-info` folder, whether or not `RECORD` lists it.
+const STANDARD_FILES: [&str; 7] =
+    ["METADATA", "WHEEL", "RECORD", "INSTALLER", "REQUESTED", "direct_url.json", Receipt::FILE];
+
+#[derive(Debug)]
+pub struct Distribution {
+    pub name: Name,
+    pub version: String,
+    pub requires: Vec<Requirement>,
+    pub receipt: Option<Receipt>,
+    /// It has a receipt that cannot be read.
+    pub has_damaged_receipt: bool,
+    /// Its entry in site-packages.
+    pub path: PathBuf,
+}
+
+impl Distribution {
+    /// `None` if `path` is no distribution.
+    pub(super) fn read(path: PathBuf) -> Result<Option<Self>> {
+        let Some((stem, kind)) = file_name(&path).rsplit_once('.') else { return Ok(None) };
+        let metadata = match kind {
+            // Only a file of the user's has kept the folder.
+            "dist-info" if !STANDARD_FILES.iter().any(|name| path.join(name).exists()) => return Ok(None),
+            "dist-info" => path.join("METADATA"),
+            "egg-info" if path.is_file() => path.clone(),
+            "egg-info" => path.join("PKG-INFO"),
+            "egg" | "egg-link" => path.join("EGG-INFO/PKG-INFO"),
+            _ => return Ok(None),
+        };
+        let (name, version, mut requires) =
+            match fs::read(&metadata).ok().and_then(|bytes| Metadata::parse(&bytes).ok()) {
+                Some(found) => (found.name.clone(), found.version.clone(), found.requires().flatten().collect()),
+                // A zipped egg, a link, or damaged metadata: the file name tells enough to replace it.
+                None => {
+                    let (name, rest) =
+                        if kind == "egg-link" { (stem, "0") } else { stem.split_once('-').unwrap_or((stem, "0")) };
+                    let Ok(name) = name.parse() else { return Ok(None) };
+                    (name, rest.split('-').next().unwrap_or(rest).to_owned(), Vec::new())
+                }
+            };
+        if kind != "dist-info"
+            && let Ok(listed) = fs::read_to_string(metadata.with_file_name("requires.txt"))
+        {
+            requires.extend(
+                listed
+                    .lines()
+                    .take_while(|line| !line.starts_with('['))
+                    .filter_map(|line| mlpkg_index::requirement::parse(line).ok()),
+            );
+        }
+        let stored = files::if_present(fs::read(path.join(Receipt::FILE)))?;
+        let receipt = stored.as_deref().map(Receipt::from_json).transpose();
+        let receipt = receipt.context(|| format!("cannot read the receipt in {}", path.display()))?.flatten();
+        let has_damaged_receipt = stored.is_some() && receipt.is_none();
+        Ok(Some(Self { name, version, requires, receipt, has_damaged_receipt, path }))
+    }
+
+    pub fn is_mlpkgs(&self) -> bool {
+        self.receipt.is_some() || self.has_damaged_receipt
+    }
+
+    /// Whether mlpkg installed it, and its receipt or its `RECORD` is lost.
+    pub fn is_damaged(&self) -> bool {
+        self.has_damaged_receipt || (self.is_mlpkgs() && !self.record().is_ok_and(|record| self.lists_itself(&record)))
+    }
+
+    /// A `RECORD` that does not is empty or damaged.
+    fn lists_itself(&self, record: &[Row]) -> bool {
+        record.iter().any(|row| row.path.starts_with(&self.path))
+    }
+
+    /// Its requirements under any of its extras. No installer records which of those the user asked for.
+    pub fn may_require(&self, environment: &Environment) -> Vec<Requirement> {
+        let under_any_extra = Vec::from_iter(self.requires.iter().map(|requirement| Requirement {
+            marker: requirement.marker.clone().simplify_extras_with(|_| true),
+            ..requirement.clone()
+        }));
+        environment.active(self.requires.iter().chain(&under_any_extra))
+    }
+
+    pub fn managed(&self) -> Option<&Managed> {
+        self.receipt.as_ref()?.package.as_ref()
+    }
+
+    /// Quick: it looks at sizes alone.
+    pub fn is_whole(&self) -> Result<bool> {
+        let is_right =
+            |row: &Row| row.path.metadata().is_ok_and(|found| row.size.is_none_or(|size| size == found.len()));
+        let record = self.record()?;
+        Ok(self.lists_itself(&record) && record.iter().all(is_right))
+    }
+
+    /// Whether mlpkg installed it from that archive, and it is still whole.
+    pub fn came_from(&self, archive: Sha256) -> bool {
+        self.receipt.as_ref().is_some_and(|receipt| receipt.sha256 == archive) && self.is_whole().unwrap_or(false)
+    }
+
+    /// Whether mlpkg or pip knows it by this name.
+    pub fn answers_to(&self, name: &Name) -> bool {
+        self.name == *name || self.managed().is_some_and(|managed| managed.name == *name)
+    }
+
+    pub fn site(&self) -> &Path {
+        self.path.parent().unwrap_or(&self.path)
+    }
+
+    pub fn record(&self) -> Result<Vec<Row>> {
+        let bytes = files::if_present(fs::read(self.path.join("RECORD")))?.unwrap_or_default();
+        Ok(record::parse(&bytes, self.site()))
+    }
+
+    fn kind(&self) -> &str {
+        file_name(&self.path).rsplit('.').next().unwrap_or_default()
+    }
+
+    /// The files that it is known to own, without bytecode. `None` if its installer left no list of them.
+    pub(super) fn listed_files(&self) -> Result<Option<Vec<PathBuf>>> {
+        match self.kind() {
+            "dist-info" => {
+                let record = self.record()?;
+                let is_usable = self.lists_itself(&record);
+                let listed =
+                    record.into_iter().map(|row| row.path).chain(STANDARD_FILES.map(|name| self.path.join(name)));
+                Ok(is_usable.then(|| BTreeSet::from_iter(listed).into_iter().collect()))
+            }
+            "egg-info" => {
+                let Ok(listed) = fs::read_to_string(self.path.join("installed-files.txt")) else { return Ok(None) };
+                let listed = listed.lines().map(|line| normalise(&self.path.join(line)));
+                Ok(Some(listed.chain(files_under(&self.path)).collect()))
+            }
+            // An egg holds all its files, and a link to one none.
+            _ => Ok(Some(files_under(&self.path).collect())),
+        }
+    }
+
+    /// As `listed_files`, with a guess where there is no list. It is for reading, and never for deleting.
+    pub fn files(&self) -> Result<Vec<PathBuf>> {
+        if let Some(mut listed) = self.listed_files()? {
+            listed.retain(|path| !path.starts_with(&self.path) || path.exists());
+            return Ok(listed);
+        }
+        let modules = fs::read_to_string(self.path.join("top_level.txt")).unwrap_or_default();
+        let is_name = |module: &&str| !module.is_empty() && module.chars().all(|c| c.is_alphanumeric() || c == '_');
+        let trees = modules.lines().filter(is_name).flat_map(|module| [module.to_owned(), format!("{module}.py")]);
+        Ok(trees
+            .map(|name| self.site().join(name))
+            .chain([self.path.clone()])
+            .flat_map(|tree| files_under(&tree))
+            .collect())
+    }
+
+    /// The folder or file that `easy-install.pth` puts on the path for it.
+    pub(super) fn path_entry(&self) -> Option<PathBuf> {
+        match self.path.extension()?.to_str()? {
+            "egg" => Some(self.path.clone()),
+            "egg-link" => {
+                Some(normalise(&self.site().join(fs::read_to_string(&self.path).ok()?.lines().next()?.trim())))
+            }
+            _ => None,
+        }
+    }
+
+    pub(super) fn provides_module(&self, module: &str) -> Result<bool> {
+        let sources = [format!("{module}/__init__.py"), format!("{module}.py")];
+        Ok(match self.path_entry() {
+            Some(zipped) if zipped.is_file() => {
+                let names = Members::of(BufReader::new(fs::File::open(zipped)?)).map(|zip| zip.names());
+                names.is_ok_and(|names| sources.iter().any(|source| names.contains(source)))
+            }
+            Some(folder) => sources.iter().any(|source| folder.join(source).exists()),
+            None => {
+                let files = self.files()?;
+                sources.iter().any(|source| files.contains(&self.site().join(source)))
+            }
+        })
+    }
+
+    pub fn to_installed(&self) -> Result<Installed> {
+        if let Some(managed) = self.managed() {
+            return Ok(Installed::from_release(&managed.name, &managed.release, &managed.closure));
+        }
+        // NVIDIA's own wheels end in the CUDA major, as in `-cu12`.
+        let cuda_major =
+            self.name.as_str().rsplit_once("-cu").and_then(|(_, major)| major.parse().ok()).filter(|major| *major < 70);
+        let files = if cuda_major.is_some() { self.record()? } else { Vec::new() };
+        Ok(Installed {
+            name: self.name.clone(),
+            version: self.version.clone(),
+            build: None,
+            variant: None,
+            requires: self.requires.clone(),
+            cuda_major,
+            libraries: files.iter().map(|row| file_name(&row.path).to_owned()).collect(),
+            built_against: Default::default(),
+        })
+    }
+}
+
+pub(super) fn files_under(path: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let entries = walkdir::WalkDir::new(path).follow_root_links(false).into_iter().flatten();
+    entries.filter(|entry| !entry.file_type().is_dir()).map(walkdir::DirEntry::into_path)
+}

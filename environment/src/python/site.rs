@@ -1,0 +1,92 @@
+//! The distributions that an environment holds.
+
+use std::{collections::BTreeSet, path::PathBuf, sync::LazyLock};
+
+use fs_err as fs;
+use mlpkg_index::{Binding, Name, Result, requirement::accepts, resolve::Environment};
+use mlpkg_system::files;
+use pep508_rs::Requirement;
+use regex::Regex;
+
+use super::{Distribution, Interpreter};
+
+/// The endings by which projects name their builds on PyPI, as in `-gpu`, `-cu102mkl` and `-cuda12x`.
+static VARIANT_ENDING: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"^(-(cpu|gpu|cuda\d*x?|cu\d+|rocm[\d-]*|opencl|native|mkl)+)+$").expect("the pattern is valid")
+});
+
+pub struct Site<'a> {
+    pub interpreter: &'a Interpreter,
+    /// In the order that `import` finds them; some may belong to the Python that a venv was made from.
+    pub distributions: Vec<Distribution>,
+}
+
+impl<'a> Site<'a> {
+    pub fn read(interpreter: &'a Interpreter) -> Result<Self> {
+        Ok(Self { interpreter, distributions: read_all(&interpreter.sites)? })
+    }
+
+    /// A new environment of this interpreter.
+    pub fn empty(interpreter: &'a Interpreter) -> Self {
+        Self { interpreter, distributions: Vec::new() }
+    }
+
+    pub fn find(&self, name: &Name) -> Option<&Distribution> {
+        self.distributions.iter().find(|distribution| distribution.answers_to(name))
+    }
+
+    /// Those that lie in this environment, and so may be changed.
+    pub fn own(&self) -> impl Iterator<Item = &Distribution> {
+        self.distributions.iter().filter(|distribution| distribution.path.starts_with(&self.interpreter.prefix))
+    }
+
+    pub fn environment(&self) -> Result<Environment> {
+        let installed = self.distributions.iter().map(Distribution::to_installed).collect::<Result<_>>()?;
+        Ok(Environment::new(self.interpreter.markers.clone(), installed))
+    }
+
+    /// What a binding of the package `name` takes the place of: itself, and its variants under other names.
+    pub fn replaced_by(&self, name: &Name, binding: &Binding) -> Result<Vec<&Distribution>> {
+        let mut replaced = Vec::new();
+        for distribution in self.own() {
+            let mut is_variant = distribution.answers_to(name) || distribution.name == binding.distribution;
+            // A plugin may ship the package's `__init__.py` too, and have a name like a variant's.
+            let is_plugin = distribution.requires.iter().any(|needed| Name::from(&needed.name) == *name);
+            if !is_plugin && is_variant_name(&distribution.name, name) {
+                for module in &binding.imports {
+                    is_variant |= distribution.provides_module(module)?;
+                }
+            }
+            replaced.extend(is_variant.then_some(distribution));
+        }
+        Ok(replaced)
+    }
+
+    /// The copies in the user site that `import` takes for these requirements, though they do not meet them.
+    pub fn shadowing(&self, requirements: &[Requirement]) -> Result<Vec<String>> {
+        let mut found = Vec::new();
+        for copy in read_all(&self.interpreter.user_site)? {
+            let unmet =
+                requirements.iter().find(|one| Name::from(&one.name) == copy.name && !accepts(one, &copy.version));
+            found.extend(unmet.map(|unmet| {
+                format!("{unmet} is needed, and {} {} in {} shadows it", copy.name, copy.version, copy.site().display())
+            }));
+        }
+        Ok(found)
+    }
+}
+
+fn read_all<'a>(folders: impl IntoIterator<Item = &'a PathBuf>) -> Result<Vec<Distribution>> {
+    let mut distributions = Vec::new();
+    for folder in folders {
+        let entries = files::if_present(fs::read_dir(folder))?.into_iter().flatten();
+        for path in entries.map(|entry| Ok(entry?.path())).collect::<Result<BTreeSet<_>>>()? {
+            distributions.extend(Distribution::read(path)?);
+        }
+    }
+    Ok(distributions)
+}
+
+fn is_variant_name(distribution: &Name, package: &Name) -> bool {
+    distribution.as_str().strip_prefix(package.as_str()).is_some_and(|ending| VARIANT_ENDING.is_match(ending))
+}

@@ -1,0 +1,175 @@
+//! The steps of one commit, as they are stored, taken and undone.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::{Component, Path, PathBuf},
+    time::SystemTime,
+};
+
+use fs_err as fs;
+use mlpkg_index::{Context, Error, Result, text};
+use mlpkg_system::files;
+use serde::{Deserialize, Serialize};
+
+use super::{WORK_FOLDER, commit::Group, tree::Tree};
+
+const FORMAT: u32 = 2;
+
+/// Tells a staged file from any other that has since come to lie at its path.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+struct Identity(u64, SystemTime);
+
+impl Identity {
+    fn of(path: &Path) -> Option<Self> {
+        let metadata = path.symlink_metadata().ok()?;
+        Some(Self(metadata.len(), metadata.modified().ok()?))
+    }
+}
+
+/// All paths are relative to the root.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Journal {
+    format: u32,
+    /// Moved to `backup/`, each under its position in this list.
+    remove: Vec<PathBuf>,
+    /// Moved in from `stage/`.
+    add: BTreeSet<PathBuf>,
+    new_folders: BTreeSet<PathBuf>,
+    /// Format 1 has none.
+    #[serde(default)]
+    identities: BTreeMap<PathBuf, Identity>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) group: Option<Group>,
+}
+
+impl Journal {
+    pub(super) fn new(
+        tree: &Tree,
+        remove: Vec<PathBuf>,
+        add: BTreeSet<PathBuf>,
+        new_folders: BTreeSet<PathBuf>,
+    ) -> Self {
+        let identities =
+            add.iter().filter_map(|path| Some((path.clone(), Identity::of(&tree.staged(path))?))).collect();
+        Self { format: FORMAT, remove, add, new_folders, identities, group: None }
+    }
+
+    pub(super) fn read(file: &Path) -> Result<Option<Self>> {
+        let Some(bytes) = files::if_present(fs::read(file))? else { return Ok(None) };
+        let journal: Self = text::from_versioned_json(&bytes, FORMAT)?;
+        let is_inside = |path: &&PathBuf| {
+            !path.starts_with(WORK_FOLDER) && path.components().all(|part| matches!(part, Component::Normal(_)))
+        };
+        match journal.remove.iter().chain(&journal.add).chain(&journal.new_folders).find(|path| !is_inside(path)) {
+            Some(path) => Err(Error::failed(format!("its journal names {}, which lies outside it", path.display()))
+                .hint(format!("mlpkg writes no such journal; delete {}", file.display()))),
+            None => Ok(Some(journal)),
+        }
+    }
+
+    pub(super) fn write(&self, tree: &Tree) -> Result<()> {
+        let draft = tree.work.join(super::tree::DRAFT);
+        fs::create_dir_all(tree.backups())?;
+        fs::write(&draft, serde_json::to_vec(self)?)?;
+        files::flush(&draft)?;
+        fs::rename(draft, tree.journal())?;
+        files::flush(&tree.work)
+    }
+
+    /// Whether the file at `base/path` is the one that was staged.
+    fn is_staged_file(&self, base: &Path, path: &Path) -> bool {
+        let found = Identity::of(&base.join(path));
+        self.add.contains(path)
+            && found.is_some()
+            && self.identities.get(path).is_none_or(|own| found.as_ref() == Some(own))
+    }
+
+    /// The new folders under `base` that one rename can move: no load check or other program has left a file in them.
+    /// Windows renames no folder while a virus scanner has one of its files open.
+    fn whole_folders(&self, base: &Path) -> BTreeSet<&Path> {
+        let is_listed = |entry: walkdir::Result<walkdir::DirEntry>| {
+            let Ok(entry) = entry else { return false };
+            let Ok(path) = entry.path().strip_prefix(base) else { return false };
+            if entry.file_type().is_dir() { self.new_folders.contains(path) } else { self.is_staged_file(base, path) }
+        };
+        let is_whole = |top: &&Path| {
+            !cfg!(windows)
+                && !base.join(top).is_symlink()
+                && walkdir::WalkDir::new(base.join(top)).into_iter().all(is_listed)
+        };
+        let tops = self.new_folders.iter().filter(|folder| !self.new_folders.contains(files::parent(folder)));
+        tops.map(PathBuf::as_path).filter(is_whole).collect()
+    }
+
+    /// Folders that end up empty are removed, except `keep` and their parents.
+    pub(super) fn apply(
+        &self,
+        tree: &Tree,
+        keep: &[PathBuf],
+        before_step: &mut dyn FnMut() -> Result<()>,
+    ) -> Result<()> {
+        for (position, path) in self.remove.iter().enumerate() {
+            before_step()?;
+            let moved = tree.rename(&tree.root.join(path), &tree.backup(position));
+            if cfg!(windows) {
+                moved.hint("close the programs that have this file open, then run the command again")?;
+            } else {
+                moved?;
+            }
+        }
+        let folders = self.remove.iter().flat_map(|path| path.ancestors().skip(1));
+        let is_kept = |folder: &&Path| keep.iter().any(|kept| kept.starts_with(folder));
+        tree.remove_if_empty(folders.filter(|folder| !is_kept(folder)).collect());
+
+        let whole = self.whole_folders(&tree.stage());
+        let is_loose = |path: &&PathBuf| !path.ancestors().any(|folder| whole.contains(folder));
+        // Loose files go first: without its `pyvenv.cfg`, a venv's `bin/python` would pass for the base Python.
+        for path in self.add.iter().filter(is_loose).map(PathBuf::as_path).chain(whole.iter().copied()) {
+            before_step()?;
+            tree.rename(&tree.staged(path), &tree.root.join(path))?;
+        }
+        for folder in self.new_folders.iter().filter(is_loose) {
+            fs::create_dir_all(tree.root.join(folder))?;
+        }
+        before_step()
+    }
+
+    /// The folders whose entries `apply` changes.
+    pub(super) fn changed_folders(&self) -> BTreeSet<&Path> {
+        self.remove.iter().chain(&self.add).flat_map(|path| path.ancestors().skip(1)).collect()
+    }
+
+    /// Safe to repeat, and to cut short in turn: where each file lies tells which steps were taken. Returns the paths
+    /// where something else has come to lie since, which stays.
+    pub(super) fn undo(&self, tree: &Tree) -> Result<BTreeSet<&Path>> {
+        let left = self.undo_steps(tree)?;
+        fs::remove_file(tree.journal())?;
+        Ok(left)
+    }
+
+    pub(super) fn undo_steps(&self, tree: &Tree) -> Result<BTreeSet<&Path>> {
+        let is_there = |path: PathBuf| path.symlink_metadata().is_ok();
+        // This needs no room on the disk, as making their folders again would.
+        for folder in self.whole_folders(&tree.root).into_iter().filter(|folder| !is_there(tree.staged(folder))) {
+            tree.rename(&tree.root.join(folder), &tree.staged(folder))?;
+        }
+        let mut left = BTreeSet::new();
+        for path in self.add.iter().filter(|path| !is_there(tree.staged(path))) {
+            if self.is_staged_file(&tree.root, path) {
+                tree.rename(&tree.root.join(path), &tree.staged(path))?;
+            } else if is_there(tree.root.join(path)) {
+                left.insert(path.as_path());
+            }
+        }
+        tree.remove_if_empty(self.new_folders.iter().map(PathBuf::as_path).collect());
+        for (position, path) in self.remove.iter().enumerate().filter(|(position, _)| is_there(tree.backup(*position)))
+        {
+            if is_there(tree.root.join(path)) {
+                left.insert(path);
+            } else {
+                tree.rename(&tree.backup(position), &tree.root.join(path))?;
+            }
+        }
+        Ok(left)
+    }
+}

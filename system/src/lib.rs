@@ -1,0 +1,31 @@
+//! What mlpkg does to the machine, with the rules that every caller passes through.
+//!
+//! | module | job |
+//! |---|---|
+//! | `files`, `access` | Reads, atomic writes and locks; who else may read or change a file |
+//! | `owned` | Deletes only what mlpkg can show that it made |
+//! | `user_file` | Rewrites a file of the user's, and keeps its mode, owner and links |
+//! | `link` | Puts a cached file into an environment, so that no other can change it |
+//! | `secret` | Tokens and passwords, and their masking |
+//! | `process` | Runs programs, without secrets |
+//! | `network`, `clients` | The gate to the network; the programs that download for mlpkg |
+//! | `interrupt`, `parallel`, `report` | Ctrl-C; a few jobs at once; progress and warnings |
+//!
+//! The crate is internal to the `mlpkg` binary; `docs/architecture.md` maps the workspace.
+#![doc(hidden)]
+
+pub mod access;
+pub mod clients;
+pub mod files;
+pub mod interrupt;
+pub mod link;
+pub mod network;
+pub mod owned;
+pub mod parallel;
+pub mod process;
+mod report;
+pub mod secret;
+pub mod user_file;
+
+pub use report::Reporter;
+pub use secret::Secret;
