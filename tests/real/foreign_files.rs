@@ -163,7 +163,7 @@ fn every_command_leaves_them_as_they_are() {
         ("mirror usb tool --keys keys --for python --archive dist/usb.tar", &[]),
         ("mirror copy --registry lab", &["registry refresh reg --keys keys"]),
         ("registry init empty --keys keys", &["rm empty"]),
-        ("registry rotate reg --keys keys --role snapshot", &[]),
+        ("registry rotate reg --keys keys --role snapshot", &["registry rotate reg --keys keys --finish"]),
         ("registry add second copy --root copy/root.json", &["registry remove second"]),
     ];
     for (line, undo) in rows {
