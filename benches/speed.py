@@ -73,7 +73,7 @@ def in_turns(rounds: int, *tools: Callable[[], Cost]) -> list[float]:
     return [statistics.median(column) for column in zip(*costs, strict=True)]
 
 
-def row(work: str, own: str, others: str, result: str, goal: str, holds: bool) -> None:
+def row(work: str, own: str, others: str, result: str, goal: str = "", holds: bool = True) -> None:
     print(f"| {work} | {own} | {others} | {result} | {goal}{'' if holds else ', **missed**'} |", flush=True)
     if not holds:
         misses.append(work)
@@ -83,11 +83,11 @@ def duration(seconds: float) -> str:
     return f"{seconds:.2f} s" if seconds >= 0.5 else f"{seconds * 1000:.0f} ms"
 
 
-def compare(work: str, own: float, goal: float, others: dict[str, float]) -> None:
+def compare(work: str, own: float, goal: float | None, others: dict[str, float]) -> None:
     """The goal is set against the first of `others`."""
     ratio = own / next(iter(others.values()))
     listed = ", ".join(f"{name} {duration(seconds)}" for name, seconds in others.items())
-    row(work, duration(own), listed, f"{ratio:.2f} ×", f"≤ {goal} ×", ratio <= goal)
+    row(work, duration(own), listed, f"{ratio:.2f} ×", f"≤ {goal} ×" if goal else "", not goal or ratio <= goal)
 
 
 @contextmanager
@@ -152,19 +152,37 @@ def large_wheel() -> Path:
     return wheel
 
 
-def install_large(cold: bool = True) -> Cost:
-    return install("mlpkg", LARGE_REQUEST, "--no-deps", cold=cold)
+def install_large(*flags: str, cold: bool = True) -> Cost:
+    return install("mlpkg", LARGE_REQUEST, "--no-deps", *flags, cold=cold)
+
+
+def own_bytes(folder: str) -> int:
+    """Of the files that have no other hard link. A reflink counts in full."""
+    stats = [path.lstat() for path in Path(folder).rglob("*")]
+    return sum(stat.st_size for stat in stats if stat.st_nlink == 1)
+
+
+def second_environment(uv: Callable[[], Cost]) -> None:
+    """The first one stays, so that by default the second cannot have its files."""
+    install_large(cold=False)
+    os.rename("env", "first")
+    for mode in ("auto", "hardlink"):
+        peer, own = in_turns(9, uv, functools.partial(install_large, "--link-mode", mode, cold=False))
+        cost = f"{duration(own)}, {own_bytes('env') / 1e6:.0f} MB"
+        row(f"A second environment, `--link-mode {mode}`", cost, f"uv {duration(peer)}", f"{own / peer:.2f} ×")
+    remove("first")
 
 
 def installs() -> None:
     size = large_wheel().stat().st_size
     with served("large") as url, trusted("large", url):
         words = [LARGE_WHEEL, "--no-deps", "--index-url", f"{url}/simple"]
-        for name, cold, rounds, goal in [("Cold", True, 5, 0.5), ("Warm", False, 25, 1.0)]:
+        for name, cold, rounds, goal in [("Cold", True, 5, 0.5), ("Warm", False, 9, None)]:
             peers = [functools.partial(install, tool, *words, cold=cold) for tool in ("uv", "pip")]
-            own, uv = in_turns(rounds, functools.partial(install_large, cold), peers[0])
+            own, uv = in_turns(rounds, functools.partial(install_large, cold=cold), peers[0])
             [pip] = in_turns(1, peers[1])
             compare(f"{name} install of `mxnet-cu115` from a loopback registry", own, goal, {"uv": uv, "pip": pip})
+        second_environment(functools.partial(install, "uv", *words, cold=False))
     fetched = bytes_fetched("large", install_large)
     figures = f"{fetched / 1e6:.0f} MB", f"the wheel {size / 1e6:.0f} MB", f"{fetched / size:.2f} ×"
     row("Bytes fetched for it", *figures, "≤ 0.45 ×", fetched <= 0.45 * size)

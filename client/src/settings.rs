@@ -21,7 +21,7 @@ pub(crate) const FILE: &str = "settings.toml";
 /// Beside a pinned root: when it was pinned.
 pub(crate) const ADDED: &str = "added";
 /// Beside it too, and private: the registry's URL with its password.
-pub(crate) const CREDENTIALS: &str = "credentials";
+pub(crate) const CREDENTIALS: &str = "url-with-password";
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -6,6 +6,9 @@ use fs_err as fs;
 use mlpkg_index::{Error, Result};
 use serde::Deserialize;
 
+/// Smaller files are never linked: they may be edited, and sharing them saves little.
+pub const LARGE_SIZE: u64 = 1 << 20;
+
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "String")]
 pub enum LinkMode {
@@ -55,6 +58,10 @@ pub struct Linker {
 impl Linker {
     pub fn new(mode: LinkMode) -> Self {
         Self { mode, has_reflinks: mode != LinkMode::Copy }
+    }
+
+    pub fn mode(&self) -> LinkMode {
+        self.mode
     }
 
     /// `may_link` is for a file that is read-only, and that nobody edits.

@@ -10,7 +10,7 @@ use std::{
 };
 
 use percent_encoding::percent_decode_str;
-use regex::Regex;
+use regex::{Captures, Regex};
 use serde::{Deserialize, Deserializer};
 
 pub const MASK: &str = "****";
@@ -28,8 +28,12 @@ static USERINFO: LazyLock<Regex> = LazyLock::new(|| {
 });
 static QUERY: LazyLock<Regex> = LazyLock::new(|| pattern(r#"(?i)(\bhttps?:?/[^\s"?]*\?)([^\s"'`\\]*[^\s"'`\\.,:;)])"#));
 static WITHOUT_SCHEME: LazyLock<Regex> = LazyLock::new(|| pattern(r#"(\w:)[^\s"/\\@]+@(\w)"#));
-static SECRET_NAME: LazyLock<Regex> =
-    LazyLock::new(|| pattern("(?i)token|secret|pass|auth|cred|sig|jwt|key|(^|_)pat($|_)"));
+/// pip names a request by its path alone.
+static PAIR: LazyLock<Regex> = LazyLock::new(|| pattern(r#"([?&][\w.-]+=)[^\s"'`\\&]+"#));
+static ESCAPED_WORD: LazyLock<Regex> = LazyLock::new(|| pattern(r"\S*%[0-9A-Fa-f]{2}\S*"));
+static SECRET_NAME: LazyLock<Regex> = LazyLock::new(|| {
+    pattern("(?i)token|secret|pass|auth($|[^o]|oriz)|cred|signature|jwt|key($|[^w])|(^|[^a-z])(pat|sign?)($|[^a-z])")
+});
 
 static KNOWN: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
 
@@ -149,10 +153,30 @@ pub fn mask(text: &str) -> String {
     if text.contains('@') {
         text = WITHOUT_SCHEME.replace_all(&text, format!("${{1}}{MASK}@${{2}}")).into_owned();
     }
+    if text.contains('?') {
+        let mask_value = |pair: &Captures<'_>| {
+            if is_secret_name(pair[1].trim_end_matches('=')) {
+                format!("{}{MASK}", &pair[1])
+            } else {
+                pair[0].to_owned()
+            }
+        };
+        text = PAIR.replace_all(&text, mask_value).into_owned();
+    }
     let mut known = Vec::from_iter(KNOWN.lock().unwrap_or_else(PoisonError::into_inner).iter().cloned());
     // One may be part of another.
     known.sort_by_key(|value| std::cmp::Reverse(value.len()));
-    known.iter().fold(text, |text, value| text.replace(value, MASK))
+    let mask_known = |text: &str| known.iter().fold(text.to_owned(), |text, value| text.replace(value, MASK));
+    if text.contains('%') {
+        // Each program escapes a URL in its own way.
+        let mask_escaped = |word: &Captures<'_>| {
+            let decoded = percent_decode_str(&word[0]).decode_utf8_lossy();
+            let masked = mask_known(&decoded);
+            if masked == decoded { word[0].to_owned() } else { masked }
+        };
+        text = ESCAPED_WORD.replace_all(&mask_known(&text), mask_escaped).into_owned();
+    }
+    mask_known(&text)
 }
 
 #[cfg(test)]
@@ -169,6 +193,7 @@ mod tests {
             ("http://me:p/w@host/a", "http://****@host/a"),
             ("/here/https:/me:pw@host", "/here/https:/****@host"),
             ("https//me:pw@host", "https//****@host"),
+            ("refused': /links/?page=1&token=a%7Cb", "refused': /links/?page=1&token=****"),
             ("me:pw@host/reg", "me:****@host/reg"),
             ("fetch https://host/a.tgz?sig=1&b=2: no", "fetch https://host/a.tgz?****: no"),
             (r#"{"url":"http://host/a?b=c\"","n":"a@1"}"#, r#"{"url":"http://host/a?****\"","n":"a@1"}"#),
@@ -186,7 +211,7 @@ mod tests {
             assert_eq!(mask(text), text);
             assert!(in_urls(text).is_empty(), "{text}");
         }
-        assert!(in_urls("ssh://git@host/a https://host/a?raw=true").is_empty());
+        assert!(in_urls("ssh://git@host/a https://host/a?raw=true&author=a&keywords=b&design=c").is_empty());
     }
 
     #[test]
@@ -194,6 +219,8 @@ mod tests {
         let found = in_urls("https://me:first%2Dvalue@host/a?X-Amz-Signature=second-value&part=1");
         assert_eq!(format!("{found:?} {}", found[0]), "[****, ****] ****");
         assert_eq!(mask("first-value, second-value"), "****, ****");
+        Secret::new("third |value");
+        assert_eq!(mask("/a%20b/ /third%20%7cvalue/"), "/a%20b/ /****/");
     }
 
     proptest! {

@@ -9,7 +9,7 @@ use fs_err as fs;
 use mlpkg_index::{Context, Result};
 use tempfile::NamedTempFile;
 
-use crate::{files, owned};
+use crate::{files, link, owned};
 
 /// Host files, specs and settings are a few kilobytes.
 const MAX_SIZE: u64 = 1 << 20;
@@ -99,6 +99,14 @@ impl Edits {
             self.before.push((path.to_owned(), old));
         }
         put(path, contents)
+    }
+
+    /// For a file of mlpkg's own. Another hard link to it, as in a copied environment, keeps the old contents.
+    pub fn set_own(&mut self, path: &Path, contents: &[u8]) -> Result<()> {
+        if link::names_of(path) > Some(1) {
+            files::write_atomically(path, &read(path)?)?;
+        }
+        self.set(path, Some(contents))
     }
 
     /// Returns whether any file now differs from what it was.

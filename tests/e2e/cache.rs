@@ -123,6 +123,7 @@ fn environments_share_a_library_only_on_purpose() {
         install("shared", "--link-mode HardLink").ino(),
         cached(&lab, true).next().unwrap().metadata().unwrap().ino()
     );
+    assert_eq!(library("first").nlink(), 1);
     lab.write(
         "home/config/settings.toml",
         format!("link-mode = 'hardlink'\n{}", lab.read("home/config/settings.toml")),
@@ -134,6 +135,23 @@ fn environments_share_a_library_only_on_purpose() {
     let mode = library("shared").mode();
     assert_eq!((install("last", "--link-mode auto").nlink(), library("shared").mode()), (1, mode));
     lab.mlpkg("install demo --python last --link-mode clone").exits(2).says("auto, hardlink and copy");
+}
+
+#[test]
+fn reinstall_ends_the_sharing_of_a_dependencys_library() {
+    let lab = Lab::new();
+    with_library("helper").save(&lab, "pypi");
+    lab.publish(&Wheel::new("demo", "1").requires("helper").save(&lab, "."));
+    for name in ["first", "second"] {
+        venv(&lab, name);
+        lab.ok(&format!("install demo --python {name} --link-mode hardlink"));
+    }
+    let links = || file_in(&lab, "first", "libdata.so").metadata().unwrap().nlink();
+    lab.ok("install --reinstall --python first --link-mode hardlink");
+    assert_eq!(links(), 3);
+    lab.ok("install --reinstall --python first");
+    assert_eq!(links(), 1);
+    lab.ok("verify --python first");
 }
 
 #[test]

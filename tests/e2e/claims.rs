@@ -37,6 +37,16 @@ fn a_damaged_receipt_concerns_its_own_package() {
 }
 
 #[test]
+fn a_damaged_receipt_is_no_leave_to_overwrite_a_file() {
+    let lab = lab();
+    lab.ok("install other --python env");
+    lab.publish(&Wheel::new("other", "2").file("other/conf.py", "").save(&lab, "."));
+    lab.write(lab.site().join("other/conf.py"), "mine");
+    lab.write(lab.site().join("other-1.dist-info/mlpkg.json"), "");
+    lab.untouched(&mut lab.mlpkg("install other@2 --reinstall --python env"), 3).says("conf.py was not put there");
+}
+
+#[test]
 fn reinstall_mends_an_install_whose_files_are_all_empty() {
     let lab = lab();
     lab.ok("install demo --python env");

@@ -170,3 +170,35 @@ fn a_sync_refuses_a_lock_for_another_host_or_python() {
     lab.write("mlpkg.toml", "packages = ['vision']\npython = '3.2'");
     lab.untouched(&mut lab.mlpkg("sync --python env"), 1).says("`python` is not as it was locked");
 }
+
+#[test]
+fn a_sync_tells_of_an_extra_that_it_may_break() {
+    let lab = lab();
+    lock_only(&lab, "'core@1'");
+    lab.ok("sync --python env --create");
+    lab.unpack(Wheel::new("app", "1").requires("core<2; extra == 'fast'"));
+    lock_only(&lab, "'core@2'");
+    lab.ok("sync --python env").says("for an extra, app 1 needs core<2, and the lock has 2");
+}
+
+#[test]
+fn a_sync_keeps_what_each_kind_of_egg_needs() {
+    let lab = lab();
+    lab.venv(false);
+    let needs = ["linked", "marked", "optional", "zipped", "unused"];
+    for name in needs {
+        Wheel::new(name, "1").save(&lab, "pypi");
+    }
+    lab.publish(&needs.into_iter().fold(Wheel::new("demo", "1"), Wheel::requires).save(&lab, "."));
+    lab.ok("install demo --python env");
+    let site = lab.site();
+    lab.write(site.join("my-tool.egg-link"), format!("{}\n.", lab.path("checkout").display()));
+    lab.write("checkout/my_tool.egg-info/requires.txt", "linked\n");
+    let sections =
+        "\r\n[:python_version >= '3']\r\nmarked\r\n[more]\r\noptional\r\n[old:python_version < '3']\r\nunused\r\n";
+    lab.write(site.join("app-1.egg-info/requires.txt"), sections);
+    let egg = Wheel::new("packed", "1").file("EGG-INFO/requires.txt", "zipped").save(&lab, ".");
+    fs::rename(lab.path(egg), site.join("packed-1-py3.egg")).unwrap();
+    let removed = lab.ok("sync --python env --json").json()["removed"].clone();
+    assert_eq!(Vec::from_iter(removed.as_array().unwrap().iter().map(|gone| &gone["name"])), ["demo", "unused"]);
+}

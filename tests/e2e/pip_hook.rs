@@ -87,6 +87,15 @@ fn the_hook_holds_whichever_settings_pip_reads_and_wherever_the_environment_move
 }
 
 #[test]
+fn a_hard_linked_copy_of_an_environment_has_a_hook_of_its_own() {
+    let lab = lab();
+    lab.ok("hook pip --python env");
+    lab.command("cp").args(["-al", "env", "copy"]).exits(0);
+    lab.untouched(&mut lab.mlpkg("hook pip torch@2.6 --python copy"), 0);
+    assert!(lab.read("copy/mlpkg-constraints.txt").contains("torch>=2.6"));
+}
+
+#[test]
 fn a_hook_that_pip_does_not_obey_fails_and_leaves_nothing() {
     let lab = lab();
     lab.write(

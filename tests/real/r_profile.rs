@@ -78,4 +78,6 @@ fn the_hook_goes_where_r_reads_it_or_fails() {
     lab.write("profile.R", profile);
     lab.mlpkg("hook r").exits(1).says("comes from .GlobalEnv");
     assert_eq!(lab.read("profile.R"), profile);
+    lab.write("profile.R", "\u{feff}a <- 1\n");
+    lab.mlpkg("hook r").exits(1).says("byte order mark");
 }

@@ -164,6 +164,16 @@ fn through_pip_and_uv(watch: &Watch<'_>) {
     write_private(lab, "pip.conf", watch.fill(conf));
     watch.install("", &[], BASIC);
     watch.run("hook pip --python env", &[], 0, None);
+    // pip's warning of a retry names the request by its path alone.
+    write_private(lab, "wanted.txt", "absent");
+    write_private(
+        lab,
+        "closed.conf",
+        watch.fill(
+            "[global]\nretries = 1\nindex-url = http://HOST/none/\nfind-links = http://127.0.0.1:1/?token=SECRET",
+        ),
+    );
+    watch.run("install -r wanted.txt --python env", &[("PIP_CONFIG_FILE", "closed.conf")], 1, None);
     for (packages, code) in [("'plain'", 0), ("'absent'", 3)] {
         lab.write("mlpkg.toml", format!("packages = [{packages}]"));
         watch.run("lock", &[], code, Some(BASIC));

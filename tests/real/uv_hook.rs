@@ -79,3 +79,12 @@ fn a_hook_that_would_hide_settings_or_do_nothing_is_refused() {
     }
     hook(&lab, "space", 0);
 }
+
+#[test]
+#[ignore = "needs uv"]
+fn where_uv_cannot_answer_the_hook_says_so() {
+    let lab = Lab::new();
+    lab.write("app/pyproject.toml", format!("{PROJECT}[tool.uv.pip]\nall-extras = true\n"));
+    hook(&lab, "app", 0).says("warning: uv could not be asked");
+    assert!(lab.read("app/pyproject.toml").contains("torch<=2.7.1"));
+}

@@ -19,7 +19,7 @@ pub(crate) use mlpkg_inspect::is_library;
 use mlpkg_system::{
     Reporter, access,
     files::{self, Access},
-    link::LinkMode,
+    link::{LARGE_SIZE, LinkMode},
     owned,
 };
 use serde::{Serialize, de::DeserializeOwned};
@@ -37,6 +37,7 @@ const TOOL_LOCKS: [&str; 4] = ["conda", "maven", "pip", "uv"];
 pub(crate) enum Area {
     Files,
     Trees,
+    Shared,
     Downloads,
     Shelved,
     Dependencies,
@@ -55,9 +56,10 @@ pub(crate) enum Area {
 }
 
 impl Area {
-    const ALL: [Self; 17] = [
+    const ALL: [Self; 18] = [
         Self::Files,
         Self::Trees,
+        Self::Shared,
         Self::Downloads,
         Self::Shelved,
         Self::Dependencies,
@@ -79,6 +81,7 @@ impl Area {
         match self {
             Self::Files => "files",
             Self::Trees => "trees",
+            Self::Shared => "shared",
             Self::Downloads => "downloads",
             Self::Shelved => "shelved",
             Self::Dependencies => "dependencies",
@@ -111,7 +114,7 @@ pub struct Cache {
 impl Cache {
     pub(crate) fn open(folder: &Path, link_mode: LinkMode, reporter: &dyn Reporter) -> Result<Self> {
         let open = || {
-            let root = match root::open(folder, reporter)? {
+            let root = match root::open(folder, clean::empty, reporter)? {
                 Ok(root) => root,
                 Err(why) => {
                     reporter.warn(&format!(
@@ -206,7 +209,7 @@ fn sweep(root: &Path) {
 
 /// Shares for threads: each large file alone, and the small ones in batches.
 fn batches<T>(items: &[T], size: impl Fn(&T) -> u64) -> Vec<Vec<&T>> {
-    let (mut large, small): (Vec<&T>, Vec<&T>) = items.iter().partition(|item| size(item) >= place::LARGE_SIZE);
+    let (mut large, small): (Vec<&T>, Vec<&T>) = items.iter().partition(|item| size(item) >= LARGE_SIZE);
     large.sort_by_key(|item| std::cmp::Reverse(size(item)));
     large.chunks(1).chain(small.chunks(BATCH)).map(<[&T]>::to_vec).collect()
 }

@@ -2,20 +2,20 @@
 
 use std::path::{Path, PathBuf};
 
-use mlpkg_index::{Error, RelativePath, Result};
+use mlpkg_index::{Error, RelativePath, Result, Sha256};
 use mlpkg_system::{
     access::set_mode,
     files::{self, file_name},
     interrupt,
-    link::{LinkMode, Linker, Placed},
+    link::{self, LARGE_SIZE, LinkMode, Linker, Placed},
     parallel,
 };
 
-use super::{Cache, CachedFile, Tree, batches, folder_of, is_library, soundness::is_sealed};
+use super::{
+    Area, Cache, CachedFile, Tree, batches, folder_of, is_library,
+    soundness::{is_sealed, put_seal},
+};
 use crate::build::layout;
-
-/// Smaller files are never linked: they may be edited, and sharing them saves little.
-pub(super) const LARGE_SIZE: u64 = 1 << 20;
 
 /// Places files on one file system.
 pub(crate) struct Placer<'a> {
@@ -31,6 +31,7 @@ impl Placer<'_> {
         let is_large = file.size >= LARGE_SIZE;
         let is_native = is_library(file_name(to)) || file_name(to).ends_with(".jar");
         let may_link = is_large && is_native && from.metadata().is_ok_and(|found| is_sealed(&found));
+        let _turn = may_link.then(|| self.cache.prepare_link(file, self.linker.mode())).transpose()?;
         if self.linker.place(&from, to, may_link)? == Placed::Apart {
             set_mode(to, if file.executable { 0o755 } else { 0o644 })?;
         }
@@ -46,6 +47,33 @@ impl Placer<'_> {
 impl Cache {
     pub(crate) fn placer(&self, mode: LinkMode) -> Placer<'_> {
         Placer { cache: self, linker: Linker::new(mode) }
+    }
+
+    pub(crate) fn shares_files(&self) -> bool {
+        self.link_mode == LinkMode::Hardlink
+    }
+
+    /// A cached file's inode is one environment's, or is shared by those that asked for that, and never both. Returns
+    /// the lock under which to link it.
+    fn prepare_link(&self, file: &CachedFile, mode: LinkMode) -> Result<std::fs::File> {
+        let key = Sha256::of(format!("link {}", file.sha256));
+        let lock = self.lock(&key.to_string(), || {})?;
+        let path = self.path_of(file);
+        let is_linked = link::names_of(&path) > Some(1);
+        let is_shared = self.recall(Area::Shared, key) == Some(true);
+        if mode == LinkMode::Hardlink && !is_shared {
+            if is_linked {
+                let mut copy = files::temporary_in(self.scratch.path())?;
+                std::io::copy(&mut fs_err::File::open(&path)?, &mut copy)?;
+                put_seal(copy.as_file(), copy.path())?;
+                copy.persist(&path)?;
+                self.forget_hashed(file);
+            }
+            self.remember(Area::Shared, key, &true)?;
+        } else if mode == LinkMode::Auto && is_shared && !is_linked {
+            self.remember(Area::Shared, key, &false)?;
+        }
+        Ok(lock)
     }
 
     pub(crate) fn place_all(&self, files: &[(PathBuf, CachedFile)]) -> Result<()> {

@@ -6,7 +6,7 @@ use fs_err as fs;
 use mlpkg_index::{Error, Result};
 use mlpkg_system::{Reporter, access, files, owned};
 
-use super::{Area, clean};
+use super::Area;
 
 /// The version of the layout. Another version's directory is left alone.
 const LAYOUT: &str = "v1";
@@ -43,8 +43,12 @@ fn exposed(root: &Path) -> Vec<PathBuf> {
     areas.chain([root.to_owned()]).filter(is_exposed).collect()
 }
 
-/// The directory, or why it cannot be trusted.
-pub(super) fn open(folder: &Path, reporter: &dyn Reporter) -> Result<Result<PathBuf, String>> {
+/// The directory, or why it cannot be trusted. `empty` is for one that others could have written to.
+pub(super) fn open(
+    folder: &Path,
+    empty: fn(&Path) -> Result<()>,
+    reporter: &dyn Reporter,
+) -> Result<Result<PathBuf, String>> {
     fs::create_dir_all(folder)?;
     if !access::guard_entries(folder)? {
         return Ok(Err(format!("another user can swap what lies in {}", folder.display())));
@@ -56,7 +60,7 @@ pub(super) fn open(folder: &Path, reporter: &dyn Reporter) -> Result<Result<Path
     let why = format!("other users could write to {}", first.display());
     let start_anew = || {
         let _lock = files::try_lock(&root.join(LOCK)).ok_or_else(|| Error::failed("it is in use"))?;
-        clean::empty(&root)?;
+        empty(&root)?;
         for path in exposed(&root) {
             let is_own = !path.is_symlink() && access::is_own(&fs::metadata(&path)?);
             if is_own { access::set_mode(&path, 0o700)? } else { owned::remove(&path)? }

@@ -66,6 +66,10 @@ impl Cache {
         self.hashed.lock().unwrap_or_else(PoisonError::into_inner).insert(file.sha256, modified);
     }
 
+    pub(super) fn forget_hashed(&self, file: &CachedFile) {
+        self.hashed.lock().unwrap_or_else(PoisonError::into_inner).remove(&file.sha256);
+    }
+
     /// Whether this run has hashed it, and nothing has written to it since.
     pub(super) fn is_unchanged(&self, file: &CachedFile) -> bool {
         let hashed = self.hashed.lock().unwrap_or_else(PoisonError::into_inner).get(&file.sha256).copied();

@@ -92,7 +92,8 @@ pub(super) fn run(
     outcome.dependencies.extend(dependencies.iter().map(|one| change(&one.name, &one.version)));
     outcome.dependencies.extend(plan.pinned.iter().map(|one| change(&one.name, &one.version)));
     outcome.removed = leaving.iter().map(|found| change(&found.name, &found.version)).collect();
-    outcome.changed |= !outcome.dependencies.is_empty() || !outcome.removed.is_empty();
+    let linked = if options.reinstall && !cache.shares_files() { site.linked_files(&leaving)? } else { Vec::new() };
+    outcome.changed |= !outcome.dependencies.is_empty() || !outcome.removed.is_empty() || !linked.is_empty();
     for (name, hash) in dependencies.iter().filter_map(|one| Some((&one.name, one.sha256?))) {
         listed.check_hash(&[name], std::iter::once(hash))?;
     }
@@ -116,6 +117,7 @@ pub(super) fn run(
     );
     let fetched = Fetched { trees: trees?, wheels: wheels? };
     let files_of_steps = staging::stage(session, site, plan, options, &fetched, &leaving, transaction)?;
+    mending::unlink(session, interpreter, &linked, transaction)?;
 
     if !options.no_deps {
         let preview = transaction.preview(interpreter.folders()?[0])?;
@@ -132,7 +134,9 @@ pub(super) fn run(
             }
             Ok::<_, Error>(())
         };
-        let (checked, flushed) = parallel::both(check_all, || transaction.flush());
+        // Windows cannot flush a library while it is loaded, so there the commit does it.
+        let flush = || if cfg!(windows) { Ok(()) } else { transaction.flush() };
+        let (checked, flushed) = parallel::both(check_all, flush);
         checked.and(flushed)?;
     }
     let changes_path = transaction.added().iter().any(|path| path.extension().is_some_and(|kind| kind == "pth"));

@@ -1,10 +1,12 @@
 //! What a `sync` takes out of an environment, and what it must not break there.
 
+use std::collections::BTreeSet;
+
 use mlpkg_environment::python::{Distribution, Site};
 use mlpkg_index::{Error, Name, Request, Result, requirement::accepts, resolve::Environment};
 use pep508_rs::Requirement;
 
-use super::{Pinned, plan::Plan};
+use super::Pinned;
 
 /// Without these, nothing could be put back.
 const INSTALLERS: [&str; 2] = ["mlpkg", "pip"];
@@ -35,7 +37,7 @@ fn needs_of<'a>(
     users: impl Iterator<Item = (&'a Distribution, Vec<Requirement>)>,
 ) -> Vec<(&'a Distribution, Requirement)> {
     let mut queue = Vec::from_iter(users);
-    let (mut needs, mut seen) = (Vec::new(), std::collections::BTreeSet::new());
+    let (mut needs, mut seen) = (Vec::new(), BTreeSet::new());
     while let Some((user, requirements)) = queue.pop() {
         for requirement in requirements {
             if let Some(found) = site.find(&Name::from(&requirement.name))
@@ -70,33 +72,37 @@ pub(super) fn find<'a>(
     Ok(going)
 }
 
-/// Fails if a locked version would break a requirement, met today, of a distribution that stays.
+/// Fails if a locked version would break a requirement, met today, of a distribution that stays. `chosen` gives the
+/// version of one of mlpkg's own packages. Returns warnings for extras, of which nobody knows whether they are in use.
 pub(super) fn require_unbroken(
     site: &Site<'_>,
-    plan: &Plan<'_>,
+    environment: &Environment,
+    leaving: &[&Distribution],
+    chosen: impl Fn(&Name) -> Option<String>,
     requests: &[Request],
     locked: &[Pinned],
-) -> Result<()> {
-    let environment = &plan.environment;
+) -> Result<Vec<String>> {
     let stays = |found: &Distribution| {
-        !is_locked(found, requests, locked) && !plan.leaving().any(|gone| gone.path == found.path)
+        !is_locked(found, requests, locked) && !leaving.iter().any(|gone| gone.path == found.path)
     };
-    let users = site.own().filter(|found| stays(found)).map(|found| (found, environment.active(&found.requires)));
-    let mut broken = Vec::new();
-    for (user, requirement) in needs_of(site, environment, users).into_iter().filter(|(user, _)| stays(user)) {
-        let name = Name::from(&requirement.name);
-        let step = plan.steps.iter().find(|step| step.managed.name == name || step.binding.distribution == name);
-        let version = step.map(|step| step.managed.release.version.to_string());
-        let version = version.or_else(|| Some(locked.iter().find(|one| one.name == name)?.version.clone()));
-        let is_met = site.find(&name).is_some_and(|found| accepts(&requirement, &found.version));
-        if let Some(version) = version.filter(|version| is_met && !accepts(&requirement, version)) {
-            broken.push(format!("{} {} needs {requirement}, and the lock has {version}", user.name, user.version));
+    let broken_of = |requirements: &dyn Fn(&Distribution) -> Vec<Requirement>| {
+        let users = site.own().filter(|found| stays(found)).map(|found| (found, requirements(found)));
+        let mut broken = BTreeSet::new();
+        for (user, requirement) in needs_of(site, environment, users).into_iter().filter(|(user, _)| stays(user)) {
+            let name = Name::from(&requirement.name);
+            let version = chosen(&name).or_else(|| Some(locked.iter().find(|one| one.name == name)?.version.clone()));
+            let is_met = site.find(&name).is_some_and(|found| accepts(&requirement, &found.version));
+            if let Some(version) = version.filter(|version| is_met && !accepts(&requirement, version)) {
+                broken
+                    .insert(format!("{} {} needs {requirement}, and the lock has {version}", user.name, user.version));
+            }
         }
-    }
-    broken.sort();
-    broken.dedup();
+        broken
+    };
+    let broken = broken_of(&|found| environment.active(&found.requires));
     if broken.is_empty() {
-        return Ok(());
+        let of_extras = broken_of(&|found| found.may_require(environment));
+        return Ok(of_extras.iter().map(|line| format!("for an extra, {line}")).collect());
     }
     Err(Error::nothing_fits("the lock would break packages that it does not have")
         .because_of(broken)

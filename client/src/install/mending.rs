@@ -1,7 +1,14 @@
-//! What `--reinstall` does beyond the named packages: it installs again each one whose receipt or `RECORD` is lost.
+//! What `--reinstall` does beyond the named packages. It installs again each one whose receipt or `RECORD` is lost,
+//! and ends the sharing of files with other environments.
 
-use mlpkg_environment::python::{Distribution, Site};
-use mlpkg_index::{Request, Result};
+use std::path::PathBuf;
+
+use mlpkg_environment::{
+    Transaction,
+    python::{Distribution, Interpreter, Site},
+};
+use mlpkg_index::{Request, Result, text};
+use mlpkg_system::access;
 use pep508_rs::Requirement;
 
 use super::plan::Plan;
@@ -31,4 +38,23 @@ pub(super) fn ordinary(site: &Site<'_>, plan: &Plan<'_>) -> Result<Vec<Requireme
         plan.leaving().any(|gone| gone.path == found.path) || plan.pinned.iter().any(|one| one.name == found.name)
     };
     site.own().filter(|found| found.is_damaged() && !is_planned(found)).map(pin).collect()
+}
+
+/// Puts a copy in the place of each of these hard links.
+pub(super) fn unlink(
+    session: &Session<'_>,
+    python: &Interpreter,
+    linked: &[PathBuf],
+    transaction: &mut Transaction,
+) -> Result<()> {
+    if !linked.is_empty() {
+        session.reporter.status(&format!("Copying {} that had other hard links", text::count(linked.len(), "file")));
+    }
+    for path in linked {
+        let copy = transaction.add(path)?;
+        fs_err::copy(python.prefix.join(path), &copy)?;
+        access::set_mode(&copy, 0o755)?;
+        transaction.remove(path.clone());
+    }
+    Ok(())
 }

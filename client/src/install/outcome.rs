@@ -117,7 +117,12 @@ impl Outcome {
         Self {
             changed: fresh().next().is_some(),
             packages: packages.collect(),
-            warnings: plan.steps.iter().flat_map(|step| step.resolution.warnings.clone()).collect(),
+            warnings: plan
+                .steps
+                .iter()
+                .flat_map(|step| step.resolution.warnings.clone())
+                .chain(plan.warnings.clone())
+                .collect(),
             hints: fresh().flat_map(|step| step.resolution.hints.clone()).collect(),
             ..Self::empty(environment, options)
         }

@@ -66,6 +66,7 @@ pub(super) struct Plan<'a> {
     pub(super) pinned: Vec<Pinned>,
     /// Those that go though no step takes their place.
     pub(super) unwanted: Vec<&'a Distribution>,
+    pub(super) warnings: Vec<String>,
     /// From the other names by which a step was asked for, to its own.
     aliases: BTreeMap<Name, Name>,
 }
@@ -74,7 +75,16 @@ impl<'a> Plan<'a> {
     fn start(session: &Session<'_>, site: &Site<'_>, host: Option<&Host>) -> Result<Self> {
         let host = host.cloned().map_or_else(|| host::target_here(session, Some(site.interpreter)), Ok)?;
         let (steps, ordinary, pinned, unwanted, aliases) = Default::default();
-        Ok(Self { host, steps, environment: site.environment()?, ordinary, pinned, unwanted, aliases })
+        Ok(Self {
+            host,
+            steps,
+            environment: site.environment()?,
+            ordinary,
+            pinned,
+            unwanted,
+            warnings: Vec::new(),
+            aliases,
+        })
     }
 
     /// The plan, if it is to change nothing. This reads no index, so a finished install needs no network.
@@ -182,7 +192,9 @@ impl<'a> Plan<'a> {
         }
         libraries::settle(&mut plan, site, &spare, overlay.locked.as_deref())?;
         if let Some(locked) = &overlay.locked {
-            extraneous::require_unbroken(site, &plan, requests, locked)?;
+            let leaving = Vec::from_iter(plan.leaving());
+            let chosen = |name: &Name| Some(plan.step_for(name)?.managed.release.version.to_string());
+            plan.warnings = extraneous::require_unbroken(site, &plan.environment, &leaving, chosen, requests, locked)?;
         }
         Ok(plan)
     }
@@ -272,8 +284,12 @@ impl<'a> Plan<'a> {
         self.steps.iter().flat_map(|step| step.replaces.iter().copied()).chain(self.unwanted.iter().copied())
     }
 
+    fn step_for(&self, name: &Name) -> Option<&Step<'a>> {
+        self.steps.iter().find(|step| step.managed.name == *name || step.binding.distribution == *name)
+    }
+
     pub(super) fn provides(&self, name: &Name) -> bool {
-        self.steps.iter().any(|step| step.managed.name == *name || step.binding.distribution == *name)
+        self.step_for(name).is_some()
     }
 
     fn keep(&self, site: &'a Site<'_>, request: &Request, options: &Options) -> Result<Option<Step<'a>>> {

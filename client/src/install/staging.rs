@@ -37,7 +37,7 @@ pub(super) fn stage(
     let stager = Stager { interpreter: site.interpreter, cache, reporter: session.reporter };
     let mut mended = Vec::new();
     let mut note_mended = |replaced: &[&Distribution], files: &[PathBuf]| {
-        if replaced.iter().any(|old| old.is_damaged()) {
+        if replaced.iter().any(|old| old.has_lost_record()) {
             mended.extend_from_slice(files);
         }
     };

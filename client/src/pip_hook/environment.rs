@@ -10,9 +10,8 @@ use mlpkg_system::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{pip_conf, rules::Rule};
+use super::{CONSTRAINTS, pip_conf, rules::Rule};
 
-pub(super) const CONSTRAINTS: &str = "mlpkg-constraints.txt";
 const HEADER: &str = "# Written by `mlpkg hook pip`.";
 const FORMAT: u32 = 2;
 
@@ -57,8 +56,8 @@ impl<'a> Files<'a> {
 
     pub(super) fn set_constraints(&self, lines: &[String], edits: &mut Edits) -> Result<()> {
         owned::require_replaceable(&self.constraints, has_header)?;
-        let text = format!("{HEADER} `mlpkg resolve NAME` tells why.\n{}\n", lines.join("\n"));
-        edits.set(&self.constraints, Some(text.as_bytes()))
+        let text = format!("{HEADER} Do not edit it. `mlpkg resolve NAME` tells why.\n{}\n", lines.join("\n"));
+        edits.set_own(&self.constraints, text.as_bytes())
     }
 
     /// The constraints must be there already.
@@ -71,9 +70,9 @@ impl<'a> Files<'a> {
         // A string of JSON is one of Python too.
         let code = include_str!("constrain.py").replace("\"@CONSTRAINTS@\"", &serde_json::to_string(&relative)?);
         let line = format!("import sys; exec({}, {{\"__name__\": \"mlpkg_hook\"}})", serde_json::to_string(&code)?);
-        edits.set(&starter, Some(format!("{HEADER} `--remove` takes it out.\n{line}\n").as_bytes()))?;
+        edits.set_own(&starter, format!("{HEADER} `--remove` takes it out.\n{line}\n").as_bytes())?;
         pip_conf::unhook(&self.python.prefix, edits)?;
-        edits.set(&self.state, Some(&serde_json::to_vec(&State { format: FORMAT, own_constraints: None, rules })?))
+        edits.set_own(&self.state, &serde_json::to_vec(&State { format: FORMAT, own_constraints: None, rules })?)
     }
 
     pub(super) fn remove(&self, edits: &mut Edits) -> Result<()> {

@@ -25,6 +25,7 @@ use crate::{
     python::{NULL_FILE, Pip},
 };
 
+const CONSTRAINTS: &str = "mlpkg-constraints.txt";
 const COMMAND: &str = "hook pip";
 /// Frees mlpkg's own pip of the hook.
 pub(crate) const BYPASS: &str = "MLPKG_NO_HOOK";
@@ -116,9 +117,9 @@ pub fn hook_project(
     for rule in &mut rules {
         rule.is_named |= declared.contains(&rule.distribution);
     }
-    let hooked = rules::apply(&rules, &site);
+    let mut hooked = rules::apply(&rules, &site);
     uv_project::set(folder, Some(&trial::with_its_line(&hooked.constraints)), &mut edits)?;
-    trial::ask_uv(session, &Pip::new(&site, session.cache()?), folder)?;
+    hooked.warnings.extend(trial::ask_uv(session, &Pip::new(&site, session.cache()?), folder)?);
     let files = uv_project::set(folder, Some(&hooked.constraints), &mut edits)?;
     Ok(Hooked { files, changed: edits.keep(), ..hooked })
 }

@@ -6,7 +6,7 @@ use mlpkg_index::{Context, Result};
 use mlpkg_system::user_file::{self, Edits};
 use regex::bytes::Regex;
 
-use super::{COMMAND, environment::CONSTRAINTS};
+use super::{COMMAND, CONSTRAINTS};
 use crate::marked::Marked;
 
 /// Stands before the lines of the user's own setting, as a section may have a key only once.

@@ -46,7 +46,8 @@ pub(super) fn ask_pip(session: &Session<'_>, pip: &Pip<'_>) -> Result<()> {
         .hint("this Python may not run .pth files; `mlpkg install -r` needs no hook"))
 }
 
-pub(super) fn ask_uv(session: &Session<'_>, pip: &Pip<'_>, project: &Path) -> Result<()> {
+/// Returns a warning where the project's own settings, such as `all-extras`, leave uv no way to answer.
+pub(super) fn ask_uv(session: &Session<'_>, pip: &Pip<'_>, project: &Path) -> Result<Option<String>> {
     let wheels = offer(session)?;
     let (wanted, pins) = (wheels.path().join("wanted.txt"), wheels.path().join("pins.txt"));
     fs::write(&wanted, NAME)?;
@@ -54,9 +55,11 @@ pub(super) fn ask_uv(session: &Session<'_>, pip: &Pip<'_>, project: &Path) -> Re
     command.args(["pip", "compile", "--quiet", "--offline", "--no-cache", "--no-index", "--resolution=highest"]);
     command.arg(wanted).arg("--find-links").arg(wheels.path()).arg("--output-file").arg(&pins);
     command.arg("--python").arg(&pip.interpreter.executable).env_remove("UV_CONSTRAINT").current_dir(project);
-    command.stdout().context(|| "cannot ask uv whether the hook is in force")?;
+    if let Err(error) = command.run(|| {})?.success() {
+        return Ok(Some(format!("uv could not be asked whether it reads the hook; `uv lock` will show that: {error}")));
+    }
     if fs::read_to_string(pins)?.contains(&format!("{NAME}=={ALLOWED}")) {
-        return Ok(());
+        return Ok(None);
     }
     Err(Error::failed(format!("uv does not read the settings in {}, so nothing has changed", project.display()))
         .hint("inside another project or a workspace, give --project that one's root")

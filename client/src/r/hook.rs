@@ -10,7 +10,7 @@ use mlpkg_system::{
 };
 use serde::Serialize;
 
-use super::{Runtime, runtime::ask};
+use super::runtime;
 use crate::{Session, indexes, marked::Marked};
 
 /// The hidden command by which the block asks which of some R packages are mlpkg's.
@@ -24,6 +24,37 @@ pub struct Hooked {
     pub file: PathBuf,
     pub changed: bool,
     pub warnings: Vec<String>,
+}
+
+/// What a new session of R says of itself.
+struct Start {
+    /// Where it finds `install.packages()`.
+    installer: String,
+    /// `~/.Rprofile`.
+    users_profile: PathBuf,
+    /// The file in `R_PROFILE_USER`, which `.Renviron` may set too.
+    named_profile: Option<PathBuf>,
+}
+
+impl Start {
+    fn ask(rscript: Option<&Path>, folder: &Path, flags: &[&str]) -> Result<Self> {
+        let mut command = runtime::start(rscript)?;
+        command.args(flags).current_dir(folder);
+        command.env("MLPKG_PROFILE_USER", std::env::var_os("R_PROFILE_USER").unwrap_or_default());
+        let answer = runtime::ask(&mut command, include_str!("scripts/hooked.R"))?;
+        let fact = |key: &str| answer.iter().find(|(name, _)| name == key).map_or("", |(_, value)| value);
+        let named = Some(fact("profile")).filter(|file| !file.is_empty());
+        Ok(Self {
+            installer: fact("installer").to_owned(),
+            users_profile: Path::new(fact("home")).join(".Rprofile"),
+            named_profile: named.map(|file| std::path::absolute(folder.join(file))).transpose()?,
+        })
+    }
+
+    /// A profile may work only with the hook, or not at all.
+    fn without_profile(rscript: Option<&Path>) -> Result<Self> {
+        Self::ask(rscript, ".".as_ref(), &["--no-init-file"])
+    }
 }
 
 /// The R packages among `names` that an index has, each with mlpkg's name for it.
@@ -53,18 +84,17 @@ pub fn set(project: Option<&Path>, rscript: Option<&Path>, remove: bool) -> Resu
         }
         return Ok(Hooked { file, changed: edits.keep(), warnings: Vec::new() });
     }
-    let runtime = Runtime::find(rscript, None)?;
-    let users = runtime.user_home.join(".Rprofile");
-    let file = of_project.or(runtime.named_profile.clone()).unwrap_or(users.clone());
+    let Start { users_profile: users, named_profile, .. } = Start::without_profile(rscript)?;
+    let file = of_project.or(named_profile.clone()).unwrap_or(users.clone());
     rewrite(&file, Some(project.is_some() && real(&file) != real(&users)), &mut edits)?;
 
     // R reads the profile of the directory that it starts in, where there is one, in place of the user's.
     let is_hidden = project.is_none()
-        && runtime.named_profile.is_none()
+        && named_profile.is_none()
         && Path::new(".Rprofile").exists()
         && real(".Rprofile".as_ref()) != real(&file);
     let elsewhere = owned::temporary_dir()?;
-    require_in_force(&runtime, project.unwrap_or(if is_hidden { elsewhere.path() } else { ".".as_ref() }), &file)?;
+    require_in_force(rscript, project.unwrap_or(if is_hidden { elsewhere.path() } else { ".".as_ref() }), &file)?;
     let note = "R started in this folder reads its .Rprofile and not yours; `mlpkg hook r --project .` hooks that";
     Ok(Hooked { file, changed: edits.keep(), warnings: Vec::from_iter(is_hidden.then(|| note.to_owned())) })
 }
@@ -73,11 +103,8 @@ pub fn set(project: Option<&Path>, rscript: Option<&Path>, remove: bool) -> Resu
 fn users_profiles(rscript: Option<&Path>) -> Result<Vec<PathBuf>> {
     let named =
         env_path("R_PROFILE_USER").filter(|file| !file.starts_with("~")).map(std::path::absolute).transpose()?;
-    let mut files = match (Runtime::find(rscript, None), named) {
-        (Ok(runtime), named) => {
-            let usual = named.unwrap_or_else(|| runtime.user_home.join(".Rprofile"));
-            runtime.named_profile.into_iter().chain([usual]).collect()
-        }
+    let mut files = match (Start::without_profile(rscript), named) {
+        (Ok(start), named) => start.named_profile.into_iter().chain([named.unwrap_or(start.users_profile)]).collect(),
         (Err(_), Some(named)) => vec![named],
         (Err(error), None) => vec![dirs::home_dir().ok_or(error)?.join(".Rprofile")],
     };
@@ -85,22 +112,19 @@ fn users_profiles(rscript: Option<&Path>) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-fn require_in_force(runtime: &Runtime, start: &Path, file: &Path) -> Result<()> {
-    let mut command = runtime.with_profile()?;
-    command.current_dir(start);
-    let answer =
-        ask(&mut command, include_str!("scripts/hooked.R")).context(|| "R fails as it starts with the hook")?;
-    let fact = |key: &str| answer.iter().find(|(name, _)| name == key).map_or("", |(_, value)| value);
-    if fact("installer") == "mlpkg:hook" {
+fn require_in_force(rscript: Option<&Path>, folder: &Path, file: &Path) -> Result<()> {
+    let start = Start::ask(rscript, folder, &[])
+        .context(|| format!("R fails as it starts, so {} has not changed", file.display()))?;
+    if start.installer == "mlpkg:hook" {
         return Ok(());
     }
     let error = Error::failed(format!("R does not obey a hook in {}, so nothing has changed", file.display()));
-    Err(match fact("profile") {
-        named if !named.is_empty() && real(&start.join(named)) != real(file) => error
-            .because(format!("R_PROFILE_USER has it read {named} instead"))
+    Err(match start.named_profile.filter(|named| real(named) != real(file)) {
+        Some(named) => error
+            .because(format!("R_PROFILE_USER has it read {} instead", named.display()))
             .hint("`mlpkg hook r`, without --project, hooks that file"),
-        _ => error
-            .because(format!("install.packages() comes from {}", fact("installer")))
+        None => error
+            .because(format!("install.packages() comes from {}", start.installer))
             .hint("take that definition out of the profile, or use mlpkg::install()"),
     })
 }
@@ -112,6 +136,10 @@ fn rewrite(file: &Path, hides_users: Option<bool>, edits: &mut Edits) -> Result<
         // At the top: a profile may stop early, or end without a line break.
         let at = profile.replace_block(users_lines)?.unwrap_or(profile.start());
         if let Some(hides_users) = hides_users {
+            if profile.start() > 0 {
+                return Err(Error::failed("it starts with a byte order mark, on which R stops")
+                    .hint("save it as UTF-8 without one"));
+            }
             let mut block = include_str!("scripts/hook.R").replace("@MLPKG@", &literal(&std::env::current_exe()?));
             if hides_users && profile.is_made_by_mlpkg() {
                 block = block.replacen('\n', &format!("\n{READ_USERS_PROFILE}\n"), 1);

@@ -30,9 +30,6 @@ pub(crate) struct Runtime {
     /// `x64` on Windows, and otherwise mostly empty.
     pub(super) sub_architecture: String,
     pub(crate) home: PathBuf,
-    pub(super) user_home: PathBuf,
-    /// The file in `R_PROFILE_USER`, which `.Renviron` may set too.
-    pub(super) named_profile: Option<PathBuf>,
     pub(super) libraries: Vec<PathBuf>,
     /// The project's library under renv, and else the user's.
     pub(super) default_library: Option<PathBuf>,
@@ -100,6 +97,12 @@ fn launch(program: &Path, rscript: &Path) -> Result<Client> {
     Ok(command)
 }
 
+/// The named R, or the one on `PATH`, with nothing known of it yet.
+pub(super) fn start(rscript: Option<&Path>) -> Result<Client> {
+    let rscript = locate(rscript)?;
+    launch(&rscript, &rscript)
+}
+
 impl Runtime {
     /// `library` counts where it is an renv project.
     pub(crate) fn find(rscript: Option<&Path>, library: Option<&Path>) -> Result<Self> {
@@ -125,8 +128,6 @@ impl Runtime {
                 platform: one("platform"),
                 sub_architecture: one("sub_architecture"),
                 home: one("home").into(),
-                user_home: one("user_home").into(),
-                named_profile: all("profile").find(|file| !file.is_empty()).map(std::path::absolute).transpose()?,
                 libraries: all("library").map(PathBuf::from).collect(),
                 default_library: default_library.filter(|path| path != "NULL").map(PathBuf::from),
                 loader_path: one("loader_path"),

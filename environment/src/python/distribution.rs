@@ -16,7 +16,7 @@ use mlpkg_system::files::{self, file_name};
 use pep508_rs::Requirement;
 
 use super::{
-    Receipt,
+    Receipt, egg,
     record::{self, Row, normalise},
 };
 use crate::Managed;
@@ -44,32 +44,22 @@ impl Distribution {
         let metadata = match kind {
             // Only a file of the user's has kept the folder.
             "dist-info" if !STANDARD_FILES.iter().any(|name| path.join(name).exists()) => return Ok(None),
-            "dist-info" => path.join("METADATA"),
-            "egg-info" if path.is_file() => path.clone(),
-            "egg-info" => path.join("PKG-INFO"),
-            "egg" | "egg-link" => path.join("EGG-INFO/PKG-INFO"),
+            "dist-info" => fs::read(path.join("METADATA")).ok(),
+            "egg-info" | "egg" | "egg-link" => egg::read(&path, "PKG-INFO"),
             _ => return Ok(None),
         };
-        let (name, version, mut requires) =
-            match fs::read(&metadata).ok().and_then(|bytes| Metadata::parse(&bytes).ok()) {
-                Some(found) => (found.name.clone(), found.version.clone(), found.requires().flatten().collect()),
-                // A zipped egg, a link, or damaged metadata: the file name tells enough to replace it.
-                None => {
-                    let (name, rest) =
-                        if kind == "egg-link" { (stem, "0") } else { stem.split_once('-').unwrap_or((stem, "0")) };
-                    let Ok(name) = name.parse() else { return Ok(None) };
-                    (name, rest.split('-').next().unwrap_or(rest).to_owned(), Vec::new())
-                }
-            };
-        if kind != "dist-info"
-            && let Ok(listed) = fs::read_to_string(metadata.with_file_name("requires.txt"))
-        {
-            requires.extend(
-                listed
-                    .lines()
-                    .take_while(|line| !line.starts_with('['))
-                    .filter_map(|line| mlpkg_index::requirement::parse(line).ok()),
-            );
+        let (name, version, mut requires) = match metadata.and_then(|bytes| Metadata::parse(&bytes).ok()) {
+            Some(found) => (found.name.clone(), found.version.clone(), found.requires().flatten().collect()),
+            // The metadata is lost or damaged, and the file name tells enough to replace it.
+            None => {
+                let (name, rest) =
+                    if kind == "egg-link" { (stem, "0") } else { stem.split_once('-').unwrap_or((stem, "0")) };
+                let Ok(name) = name.parse() else { return Ok(None) };
+                (name, rest.split('-').next().unwrap_or(rest).to_owned(), Vec::new())
+            }
+        };
+        if let Some(listed) = egg::read(&path, "requires.txt") {
+            requires.extend(egg::requirements(&String::from_utf8_lossy(&listed)));
         }
         let stored = files::if_present(fs::read(path.join(Receipt::FILE)))?;
         let receipt = stored.as_deref().map(Receipt::from_json).transpose();
@@ -84,7 +74,11 @@ impl Distribution {
 
     /// Whether mlpkg installed it, and its receipt or its `RECORD` is lost.
     pub fn is_damaged(&self) -> bool {
-        self.has_damaged_receipt || (self.is_mlpkgs() && !self.record().is_ok_and(|record| self.lists_itself(&record)))
+        self.has_damaged_receipt || self.has_lost_record()
+    }
+
+    pub fn has_lost_record(&self) -> bool {
+        self.is_mlpkgs() && !self.record().is_ok_and(|record| self.lists_itself(&record))
     }
 
     /// A `RECORD` that does not is empty or damaged.
@@ -176,9 +170,7 @@ impl Distribution {
     pub(super) fn path_entry(&self) -> Option<PathBuf> {
         match self.path.extension()?.to_str()? {
             "egg" => Some(self.path.clone()),
-            "egg-link" => {
-                Some(normalise(&self.site().join(fs::read_to_string(&self.path).ok()?.lines().next()?.trim())))
-            }
+            "egg-link" => egg::checkout(&self.path),
             _ => None,
         }
     }

@@ -2,6 +2,7 @@
 
 pub mod create;
 mod distribution;
+mod egg;
 pub mod foreign;
 mod interpreter;
 mod receipt;

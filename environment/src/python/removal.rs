@@ -7,7 +7,10 @@ use std::{
 
 use fs_err as fs;
 use mlpkg_index::{Error, Result};
-use mlpkg_system::files::{self, file_name};
+use mlpkg_system::{
+    files::{self, file_name},
+    link,
+};
 
 use super::{Distribution, Site, distribution::files_under, record::normalise};
 use crate::Transaction;
@@ -57,6 +60,20 @@ impl Site<'_> {
         self.drop_path_entries(leaving, transaction)?;
         self.check_conda_owns_none(transaction.added().iter().chain(transaction.removed()).map(PathBuf::as_path))?;
         transaction.check_room()
+    }
+
+    /// The large files of mlpkg's distributions that stay, which have another hard link. They count from the prefix.
+    pub fn linked_files(&self, leaving: &[&Distribution]) -> Result<Vec<PathBuf>> {
+        let stays = |found: &&Distribution| found.is_mlpkgs() && leaving.iter().all(|gone| gone.path != found.path);
+        let mut linked = Vec::new();
+        for distribution in self.own().filter(stays) {
+            for row in distribution.record()? {
+                if row.size >= Some(link::LARGE_SIZE) && !row.path.is_symlink() && link::names_of(&row.path) > Some(1) {
+                    linked.extend(row.path.strip_prefix(&self.interpreter.prefix).map(Path::to_owned));
+                }
+            }
+        }
+        Ok(linked)
     }
 
     fn files_of(&self, leaving: &[&Distribution], may_mend: bool) -> Result<BTreeSet<PathBuf>> {

@@ -12,6 +12,9 @@ import sys
 import tempfile
 from typing import Any, Dict, NoReturn
 
+# They download for pip, and need the password of a proxy as it does.
+FETCHERS = ("git", "hg", "keyring", "svn")
+
 
 def refuse(*arguments: Any, **options: Any) -> NoReturn:
     raise OSError("mlpkg may not reach upstream here")
@@ -27,7 +30,7 @@ def guard_children(job: Dict[str, Any], folder: str) -> None:
             with open(handle, "w", encoding="utf-8") as file:
                 json.dump({**job, "entry": args[1], "arguments": args[2:]}, file)
             args = [sys.executable, os.path.join(folder, "run_pip.py"), path]
-        else:
+        elif not isinstance(args, list) or os.path.splitext(os.path.basename(args[0]))[0] not in FETCHERS:
             variables = options.get("env") or os.environ
             options["env"] = {name: value for name, value in variables.items() if name not in job["hidden"]}
         start(self, args, *rest, **options)

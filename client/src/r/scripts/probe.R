@@ -6,8 +6,6 @@ facts <- list(
   platform = R.version$platform,
   sub_architecture = .Platform$r_arch,
   home = R.home(),
-  user_home = path.expand("~"),
-  profile = path.expand(Sys.getenv("R_PROFILE_USER")),
   library = .libPaths(),
   user_library = path.expand(strsplit(Sys.getenv("R_LIBS_USER"), .Platform$path.sep, fixed = TRUE)[[1]]),
   project = Sys.getenv("RENV_PROJECT"),
