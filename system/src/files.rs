@@ -89,6 +89,16 @@ pub fn flush(path: &Path) -> Result<()> {
     }
 }
 
+/// Has the disk begin on a range that was just written, so that a later `flush` has little left to wait for.
+pub fn start_flush(file: &std::fs::File, range: std::ops::Range<u64>) {
+    // Linux answers this advice by writing dirty pages out, and keeps them.
+    #[cfg(target_os = "linux")]
+    let _ =
+        rustix::fs::fadvise(file, range.start, (range.end - range.start).try_into().ok(), rustix::fs::Advice::DontNeed);
+    #[cfg(not(target_os = "linux"))]
+    let _ = (file, range);
+}
+
 /// Turns "no such file" into `None`.
 pub fn if_present<T>(result: io::Result<T>) -> Result<Option<T>> {
     match result {

@@ -17,6 +17,8 @@ use crate::build::layout;
 
 const PIECE_SIZE: usize = 256 << 10;
 const PIECES_IN_FLIGHT: usize = 16;
+/// A large file goes to the disk in steps of this size while it is unpacked, as a commit must wait for that.
+const FLUSH_STEP: u64 = 16 << 20;
 
 type Visit<'a> = &'a mut dyn FnMut(RelativePath, Entry<'_>) -> Result<()>;
 
@@ -83,15 +85,24 @@ impl Cache {
 
     fn write(&self, pieces: Receiver<Piece>, give_back: &Sender<Vec<u8>>) -> Result<Vec<TempPath>> {
         let (mut written, mut open) = (Vec::new(), None);
+        let mut unflushed = 0..0;
         for piece in pieces {
             let mut file = open.take().map_or_else(|| files::temporary_in(self.scratch.path()), Ok)?;
             match piece {
                 Piece::Bytes(buffer, count) => {
                     file.write_all(&buffer[..count])?;
+                    unflushed.end += count as u64;
+                    if unflushed.end - unflushed.start >= FLUSH_STEP {
+                        files::start_flush(file.as_file(), unflushed.clone());
+                        unflushed.start = unflushed.end;
+                    }
                     open = Some(file);
                     let _ = give_back.send(buffer);
                 }
-                Piece::EndOfFile => written.push(sealed(file)?),
+                Piece::EndOfFile => {
+                    written.push(sealed(file)?);
+                    unflushed = 0..0;
+                }
             }
         }
         Ok(written)
