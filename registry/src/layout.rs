@@ -11,6 +11,8 @@ pub(crate) const FORMAT: u32 = 1;
 pub(crate) const FORMAT_KEY: &str = "x-mlpkg-format";
 /// In the timestamp. It tells apart two registries that share their keys, and so their root.
 pub(crate) const ID_KEY: &str = "x-mlpkg-id";
+/// In the timestamp: the version of the root that it was signed for. A rotation writes that root after it.
+pub(crate) const ROOT_KEY: &str = "x-mlpkg-root";
 /// In a snapshot: the version of the one that was in force before it.
 pub(crate) const FOLLOWS_KEY: &str = "x-mlpkg-follows";
 

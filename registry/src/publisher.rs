@@ -45,6 +45,17 @@ pub(crate) fn until_first<T>(mut attempt: impl FnMut() -> Result<Option<T>>) -> 
     Err(Error::failed("other publishers kept changing the registry").hint("nothing was lost; run the command again"))
 }
 
+/// What the old keys alone sign in the middle of a rotation would stop verifying at its end.
+fn require_no_rotation(current: &Registry) -> Result<()> {
+    let signed_for =
+        current.trusted().timestamp().and_then(|timestamp| timestamp.extra.get(layout::ROOT_KEY)?.as_u64());
+    if signed_for <= Some(current.trusted().root().version) {
+        return Ok(());
+    }
+    Err(Error::failed("a rotation of the registry's keys is under way, or was cut short")
+        .hint("run the command again once it is done; `mlpkg registry rotate --finish` completes it"))
+}
+
 impl Publisher {
     /// Fails now, and not after the uploads, if the keys cannot sign this registry.
     pub fn open(location: &Location, keys: &Keys) -> Result<Self> {
@@ -85,6 +96,7 @@ impl Publisher {
         until_first(|| {
             let (_lock, revision) = (store.lock()?, store.revision(layout::TIMESTAMP)?);
             let mut current = self.current()?;
+            require_no_rotation(&current)?;
             let mut draft = Draft::new(&mut current);
             let outcome = change(&mut draft)?;
             let targets = draft.into_targets()?;

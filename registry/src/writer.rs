@@ -119,8 +119,8 @@ impl Writer<'_> {
             None => Some(format!("{:016x}", getrandom::u64().map_err(Error::failed)?).into()),
         };
         let version = last.map_or(0, |last| last.version).saturating_add(1);
-        let timestamp =
-            document("timestamp", version, self.expires, json!({"meta": {"snapshot.json": pin}, layout::ID_KEY: id}));
+        let body = json!({"meta": {"snapshot.json": pin}, layout::ID_KEY: id, layout::ROOT_KEY: self.root.version});
+        let timestamp = document("timestamp", version, self.expires, body);
         let is_first =
             self.location.store()?.replace(layout::TIMESTAMP, &self.sign("timestamp", &timestamp)?, revision)?;
         is_first.then(|| self.keys.note_signed(self.location, version)).transpose().map(|_| is_first)

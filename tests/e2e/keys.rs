@@ -128,3 +128,16 @@ fn a_second_registry_of_the_same_keys_stays_apart_and_follows_their_rotations() 
     lab.ok("registry refresh usb --keys keys");
     lab.ok("registry check usb").says("Root 3").says("No faults in 1 package");
 }
+
+#[test]
+fn nobody_publishes_in_the_middle_of_a_rotation() {
+    let lab = published();
+    lab.command("cp").args(["-a", "keys", "other-keys"]).exits(0);
+    lab.ok("registry rotate reg --keys keys --role targets");
+    // A bucket has no lock, so another publisher may see the new metadata before the new root.
+    fs::rename(lab.path("reg/metadata/2.root.json"), lab.path("2.root.json")).unwrap();
+    let publish = format!("registry publish reg {} --keys other-keys", Wheel::new("demo", "1.1").save(&lab, "."));
+    lab.mlpkg(&publish).exits(1).says("is under way");
+    fs::rename(lab.path("2.root.json"), lab.path("reg/metadata/2.root.json")).unwrap();
+    lab.ok(INSTALL).says("demo 1.0");
+}

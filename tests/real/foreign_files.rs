@@ -8,13 +8,13 @@ use std::{
 };
 
 use crate::{
-    support::{Exits, Lab, project::Project, wheel::Wheel},
+    support::{Exits, Lab, fatbin::compile, project::Project, wheel::Wheel},
     with_uv,
 };
 
 const MINE: &str = "mine";
 /// The lab's directories that commands write to.
-const PLACES: [&str; 11] = ["env", "sdk", "fresh", "home", "reg", "keys", "usb", "copy", "dist", "app", "empty"];
+const PLACES: [&str; 12] = ["env", "sdk", "rlib", "fresh", "home", "reg", "keys", "safe", "usb", "copy", "dist", "app"];
 
 /// Each looks like something of mlpkg's, or of a package that is about to go.
 fn names() -> Vec<String> {
@@ -53,7 +53,7 @@ impl Planted<'_> {
     }
 
     fn plant(&mut self) {
-        let tops = PLACES.iter().filter(|name| **name != "empty").map(|name| self.lab().path(name));
+        let tops = PLACES.iter().map(|name| self.lab().path(name));
         let is_new = |entry: &walkdir::DirEntry| {
             let name = entry.file_name().to_string_lossy();
             // pip's own directories are many, and mlpkg has no business there.
@@ -84,21 +84,30 @@ impl Planted<'_> {
         }
     }
 
-    /// Runs `line` into a full disk and into a kill, at later and later steps, and then to its end. `undo` makes it
+    /// A line that starts with `!` is the shell's.
+    fn undo(&mut self, line: &str) {
+        if let Some(script) = line.strip_prefix("! ") {
+            self.lab().command("sh").args(["-c", script]).exits(0);
+            self.files.retain(|path| path.exists());
+        } else {
+            self.command(line).output().unwrap();
+            self.assert_unchanged(line);
+        }
+    }
+
+    /// Runs `line` into a failing disk and into a kill, at later and later steps, and then to its end. `undo` makes it
     /// possible again where a run that was struck got through.
     fn run(&mut self, line: &str, undo: &[&str]) {
-        for (kind, growth) in [("full", 4), ("kill", 2)] {
+        for (kind, growth) in [("error", 9), ("kill", 3)] {
             for step in std::iter::successors(Some(1), |step| Some(step * growth)) {
                 self.plant();
                 let fault = format!("{kind} {}", step - 1);
                 let struck = self.lab().strike(&mut self.command(line), &fault);
                 self.assert_unchanged(&format!("{fault} in {line}"));
                 assert!(struck.is_some() || step > 1, "{line} changes nothing");
+                self.plant();
                 for other in undo {
-                    match other.strip_prefix("rm ") {
-                        Some(path) => self.lab().command("rm").args(["-rf", path]).output().unwrap(),
-                        None => self.command(other).output().unwrap(),
-                    };
+                    self.undo(other);
                 }
                 if struck.is_none() {
                     break;
@@ -111,17 +120,98 @@ impl Planted<'_> {
     }
 }
 
+fn on_environments(planted: &mut Planted<'_>) {
+    planted.run("install tool@2 --python env", &["install tool@1 --python env"]);
+    planted.run("install tool --reinstall --python env", &[]);
+    let create = "install tool --python fresh --create";
+    planted.run(create, &[create, "! rm -rf fresh"]);
+    let all = "demo --python env --prefix sdk --r-lib rlib";
+    let [install, uninstall] = [format!("install {all} --spec spec"), format!("uninstall {all}")];
+    // A folder that only foreign files have kept is no R package, and an install refuses it.
+    let clear = "! rm -rf rlib/demo";
+    planted.run(&install, &[&uninstall, clear]);
+    planted.run(&uninstall, &[&uninstall, clear, &install]);
+    planted.run("build demo --spec spec --out dist", &[]);
+    planted.run("lock --project app", &["! rm -f app/mlpkg.lock"]);
+    planted.run("sync --project app --python env", &["install tool@1 --python env"]);
+
+    // A second variant over the same folder is what the doctor repairs.
+    let variant = Wheel::new("tool_gpu", "2").file("tool/libtool.so", "").save(planted.lab(), ".");
+    let damage = format!("! python3 -m zipfile -e {variant} env/lib/*/site-packages");
+    planted.undo(&damage);
+    planted.run("doctor env --fix --yes", &["list --python env", &damage]);
+    for line in ["install broken --python env", "install broken --python dist --create"] {
+        planted.command(line).exits(1);
+        planted.assert_unchanged(line);
+    }
+}
+
+fn on_hooks(planted: &mut Planted<'_>) {
+    for hook in ["hook pip --python env", "hook pip --project app", "hook r"] {
+        let remove = format!("{hook} --remove");
+        planted.run(hook, &[&remove]);
+        planted.run(&remove, &[hook]);
+    }
+}
+
+fn on_registries(planted: &mut Planted<'_>) {
+    let publish = format!("registry publish reg {} --keys keys", Wheel::new("late", "1").save(planted.lab(), "."));
+    let remove = "registry remove reg late --keys keys";
+    let refresh = "registry refresh reg --keys keys";
+    planted.run(&publish, &[remove]);
+    planted.run("registry yank reg late --keys keys", &["registry yank reg late --keys keys --undo"]);
+    planted.run(remove, &[&publish]);
+    planted.run(refresh, &[]);
+    planted.run("mirror usb tool --keys keys --for python --carry app/mlpkg.toml --archive dist/usb.tar", &[]);
+    planted.run("mirror usb --locked app/mlpkg.lock --keys keys", &[]);
+    planted.run("mirror copy --registry lab", &[refresh]);
+    planted.run("registry init empty --keys keys", &["! rm -rf empty"]);
+    let add = "registry add second copy --root copy/root.json";
+    planted.run(add, &["registry remove second"]);
+    planted.run("registry remove second", &[add]);
+    planted.run("registry gc reg --older-than 0s", &[refresh]);
+    for line in ["registry init dist --keys keys", "mirror dist --registry lab"] {
+        planted.command(line).exits(1);
+        planted.assert_unchanged(line);
+    }
+}
+
+fn on_keys(planted: &mut Planted<'_>) {
+    let finish = "registry rotate reg --keys keys --finish";
+    planted.run("registry rotate reg --keys keys --role snapshot", &[finish]);
+    // A key is revoked only once, so each try gets the registry and the keys as they were.
+    let roles = planted.lab().ok("registry check reg --json").json()["root"]["roles"].clone();
+    planted.lab().command("sh").args(["-c", "mkdir saved && cp -a reg keys saved"]).exits(0);
+    planted.run(
+        &format!("registry revoke reg {} --keys keys", roles[2]["keys"][0].as_str().unwrap()),
+        &["! rm -r reg keys && cp -a saved/. ."],
+    );
+    planted.lab().command("sh").args(["-c", "mv keys/root-*.key safe"]).exits(0);
+    planted.command("registry rotate reg --keys keys").exits(1).says("not in force yet");
+    planted.run("registry sign keys/next-root.json --keys safe", &[]);
+}
+
+fn on_the_catalog_and_the_cache(planted: &mut Planted<'_>) {
+    let spec = "format = 1\nname = 'plain'\nsummary = ''\nlicence = 'MIT'\n[python]\nimports = ['plain']\n\
+                [upstream]\nversions = []\n[[upstream.distribution]]\nname = 'plain'\n";
+    planted.lab().write("app/specs/plain/spec.toml", spec);
+    planted.run("catalog add plain@1 --specs app/specs --out dist", &[]);
+    planted.run("catalog generate plain --remeasure --specs app/specs --out dist", &[]);
+    planted.run("cache clean", &["install tool --reinstall --python env"]);
+}
+
 #[test]
 #[ignore = "needs uv and R"]
 fn every_command_leaves_them_as_they_are() {
     let project = Project::new();
     let lab = &project.lab;
-    project.spec("[[native]]\nlibrary = ['demo']");
+    crate::r::add_binding(&project, "", "");
     lab.venv(false);
     Wheel::new("plain", "1").save(lab, "pypi");
+    let library = compile(&lab.path("c"), "libtool.so", "int value;", &[], &[]);
     let wheels = [
         Wheel::new("tool", "1").requires("plain").file("tool/old/part.py", "").file("*.data/scripts/tool", ""),
-        Wheel::new("tool", "2").file("tool/new/part.py", ""),
+        Wheel::new("tool", "2").file("tool/new/part.py", "").file("tool/libtool.so", library),
         Wheel::new("broken", "1").file("broken/__init__.py", "1 / 0"),
     ];
     lab.publish(&wheels.map(|wheel| wheel.save(lab, ".")).join(" "));
@@ -132,59 +222,12 @@ fn every_command_leaves_them_as_they_are() {
     {
         lab.ok(line);
     }
-    for folder in ["sdk", "dist"] {
-        fs::create_dir(lab.path(folder)).unwrap();
-    }
     let builds = project.temporary.path().join("builds");
-    fs::create_dir(&builds).unwrap();
+    for folder in [lab.path("sdk"), lab.path("rlib"), lab.path("dist"), lab.path("safe"), builds.clone()] {
+        fs::create_dir(folder).unwrap();
+    }
     let mut planted = Planted { project: &project, builds, files: BTreeSet::new() };
-    let publish = format!("registry publish reg {} --keys keys", Wheel::new("late", "1").save(lab, "."));
-
-    let both = "demo --python env --prefix sdk";
-    let install = format!("install {both} --spec spec");
-    let rows: &[(&str, &[&str])] = &[
-        ("install tool@2 --python env", &["install tool@1 --python env"]),
-        ("install tool --reinstall --python env", &[]),
-        ("install tool --python fresh --create", &["uninstall tool --python fresh"]),
-        (&install, &[&format!("uninstall {both}")]),
-        ("build demo --spec spec --out dist", &[]),
-        (&format!("uninstall {both}"), &[&install]),
-        ("lock --project app", &["rm app/mlpkg.lock"]),
-        ("sync --project app --python env", &["install tool@1 --python env"]),
-        ("hook pip --python env", &["hook pip --python env --remove"]),
-        ("hook pip --python env --remove", &["hook pip --python env"]),
-        ("hook pip --project app", &["hook pip --project app --remove"]),
-        ("hook pip --project app --remove", &["hook pip --project app"]),
-        ("hook r", &["hook r --remove"]),
-        (&publish, &["registry remove reg late --keys keys"]),
-        ("registry yank reg late --keys keys", &["registry yank reg late --keys keys --undo"]),
-        ("registry remove reg late --keys keys", &[&publish]),
-        ("registry refresh reg --keys keys", &[]),
-        ("mirror usb tool --keys keys --for python --archive dist/usb.tar", &[]),
-        ("mirror copy --registry lab", &["registry refresh reg --keys keys"]),
-        ("registry init empty --keys keys", &["rm empty"]),
-        ("registry rotate reg --keys keys --role snapshot", &["registry rotate reg --keys keys --finish"]),
-        ("registry add second copy --root copy/root.json", &["registry remove second"]),
-    ];
-    for (line, undo) in rows {
-        planted.run(line, undo);
-    }
-    // These need no room, so only a kill stops them.
-    for line in ["hook r --remove", "registry remove second", "registry gc reg --older-than 0s", "cache clean"] {
-        planted.plant();
-        assert!(lab.strike(&mut planted.command(line), "kill 0").is_some(), "{line}");
-        planted.assert_unchanged(line);
-        planted.command(line).exits(0);
-        planted.assert_unchanged(line);
-    }
-    for (line, code) in [
-        ("install broken --python env", 1),
-        ("install broken --python dist --create", 1),
-        ("registry init dist --keys keys", 1),
-        ("mirror dist --registry lab", 1),
-        ("doctor env --fix --yes", 0),
-    ] {
-        planted.command(line).exits(code);
-        planted.assert_unchanged(line);
+    for commands in [on_environments, on_hooks, on_registries, on_keys, on_the_catalog_and_the_cache] {
+        commands(&mut planted);
     }
 }

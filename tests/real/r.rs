@@ -298,3 +298,14 @@ fn a_receipt_of_format_1_opens() {
     R::Debian.mlpkg(&lab, "paths demo --r-lib env").exits(0).says("env/demo/lib/libdemo.so");
     R::Conda.mlpkg(&lab, "verify --r-lib env").exits(1).says("installed for R 4.2.2");
 }
+
+/// Gives the project an R binding that is compiled from source, with further `fields` in its description.
+pub(crate) fn add_binding(project: &crate::support::project::Project, fields: &str, code: &str) {
+    let lab = &project.lab;
+    lab.write("demo-1.0/R-package/DESCRIPTION", format!("Package: demo\nVersion: 1.0\nLicense: MIT\n{fields}"));
+    lab.write("demo-1.0/R-package/NAMESPACE", "");
+    lab.write("demo-1.0/R-package/R/code.R", code);
+    project.pack();
+    let binding = "[r]\npackage = 'demo'\n[[r.source]]\nversion = '1.0'\nfolder = 'R-package'\nverified = true";
+    project.spec(&format!("[[native]]\nlibrary = ['demo']\n{binding}\nsources = [{}]", project.source()));
+}

@@ -235,16 +235,8 @@ fn through_r(watch: &Watch<'_>) {
     lab.write("helper/R/code.R", "cat('build', Sys.getenv(), file = Sys.getenv('SEEN'), append = TRUE)\n");
     crate::r::add_to_cran(lab, "helper", "1.0");
     fs::rename(lab.path("cran"), lab.path("www/cran")).unwrap();
-    lab.write("demo-1.0/R-package/DESCRIPTION", "Package: demo\nVersion: 1.0\nLicense: MIT\nImports: helper\n");
-    lab.write("demo-1.0/R-package/NAMESPACE", "");
-    lab.write(
-        "demo-1.0/R-package/R/code.R",
-        "cat('binding', Sys.getenv(), file = Sys.getenv('SEEN'), append = TRUE)\n",
-    );
-    watch.project.pack();
-    watch
-        .project
-        .spec(&format!("[[native]]\nlibrary = ['demo']\n{}", R_BINDING.replace("SOURCE", &watch.project.source())));
+    let code = "cat('binding', Sys.getenv(), file = Sys.getenv('SEEN'), append = TRUE)\n";
+    crate::r::add_binding(watch.project, "Imports: helper\n", code);
     write_private(lab, "seen", "");
     watch.run(
         "install demo --spec spec --r-lib library --build always",
@@ -254,9 +246,6 @@ fn through_r(watch: &Watch<'_>) {
     );
     assert!(lab.read("seen").contains("build ") && lab.read("seen").contains("binding "));
 }
-
-const R_BINDING: &str =
-    "[r]\npackage = 'demo'\n[[r.source]]\nversion = '1.0'\nfolder = 'R-package'\nsources = [SOURCE]";
 
 #[test]
 #[ignore = "needs uv and R"]
