@@ -12,7 +12,7 @@ use mlpkg_system::{
     owned,
     user_file::{self, Edits},
 };
-use toml_edit::{ArrayOfTables, DocumentMut, Item, Table, value};
+use toml_edit::{ArrayOfTables, DocumentMut, Item, value};
 
 use crate::{
     Home, Session,
@@ -49,7 +49,8 @@ fn change(
 
 /// Deletes what mlpkg has stored of a registry. A token or a root that the user put there stays.
 fn forget(trust: &Path) -> Result<()> {
-    let (seen, lock) = (trust.join("seen"), trust.join("lock"));
+    let seen = trust.join("seen");
+    let lock = trust.join("lock");
     if lock.is_file() && owned::is_claimable(&seen, &lock) {
         let is_metadata = |path: &Path| {
             let document = serde_json::from_slice::<serde_json::Value>(&fs_err::read(path)?).unwrap_or_default();
@@ -102,7 +103,8 @@ pub fn add_registry(session: &Session<'_>, addition: &Addition) -> Result<()> {
     let root = text::decode(&user_file::read(&addition.root)?)?;
     let added = change(&session.home, *for_site, |folder, registries, settings| {
         refuse_the_sites(settings, name, *for_site)?;
-        let (position, trust) = (position_of(registries, name), trust_folder(folder, name));
+        let position = position_of(registries, name);
+        let trust = trust_folder(folder, name);
         let token_file = addition.token_file.as_deref().map(std::path::absolute).transpose()?;
         let earlier = settings.registry(name.as_str()).filter(|_| position.is_some());
         let entry = TrustedRegistry {
@@ -137,16 +139,12 @@ pub fn add_registry(session: &Session<'_>, addition: &Addition) -> Result<()> {
         }
         if *for_site {
             // Whatever the administrator's umask.
-            trust
-                .ancestors()
-                .take(3)
-                .filter(|folder| folder.exists())
-                .try_for_each(|folder| set_mode(folder, 0o755))?;
-            ["root.json", ADDED]
-                .map(|file| trust.join(file))
-                .iter()
-                .filter(|file| file.exists())
-                .try_for_each(|file| set_mode(file, 0o644))?;
+            for folder in trust.ancestors().take(3).filter(|folder| folder.exists()) {
+                set_mode(folder, 0o755)?;
+            }
+            for file in [trust.join("root.json"), trust.join(ADDED)].iter().filter(|file| file.exists()) {
+                set_mode(file, 0o644)?;
+            }
             if location.with_credentials().is_some() && stored.is_none() {
                 let file = credentials.display();
                 session.reporter.warn(&format!(
@@ -174,7 +172,7 @@ pub fn add_registry(session: &Session<'_>, addition: &Addition) -> Result<()> {
         if is_partial {
             session.reporter.status("It is a filtered copy: mlpkg will choose among the builds that it says it has.");
         }
-        let mut table = position.and_then(|position| registries.get(position).cloned()).unwrap_or_else(Table::new);
+        let mut table = position.and_then(|position| registries.get(position).cloned()).unwrap_or_default();
         table["name"] = value(name.as_str());
         table["location"] = value(entry.location.expose());
         table["extends-catalog"] = value(*extends_catalog);

@@ -154,7 +154,8 @@ impl TrustedRegistry {
             true => session.home.config.join("seen").join(format!("{}-{pin}", self.name)),
             false => trust,
         };
-        let (memory, is_offline) = (folder.join("seen"), network::is_offline() && location.needs_network());
+        let memory = folder.join("seen");
+        let is_offline = network::is_offline() && location.needs_network();
         // Two refreshes at once could store older metadata over newer. A read-only home goes without.
         let _lock = files::lock(&folder.join("lock"), Access::Exclusive, || {});
         let mut registry = match is_offline {

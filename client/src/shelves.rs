@@ -13,7 +13,8 @@ use crate::{Session, build::layout, cache::Area, fetch::Fetcher, indexes, python
 /// Puts each file, with its hash checked, at the path that `to` gives. The cache keeps a copy.
 pub(crate) fn take(session: &Session<'_>, shelved: &[&Shelved], to: impl Fn(&Shelved) -> PathBuf + Sync) -> Result<()> {
     let cache = session.cache()?;
-    let (fetcher, folder) = (Fetcher { session, cache, pip: None }, cache.folder(Area::Shelved)?);
+    let fetcher = Fetcher { session, cache, pip: None };
+    let folder = cache.folder(Area::Shelved)?;
     let placed = parallel::map(shelved, |file| {
         let (kept, to) = (folder.join(file.artifact.sha256.to_string()), to(file));
         if !files::hash(&kept).is_ok_and(|(hash, _)| hash == file.artifact.sha256) {

@@ -80,7 +80,8 @@ pub(crate) fn entry_at(path: &str) -> Option<Entry> {
         return Some(Entry::Timestamp);
     }
     if folder == "metadata" {
-        let (version, role) = (start.parse().ok()?, rest.strip_suffix(".json")?);
+        let version = start.parse().ok()?;
+        let role = rest.strip_suffix(".json")?;
         let is_bin = role
             .strip_prefix("bin-")
             .and_then(|hex| u8::from_str_radix(hex, 16).ok())

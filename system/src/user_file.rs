@@ -49,7 +49,8 @@ fn twin_of(path: &Path) -> Option<NamedTempFile> {
         let length = rustix::fs::listxattr(path, &mut names[..]).unwrap_or_default();
         names[..length].to_vec()
     };
-    let (old, folder) = (path.metadata().ok()?, files::parent(path));
+    let old = path.metadata().ok()?;
+    let folder = files::parent(path);
     // A file that is mounted by itself, as in a container, cannot be renamed over.
     if old.nlink() > 1 || old.dev() != folder.metadata().ok()?.dev() {
         return None;

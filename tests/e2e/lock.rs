@@ -119,6 +119,11 @@ fn a_sync_keeps_what_pips_packages_need() {
     assert_eq!(core(&lab), "2+cpu");
 }
 
+fn removed_by_sync(lab: &Lab) -> Vec<serde_json::Value> {
+    let synced = lab.ok("sync --python env --json").json();
+    synced["removed"].as_array().unwrap().iter().map(|gone| gone["name"].clone()).collect()
+}
+
 /// Locks `packages` for a host like this one.
 fn lock_only(lab: &Lab, packages: &str) {
     lab.write("mlpkg.toml", format!("packages = [{packages}]\n[hosts]\nlaptop = {{ gpus = [] }}"));
@@ -138,8 +143,7 @@ fn a_sync_removes_only_what_mlpkg_brought_and_nothing_needs() {
     lab.unpack(Wheel::new("moved", "1"));
     lab.unpack(Wheel::new("tool", "1").requires("middle[speed]").requires("optional; extra == 'more'"));
     lab.ok("install demo --python env").says("- moved 1");
-    let removed = lab.ok("sync --python env --json").json()["removed"].clone();
-    assert_eq!(Vec::from_iter(removed.as_array().unwrap().iter().map(|gone| &gone["name"])), ["demo", "spare"]);
+    assert_eq!(removed_by_sync(&lab), ["demo", "spare"]);
 }
 
 #[test]
@@ -199,6 +203,5 @@ fn a_sync_keeps_what_each_kind_of_egg_needs() {
     lab.write(site.join("app-1.egg-info/requires.txt"), sections);
     let egg = Wheel::new("packed", "1").file("EGG-INFO/requires.txt", "zipped").save(&lab, ".");
     fs::rename(lab.path(egg), site.join("packed-1-py3.egg")).unwrap();
-    let removed = lab.ok("sync --python env --json").json()["removed"].clone();
-    assert_eq!(Vec::from_iter(removed.as_array().unwrap().iter().map(|gone| &gone["name"])), ["demo", "unused"]);
+    assert_eq!(removed_by_sync(&lab), ["demo", "unused"]);
 }

@@ -181,7 +181,8 @@ fn through_pip_and_uv(watch: &Watch<'_>) {
 }
 
 fn through_a_spec(watch: &Watch<'_>) {
-    let (project, lab) = (watch.project, watch.lab());
+    let project = watch.project;
+    let lab = watch.lab();
     fs::copy(lab.path("pypi/demo-1.0.tar.gz"), lab.path("www/demo-1.0.tar.gz")).unwrap();
     lab.write("www/repo/info/refs", "");
     let archive = |url: &str| format!("{{ url = '{}', sha256 = '{}' }}", watch.fill(url), project.hash());

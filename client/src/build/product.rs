@@ -133,8 +133,11 @@ pub(super) fn smoke_test(route: &SourceRoute, gathered: &Gathered, relocated: &R
         finished.context(|| format!("it fails its smoke test, `{}`", text::join(words, " ")))?;
     }
     fs::rename(moved, home)?;
-    let mut left_by_test = gathered.entries()?.into_iter().filter(|entry| !own.contains(entry.path()));
-    left_by_test.try_for_each(|entry| owned::remove(entry.path()))
+    let left_by_test = gathered.entries()?.into_iter().filter(|entry| !own.contains(entry.path()));
+    for entry in left_by_test {
+        owned::remove(entry.path())?;
+    }
+    Ok(())
 }
 
 /// Packs the result into the cache under `key`. `python_tag` is for a wheel that no backend made.

@@ -143,7 +143,9 @@ impl Job<'_> {
 
     /// A binding calls the core's C functions, so it takes R's C++ ABI and none of the core's defines.
     fn write_makevars(&self, folder: &Path, top: &Path, sdk: &Path) -> Result<()> {
-        OWN_BUILD.iter().try_for_each(|path| owned::remove(&folder.join(path)))?;
+        for path in OWN_BUILD {
+            owned::remove(&folder.join(path))?;
+        }
         let for_make = |path: &Path| {
             path.to_string_lossy().replace('\\', "/").replace('$', "$$").replace('#', "\\#").replace('\'', "'\\''")
         };

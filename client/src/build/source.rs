@@ -93,11 +93,13 @@ fn clone(session: &Session<'_>, url: &str, commit: &str, to: &Path) -> Result<()
     }
     session.reporter.status(&format!("Fetching commit {commit} of {url}"));
     // git hands its remote's URL to a helper on the command line, so a password goes into a store of git's.
-    let (scratch, mut remote) = (session.cache()?.scratch()?, url::Url::parse(url)?);
+    let scratch = session.cache()?.scratch()?;
+    let mut remote = url::Url::parse(url)?;
     let mut settings = Vec::new();
     if remote.scheme().starts_with("http") && (!remote.username().is_empty() || remote.password().is_some()) {
         let store = scratch.path().join("credentials");
-        let (user, password) = (remote.username(), remote.password().unwrap_or_default());
+        let user = remote.username();
+        let password = remote.password().unwrap_or_default();
         let host = &remote[url::Position::BeforeHost..url::Position::AfterPort];
         access::write_private(&store, format!("{}://{user}:{password}@{host}\n", remote.scheme()))?;
         let helper = format!("credential.helper=store --file={}", shlex::try_quote(&store.to_string_lossy())?);

@@ -56,6 +56,11 @@ pub(crate) fn is_key(name: &str) -> bool {
     name.len() == KEY_LENGTH && name.bytes().all(|digit| digit.is_ascii_hexdigit())
 }
 
+/// A build's directory and its lock.
+fn place_of(root: &Path, key: &str) -> (PathBuf, PathBuf) {
+    (root.join("work").join(key), root.join("locks").join(key))
+}
+
 /// Each build and each tool under `root`, with its lock. That is made first, so it shows that mlpkg made the directory.
 pub(crate) fn directories(root: &Path) -> Vec<(PathBuf, PathBuf)> {
     let locks = |folder: &str| {
@@ -64,7 +69,7 @@ pub(crate) fn directories(root: &Path) -> Vec<(PathBuf, PathBuf)> {
             .filter(|entry| entry.metadata().is_ok_and(|found| found.is_file() && found.len() == 0))
             .map(|entry| entry.path())
     };
-    let builds = locks("locks").map(|lock| (root.join("work").join(file_name(&lock)), lock));
+    let builds = locks("locks").map(|lock| place_of(root, file_name(&lock)));
     let tools =
         locks("tools").filter(|lock| file_name(lock).ends_with(".lock")).map(|lock| (lock.with_extension(""), lock));
     builds.chain(tools).filter(|(directory, _)| is_key(file_name(directory))).collect()
@@ -113,7 +118,7 @@ impl Workspace {
         let (cache, root, key) = (session.cache()?, root(session)?, short(key));
         let is_named = env_path("MLPKG_BUILD_DIR").is_some();
         let made = if is_named { fs::create_dir_all(&root).map_err(Error::from) } else { make_private(&root) };
-        let (folder, lock) = (root.join("work").join(&key), root.join("locks").join(&key));
+        let (folder, lock) = place_of(&root, &key);
         made.and_then(|()| owned::claim(&folder, &lock, ""))
             .context(|| format!("cannot build in {}", root.display()))
             .hint("set MLPKG_BUILD_DIR to another folder")?;
@@ -161,7 +166,7 @@ impl Workspace {
     /// Removes the folder of the build with this key, if there is one.
     pub(super) fn discard(session: &Session<'_>, key: Sha256) -> Result<()> {
         let (root, key) = (root(session)?, short(key));
-        let (folder, lock) = (root.join("work").join(&key), root.join("locks").join(&key));
+        let (folder, lock) = place_of(&root, &key);
         if folder.exists() && lock.exists() {
             owned::claim(&folder, &lock, "")?;
             let _lock = files::lock(&lock, Access::Exclusive, || {})?;

@@ -57,7 +57,9 @@ pub(super) fn empty(root: &Path) -> Result<()> {
     workspace::clean(&root.join(Area::Builds.name()))?;
     for area in Area::ALL {
         let found = entries(root, area);
-        found.iter().try_for_each(|path| owned::remove(path))?;
+        for path in &found {
+            owned::remove(path)?;
+        }
         for folder in found.iter().map(|path| files::parent(path)).chain([root.join(area.name()).as_path()]) {
             let _ = std::fs::remove_dir(folder);
         }
@@ -90,7 +92,9 @@ impl Cache {
         let _lock = files::lock(&root.join(root::LOCK), Access::Exclusive, waiting)?;
         let usage = Self::usage(folder);
         empty(&root)?;
-        workspace::roots_apart(folder).iter().try_for_each(|builds| workspace::clean(builds))?;
+        for builds in workspace::roots_apart(folder) {
+            workspace::clean(&builds)?;
+        }
         let _ = std::fs::remove_dir(workspace::stand_in(folder));
         Ok(usage)
     }

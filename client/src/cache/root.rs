@@ -21,7 +21,8 @@ fn is_usable(root: &Path) -> bool {
 
 /// This user's directory in `folder`, which other users and programs may have theirs in. It need not exist yet.
 pub(super) fn locate(folder: &Path) -> PathBuf {
-    let (usual, apart) = (folder.join(LAYOUT), folder.join(format!("{LAYOUT}-{}", access::user())));
+    let usual = folder.join(LAYOUT);
+    let apart = folder.join(format!("{LAYOUT}-{}", access::user()));
     if is_usable(&usual) && !apart.join(TAG).exists() { usual } else { apart }
 }
 

@@ -79,7 +79,9 @@ pub(crate) fn solve(
         size: u64,
         sha256: Sha256,
     }
-    let (_lock, scratch, packages) = (cache.lock("conda", || {})?, cache.scratch()?, cache.folder(Area::Conda)?);
+    let _lock = cache.lock("conda", || {})?;
+    let scratch = cache.scratch()?;
+    let packages = cache.folder(Area::Conda)?;
     let run = |mode: &[&str]| {
         let mut command = create_command(cache, "conda-forge", &scratch.path().join("unused"))?;
         command.args(mode).args(pins).env("CONDA_SUBDIR", subdir(host));
@@ -106,7 +108,8 @@ pub(super) fn download(
 ) -> Result<()> {
     let qualifier = |key| purl.qualifiers.get(key).ok_or_else(|| Error::failed(format!("{purl} has no `{key}`")));
     let _lock = cache.lock("conda", || {})?;
-    let (packages, scratch) = (cache.folder(Area::Conda)?, cache.scratch()?);
+    let packages = cache.folder(Area::Conda)?;
+    let scratch = cache.scratch()?;
     let mut command = create_command(cache, qualifier("channel")?, &scratch.path().join("unused"))?;
     command
         .args(["--download-only", "--no-deps", &format!("{}=={}={}", purl.name, purl.version, qualifier("build")?)])

@@ -56,7 +56,8 @@ pub(crate) fn with_dependencies(
     if let Some(environment) = &mut environment {
         environment.unmeetable = unmeetable(session, request, &found.package, host, environment, &[])?;
     }
-    let (missing_clients, toolchain) = (&clients::missing(), &probe::toolchain(session, &found.package)?);
+    let missing_clients = &clients::missing();
+    let toolchain = &probe::toolchain(session, &found.package)?;
     resolve_found(
         request,
         found,
@@ -107,7 +108,8 @@ pub(super) fn unmeetable(
         let Some((base, found)) = found.filter(|(_, found)| found.package.framework().is_none()) else { continue };
         let named = queued.iter().find(|other| other.name == base.name);
         let base = named.map_or(base.clone(), |named| named.narrowed(&base));
-        let (missing_clients, toolchain) = (&clients::missing(), &probe::toolchain(session, &found.package)?);
+        let missing_clients = &clients::missing();
+        let toolchain = &probe::toolchain(session, &found.package)?;
         let situation = Situation {
             host,
             environment: Some(environment),

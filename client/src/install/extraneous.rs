@@ -37,7 +37,8 @@ fn needs_of<'a>(
     users: impl Iterator<Item = (&'a Distribution, Vec<Requirement>)>,
 ) -> Vec<(&'a Distribution, Requirement)> {
     let mut queue = Vec::from_iter(users);
-    let (mut needs, mut seen) = (Vec::new(), BTreeSet::new());
+    let mut needs = Vec::new();
+    let mut seen = BTreeSet::new();
     while let Some((user, requirements)) = queue.pop() {
         for requirement in requirements {
             if let Some(found) = site.find(&Name::from(&requirement.name))
@@ -63,7 +64,8 @@ pub(super) fn find<'a>(
     requests: &[Request],
     locked: &[Pinned],
 ) -> Result<Vec<&'a Distribution>> {
-    let (mut going, mut users) = (Vec::new(), Vec::new());
+    let mut going = Vec::new();
+    let mut users = Vec::new();
     for found in site.own().filter(|found| !is_locked(found, requests, locked)) {
         if was_brought(found)? { going.push(found) } else { users.push((found, found.may_require(environment))) }
     }

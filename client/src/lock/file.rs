@@ -112,7 +112,8 @@ impl Lock {
         for Entry { name, host, packages, dependencies } in &self.entries {
             let mut listed = Vec::new();
             for (request, managed) in packages {
-                let (record, name) = (serde_json::to_string(&managed.without_secrets())?, managed.name.clone());
+                let record = serde_json::to_string(&managed.without_secrets())?;
+                let name = managed.name.clone();
                 let own =
                     managed.release.artifacts.first().ok_or_else(|| Error::failed(format!("{name} has no file")))?;
                 let (build, request, file) = (managed.release.build(), request.to_string(), own.file.clone());

@@ -183,7 +183,8 @@ impl Gatherer<'_> {
             missing_programs: Default::default(),
             ..own
         });
-        let (missing_clients, with_sources) = (&clients::missing(), self.options.sources || self.options.toolchains);
+        let missing_clients = &clients::missing();
+        let with_sources = self.options.sources || self.options.toolchains;
         let (mut choices, mut refusals) = (Vec::new(), Vec::new());
         for kind in kinds {
             let host = &Host { python: host.python.clone().filter(|_| kind == Kind::Python), ..host.clone() };
@@ -378,7 +379,9 @@ impl Gatherer<'_> {
     fn add_binding(&mut self, r: &RPackage, binding: &RBinding, host: &Host) -> Result<()> {
         let version = match binding {
             RBinding::Binary(binary) => {
-                clients::pick(&binary.artifacts).into_iter().for_each(|file| self.load.add(file, None, false));
+                if let Some(file) = clients::pick(&binary.artifacts) {
+                    self.load.add(file, None, false);
+                }
                 &binary.version
             }
             RBinding::Source(source) => self.add_source(&source.sources).map(|()| &source.version)?,

@@ -53,7 +53,8 @@ pub(crate) fn constraints_before_format_2(python: &Interpreter) -> Result<Option
 /// Has a hooked environment's constraints follow what it now holds.
 pub(crate) fn refresh(session: &Session<'_>, python: &Interpreter) {
     let write = || {
-        let (files, mut edits) = (Files::of(python), Edits::default());
+        let files = Files::of(python);
+        let mut edits = Edits::default();
         if let Some(state) = files.state()? {
             files.set_constraints(&rules::apply(&state.rules, &Site::read(python)?).constraints, &mut edits)?;
         }

@@ -49,7 +49,8 @@ pub(super) fn ask_pip(session: &Session<'_>, pip: &Pip<'_>) -> Result<()> {
 /// Returns a warning where the project's own settings, such as `all-extras`, leave uv no way to answer.
 pub(super) fn ask_uv(session: &Session<'_>, pip: &Pip<'_>, project: &Path) -> Result<Option<String>> {
     let wheels = offer(session)?;
-    let (wanted, pins) = (wheels.path().join("wanted.txt"), wheels.path().join("pins.txt"));
+    let wanted = wheels.path().join("wanted.txt");
+    let pins = wheels.path().join("pins.txt");
     fs::write(&wanted, NAME)?;
     let mut command = Client::new(Tool::Uv, uv::program(session, pip)?)?;
     command.args(["pip", "compile", "--quiet", "--offline", "--no-cache", "--no-index", "--resolution=highest"]);

@@ -183,7 +183,8 @@ impl Question {
     }
 
     fn put_to_pip(&self, session: &Session<'_>, pip: &Pip<'_>, only: Option<&Wheels>) -> Result<Vec<Dependency>> {
-        let (scratch, refusal) = (session.cache()?.scratch()?, network::require_upstream().err());
+        let scratch = session.cache()?.scratch()?;
+        let refusal = network::require_upstream().err();
         let [wanted, constraints, report] =
             ["wanted.txt", "constraints.txt", "report.json"].map(|name| scratch.path().join(name));
         fs::write(&wanted, stand_ins::lines(scratch.path(), &self.provided)? + &text::join(&self.wanted, "\n"))?;

@@ -62,7 +62,8 @@ impl<'a> Pip<'a> {
         let entry = self.entry.get_or_init(|| self.find()).as_ref().map_err(Clone::clone)?;
         // It goes with the rest of this run's temporary files.
         let folder = self.cache.scratch()?.keep();
-        let (launcher, job) = (folder.join("run_pip.py"), folder.join("job.json"));
+        let launcher = folder.join("run_pip.py");
+        let job = folder.join("job.json");
         let mut command = Client::new(Tool::Pip, &self.interpreter.executable)?;
         let mut hidden = Vec::from_iter(secret::variables().iter().map(|name| name.to_string_lossy().into_owned()));
         if let Some(own) = pip_hook::constraints_before_format_2(self.interpreter)? {

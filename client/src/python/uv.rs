@@ -195,7 +195,8 @@ pub(crate) fn program(session: &Session<'_>, pip: &Pip<'_>) -> Result<PathBuf> {
         return Ok(found);
     }
     let cache = session.cache()?;
-    let (_lock, folder) = (cache.lock("uv", || {})?, cache.folder(Area::Uv)?);
+    let _lock = cache.lock("uv", || {})?;
+    let folder = cache.folder(Area::Uv)?;
     let program = folder.join("bin").join(format!("uv{}", std::env::consts::EXE_SUFFIX));
     if !program.is_file() {
         let failure = || "cannot fetch uv";

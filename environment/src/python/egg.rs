@@ -24,7 +24,7 @@ pub(super) fn checkout(link: &Path) -> Option<PathBuf> {
 pub(super) fn read(path: &Path, file: &str) -> Option<Vec<u8>> {
     let (stem, kind) = file_name(path).rsplit_once('.')?;
     match kind {
-        "egg-info" if path.is_file() => fs::read(path).ok().filter(|_| file == "PKG-INFO"),
+        "egg-info" if path.is_file() && file == "PKG-INFO" => fs::read(path).ok(),
         "egg-info" => fs::read(path.join(file)).ok(),
         "egg" if path.is_file() => {
             let mut zip = Members::of(BufReader::new(fs::File::open(path).ok()?)).ok()?;

@@ -130,7 +130,8 @@ impl Transaction {
         fs::create_dir_all(self.staged(folder))?;
         for entry in files::if_present(fs::read_dir(self.tree.root.join(folder)))?.into_iter().flatten() {
             let path = folder.join(entry?.file_name());
-            let (real, staged) = (self.tree.root.join(&path), self.staged(&path));
+            let real = self.tree.root.join(&path);
+            let staged = self.staged(&path);
             let first_removed = self.removed.range(path.clone()..).next().filter(|removed| removed.starts_with(&path));
             if first_removed == Some(&path) || self.added.contains(&path) {
                 continue;
