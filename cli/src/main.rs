@@ -2,9 +2,10 @@
 
 mod args;
 mod commands;
+mod log;
 mod terminal;
 
-use std::{io::Write, process::ExitCode};
+use std::{io::Write, process::ExitCode, sync::Arc};
 
 use clap::Parser;
 use mlpkg_index::ErrorKind;
@@ -29,7 +30,7 @@ fn exit_on_usage(error: &clap::Error) -> ! {
 fn main() -> ExitCode {
     secret::learn_own();
     let cli = Cli::try_parse().unwrap_or_else(|error| exit_on_usage(&error));
-    let terminal = Terminal::new(cli.json, cli.quiet);
+    let terminal = Arc::new(Terminal::new(cli.json, cli.quiet));
     if cli.command.must_clean_up() {
         // A second Ctrl-C leaves at once; the journal makes that safe. Without a handler, so does the first.
         let _ = ctrlc::set_handler(|| {
@@ -38,7 +39,12 @@ fn main() -> ExitCode {
             }
         });
     }
-    let Err(error) = commands::run(cli.command, &terminal) else { return ExitCode::SUCCESS };
+    if cli.command.may_take_long() {
+        terminal.restart_spinner();
+    }
+    let ended = log::start(cli.verbose, &terminal).and_then(|()| commands::run(cli.command, &terminal));
+    terminal.stop_spinner();
+    let Err(error) = ended else { return ExitCode::SUCCESS };
     // Ctrl-C also reaches child programs, whose failure is then beside the point.
     let error = interrupt::check().err().unwrap_or(error);
     terminal.error(&error);

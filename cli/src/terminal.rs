@@ -5,6 +5,7 @@ use std::{
     fmt::Display,
     io::{self, IsTerminal, Write},
     sync::{
+        Mutex, PoisonError,
         atomic::{AtomicBool, Ordering},
         mpsc,
     },
@@ -19,6 +20,8 @@ use serde::Serialize;
 
 const BAR: &str = "{wide_msg} {bar:24} {binary_bytes:>11} / {binary_total_bytes:<11}";
 const TASK_BAR: &str = "{wide_msg} {bar:24} {percent:>3}% {elapsed_precise}";
+const SPINNER: &str = "{spinner} {elapsed}";
+const TICK: Duration = Duration::from_millis(250);
 /// Without a terminal, a task prints a line each time it has come this many percent further.
 const TASK_STEP: u64 = 20;
 
@@ -29,6 +32,8 @@ pub(crate) struct Terminal {
     json: bool,
     quiet: bool,
     bars: MultiProgress,
+    /// Shows that the step which was last announced is still going on.
+    spinner: Mutex<Option<ProgressBar>>,
     printed_data: AtomicBool,
 }
 
@@ -40,7 +45,13 @@ fn plain(text: impl Display) -> String {
 impl Terminal {
     pub(crate) fn new(json: bool, quiet: bool) -> Self {
         let target = if quiet { ProgressDrawTarget::hidden() } else { ProgressDrawTarget::stderr() };
-        Self { json, quiet, bars: MultiProgress::with_draw_target(target), printed_data: AtomicBool::new(false) }
+        Self {
+            json,
+            quiet,
+            bars: MultiProgress::with_draw_target(target),
+            spinner: Mutex::default(),
+            printed_data: AtomicBool::new(false),
+        }
     }
 
     pub(crate) fn is_quiet(&self) -> bool {
@@ -51,6 +62,7 @@ impl Terminal {
     pub(crate) fn result(&self, data: &impl Serialize, text: impl FnOnce() -> Vec<String>) -> Result<()> {
         let lines =
             if self.json { vec![serde_json::to_string_pretty(data)?] } else { text().iter().map(plain).collect() };
+        self.stop_spinner();
         self.printed_data.store(true, Ordering::Relaxed);
         let mut stdout = io::stdout().lock();
         match lines.iter().try_for_each(|line| writeln!(stdout, "{}", secret::mask_urls(line))) {
@@ -70,6 +82,26 @@ impl Terminal {
         let bar = self.bars.add(ProgressBar::new(total).with_style(style).with_finish(ProgressFinish::AndClear));
         bar.set_message(plain(secret::mask(label)));
         bar
+    }
+
+    pub(crate) fn restart_spinner(&self) {
+        self.stop_spinner();
+        if !self.bars.is_hidden() && !self.printed_data.load(Ordering::Relaxed) {
+            let spinner = self.bar(SPINNER, "", 0);
+            spinner.enable_steady_tick(TICK);
+            *self.spinner.lock().unwrap_or_else(PoisonError::into_inner) = Some(spinner);
+        }
+    }
+
+    pub(crate) fn stop_spinner(&self) {
+        if let Some(spinner) = self.spinner.lock().unwrap_or_else(PoisonError::into_inner).take() {
+            spinner.finish_and_clear();
+            self.bars.remove(&spinner);
+        }
+    }
+
+    pub(crate) fn log(&self, event: &str) {
+        self.say("", event);
     }
 
     pub(crate) fn hint(&self, hint: impl Display) {
@@ -104,6 +136,9 @@ impl Reporter for Terminal {
     fn status(&self, message: &str) {
         if !self.quiet {
             self.say("", message);
+            if self.spinner.lock().unwrap_or_else(PoisonError::into_inner).is_some() {
+                self.restart_spinner();
+            }
         }
     }
 
@@ -140,6 +175,7 @@ impl Reporter for Terminal {
         if !io::stdin().is_terminal() || !io::stderr().is_terminal() {
             return Ok(true);
         }
+        self.stop_spinner();
         write!(io::stderr(), "{question} [Y/n] ")?;
         // Reading does not end on Ctrl-C, so another thread does it.
         let (sender, answers) = mpsc::channel();
@@ -147,6 +183,7 @@ impl Reporter for Terminal {
         loop {
             if let Ok(answer) = answers.recv_timeout(interrupt::POLL) {
                 let answer = answer.transpose()?.map(|line| line.trim().to_lowercase());
+                self.restart_spinner();
                 return Ok(matches!(answer.as_deref(), Some("" | "y" | "yes")));
             }
             interrupt::check()?;

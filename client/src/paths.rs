@@ -2,16 +2,17 @@
 
 use std::path::{Path, PathBuf};
 
-use mlpkg_environment::{Managed, python::Site};
-use mlpkg_index::{Error, Name, RelativePath, Result, text};
-use serde::Serialize;
-
-use crate::{
-    Kind, Session, Targets,
-    fetch::maven,
-    installed::{folder, python},
+use mlpkg_environment::{
+    Destinations, Kind, ResolvedPackage,
+    python::Site,
     sdk::{self, Interface},
 };
+use mlpkg_index::{Error, Name, RelativePath, Result, text};
+use mlpkg_sources::download::maven;
+use mlpkg_system::Reporter;
+use serde::Serialize;
+
+use crate::installed::{folder, python};
 
 #[derive(Debug, Serialize)]
 pub struct Paths {
@@ -35,28 +36,28 @@ pub struct Paths {
     pub warnings: Vec<String>,
 }
 
-fn maven_dependencies(managed: &Managed) -> Vec<String> {
+fn maven_dependencies(resolved: &ResolvedPackage) -> Vec<String> {
     let nothing_else = "<exclusions><exclusion><groupId>*</groupId><artifactId>*</artifactId></exclusion></exclusions>";
-    let own = managed.release.java.iter().flat_map(|java| &java.coordinates);
-    own.take(managed.closure.len() + 1)
+    let own = resolved.release.java.iter().flat_map(|java| &java.coordinates);
+    own.take(resolved.closure.len() + 1)
         .map(|purl| format!("<dependency>{}{nothing_else}</dependency>", maven::elements(purl).concat()))
         .collect()
 }
 
 impl Paths {
-    fn new(managed: &Managed, target: Kind, root: &Path, interface: &Interface) -> Self {
+    fn new(resolved: &ResolvedPackage, target: Kind, root: &Path, interface: &Interface) -> Self {
         let under_root = |paths: &[RelativePath]| paths.iter().map(|path| root.join(path)).collect();
-        let (name, text) = (&managed.name, root.to_string_lossy());
+        let (name, text) = (&resolved.name, root.to_string_lossy());
         let in_prefix =
             |folder: String| (target == Kind::Prefix && interface.jars.is_empty()).then(|| root.join(folder));
         let no_headers = format!(
             "{name} has no headers here; `mlpkg install {name}@{} --prefix DIR` brings them",
-            managed.release.build()
+            resolved.release.build()
         );
         Self {
             name: name.clone(),
-            version: managed.release.version.to_string(),
-            variant: managed.release.variant.to_string(),
+            version: resolved.release.version.to_string(),
+            variant: resolved.release.variant.to_string(),
             target,
             include_dirs: under_root(&interface.include),
             library_dirs: interface.library_dirs().into_iter().map(|folder| root.join(folder)).collect(),
@@ -68,7 +69,7 @@ impl Paths {
             cmake_dir: in_prefix(format!("lib/cmake/{name}")),
             pkg_config_dir: in_prefix("lib/pkgconfig".to_owned()),
             classpath: under_root(&interface.jars),
-            maven_dependencies: maven_dependencies(managed),
+            maven_dependencies: maven_dependencies(resolved),
             warnings: (interface.include.is_empty() && interface.jars.is_empty())
                 .then_some(no_headers)
                 .into_iter()
@@ -78,9 +79,9 @@ impl Paths {
 }
 
 /// Where a prefix has both builds, `debug` picks the debug one.
-pub fn paths(session: &Session<'_>, targets: &Targets, name: &Name, debug: bool) -> Result<Paths> {
-    let found = match (&targets.existing_folders(session)?[..], targets.has_python()) {
-        ([], _) => in_python(session, targets.python.as_deref(), name)?,
+pub fn paths(reporter: &dyn Reporter, destinations: &Destinations, name: &Name, debug: bool) -> Result<Paths> {
+    let found = match (&destinations.existing_folders(reporter)?[..], destinations.has_python()) {
+        ([], _) => in_python(reporter, destinations.python.as_deref(), name)?,
         ([only], false) => {
             let receipts = folder::named(&**only, std::slice::from_ref(name))?;
             let best = receipts.iter().max_by_key(|receipt| receipt.package.release.variant.debug == debug);
@@ -100,8 +101,8 @@ pub fn paths(session: &Session<'_>, targets: &Targets, name: &Name, debug: bool)
     Ok(found)
 }
 
-fn in_python(session: &Session<'_>, environment: Option<&Path>, name: &Name) -> Result<Paths> {
-    let interpreter = python::open(session, environment)?;
+fn in_python(reporter: &dyn Reporter, environment: Option<&Path>, name: &Name) -> Result<Paths> {
+    let interpreter = python::open(reporter, environment)?;
     let site = Site::read(&interpreter)?;
     let found = python::installed_by_mlpkg(&site, name)?;
     if found.has_damaged_receipt {
@@ -109,18 +110,18 @@ fn in_python(session: &Session<'_>, environment: Option<&Path>, name: &Name) -> 
             Error::failed(format!("the receipt of {name} is damaged")).hint("`mlpkg install --reinstall` mends it")
         );
     }
-    let managed = found
-        .managed()
+    let resolved = found
+        .resolved()
         .ok_or_else(|| Error::failed(format!("{name} is an ordinary dependency, of which mlpkg knows no paths")))?;
     let in_site = |path: &PathBuf| {
         text::join(path.strip_prefix(found.site()).ok()?.iter().map(|part| part.display()), "/").parse().ok()
     };
     let files: Vec<RelativePath> = found.files()?.iter().filter_map(in_site).collect();
-    let core = sdk::find_core(managed, files.iter())?;
-    let (native, _) = sdk::measure(managed, &found.site().join(&core))?;
+    let core = sdk::find_core(resolved, files.iter())?;
+    let (native, _) = sdk::measure(resolved, &found.site().join(&core))?;
     let roots: Vec<RelativePath> =
         native.headers.iter().filter(|headers| headers.in_wheel).flat_map(|headers| headers.from.clone()).collect();
     let interface =
-        Interface { needs_driver: managed.needs_driver(), ..Interface::new(&native, &core, files.iter(), &roots)? };
-    Ok(Paths::new(managed, Kind::Python, found.site(), &interface))
+        Interface { needs_driver: resolved.needs_driver(), ..Interface::new(&native, &core, files.iter(), &roots)? };
+    Ok(Paths::new(resolved, Kind::Python, found.site(), &interface))
 }

@@ -7,13 +7,16 @@ use std::{
 
 use fs_err as fs;
 use jiff::Timestamp;
+use mlpkg_builder::{Manifest, spec::Spec};
+use mlpkg_environment::r;
 use mlpkg_index::{Artifact, Context, Error, Package, Result, ShelfKind, Shelved, Variant, WheelName, catalog};
 use mlpkg_inspect::Wheel;
 use mlpkg_registry::{Described, Draft, Keys, Location, Publisher, describe_wheel};
+use mlpkg_sources::Sources;
 use mlpkg_system::{files, parallel, secret};
 use serde::Serialize;
 
-use crate::{Session, build::product::Manifest, r, spec::Spec};
+use crate::catalog::r_binaries;
 
 #[derive(Debug)]
 pub struct Options {
@@ -45,17 +48,17 @@ enum Prepared {
 }
 
 pub fn publish(
-    session: &Session<'_>,
+    sources: &Sources<'_>,
     registry: &Location,
     paths: &[PathBuf],
     options: &Options,
 ) -> Result<Vec<Published>> {
     let spec = options.spec.as_deref().map(Spec::read).transpose()?;
-    let of_spec = spec.as_ref().map(|spec| measured_record(session, spec)).transpose()?;
+    let of_spec = spec.as_ref().map(|spec| measured_record(sources, spec)).transpose()?;
     let publisher = Publisher::open(registry, &options.keys)?;
     let prepare = |path: &PathBuf| {
         if path.is_dir() || path.extension().is_some_and(|kind| kind == "toml") {
-            let record = measured_record(session, &Spec::read(path)?)?;
+            let record = measured_record(sources, &Spec::read(path)?)?;
             if record.sources.is_empty() {
                 return Err(
                     Error::usage("the spec has no [[route]]").hint("to apply it to wheels, name it with --spec")
@@ -63,7 +66,7 @@ pub fn publish(
             }
             return Ok(Prepared::Recipes(Box::new(record)));
         }
-        session.reporter.status(&format!("Packing {}", path.display()));
+        sources.reporter.status(&format!("Packing {}", path.display()));
         if files::file_name(path).ends_with(".tar.gz") {
             let described = r::archive::describe(path, files::as_blob(path)?)?;
             return registry.put_blob(&described.artifact, path).map(|()| Prepared::ForR(Box::new(described)));
@@ -129,7 +132,7 @@ fn list(draft: &mut Draft<'_>, prepared: &Prepared) -> Result<Vec<Published>> {
     })
 }
 
-fn measured_record(session: &Session<'_>, spec: &Spec) -> Result<Package> {
+fn measured_record(sources: &Sources<'_>, spec: &Spec) -> Result<Package> {
     let mut record = spec.record()?;
     if !secret::in_urls(&serde_json::to_string(&record)?).is_empty() {
         return Err(Error::usage(
@@ -137,7 +140,7 @@ fn measured_record(session: &Session<'_>, spec: &Spec) -> Result<Package> {
         )
         .hint("give a URL that needs none; or build it with `mlpkg build --spec`, and publish the result"));
     }
-    r::measure_binaries(session, spec, &mut record).map(|()| record)
+    r_binaries::measure_binaries(sources, spec, &mut record).map(|()| record)
 }
 
 fn describe(path: &Path, variant: Option<&Variant>, spec: Option<&Spec>) -> Result<Described> {

@@ -116,6 +116,16 @@ impl HostOverrides {
         self.python.as_ref()?.as_ref()
     }
 
+    pub fn states_gpus(&self) -> bool {
+        self.gpus.is_some()
+    }
+
+    /// For an environment that was made for these. A driver that is stated stays.
+    pub fn assume_gpus(&mut self, sms: &[Sm], driver: Option<Dotted>) {
+        self.set_gpus(sms);
+        self.driver.get_or_insert(driver);
+    }
+
     pub fn states_r(&self) -> bool {
         matches!(self.r, Some(Some(_)))
     }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Arch, Artifact, Binding, Context, Dotted, Error, Name, Native, Os, Purl, RPackage, RelativePath, Result, Sha256,
-    SourceRoute, Upstream, Variant, Version,
+    SourceRoute, Upstream, Variant, Version, WheelName,
     cuda::{self, CudaVersion, Kernels, Quorum},
     text,
 };
@@ -213,6 +213,13 @@ impl Release {
     /// Whether any of its closures has it.
     pub fn uses_component(&self, hash: &Sha256) -> bool {
         self.closures.iter().flatten().any(|used| used == hash)
+    }
+
+    /// The local part of its wheel's version, as in `rocm6.3`.
+    pub fn local_version(&self) -> Option<String> {
+        let file = self.artifacts.first()?.file.file_name().replace(".tar.zst", ".whl");
+        let version = file.parse::<WheelName>().ok()?.version;
+        version.is_local().then(|| text::join(version.local(), "."))
     }
 
     /// What an add-on is tied to.

@@ -30,11 +30,10 @@ impl Request {
             let known = local
                 .split('.')
                 .filter(|word| word.parse::<VariantRequest>().is_ok_and(|own| own.named.features.is_empty()));
-            // `+rocm6.3` names a build that no other may stand in for.
-            if known.clone().next().is_none() {
+            if !text.starts_with('=') {
                 return part.clone();
             }
-            if text.starts_with("==") {
+            if known.clone().next().is_some() {
                 request.variant = text::join(known, "-").parse().unwrap_or_default();
             }
             public.parse().unwrap_or_else(|_| part.clone())

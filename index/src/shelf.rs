@@ -54,6 +54,9 @@ pub struct Shelved {
 }
 
 impl Shelved {
+    /// Among its `needs` where they are not known.
+    pub const ANY: &str = "*";
+
     pub fn new(name: impl ToString, version: impl ToString, artifact: Artifact) -> Self {
         let (name, version) = (name.to_string(), version.to_string());
         Self { name, version, needs: BTreeSet::new(), fields: BTreeMap::new(), made_from: None, artifact }
@@ -98,6 +101,9 @@ impl Shelf {
             .for_each(|file| by_name.entry(&file.name).or_default().push(file));
         let mut reached = Vec::new();
         while let Some(name) = names.pop() {
+            if name == Shelved::ANY {
+                names.extend(by_name.keys().map(|name| (*name).to_owned()));
+            }
             for file in by_name.remove(name.as_str()).unwrap_or_default() {
                 names.extend(file.needs.iter().cloned());
                 reached.push(file);

@@ -16,17 +16,25 @@ pub struct WheelName {
 }
 
 impl WheelName {
-    /// The least demanding platform that the tags promise.
+    /// Those of its tags that name Linux, macOS or Windows, or any.
+    pub fn platforms(&self) -> impl Iterator<Item = Platform> {
+        self.platform_tags.iter().filter_map(|tag| platform_of(tag))
+    }
+
+    /// The one platform that a record gives it: the least demanding of its tags, without what they differ in.
     pub fn platform(&self) -> Result<Platform> {
-        let platforms = self.platform_tags.iter().map(|tag| {
-            platform_of(tag)
-                .ok_or_else(|| Error::failed(format!("the platform tag `{tag}` is not Linux, macOS or Windows")))
-        });
-        let platforms = platforms.collect::<Result<Vec<_>>>()?;
-        Ok(platforms
-            .into_iter()
-            .min_by_key(|platform| (platform.glibc.clone(), platform.macos.clone()))
-            .unwrap_or_default())
+        let floors = |platform: &Platform| (platform.musl.clone(), platform.glibc.clone(), platform.macos.clone());
+        let mut least = self.platforms().min_by_key(floors).ok_or_else(|| {
+            Error::failed(format!("the platform tag `{}` is not Linux, macOS or Windows", self.platform_tags.join(".")))
+        })?;
+        if least.os == Some(Os::MacOs) && self.platforms().any(|other| other.arch != least.arch) {
+            least.arch = None;
+        }
+        // A static program is tagged for both C libraries.
+        if self.platforms().any(|other| other.musl.is_some()) && least.musl.is_none() {
+            least.glibc = None;
+        }
+        Ok(least)
     }
 }
 

@@ -43,10 +43,13 @@ pub fn describe_wheel(file: WheelName, mut wheel: Wheel, stated: Option<&Variant
         (platform.os, platform.arch) = (Some(Os::Linux), binary.arches().first().cloned());
     }
     wheel.binaries.retain(|(_, binary)| Some(binary.os()) == platform.os);
-    let (name, in_name) = split_name(&file.distribution)?;
-    let in_version = variant_in(file.version.local().iter().map(ToString::to_string));
-    let variant =
-        stated.cloned().or(in_version).or(in_name).unwrap_or_else(|| mlpkg_inspect::variant_of(&wheel.binaries));
+    let (name, in_name) = split_name(&file.distribution, &wheel)?;
+    let local = Vec::from_iter(file.version.local().iter().map(ToString::to_string));
+    let labelled = stated.cloned().or(variant_in(local.clone())).or(in_name);
+    let mut variant = labelled.unwrap_or_else(|| mlpkg_inspect::variant_of(&wheel.binaries));
+    if stated.is_none() {
+        variant.features.extend(feature_in(&local));
+    }
 
     let own_module = [&name, &file.distribution].map(|name| name.as_str().replace('-', "_"));
     let imports = match wheel.top_level.iter().find(|module| own_module.contains(&module.to_lowercase())) {
@@ -71,18 +74,31 @@ pub fn describe_wheel(file: WheelName, mut wheel: Wheel, stated: Option<&Variant
     Ok(Described { name, summary: wheel.metadata.summary, release, components: BTreeMap::new() })
 }
 
-/// `demo-cu115` is the package `demo`.
-fn split_name(distribution: &Name) -> Result<(Name, Option<Variant>)> {
-    match distribution.as_str().rsplit_once('-').and_then(|(name, last)| Some((name, variant_in([last.to_owned()])?))) {
-        Some((name, variant)) => Ok((name.parse()?, Some(variant))),
-        None => Ok((distribution.clone(), None)),
-    }
+/// `demo-cu115` is the package `demo`, unless it is a plugin: one that needs `demo`, or has a module `demo_cu115`.
+fn split_name(distribution: &Name, wheel: &Wheel) -> Result<(Name, Option<Variant>)> {
+    let whole = (distribution.clone(), None);
+    let Some((name, last)) = distribution.as_str().rsplit_once('-') else { return Ok(whole) };
+    let Some(variant) = variant_in([last.to_owned()]) else { return Ok(whole) };
+    let name: Name = name.parse()?;
+    let is_plugin = wheel.metadata.requires().flatten().any(|needed| Name::from(&needed.name) == name)
+        || wheel.top_level.iter().any(|module| module.parse().is_ok_and(|module: Name| module == *distribution));
+    Ok(if is_plugin { whole } else { (name, Some(variant)) })
 }
 
-/// The variant that the well-known tokens among `words` spell. Others, such as a commit, are passed over.
+fn is_token(word: &str) -> bool {
+    word.parse::<VariantRequest>().is_ok_and(|token| token.named.features.is_empty())
+}
+
+/// The rest of a local version, as one feature, so that `+rocm6.3` and `+rocm6.4` stay two builds.
+fn feature_in(local: &[String]) -> Option<String> {
+    let feature = mlpkg_index::text::join(local.iter().filter(|word| !is_token(word)), "_");
+    let start = feature.chars().next()?;
+    Some(if start.is_ascii_digit() { format!("local{feature}") } else { feature })
+}
+
+/// The variant that the well-known tokens among `words` spell.
 fn variant_in(words: impl IntoIterator<Item = String>) -> Option<Variant> {
-    let is_known = |word: &String| word.parse::<VariantRequest>().is_ok_and(|token| token.named.features.is_empty());
-    mlpkg_index::text::join(words.into_iter().filter(is_known), "-").parse().ok()
+    mlpkg_index::text::join(words.into_iter().filter(|word| is_token(word)), "-").parse().ok()
 }
 
 /// Writes the wheel's files as tar + zstd. The same wheel always gives the same bytes.

@@ -170,3 +170,26 @@ pub fn as_blob(path: &Path) -> Result<Artifact> {
     let (sha256, size) = hash(path)?;
     Ok(Artifact { file: file_name(path).parse()?, size, sha256, origin: Origin::Blob })
 }
+
+/// Whether a pattern matches the end of `path`, from the start of one of its parts.
+pub fn matches_any(patterns: &[String], path: impl AsRef<Path>) -> bool {
+    let mut patterns = patterns.iter().filter_map(|pattern| glob::Pattern::new(&format!("**/{pattern}")).ok());
+    let options = glob::MatchOptions { require_literal_separator: true, ..glob::MatchOptions::new() };
+    patterns.any(|pattern| pattern.matches_path_with(path.as_ref(), options))
+}
+
+/// As one word to a shell.
+pub fn quoted(path: &Path) -> String {
+    let path = path.to_string_lossy();
+    if cfg!(windows) {
+        // cmd knows no other quotes than these, and no path holds one.
+        let is_plain = path.chars().all(|c| c.is_alphanumeric() || r":\/._-".contains(c));
+        return if is_plain { path.into_owned() } else { format!("\"{path}\"") };
+    }
+    shlex::try_quote(&path).unwrap_or_else(|_| path.clone()).into_owned()
+}
+
+/// A system file, under `MLPKG_SYSROOT` if that is set.
+pub fn system_path(path: &str) -> PathBuf {
+    env_path("MLPKG_SYSROOT").unwrap_or_else(|| "/".into()).join(path)
+}

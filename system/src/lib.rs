@@ -1,8 +1,10 @@
-//! What mlpkg does to the machine, with the rules that every caller passes through.
+//! What mlpkg learns of the machine and does to it, with the rules that every caller passes through.
 //!
 //! | module | job |
 //! |---|---|
-//! | `files`, `access` | Reads, atomic writes and locks; who else may read or change a file |
+//! | `host`, `python` | Probes the OS, CPU, driver, GPUs and Python interpreters |
+//! | `loader`, `driver_stub` | Follows needed libraries as each system's loader does; a stub for a missing driver |
+//! | `files`, `copy`, `access` | Reads, atomic writes and locks; copies; who else may read or change a file |
 //! | `owned` | Deletes only what mlpkg can show that it made |
 //! | `user_file` | Rewrites a file of the user's, and keeps its mode, owner and links |
 //! | `link` | Puts a cached file into an environment, so that no other can change it |
@@ -16,13 +18,18 @@
 
 pub mod access;
 pub mod clients;
+pub mod copy;
+pub mod driver_stub;
 pub mod files;
+pub mod host;
 pub mod interrupt;
 pub mod link;
+pub mod loader;
 pub mod network;
 pub mod owned;
 pub mod parallel;
 pub mod process;
+pub mod python;
 mod report;
 pub mod secret;
 pub mod user_file;

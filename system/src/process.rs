@@ -9,9 +9,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use mlpkg_index::{Context, Error, Result};
+use mlpkg_index::{Context, Error, Result, text};
 
-use crate::{interrupt, secret};
+use crate::{files, interrupt, secret};
 
 /// How long a child gets to stop its own children before it is killed.
 #[cfg(unix)]
@@ -81,6 +81,7 @@ fn supervise(command: &mut Command, limit: Option<Duration>, mut tick: impl FnMu
         return Err(Error::failed(format!("every user of this machine could read the secret in the argument {word}"))
             .hint(format!("give {} its credentials in a file of its own", command.get_program().display())));
     }
+    tracing::debug!("running {}", command_line(command));
     let mut child = command.spawn().context(|| format!("cannot run {}", command.get_program().display()))?;
     let started = Instant::now();
     loop {
@@ -93,6 +94,8 @@ fn supervise(command: &mut Command, limit: Option<Duration>, mut tick: impl FnMu
             thread::sleep((started.elapsed() / 10).clamp(Duration::from_millis(1), interrupt::POLL));
             continue;
         }
+        let ending = status.map_or_else(|| "stopped".to_owned(), |status| status.to_string());
+        tracing::debug!("{} took {:.2?} ({ending})", command.get_program().display(), started.elapsed());
         return interrupted.map(|()| status);
     }
 }
@@ -112,4 +115,14 @@ fn stop(child: &mut Child) {
     #[cfg(windows)]
     let _ = Command::new("taskkill").args(["/T", "/F", "/PID", &child.id().to_string()]).output();
     let _ = child.kill();
+}
+
+/// For the log. A script that is given as an argument is cut to its start.
+fn command_line(command: &Command) -> String {
+    let words = std::iter::once(command.get_program()).chain(command.get_args());
+    let words = words.map(|word| match word.to_string_lossy().split_once('\n') {
+        Some((first, _)) => format!("'{first}…'"),
+        None => files::quoted(word.as_ref()),
+    });
+    text::join(words, " ")
 }

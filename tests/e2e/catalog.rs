@@ -111,7 +111,8 @@ fn mistakes_are_met_with_the_next_step() {
     let lab = lab_for("");
     lab.mlpkg("resolve mxnet+cudaa").exits(2).says("`cudaa`").says("known tokens: cpu, cuda");
     lab.mlpkg("resolve mxnet@1.90").exits(3).says("has these versions: 1.9.1");
-    lab.mlpkg("resolve mxnet-cu115").exits(3).says("mxnet+cu115");
+    lab.ok("resolve mxnet-cu115").says("mxnet 1.9.1+cu115");
+    lab.mlpkg("resolve mxnet-cu115+sm61").exits(3).says("mxnet+cu115");
     lab.mlpkg("resolve mxnet --host absent.json").exits(2).says("absent.json");
     lab.mlpkg("install mxnet").exits(2).says("--python");
     lab.mlpkg("inspect host.json").exits(1).says("neither a binary nor an archive");

@@ -40,7 +40,7 @@ fn one_line_says_why_the_newest_was_passed_over() {
     assert!(!lab.ok("resolve torch@2.7").stdout.contains("passed over"));
     lab_for(&host(75, "470.82")).mlpkg("resolve torch").exits(3).says("[driver]").says("torch+cpu");
     lab_for("").mlpkg("resolve cupy").exits(3).says("only on a GPU").says("cupy+cuda-sm86");
-    lab.mlpkg("resolve cupy-cuda12x").exits(3).says("cupy+cu12");
+    lab.ok("resolve cupy-cuda12x").says("cupy 14.2.0+cu12");
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Layout, dependencies, and the commands on an installed environment.
 
-use std::{fs, thread, time::Duration};
+use std::fs;
 
 use crate::support::{
     Exits, Lab,
@@ -71,7 +71,7 @@ fn with_numpy() -> Lab {
 }
 
 #[test]
-fn dependencies_come_through_pip_under_the_caps() {
+fn dependencies_come_under_the_caps() {
     let lab = with_numpy();
     lab.venv(true);
     lab.pip("install numpy");
@@ -108,7 +108,8 @@ fn other_packages_requirements_are_upheld() {
 
     Wheel::new("helper", "1").requires("numpy<2").save(&lab, "pypi");
     lab.publish(&Wheel::new("indirect", "1").requires("helper").save(&lab, "."));
-    lab.untouched(&mut lab.mlpkg("install indirect --python env"), 3).says("the environment needs numpy>=2");
+    lab.untouched(&mut lab.mlpkg("install indirect --python env"), 3)
+        .says("pandas 3.0 in the environment needs numpy>=2");
 
     lab.pip(&format!("install --no-deps {old}"));
     lab.pip("uninstall -y numpy");
@@ -136,7 +137,7 @@ fn no_deps_skips_the_dependencies_and_the_load_check() {
     let outcome = lab.ok("install demo --python env --no-deps --no-cache --json").json();
     assert_eq!(outcome["packages"][0]["load_check"], "skipped");
     assert!(!lab.path("home/cache").exists());
-    lab.untouched(&mut lab.mlpkg("install demo --python env"), 1).says("absent");
+    lab.untouched(&mut lab.mlpkg("install demo --python env"), 3).says("absent");
 }
 
 #[test]
@@ -184,23 +185,14 @@ fn a_specs_edits_apply_by_python_version_and_its_mistakes_name_their_line() {
 }
 
 #[test]
-fn a_dependency_that_pip_downloaded_to_choose_it_is_not_downloaded_again() {
+fn a_page_in_a_directory_of_links_is_followed_as_pip_does() {
     let lab = Lab::new();
     lab.venv(false);
     lab.publish(&Wheel::new("demo", "1").requires("numpy").save(&lab, "."));
     fs::create_dir(lab.path("index")).unwrap();
-    let wheels =
-        [Wheel::new("numpy", "1").requires("last"), Wheel::new("last", "1")].map(|new| new.save(&lab, "index"));
-    // mlpkg looks into pip's folder now and then, so it may miss a file that pip holds for only a moment.
-    let server = Server::start(lab.path(""), |path, earlier| {
-        thread::sleep(Duration::from_secs((path.contains("last") && earlier == 0).into()));
-        Reply::Normal
-    });
-    let links = wheels.map(|wheel| {
-        let hash = mlpkg_system::files::hash(&lab.path(&wheel)).unwrap().0;
-        format!("<a href='{}/{wheel}#sha256={hash}'>wheel</a>", server.url)
-    });
-    lab.write("pypi/links.html", links.concat());
-    lab.mlpkg("install demo --python env").env("PIP_NO_CACHE_DIR", "1").exits(0).says("+ numpy 1");
-    assert_eq!(server.requests("index/numpy").len(), 1);
+    let wheel = Wheel::new("numpy", "1").save(&lab, "index");
+    let server = Server::start(lab.path(""), |_, _| Reply::Normal);
+    let hash = mlpkg_system::files::hash(&lab.path(&wheel)).unwrap().0;
+    lab.write("pypi/links.html", format!("<a href='{}/{wheel}#sha256={hash}'>wheel</a>", server.url));
+    lab.ok("install demo --python env").says("+ numpy 1");
 }

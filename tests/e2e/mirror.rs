@@ -117,7 +117,8 @@ fn a_dependency_that_is_a_package_comes_along_in_the_version_needed() {
             .map(|wheel| wheel.save(&lab, "."))
             .join(" "),
     );
-    lab.ok("mirror usb demo app --keys site-keys").says("demo 1.0+cpu").says("demo 2+cpu");
+    assert!(!lab.ok("mirror usb demo app --keys site-keys").says("demo 1.0+cpu").stdout.contains("demo 2"));
+    lab.ok("mirror usb demo@2 app --keys site-keys").says("demo 1.0+cpu").says("demo 2+cpu").says("of their own");
     assert_eq!(
         lab.ok("mirror copy app --registry lab --json").json()["contents"],
         serde_json::json!(["app 1+cpu", "demo 1.0+cpu"])

@@ -179,7 +179,7 @@ fn the_variant_comes_from_the_flag_then_the_version_then_the_name() {
     let rows = [
         ("a_cu115", "1+cu126", "--variant cu118-sm61", "a 1+cu118-sm61"),
         ("b_cu115", "1+cu126.sm61", "", "b 1+cu126-sm61"),
-        ("c_cu115", "1+g1a2b3c", "", "c 1+cu115"),
+        ("c_cu115", "1+g1a2b3c", "", "c 1+cu115-g1a2b3c"),
         ("d_tools", "1", "", "d-tools 1+cpu"),
     ];
     for (name, version, flag, expected) in rows {

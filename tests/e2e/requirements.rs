@@ -32,7 +32,7 @@ fn a_package_follows_the_release_of_its_dependency_that_fits() {
 }
 
 #[test]
-fn mlpkg_takes_the_names_that_it_knows_and_pip_the_rest() {
+fn a_file_is_read_as_users_save_it() {
     let lab = lab();
     lab.write("more/base.txt", "Plain \\\r\n  >=1  # any\r\n-c ../caps.txt\r\n");
     lab.write("caps.txt", "plain<2");
@@ -59,7 +59,7 @@ fn mistakes_name_their_line_and_change_nothing() {
     let other_hash = format!("plain==1 --hash=sha256:{}", "0".repeat(64));
     let rows = [
         ("plain\n-e .", 2, "line 2"),
-        ("./plain", 2, "takes only names"),
+        ("./plain", 2, "there is no"),
         ("plain >= = 1", 2, "line 1"),
         ("-r wanted.txt", 2, "include itself"),
         ("-r absent.txt", 2, "absent.txt"),
@@ -67,7 +67,6 @@ fn mistakes_name_their_line_and_change_nothing() {
         ("core==2", 3, "no kernels for sm_61"),
         ("plain-", 2, "must end with a letter"),
         ("plain[a_]", 2, "must end with a letter"),
-        ("--pre --no-binary :all:", 2, "--build always"),
         ("core==1+rocm6.3", 3, "rocm6.3"),
         ("--require-hashes\nplain", 4, "has no hash"),
         (&other_hash, 4, "hashes"),

@@ -38,7 +38,7 @@ fn long_the_release_files_run_on_glibc_2_17_and_under_wine() {
         (tool("glibc2.17/x86_64-conda-linux-gnu/sysroot/lib64"), lab.fake_driver("driver", &["libnvidia-ml.so.1"]));
     let mut probe = lab.command(old.join("ld-linux-x86-64.so.2"));
     probe.arg("--library-path").arg(std::env::join_paths([&old, &driver]).unwrap()).arg(dist.join("mlpkg"));
-    probe.arg(mlpkg_client::host::PROBE_COMMAND).env("FAKE_SMS", "61").exits(0).says(r#""sm":"61""#);
+    probe.arg(mlpkg_system::host::PROBE_COMMAND).env("FAKE_SMS", "61").exits(0).says(r#""sm":"61""#);
 
     let mut wine = lab.command("wine");
     wine.arg(dist.join("mlpkg.exe"))

@@ -5,6 +5,7 @@ pub(crate) mod contention;
 pub(crate) mod daemon;
 pub(crate) mod fatbin;
 pub(crate) mod foreign;
+pub(crate) mod programs;
 pub(crate) mod project;
 pub(crate) mod server;
 mod venv;
@@ -36,9 +37,12 @@ pub(crate) struct Lab {
 }
 
 impl Lab {
-    /// pip sees only the wheels in `pypi/`.
+    /// pip and uv see only the wheels in `pypi/`.
     pub(crate) fn new() -> Self {
-        let folder = TempDir::with_prefix_in("lab 实验 ", env!("CARGO_TARGET_TMPDIR")).unwrap();
+        // Real packages are gigabytes.
+        let is_real = env!("CARGO_CRATE_NAME") == "real";
+        let parent = if is_real { env!("CARGO_TARGET_TMPDIR").as_ref() } else { programs::QUICK_FOLDER.as_path() };
+        let folder = TempDir::with_prefix_in("lab 实验 ", parent).unwrap();
         let lab = Self { folder, reaches_upstream: false };
         lab.write("host.json", r#"{"gpus": [], "driver": null}"#);
         lab.write("profile.R", R_PROFILE);
@@ -69,6 +73,7 @@ impl Lab {
             Command::new(if program.components().count() > 1 { self.path(program) } else { program.to_owned() });
         command
             .current_dir(self.path(""))
+            .env("PATH", &*programs::PATH)
             .env("MLPKG_HOME", self.path("home"))
             .env("MLPKG_HOST", self.path("host.json"))
             .env("R_LIBS_USER", self.path("user-library"))
@@ -90,6 +95,7 @@ impl Lab {
                 ("PIP_NO_INDEX", "1"),
                 ("PIP_FIND_LINKS", "pypi"),
                 ("NO_PROXY", "127.0.0.1"),
+                ("UV_NO_CONFIG", "1"),
             ]);
         }
         command

@@ -3,12 +3,14 @@
 pub(crate) mod catalog;
 pub(crate) mod project;
 pub(crate) mod registry;
+mod requirements;
 
+pub(crate) use requirements::RequirementArgs;
 use std::{path::PathBuf, str::FromStr};
 
 use catalog::CatalogCommand;
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use mlpkg_client::Targets;
+use mlpkg_environment::Destinations;
 use mlpkg_index::{Dotted, Error, Name, cuda::Sm, resolve::BuildPolicy};
 use mlpkg_system::link::LinkMode;
 use project::{HookCommand, LockArgs, SyncArgs};
@@ -30,6 +32,9 @@ pub(crate) struct Cli {
     /// Leave out progress messages
     #[arg(long, short, global = true, display_order = 100)]
     pub(crate) quiet: bool,
+    /// Say what is being done, and each program that is run [env: MLPKG_LOG]
+    #[arg(long, short, global = true, display_order = 100)]
+    pub(crate) verbose: bool,
 }
 
 #[derive(Subcommand)]
@@ -112,15 +117,22 @@ pub(crate) enum Command {
     Catalog(CatalogCommand),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
-    #[command(name = mlpkg_client::host::PROBE_COMMAND, hide = true)]
+    #[command(name = mlpkg_system::host::PROBE_COMMAND, hide = true)]
     ProbeGpus,
-    #[command(name = mlpkg_client::prefix::LOAD_COMMAND, hide = true)]
+    #[command(name = mlpkg_environment::prefix::LOAD_COMMAND, hide = true)]
     LoadLibrary { file: PathBuf },
-    #[command(name = mlpkg_client::r::hook::PACKAGES_COMMAND, hide = true)]
+    #[command(name = mlpkg_client::r_hook::PACKAGES_COMMAND, hide = true)]
     RPackages { names: Vec<String> },
 }
 
 impl Command {
+    /// Whether it ends by itself, and may first work for seconds.
+    pub(crate) fn may_take_long(&self) -> bool {
+        let is_serving = matches!(self, Self::Registry(RegistryCommand::Serve { .. }));
+        let only_reads = matches!(self, Self::Resolve(_) | Self::Verify { .. } | Self::Inspect { .. } | Self::Cache(_));
+        only_reads || (self.must_clean_up() && !is_serving)
+    }
+
     /// Whether Ctrl-C must wait for it to undo its work.
     pub(crate) fn must_clean_up(&self) -> bool {
         matches!(
@@ -141,12 +153,9 @@ impl Command {
 
 #[derive(Args)]
 pub(crate) struct InstallArgs {
-    /// NAME[@VERSION][+VARIANT], as in mxnet@1.9+cu115-sm61
-    #[arg(required_unless_present_any = ["requirement", "reinstall"], value_name = "REQUEST")]
+    /// NAME[@VERSION][+VARIANT], as in mxnet@1.9+cu115-sm61, or anything that pip takes
+    #[arg(required_unless_present_any = ["requirement", "editable", "reinstall"], value_name = "REQUEST")]
     pub(crate) requests: Vec<String>,
-    /// A requirements file: mlpkg chooses the packages that it knows, and pip the rest; repeatable
-    #[arg(long, short, value_name = "FILE")]
-    pub(crate) requirement: Vec<PathBuf>,
     #[command(flatten)]
     pub(crate) environment: EnvironmentArgs,
     /// Make the Python environment if it does not exist; an R library or a prefix is made without this
@@ -155,7 +164,7 @@ pub(crate) struct InstallArgs {
     /// The interpreter, or version, to make it with [default: the first on PATH that fits]
     #[arg(long, requires = "create", value_name = "PYTHON")]
     pub(crate) base_python: Option<PathBuf>,
-    /// Move to the best build even if the installed one answers the request
+    /// Move the named packages to the best release, even if the installed one answers the request
     #[arg(long, short = 'U')]
     pub(crate) upgrade: bool,
     /// Install again even if it is installed, and so each package whose receipt is damaged
@@ -177,6 +186,8 @@ pub(crate) struct InstallArgs {
     pub(crate) build: Build,
     #[command(flatten)]
     pub(crate) network: NetworkArgs,
+    #[command(flatten)]
+    pub(crate) requirements: RequirementArgs,
     #[command(flatten)]
     pub(crate) building: BuildingArgs,
     #[command(flatten)]
@@ -233,7 +244,7 @@ pub(crate) struct BuildingArgs {
 
 #[derive(Args)]
 pub(crate) struct ResolveArgs {
-    /// NAME[@VERSION][+VARIANT], as in mxnet@1.9+cu115-sm61
+    /// NAME[@VERSION][+VARIANT], as in mxnet@1.9+cu115-sm61, or a requirement as pip writes it
     pub(crate) request: String,
     #[command(flatten)]
     pub(crate) environment: EnvironmentArgs,
@@ -268,7 +279,7 @@ pub(crate) struct EnvironmentArgs {
     prefix: Option<PathBuf>,
 }
 
-impl From<EnvironmentArgs> for Targets {
+impl From<EnvironmentArgs> for Destinations {
     fn from(EnvironmentArgs { python, r_lib, r, rscript, prefix }: EnvironmentArgs) -> Self {
         Self { python, r_lib, r, rscript, prefix }
     }

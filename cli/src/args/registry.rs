@@ -7,11 +7,12 @@ use std::{
 
 use clap::{Args, Subcommand, ValueEnum, builder::PossibleValuesParser};
 use jiff::{Span, Timestamp, ZonedDateTime, tz::TimeZone};
-use mlpkg_client::{Kind, Named};
+use mlpkg_environment::Kind;
 use mlpkg_index::{Dotted, Name, Variant, cuda::Sm};
 use mlpkg_registry::{Keys, roots::ROLES};
+use mlpkg_sources::Named;
 
-use super::parsed;
+use super::{RequirementArgs, parsed};
 
 /// A root has room for about a thousand keys.
 const MAX_KEYS: i64 = 32;
@@ -213,8 +214,8 @@ impl AccessArgs {
 pub(crate) struct MirrorArgs {
     /// The mirror: a folder or an s3:// URL. It is made, or added to
     pub(crate) destination: String,
-    /// NAME[@VERSION][+VARIANT]; with --registry, the builds to keep [default: all]
-    #[arg(value_name = "REQUEST", required_unless_present_any = ["registry", "locked", "carry"])]
+    /// NAME[@VERSION][+VARIANT], or anything that pip takes; with --registry, the builds to keep [default: all]
+    #[arg(value_name = "REQUEST", required_unless_present_any = ["registry", "locked", "carry", "requirement", "editable"])]
     pub(crate) requests: Vec<String>,
     /// The folder of the keys that sign the mirror; a new one is filled
     #[arg(long, value_name = "DIR")]
@@ -240,6 +241,8 @@ pub(crate) struct MirrorArgs {
     pub(crate) access: AccessArgs,
     #[command(flatten)]
     pub(crate) gather: GatherArgs,
+    #[command(flatten)]
+    pub(crate) requirements: RequirementArgs,
 }
 
 #[derive(Args)]

@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use indicatif::HumanBytes;
-use mlpkg_client::{Session, indexes};
 use mlpkg_index::{
     Component, Dotted, Os, Package, RPackage, Release, Request, Result, SourceRoute, Variant, Version, cuda::Target,
     text,
 };
+use mlpkg_sources::{Sources, indexes};
 use mlpkg_system::Reporter;
 use serde::Serialize;
 use serde_json::json;
@@ -20,7 +20,7 @@ use crate::{
 const UNVERIFIED: &str = "unverified: never built from its real source";
 
 pub(super) fn search(words: &[String], network: &NetworkArgs, terminal: &Terminal) -> Result<()> {
-    let matches = indexes::search(&Session::new(terminal, network.offline)?, words)?;
+    let matches = indexes::search(&Sources::new(terminal, network.offline)?, words)?;
     if matches.is_empty() {
         terminal.status("No package matches.");
     }
@@ -167,7 +167,7 @@ impl<'a> RBuild<'a> {
 
 pub(super) fn info(package: &str, network: &NetworkArgs, terminal: &Terminal) -> Result<()> {
     let request: Request = package.parse()?;
-    let found = indexes::require(&Session::new(terminal, network.offline)?, &request.name)?;
+    let found = indexes::require(&Sources::new(terminal, network.offline)?, &request.name)?;
     let package = &found.package;
     request.check_version(package)?;
     let releases = package.releases.iter().filter(|release| request.allows(&release.version));

@@ -1,12 +1,12 @@
 //! `build`.
 
 use indicatif::HumanBytes;
-use mlpkg_client::build;
+use mlpkg_client::{build, matrix};
 use mlpkg_index::{Error, Request, Result};
 use mlpkg_system::Reporter;
 use serde_json::json;
 
-use super::session_for_building;
+use super::{machine_for, sources_with};
 use crate::{
     args::BuildArgs,
     terminal::{Terminal, table},
@@ -14,10 +14,12 @@ use crate::{
 
 pub(super) fn build(args: BuildArgs, terminal: &Terminal) -> Result<()> {
     let requests = args.requests.iter().map(|text| text.parse()).collect::<Result<Vec<Request>>>()?;
-    let mut session = session_for_building(&args.host, &args.building, args.network.offline, terminal)?;
-    session.no_cache = args.no_cache;
+    let mut sources = sources_with(&args.building.spec, args.network.offline, terminal)?;
+    sources.no_cache = args.no_cache;
+    let machine = machine_for(&args.host, terminal)?;
     if args.matrix {
-        let lacking = build::matrix(&session, &requests, args.registry.as_deref(), args.base_python.as_deref())?;
+        let lacking =
+            matrix::matrix(&sources, &machine, &requests, args.registry.as_deref(), args.base_python.as_deref())?;
         return show_matrix(&lacking, terminal);
     }
     let [request] = &requests[..] else {
@@ -29,14 +31,15 @@ pub(super) fn build(args: BuildArgs, terminal: &Terminal) -> Result<()> {
         against: args.against.map(|text| text.parse()).transpose()?,
         base_python: args.base_python,
         yes: args.building.yes,
+        jobs: args.building.jobs,
     };
-    let written = build::build(&session, request, &options)?;
+    let written = build::build(&sources, &machine, request, &options)?;
     terminal.result(&written, || vec![format!("Wrote {} ({})", written.file.display(), HumanBytes(written.size))])?;
     written.warnings.iter().for_each(|warning| terminal.warn(warning));
     Ok(())
 }
 
-fn show_matrix(lacking: &[build::Lacking], terminal: &Terminal) -> Result<()> {
+fn show_matrix(lacking: &[matrix::Lacking], terminal: &Terminal) -> Result<()> {
     if lacking.is_empty() {
         terminal.status("Every variant that has a recipe has a binary.");
     }

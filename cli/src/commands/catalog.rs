@@ -2,29 +2,27 @@
 
 use std::collections::BTreeSet;
 
-use mlpkg_client::{
-    Session,
-    catalog::{self, Generated},
-};
+use mlpkg_client::catalog::{self, Generated};
 use mlpkg_index::{Error, Name, Request, Result, Version, VersionRequest, text};
 use mlpkg_registry::Location;
+use mlpkg_sources::Sources;
 use serde_json::json;
 
 use super::registry::DEFAULT_DAYS;
 use crate::{args::catalog::CatalogCommand, terminal::Terminal};
 
 pub(super) fn run(command: CatalogCommand, terminal: &Terminal) -> Result<()> {
-    let session = &Session::new(terminal, false)?;
+    let sources = &Sources::new(terminal, false)?;
     match command {
         CatalogCommand::Generate { names, folders, check, recipes_only, remeasure } => {
             let options = catalog::Options { only: names, check, recipes_only, remeasure };
-            report(&catalog::generate(session, &folders.specs, &folders.out, &options)?, check, terminal)
+            report(&catalog::generate(sources, &folders.specs, &folders.out, &options)?, check, terminal)
         }
         CatalogCommand::Add { release, registry: Some(registry), keys: Some(keys), more, .. } => {
             let ((name, version), registry, keys) =
                 (one_release(&release)?, registry.parse::<Location>()?, more.beside(keys));
             let expires = keys.default_expiry(&registry, DEFAULT_DAYS);
-            let added = catalog::add_to_registry(session, &registry, &keys, expires, &name, &version)?;
+            let added = catalog::add_to_registry(sources, &registry, &keys, expires, &name, &version)?;
             let builds =
                 BTreeSet::from_iter(added.iter().map(|one| (one.variant.to_string(), one.platform.to_string())));
             let listed = builds.iter().map(|(variant, platform)| json!({"name": name, "version": version, "variant": variant, "platform": platform}));
@@ -42,7 +40,7 @@ pub(super) fn run(command: CatalogCommand, terminal: &Terminal) -> Result<()> {
                 return Err(Error::usage(format!("there is no folder {}", folders.specs.display()))
                     .hint("run it in a clone of mlpkg, or name a registry of your own with --registry and --keys"));
             }
-            report(&catalog::add(session, &folders.specs, &folders.out, &name, &version)?, false, terminal)
+            report(&catalog::add(sources, &folders.specs, &folders.out, &name, &version)?, false, terminal)
         }
     }
 }

@@ -2,20 +2,22 @@
 
 use mlpkg_client::doctor::{self, Options, Report};
 use mlpkg_index::{Error, Result, text};
+use mlpkg_sources::Sources;
 use mlpkg_system::{Reporter, files::file_name};
 
-use super::{install::describe_outcome, session_for};
+use super::{install::describe_outcome, machine_for};
 use crate::{args::DoctorArgs, terminal::Terminal};
 
 pub(super) fn run(args: DoctorArgs, terminal: &Terminal) -> Result<()> {
-    let session = session_for(&args.host, args.network.offline, terminal)?;
+    let sources = Sources::new(terminal, args.network.offline)?;
+    let machine = machine_for(&args.host, terminal)?;
     let options = Options {
         path: args.path,
         classpath: args.classpath,
-        targets: args.environment.into(),
+        destinations: args.environment.into(),
         library_path: args.library_path,
     };
-    let (mut report, mut repaired) = (doctor::doctor(&session, &options)?, None);
+    let (mut report, mut repaired) = (doctor::doctor(&sources, &machine, &options)?, None);
     let repairs = text::join(report.repairs(), " ");
     if args.fix && !repairs.is_empty() {
         for fault in report.faults.iter().filter(|fault| fault.repair.is_some()) {
@@ -25,8 +27,8 @@ pub(super) fn run(args: DoctorArgs, terminal: &Terminal) -> Result<()> {
         if !args.yes && !terminal.confirm("Make it?")? {
             return Err(Error::failed("nothing was repaired"));
         }
-        repaired = Some(doctor::repair(&session, &options, &report)?);
-        report = doctor::doctor(&session, &options)?;
+        repaired = Some(doctor::repair(&sources, &machine, &options, &report)?);
+        report = doctor::doctor(&sources, &machine, &options)?;
     }
     let mut data = serde_json::to_value(&report)?;
     data["repaired"] = serde_json::to_value(&repaired)?;

@@ -2,15 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use mlpkg_client::{Session, Targets, installed};
+use mlpkg_client::installed;
+use mlpkg_environment::Destinations;
 use mlpkg_index::{Error, Name, Result, text};
 use mlpkg_system::Reporter;
 use serde_json::json;
 
 use crate::terminal::{Terminal, table};
 
-pub(super) fn list(targets: &Targets, as_bill: bool, terminal: &Terminal) -> Result<()> {
-    let listed = installed::list(&Session::new(terminal, false)?, targets)?;
+pub(super) fn list(destinations: &Destinations, as_bill: bool, terminal: &Terminal) -> Result<()> {
+    let listed = installed::list(terminal, destinations)?;
     if as_bill {
         let bill = installed::bill_of_materials(&listed);
         return terminal.result(&bill, || vec![format!("{bill:#}")]);
@@ -29,16 +30,16 @@ pub(super) fn list(targets: &Targets, as_bill: bool, terminal: &Terminal) -> Res
     })
 }
 
-pub(super) fn uninstall(names: &[Name], targets: &Targets, terminal: &Terminal) -> Result<()> {
-    let removed = installed::uninstall(&Session::new(terminal, false)?, targets, names)?;
+pub(super) fn uninstall(names: &[Name], destinations: &Destinations, terminal: &Terminal) -> Result<()> {
+    let removed = installed::uninstall(terminal, destinations, names)?;
     terminal.result(&json!({"removed": removed}), || {
         let lines = removed.iter().map(|gone| format!("Removed {} {}", gone.name, gone.version));
         lines.collect::<BTreeSet<_>>().into_iter().collect()
     })
 }
 
-pub(super) fn verify(names: &[Name], targets: &Targets, terminal: &Terminal) -> Result<()> {
-    let verified = installed::verify(&Session::new(terminal, false)?, targets, names)?;
+pub(super) fn verify(names: &[Name], destinations: &Destinations, terminal: &Terminal) -> Result<()> {
+    let verified = installed::verify(terminal, destinations, names)?;
     terminal.result(&verified, || match &verified.faults[..] {
         [] => vec![format!(
             "No faults in {} ({})",

@@ -2,11 +2,12 @@
 
 use std::path::Path;
 
-use mlpkg_client::{Session, pip_hook, r::hook};
+use mlpkg_client::{pip_hook, r_hook};
 use mlpkg_index::{Request, Result, text};
+use mlpkg_sources::Sources;
 use mlpkg_system::Reporter;
 
-use super::session_for;
+use super::machine_for;
 use crate::{
     args::project::{HookCommand, PipHookArgs},
     terminal::Terminal,
@@ -21,11 +22,12 @@ pub(super) fn run(command: HookCommand, terminal: &Terminal) -> Result<()> {
 
 fn pip(args: &PipHookArgs, terminal: &Terminal) -> Result<()> {
     let requests = args.requests.iter().map(|text| text.parse()).collect::<Result<Vec<Request>>>()?;
-    let session = session_for(&args.host, args.network.offline, terminal)?;
+    let sources = Sources::new(terminal, args.network.offline)?;
+    let machine = machine_for(&args.host, terminal)?;
     let python = args.python.as_deref();
     let (hooked, installer) = match &args.project {
-        Some(folder) => (pip_hook::hook_project(&session, folder, python, &requests, args.remove)?, "uv"),
-        None => (pip_hook::hook_environment(&session, python, &requests, args.remove)?, "pip"),
+        Some(folder) => (pip_hook::hook_project(&sources, &machine, folder, python, &requests, args.remove)?, "uv"),
+        None => (pip_hook::hook_environment(&sources, &machine, python, &requests, args.remove)?, "pip"),
     };
     let files = text::join(hooked.files.iter().map(|file| file.display()), " and ");
     terminal.result(&hooked, || {
@@ -54,7 +56,7 @@ fn pip(args: &PipHookArgs, terminal: &Terminal) -> Result<()> {
 }
 
 fn r(project: Option<&Path>, rscript: Option<&Path>, remove: bool, terminal: &Terminal) -> Result<()> {
-    let hooked = hook::set(project, rscript, remove)?;
+    let hooked = r_hook::set(project, rscript, remove)?;
     let file = hooked.file.display();
     terminal.result(&hooked, || {
         vec![match (remove, hooked.changed) {
@@ -72,6 +74,6 @@ fn r(project: Option<&Path>, rscript: Option<&Path>, remove: bool, terminal: &Te
 
 pub(super) fn r_packages(names: &[String], terminal: &Terminal) -> Result<()> {
     let names: Vec<_> = names.iter().filter_map(|name| name.parse().ok()).collect();
-    let known = hook::packages(&Session::new(terminal, false)?, &names)?;
+    let known = r_hook::packages(&Sources::new(terminal, false)?, &names)?;
     terminal.result(&known, || known.iter().map(|(in_r, own)| format!("{in_r} {own}")).collect())
 }

@@ -1,8 +1,9 @@
 //! `host`.
 
-use mlpkg_client::{Session, Targets, host};
+use mlpkg_client::host;
+use mlpkg_environment::Destinations;
 use mlpkg_index::{Host, HostOverrides, Result, text};
-use mlpkg_system::Reporter;
+use mlpkg_system::{Reporter, host::Machine};
 
 use crate::terminal::{Terminal, facts};
 
@@ -16,8 +17,8 @@ struct HostFile<'a> {
     host: &'a Host,
 }
 
-pub(super) fn show(session: &Session<'_>, targets: &Targets, terminal: &Terminal) -> Result<()> {
-    let host = host::describe(session, targets)?;
+pub(super) fn show(machine: &Machine<'_>, destinations: &Destinations, terminal: &Terminal) -> Result<()> {
+    let host = host::describe(machine, destinations)?;
     terminal.result(&HostFile { format: HostOverrides::FORMAT, host: &host }, || describe(&host))?;
     if let Some(fault) = &host.driver_fault {
         terminal.warn(&format!("the NVIDIA driver is not working: {fault}"));

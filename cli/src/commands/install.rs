@@ -1,34 +1,35 @@
 //! `install` and `resolve`.
 
 use mlpkg_client::{
-    Requirements,
-    install::{self, LoadCheck, Options, Outcome},
+    install::{self, Options, Outcome},
+    resolve::{self, OrdinaryResolution, Resolved},
 };
+use mlpkg_environment::LoadCheck;
 use mlpkg_index::{
-    Accelerator, Error, RBinding, Request, Result,
+    Accelerator, Error, RBinding, Result,
     cuda::Runs,
     resolve::{Action, BuildPolicy, Choice, Reason, Resolution},
     text,
 };
 use mlpkg_system::Reporter;
 
-use super::{session_for, session_for_building};
+use super::{machine_for, sources_with, wanted_of};
 use crate::{
     args::{InstallArgs, ResolveArgs},
     terminal::Terminal,
 };
 
 pub(super) fn install(args: InstallArgs, terminal: &Terminal) -> Result<()> {
-    let requests = args.requests.iter().map(|text| text.parse()).collect::<Result<Vec<Request>>>()?;
     if args.building.from.is_some() && BuildPolicy::from(args.build) == BuildPolicy::Never {
         return Err(Error::usage("--from and --build never contradict each other").hint("leave one out"));
     }
-    let mut session = session_for_building(&args.host, &args.building, args.network.offline, terminal)?;
-    session.no_cache = args.no_cache;
-    session.link_mode = args.linking.link_mode;
+    let mut sources = sources_with(&args.building.spec, args.network.offline, terminal)?;
+    sources.no_cache = args.no_cache;
+    sources.link_mode = args.linking.link_mode;
+    let machine = machine_for(&args.host, terminal)?;
+    let wanted = wanted_of(&args.requests, &args.requirements)?;
     let options = Options {
-        targets: args.environment.into(),
-        requirements: Requirements::read(&args.requirement)?,
+        destinations: args.environment.into(),
         create: args.create,
         base_python: args.base_python,
         upgrade: args.upgrade,
@@ -39,18 +40,26 @@ pub(super) fn install(args: InstallArgs, terminal: &Terminal) -> Result<()> {
         from: args.building.from,
         against: None,
         yes: args.building.yes,
+        jobs: args.building.jobs,
     };
-    let outcome = install::install(&session, &requests, &options)?;
+    let outcome = install::install(&sources, &machine, &wanted, &options)?;
     terminal.result(&outcome, || describe_outcome(&outcome))?;
     advise(&outcome.warnings, &outcome.hints, terminal);
     Ok(())
 }
 
 pub(super) fn resolve(args: ResolveArgs, terminal: &Terminal) -> Result<()> {
-    let request = args.request.parse()?;
-    let mut session = session_for(&args.host, args.network.offline, terminal)?;
-    args.spec.iter().try_for_each(|path| session.add_spec(path))?;
-    let resolution = install::resolve(&session, &request, &args.environment.into(), args.build.into())?;
+    let sources = sources_with(&args.spec, args.network.offline, terminal)?;
+    let machine = machine_for(&args.host, terminal)?;
+    let resolution =
+        match resolve::resolve(&sources, &machine, &args.request, &args.environment.into(), args.build.into())? {
+            Resolved::Package(resolution) => resolution,
+            Resolved::Ordinary(resolution) => {
+                terminal.result(&resolution, || describe_ordinary(&resolution))?;
+                advise(&resolution.warnings, &[], terminal);
+                return Ok(());
+            }
+        };
     terminal.result(&resolution, || describe_resolution(&resolution))?;
     if resolution.selected.is_none() {
         return Err(resolution.refusal());
@@ -88,6 +97,19 @@ fn describe_resolution(resolution: &Resolution) -> Vec<String> {
     });
     section("These fit too:", outranked.collect());
     section("Ruled out on this platform:", resolution.objections(|reason| reason > Reason::Arch));
+    lines
+}
+
+fn describe_ordinary(resolution: &OrdinaryResolution) -> Vec<String> {
+    let OrdinaryResolution { selected, packages, dependencies, held_back, .. } = resolution;
+    let others = text::count(packages.len() + dependencies.len(), "other package");
+    let mut lines = vec![format!("{} {}, with {others}", selected.name, selected.version)];
+    lines.push("  cannot tell whether its own code runs on this host: no index has facts about it".to_owned());
+    lines.extend(held_back.iter().map(|line| format!("  {line}")));
+    for choice in packages {
+        lines.push(format!("{} {} ({})", choice.name, choice.build(), choice.accelerator));
+        lines.extend(describe_choice(choice));
+    }
     lines
 }
 
@@ -173,7 +195,8 @@ pub(super) fn describe_outcome(outcome: &Outcome) -> Vec<String> {
         Vec::from_iter(outcome.packages.iter().flat_map(|one| one.choice.closure()).map(|part| part.name.as_str()));
     lines.extend(outcome.removed.iter().map(|change| format!("- {} {}", change.name, change.version)));
     let others = outcome.dependencies.iter().filter(|change| !brought.contains(&change.name.as_str()));
-    lines.extend(others.map(|change| format!("+ {} {}", change.name, change.version)));
+    lines.extend(others.map(|change| format!("+ {} {}", change.name, change.version).trim_end().to_owned()));
+    lines.extend(outcome.held_back.clone());
     if lines.is_empty() {
         lines.push(format!("{} has all that was asked for", outcome.environment.display()));
     }

@@ -2,10 +2,11 @@
 
 use mlpkg_client::lock::{self, SyncOptions};
 use mlpkg_index::{Error, Result, text};
+use mlpkg_sources::Sources;
 
 use super::{
     install::{advise, describe_outcome},
-    session_for,
+    machine_for,
 };
 use crate::{
     args::project::{LockArgs, SyncArgs},
@@ -13,8 +14,9 @@ use crate::{
 };
 
 pub(super) fn lock(args: &LockArgs, terminal: &Terminal) -> Result<()> {
-    let session = session_for(&args.host, args.network.offline, terminal)?;
-    let locked = lock::lock(&session, args.project.as_deref(), args.upgrade, args.check)?;
+    let sources = Sources::new(terminal, args.network.offline)?;
+    let machine = machine_for(&args.host, terminal)?;
+    let locked = lock::lock(&sources, &machine, args.project.as_deref(), args.upgrade, args.check)?;
     terminal.result(&locked, || {
         let hosts = table(locked.hosts.iter().map(|host| {
             let packages = host.packages.iter().map(|one| format!("{} {}+{}", one.name, one.version, one.variant));
@@ -36,9 +38,11 @@ pub(super) fn lock(args: &LockArgs, terminal: &Terminal) -> Result<()> {
 
 pub(super) fn sync(args: SyncArgs, terminal: &Terminal) -> Result<()> {
     let SyncArgs { project, target, python, create, base_python, dry_run, linking, network, host } = args;
-    let mut session = session_for(&host, network.offline, terminal)?;
-    session.link_mode = linking.link_mode;
-    let synced = lock::sync(&mut session, &SyncOptions { project, target, python, create, base_python, dry_run })?;
+    let mut sources = Sources::new(terminal, network.offline)?;
+    let machine = machine_for(&host, terminal)?;
+    sources.link_mode = linking.link_mode;
+    let synced =
+        lock::sync(&sources, &machine, &SyncOptions { project, target, python, create, base_python, dry_run })?;
     terminal.result(&synced, || {
         [vec![format!("The lock's entry is {}", synced.target)], describe_outcome(&synced.outcome)].concat()
     })?;

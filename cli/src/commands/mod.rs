@@ -13,15 +13,19 @@ mod lock;
 mod paths;
 mod registry;
 
+use std::path::PathBuf;
+
 use clap::CommandFactory;
 use indicatif::HumanBytes;
-use mlpkg_client::{Cache, Home, Session};
+use mlpkg_builder::spec::Spec;
+use mlpkg_client::Wanted;
 use mlpkg_index::{Context, ErrorKind, HostOverrides, Result};
-use mlpkg_system::user_file;
+use mlpkg_sources::{Cache, Home, Sources};
+use mlpkg_system::{Secret, host::Machine, user_file};
 use serde_json::json;
 
 use crate::{
-    args::{BuildingArgs, CacheCommand, Cli, Command, HostArgs},
+    args::{CacheCommand, Cli, Command, HostArgs, RequirementArgs},
     terminal::Terminal,
 };
 
@@ -31,7 +35,7 @@ pub(crate) fn run(command: Command, terminal: &Terminal) -> Result<()> {
         Command::Build(args) => build::build(args, terminal),
         Command::Resolve(args) => install::resolve(args, terminal),
         Command::Host { environment, host } => {
-            host::show(&session_for(&host, false, terminal)?, &environment.into(), terminal)
+            host::show(&machine_for(&host, terminal)?, &environment.into(), terminal)
         }
         Command::Inspect { file } => inspect::inspect(&file, terminal),
         Command::Doctor(args) => doctor::run(args, terminal),
@@ -47,7 +51,7 @@ pub(crate) fn run(command: Command, terminal: &Terminal) -> Result<()> {
         Command::Paths(args) => paths::show(args, terminal),
         Command::Hook(command) => hook::run(command, terminal),
         Command::RPackages { names } => hook::r_packages(&names, terminal),
-        Command::LoadLibrary { file } => mlpkg_client::prefix::load_in_this_process(&file),
+        Command::LoadLibrary { file } => mlpkg_environment::prefix::load_in_this_process(&file),
         Command::Cache(command) => cache(&command, terminal),
         Command::Registry(command) => registry::run(command, terminal),
         Command::Mirror(args) => registry::mirror::run(args, terminal),
@@ -59,7 +63,7 @@ pub(crate) fn run(command: Command, terminal: &Terminal) -> Result<()> {
             terminal.result(&json!({"script": script}), || vec![script.clone()])
         }
         Command::ProbeGpus => {
-            let report = mlpkg_client::host::probe_in_this_process()?;
+            let report = mlpkg_system::host::probe_in_this_process()?;
             terminal.result(&(), || vec![String::new(), report])
         }
     }
@@ -85,22 +89,47 @@ fn overrides_of(args: &HostArgs) -> Result<HostOverrides> {
     Ok(described)
 }
 
-fn session_for<'a>(args: &HostArgs, offline: bool, terminal: &'a Terminal) -> Result<Session<'a>> {
-    let mut session = Session::new(terminal, offline)?;
-    session.overrides = overrides_of(args)?;
-    Ok(session)
+fn machine_for<'a>(args: &HostArgs, terminal: &'a Terminal) -> Result<Machine<'a>> {
+    Ok(Machine::new(overrides_of(args)?, terminal))
 }
 
-fn session_for_building<'a>(
-    host: &HostArgs,
-    building: &BuildingArgs,
-    offline: bool,
-    terminal: &'a Terminal,
-) -> Result<Session<'a>> {
-    let mut session = session_for(host, offline, terminal)?;
-    session.jobs = building.jobs;
-    building.spec.iter().try_for_each(|path| session.add_spec(path))?;
-    Ok(session)
+/// `specs` are directories of specs, or their files.
+fn sources_with<'a>(specs: &[PathBuf], offline: bool, terminal: &'a Terminal) -> Result<Sources<'a>> {
+    let mut sources = Sources::new(terminal, offline)?;
+    for path in specs {
+        sources.specs.push(Spec::read(path)?.record()?);
+    }
+    Ok(sources)
+}
+
+/// Call it once the sources are made, as a file may be named by a URL.
+fn wanted_of(requests: &[String], args: &RequirementArgs) -> Result<Wanted> {
+    let here = ".".as_ref();
+    let mut wanted = Wanted::parse(requests, here)?;
+    let listed = &mut wanted.requirements;
+    let lists = [
+        ("index-url", Vec::from_iter(args.index_url.clone())),
+        ("extra-index-url", args.extra_index_url.clone()),
+        ("find-links", args.find_links.clone()),
+        ("no-binary", args.no_binary.clone()),
+        ("only-binary", args.only_binary.clone()),
+        ("no-index", Vec::from_iter(args.no_index.then(|| "true".to_owned()))),
+        ("pre", Vec::from_iter(args.pre.then(|| "true".to_owned()))),
+    ];
+    for (key, values) in lists {
+        listed.options.extend(values.into_iter().map(|value| (key.to_owned(), Secret::around(value))));
+    }
+    listed.requires_hashes = args.require_hashes;
+    for project in &args.editable {
+        listed.add_editable(project, here)?;
+    }
+    for file in &args.requirement {
+        listed.add_file(file)?;
+    }
+    for file in &args.constraint {
+        listed.add_constraints(file)?;
+    }
+    Ok(wanted)
 }
 
 fn cache(command: &CacheCommand, terminal: &Terminal) -> Result<()> {

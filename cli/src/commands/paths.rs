@@ -2,10 +2,7 @@
 
 use std::path::PathBuf;
 
-use mlpkg_client::{
-    Session,
-    paths::{self, Paths},
-};
+use mlpkg_client::paths::{self, Paths};
 use mlpkg_index::{Error, Result, text};
 use mlpkg_system::Reporter;
 
@@ -15,7 +12,7 @@ use crate::{
 };
 
 pub(super) fn show(args: PathsArgs, terminal: &Terminal) -> Result<()> {
-    let found = paths::paths(&Session::new(terminal, false)?, &args.environment.into(), &args.name, args.debug)?;
+    let found = paths::paths(terminal, &args.environment.into(), &args.name, args.debug)?;
     let is_for_java = |format| matches!(format, PathsFormat::Classpath | PathsFormat::Maven);
     if args.format.is_some_and(|format| is_for_java(format) == found.classpath.is_empty()) {
         let (has, formats) = if found.classpath.is_empty() {

@@ -3,11 +3,11 @@
 use std::{collections::BTreeMap, io::BufReader};
 
 use fs_err as fs;
+use mlpkg_builder::spec::{JarBuild, JarSpec, Spec};
 use mlpkg_index::{Artifact, Component, Context, Error, Package, Platform, Release, Result, cuda::Quorum};
 use mlpkg_inspect::{Binary, Depth, binaries_in, is_library, summarize};
 
 use super::{Measurer, measure::describe_libraries};
-use crate::spec::{JarBuild, JarSpec, Spec};
 
 pub(super) fn measure(measurer: &Measurer<'_>, package: &mut Package, spec: &Spec) -> Result<()> {
     let (builds, mut new) = (spec.jar_builds()?, BTreeMap::new());
@@ -19,7 +19,7 @@ pub(super) fn measure(measurer: &Measurer<'_>, package: &mut Package, spec: &Spe
             new.insert(artifact.sha256, artifact);
         }
     }
-    let measured = measurer.fetcher.with_jars(&Vec::from_iter(new.values()), |jar, path| {
+    let measured = measurer.downloader.with_jars(&Vec::from_iter(new.values()), |jar, path| {
         let read = binaries_in(jar.file.as_str(), BufReader::new(fs::File::open(path)?), Depth::Kernels);
         let mut binaries = read.context(|| format!("cannot measure {}", jar.file))?;
         binaries.retain(|(path, _)| is_library(path));

@@ -8,12 +8,11 @@ use mlpkg_index::{
 };
 use mlpkg_inspect::{Binary, Wheel, is_library};
 use mlpkg_registry::describe_wheel;
-use mlpkg_system::files::file_name;
-
-use crate::{cache::Area, fetch::Fetcher, python::check::matches_any};
+use mlpkg_sources::{cache::Area, download::Downloader};
+use mlpkg_system::files::{file_name, matches_any};
 
 pub(super) struct Measurer<'a> {
-    pub(super) fetcher: Fetcher<'a>,
+    pub(super) downloader: Downloader<'a>,
     /// Empty where all is to be measured again.
     pub(super) known: Package,
     pub(super) trusts_cache: bool,
@@ -33,12 +32,14 @@ impl Measurer<'_> {
         rule: impl serde::Serialize,
         read: impl FnOnce(Artifact, &Path) -> Result<T>,
     ) -> Result<T> {
-        let (cache, key) =
-            (self.fetcher.cache, Sha256::of(serde_json::to_vec(&(env!("CARGO_PKG_VERSION"), artifact.sha256, rule))?));
+        let (cache, key) = (
+            self.downloader.cache,
+            Sha256::of(serde_json::to_vec(&(env!("CARGO_PKG_VERSION"), artifact.sha256, rule))?),
+        );
         if let Some(known) = cache.recall(Area::Measured, key).filter(|_| self.trusts_cache) {
             return Ok(known);
         }
-        let measured = self.fetcher.with_file(artifact, |path| {
+        let measured = self.downloader.with_file(artifact, |path| {
             read(Artifact { size: path.metadata()?.len(), ..artifact.clone() }, path)
                 .context(|| format!("cannot measure {}", artifact.file))
         })?;

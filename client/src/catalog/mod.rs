@@ -5,6 +5,7 @@
 mod jars;
 mod measure;
 mod pinned;
+pub(crate) mod r_binaries;
 mod upstream;
 
 use std::path::{Path, PathBuf};
@@ -12,21 +13,13 @@ use std::path::{Path, PathBuf};
 use fs_err as fs;
 use jiff::Timestamp;
 use measure::Measurer;
-use mlpkg_environment::python::{Interpreter, Site};
+use mlpkg_builder::spec::{self, Spec};
 use mlpkg_index::{Context, Error, LibraryRule, Name, Package, Release, Result, Source, Upstream, Version};
 use mlpkg_registry::{Described, Keys, Location, Publisher};
-use mlpkg_system::{files, user_file};
+use mlpkg_sources::{Requirements, Sources, download::Downloader, indexes, uv::Uv};
+use mlpkg_system::{files, python::Interpreter, user_file};
 use serde::Serialize;
 use upstream::Follower;
-
-use crate::{
-    Session,
-    fetch::Fetcher,
-    indexes,
-    python::{Pip, uv::Uv},
-    r,
-    spec::{self, Spec},
-};
 
 #[derive(Debug, Serialize)]
 pub struct Generated {
@@ -62,21 +55,24 @@ fn read_specs(folder: &Path, needed: &[Name]) -> Result<Vec<Spec>> {
 }
 
 fn with_measurer<T>(
-    session: &Session<'_>,
+    sources: &Sources<'_>,
     known: Package,
     trusts_cache: bool,
     work: impl FnOnce(&Measurer<'_>) -> Result<T>,
 ) -> Result<T> {
-    let (interpreter, cache) = (Interpreter::for_reading(None)?, session.cache()?);
-    let site = interpreter.as_ref().map(Site::read).transpose()?;
-    let pip = site.as_ref().map(|site| Pip::new(site, cache));
-    work(&Measurer { fetcher: Fetcher { session, cache, pip: pip.as_ref() }, known, trusts_cache })
+    let (interpreter, cache) = (Interpreter::for_reading(None)?, sources.cache()?);
+    let uv = interpreter.as_ref().map(|python| Uv::new(sources, python, &Requirements::default())).transpose()?;
+    work(&Measurer {
+        downloader: Downloader { sources, cache, pip: uv.as_ref().map(|uv| &uv.pip) },
+        known,
+        trusts_cache,
+    })
 }
 
-pub fn generate(session: &Session<'_>, specs: &Path, out: &Path, options: &Options) -> Result<Vec<Generated>> {
+pub fn generate(sources: &Sources<'_>, specs: &Path, out: &Path, options: &Options) -> Result<Vec<Generated>> {
     let (all, mut generated) = (read_specs(specs, &options.only)?, Vec::new());
     for spec in all.iter().filter(|spec| options.only.is_empty() || options.only.contains(&spec.name)) {
-        let written = generate_one(session, spec, spec.record()?, &all, out, options);
+        let written = generate_one(sources, spec, spec.record()?, &all, out, options);
         generated.extend(written.context(|| format!("cannot generate the record of {}", spec.name))?);
     }
     Ok(generated)
@@ -84,7 +80,7 @@ pub fn generate(session: &Session<'_>, specs: &Path, out: &Path, options: &Optio
 
 /// `package` is the spec's own record. `None` for a spec that only lends components to others.
 fn generate_one(
-    session: &Session<'_>,
+    sources: &Sources<'_>,
     spec: &Spec,
     mut package: Package,
     all: &[Spec],
@@ -120,12 +116,12 @@ fn generate_one(
         package.r.iter_mut().zip(known.r).for_each(|(new, old)| new.binaries = old.binaries);
     } else {
         let known = known.unwrap_or_else(|| Package::new(spec.name.clone(), String::new()));
-        with_measurer(session, known, !anew, |measurer| {
+        with_measurer(sources, known, !anew, |measurer| {
             pinned::measure(measurer, &mut package, spec, all)?;
             jars::measure(measurer, &mut package, spec)?;
             package.upstream.clone().iter().try_for_each(|rules| follow(measurer, &mut package, rules))
         })?;
-        r::measure_binaries(session, spec, &mut package)?;
+        r_binaries::measure_binaries(sources, spec, &mut package)?;
     }
     let json = serde_json::to_string_pretty(&package)? + "\n";
     let changed = old.as_ref() != Some(&json);
@@ -155,13 +151,15 @@ fn follow(measurer: &Measurer<'_>, package: &mut Package, rules: &Upstream) -> R
             keep_header_source(package, known, version)?;
             continue;
         }
-        let Fetcher { session, .. } = measurer.fetcher;
-        session.reporter.status(&format!("Measuring {} {version}", package.name));
+        let Downloader { sources, .. } = measurer.downloader;
+        sources.reporter.status(&format!("Measuring {} {version}", package.name));
         let follower = match &mut follower {
             Some(follower) => follower,
-            unmade => {
-                unmade.insert(Follower { measurer: &fresh, uv: Uv::find(session, measurer.fetcher.pip()?)?, rules })
-            }
+            unmade => unmade.insert(Follower {
+                measurer: &fresh,
+                uv: Uv::new(sources, measurer.downloader.pip()?.interpreter, &Requirements::default())?,
+                rules,
+            }),
         };
         follower.add(package, version)?;
     }
@@ -181,33 +179,33 @@ fn not_followed(name: &Name) -> Error {
 }
 
 /// Measures one more version, and lists it in the spec and the record.
-pub fn add(session: &Session<'_>, specs: &Path, out: &Path, name: &Name, version: &Version) -> Result<Vec<Generated>> {
+pub fn add(sources: &Sources<'_>, specs: &Path, out: &Path, name: &Name, version: &Version) -> Result<Vec<Generated>> {
     let all = read_specs(specs, std::slice::from_ref(name))?;
     let spec = all.iter().find(|spec| spec.name == *name).ok_or_else(|| not_followed(name))?;
     let mut package = spec.record()?;
     let versions = &mut package.upstream.as_mut().ok_or_else(|| not_followed(name))?.versions;
     versions.extend((!versions.contains(version)).then(|| version.clone()));
     let text = spec.text_with_version(version)?;
-    let generated = generate_one(session, spec, package, &all, out, &Options::default())?;
+    let generated = generate_one(sources, spec, package, &all, out, &Options::default())?;
     user_file::rewrite(&spec.file, text.as_bytes())?;
     Ok(Vec::from_iter(generated))
 }
 
 /// Measures one version and signs it into a registry; the files stay upstream. Returns the releases that are new there.
 pub fn add_to_registry(
-    session: &Session<'_>,
+    sources: &Sources<'_>,
     registry: &Location,
     keys: &Keys,
     expires: Timestamp,
     name: &Name,
     version: &Version,
 ) -> Result<Vec<Release>> {
-    let (publisher, known) = (Publisher::open(registry, keys)?, indexes::require(session, name)?.package);
+    let (publisher, known) = (Publisher::open(registry, keys)?, indexes::require(sources, name)?.package);
     let rules =
         Upstream { versions: vec![version.clone()], ..known.upstream.clone().ok_or_else(|| not_followed(name))? };
     let mut package = Package::new(name.clone(), known.summary.clone());
     package.inherit_sides(&known);
-    with_measurer(session, Package::new(name.clone(), String::new()), true, |measurer| {
+    with_measurer(sources, Package::new(name.clone(), String::new()), true, |measurer| {
         follow(measurer, &mut package, &rules)
     })?;
     publisher.commit(expires, |draft| {

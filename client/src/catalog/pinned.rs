@@ -2,19 +2,16 @@
 
 use std::collections::BTreeMap;
 
+use mlpkg_builder::spec::{ComponentSpec, Spec};
 use mlpkg_index::{Artifact, Component, ComponentFile, Context, Error, KernelFile, Package, Result, Sha256};
 use mlpkg_inspect::Depth;
+use mlpkg_sources::{Cache, cache::Tree};
+use mlpkg_system::loader::read_elf;
 
 use super::Measurer;
-use crate::{
-    Cache,
-    cache::Tree,
-    loader::read_elf,
-    spec::{ComponentSpec, Spec},
-};
 
 pub(super) fn measure(measurer: &Measurer<'_>, package: &mut Package, spec: &Spec, all: &[Spec]) -> Result<()> {
-    let (fetcher, mut used) = (&measurer.fetcher, BTreeMap::new());
+    let (downloader, mut used) = (&measurer.downloader, BTreeMap::new());
     for id in spec.wheels.iter().flat_map(|wheel| wheel.closures.iter().flatten()) {
         let mut defined = all.iter().flat_map(|owner| owner.components.iter().map(move |component| (owner, component)));
         let found = defined.find(|(_, component)| component.id == *id);
@@ -24,10 +21,13 @@ pub(super) fn measure(measurer: &Measurer<'_>, package: &mut Package, spec: &Spe
         let (artifact, failure) = (component.artifact(), || format!("cannot measure {id}"));
         let measured = match measurer.known.components.get(&artifact.sha256) {
             Some(known) => known.clone(),
-            None => {
-                measure_component(owner, component, &fetcher.fetch_all(&[&artifact])?[&artifact.sha256], fetcher.cache)
-                    .context(failure)?
-            }
+            None => measure_component(
+                owner,
+                component,
+                &downloader.fetch_all(&[&artifact])?[&artifact.sha256],
+                downloader.cache,
+            )
+            .context(failure)?,
         };
         package.components.insert(artifact.sha256, measured);
     }

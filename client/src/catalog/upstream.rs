@@ -2,21 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use mlpkg_environment::python::foreign;
 use mlpkg_index::{
     Artifact, ClosureRule, Component, Context, Distribution, Dotted, Error, ErrorKind, Host, LibraryRule, Name, Native,
     Os, Package, Platform, Release, Result, Sha256, Source, Upstream, Version, WheelName, cuda::CudaVersion, text,
 };
 use mlpkg_inspect::{summarize, variant_of};
-use mlpkg_system::parallel;
+use mlpkg_sources::uv::{Listed, Query, Uv};
+use mlpkg_system::{files::matches_any, parallel, python::foreign};
 
 use super::{
     Measurer,
     measure::{describe_libraries, read_wheel},
-};
-use crate::python::{
-    check::matches_any,
-    uv::{Listed, Uv},
 };
 
 /// The minors of Python 3 that wheels are looked for from.
@@ -31,7 +27,7 @@ pub(super) struct Follower<'a> {
 }
 
 /// One wheel for several Pythons. The first is the one to measure.
-type Siblings<'a> = Vec<&'a (WheelName, Artifact)>;
+type Siblings = Vec<(WheelName, Artifact)>;
 
 fn host_for(platform: &Platform, python: u32) -> Result<Host> {
     let arch = platform.arch.clone().map_or_else(|| "x86_64".parse(), Ok)?;
@@ -51,14 +47,14 @@ fn python_of(name: &WheelName) -> Result<Host> {
         .ok_or_else(|| Error::failed("no Python is known"))
 }
 
-fn by_platform(listed: &Listed) -> Vec<Siblings<'_>> {
-    let mut groups = BTreeMap::<&[String], Siblings<'_>>::new();
-    for wheel @ (name, _) in listed.wheels.iter().filter(|(name, _)| name.platform().is_ok()) {
-        let is_rebuilt = listed.wheels.iter().any(|(other, _)| {
+fn by_platform(listed: &Listed) -> Vec<Siblings> {
+    let mut groups = BTreeMap::<Vec<String>, Siblings>::new();
+    for (name, file) in listed.named_wheels().filter(|(name, _)| name.platform().is_ok()) {
+        let is_rebuilt = listed.named_wheels().any(|(other, _)| {
             (&other.python_tags, &other.platform_tags) == (&name.python_tags, &name.platform_tags)
                 && other.build > name.build
         });
-        groups.entry(&name.platform_tags).or_default().extend((!is_rebuilt).then_some(wheel));
+        groups.entry(name.platform_tags.clone()).or_default().extend((!is_rebuilt).then(|| (name, file.clone())));
     }
     let distance = |name: &WheelName| python_of(name).ok()?.python.map(|python| python.part(1).abs_diff(USUAL_PYTHON));
     groups.values_mut().for_each(|group| group.sort_by_key(|(name, _)| (distance(name), name.python_tags.clone())));
@@ -108,10 +104,15 @@ impl Follower<'_> {
     /// uv lists the wheels from one Python on, and refuses one that the release has dropped.
     fn list(&self, name: &Name, version: &Version) -> Result<Option<Listed>> {
         for minor in PYTHONS {
-            match self.uv.list(&host_for(&Platform::default(), minor)?, &format!("{name}=={version}"), true) {
-                Err(error) if error.kind == ErrorKind::NothingFits && error.causes.concat().contains("Python") => {}
-                Err(error) if error.kind == ErrorKind::NothingFits => break,
-                listed => return Ok(listed?.pop()),
+            let query = Query {
+                requirements: vec![format!("{name}=={version}")],
+                no_deps: true,
+                host: Some(host_for(&Platform::default(), minor)?),
+                is_universal: true,
+                ..Query::default()
+            };
+            if let Some(mut listed) = self.uv.compile(&query)?.found() {
+                return Ok(listed.pop());
             }
         }
         Ok(None)
@@ -143,7 +144,7 @@ impl Follower<'_> {
             let libraries = match self.libraries(release, rule, host) {
                 // NVIDIA has no wheels of some toolkits for some platforms.
                 Err(error) if error.kind == ErrorKind::NothingFits && !is_exact => {
-                    self.measurer.fetcher.session.reporter.warn(&format!("{}; that closure is left out", failure()));
+                    self.measurer.downloader.sources.reporter.warn(&format!("{}; that closure is left out", failure()));
                     continue;
                 }
                 libraries => libraries.context(failure)?,
@@ -164,11 +165,14 @@ impl Follower<'_> {
     fn libraries(&self, release: &Release, rule: &ClosureRule, host: &Host) -> Result<Vec<(Listed, &LibraryRule)>> {
         let declared = release.python.iter().flat_map(|binding| &binding.requires);
         let wanted = foreign::active(host, &Vec::from_iter(declared.chain(&rule.requires).cloned()))?;
-        let pins = self.uv.pin(host, &text::join(wanted, "\n"), &text::join(&rule.constraints, "\n"), "")?;
-        let is_library =
-            |line: &&str| line.split("==").next().and_then(|name| self.rule_for(&name.parse().ok()?)).is_some();
-        let pins = text::join(pins.lines().filter(is_library), "\n");
-        let listed = if pins.is_empty() { Vec::new() } else { self.uv.list(host, &pins, false)? };
+        let query = Query {
+            requirements: wanted.iter().map(ToString::to_string).collect(),
+            constraints: rule.constraints.iter().map(ToString::to_string).collect(),
+            wheels_only: [":all:".to_owned()].into(),
+            host: Some(host.clone()),
+            ..Query::default()
+        };
+        let listed = self.uv.compile(&query)?.or_error()?;
         Ok(listed.into_iter().filter_map(|listed| self.rule_for(&listed.name).map(|rule| (listed, rule))).collect())
     }
 
@@ -179,7 +183,9 @@ impl Follower<'_> {
         host: &Host,
         toolkit: Option<CudaVersion>,
     ) -> Result<(Sha256, Component)> {
-        let artifact = listed.wheel_for(host)?;
+        let artifact = listed
+            .wheel_for(host)
+            .ok_or_else(|| Error::nothing_fits(format!("{} has no wheel for {host}", listed.name)))?;
         let mut component = self.measurer.remembered(artifact, (&rule.deciding, rule.quorum), |artifact, path| {
             let (binaries, floor) =
                 (read_wheel(path)?.binaries, artifact.file.as_str().parse::<WheelName>()?.platform()?.glibc);

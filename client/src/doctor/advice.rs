@@ -3,10 +3,13 @@
 use std::{collections::BTreeSet, path::PathBuf, sync::LazyLock};
 
 use mlpkg_index::{Package, Result, catalog, cuda};
-use mlpkg_system::files::{file_name, real};
+use mlpkg_inspect::is_library;
+use mlpkg_system::{
+    files::{file_name, real},
+    loader::Walk,
+};
 
 use super::examiner::{files_under, is_python_module};
-use crate::{cache::is_library, loader::Walk};
 
 const MAX_NEAR_MISSES: usize = 3;
 /// A library, and its package on Debian and Ubuntu, then on Fedora.

@@ -6,17 +6,14 @@ use std::{
 };
 
 use mlpkg_index::{Arch, Host, Os, Result, cuda, text};
-use mlpkg_inspect::{Binary, Depth};
+use mlpkg_inspect::{Binary, Depth, is_library};
 use mlpkg_system::{
     files::{Canonical, file_name, real},
     interrupt,
+    loader::{Loader, read_binary},
 };
 
 use super::{Fault, FaultKind, Report, advice, gpu, symbols};
-use crate::{
-    cache::is_library,
-    loader::{Loader, read_binary},
-};
 
 pub(super) struct Examiner {
     pub(super) host: Host,

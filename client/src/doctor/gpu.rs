@@ -4,10 +4,9 @@ use mlpkg_index::{
     Host,
     cuda::{self, CudaVersion, Quorum, Support, Unserved},
 };
-use mlpkg_system::files::file_name;
+use mlpkg_system::{files::file_name, loader::Node};
 
 use super::{Fault, FaultKind};
-use crate::loader::Node;
 
 pub(super) fn check(host: &Host, node: &Node) -> Option<Fault> {
     let (name, driver) = (file_name(&node.path), host.cuda_driver());

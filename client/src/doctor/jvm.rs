@@ -8,8 +8,10 @@ use std::{
 
 use fs_err as fs;
 use mlpkg_index::{Context, Error, RelativePath, Result};
-use mlpkg_inspect::Members;
+use mlpkg_inspect::{Members, is_library};
+use mlpkg_sources::download::maven;
 use mlpkg_system::{
+    Reporter, copy,
     files::{file_name, real},
     interrupt,
 };
@@ -18,7 +20,6 @@ use super::{
     Fault, FaultKind, advice,
     examiner::{Examiner, files_under},
 };
-use crate::{Session, cache::is_library, fetch::maven};
 
 const MAX_CLASS_SIZE: u64 = 1 << 20;
 /// A word of a classifier, and the CPU feature that it stands for.
@@ -47,10 +48,10 @@ pub(super) fn entries(list: &str) -> Result<Vec<PathBuf>> {
     jars.into_iter().map(|jar| Ok(std::path::absolute(jar)?)).collect()
 }
 
-pub(super) fn classpath_of(session: &Session<'_>, pom: &Path) -> Result<Vec<PathBuf>> {
+pub(super) fn classpath_of(reporter: &dyn Reporter, pom: &Path) -> Result<Vec<PathBuf>> {
     let (scratch, mut command) = (tempfile::tempdir()?, maven::command().hint("or give the jars with --classpath")?);
     let file = scratch.path().join("classpath");
-    session.reporter.status("Asking Maven for the classpath");
+    reporter.status("Asking Maven for the classpath");
     command
         .args(["dependency:build-classpath", "--file"])
         .arg(pom)
@@ -78,7 +79,7 @@ fn unpack(path: &Path, folder: &Path) -> Result<Jar> {
         let is_version = name.starts_with("META-INF/maven/org.bytedeco/") && name.ends_with("/pom.properties");
         if is_library(file_name(name.as_ref())) {
             let to = folder.join(name.parse::<RelativePath>()?);
-            crate::build::layout::make_parent(&to)?;
+            copy::make_parent(&to)?;
             zip.open(&name, |member| interrupt::copy(member, fs::File::create(&to)?, |_| {}))?;
         } else if is_version || (name.contains("/presets/") && name.ends_with(".class")) {
             let (mut bytes, text) = (Vec::new(), |found: &[u8]| String::from_utf8_lossy(found).into_owned());

@@ -4,13 +4,15 @@ use std::path::Path;
 
 use mlpkg_index::{Result, cuda, text};
 use mlpkg_inspect::{Binary, Depth};
-use mlpkg_system::files::{file_name, hash};
+use mlpkg_system::{
+    files::{file_name, hash},
+    loader::{Lack, Loader, Walk, read_binary},
+};
 
 use super::{
     Fault, FaultKind, advice,
     examiner::{Examiner, tidy},
 };
-use crate::loader::{Lack, Loader, Walk, read_binary};
 
 /// The toolkit's stubs are about 60 kB, and a real driver is megabytes. WSL's is only a forwarder, so this stays low.
 const LARGEST_STUB: u64 = 100_000;

@@ -22,13 +22,14 @@ use std::{
 };
 
 use examiner::{Examiner, files_under};
-use mlpkg_environment::python::Interpreter;
+use mlpkg_environment::{Destinations, Kind};
 use mlpkg_index::{Context, Error, Request, Result};
 use mlpkg_inspect::Depth;
-use mlpkg_system::files::file_name;
+use mlpkg_sources::Sources;
+use mlpkg_system::{Reporter, files::file_name, host::Machine, loader, python::Interpreter};
 use serde::Serialize;
 
-use crate::{Kind, Session, Targets, host, install, loader};
+use crate::{install, solve::Wanted};
 
 /// The worst first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -107,7 +108,7 @@ impl Report {
 pub struct Options {
     pub path: Option<PathBuf>,
     pub classpath: Option<String>,
-    pub targets: Targets,
+    pub destinations: Destinations,
     /// Folders on the target's `LD_LIBRARY_PATH` or `PATH`.
     pub library_path: Vec<PathBuf>,
 }
@@ -121,7 +122,7 @@ impl Options {
                 && Interpreter::executable_of(path).is_some_and(|found| cfg!(windows) || found.extension().is_none())
         };
         match (&self.path, &self.classpath) {
-            (None, None) => self.targets.has_python().then_some(self.targets.python.as_deref()),
+            (None, None) => self.destinations.has_python().then_some(self.destinations.python.as_deref()),
             (path, _) => {
                 let of_interpreter = path
                     .as_deref()
@@ -133,14 +134,14 @@ impl Options {
     }
 }
 
-pub fn doctor(session: &Session<'_>, options: &Options) -> Result<Report> {
+pub fn doctor(sources: &Sources<'_>, machine: &Machine<'_>, options: &Options) -> Result<Report> {
     if let Some(absent) = options.library_path.iter().find(|folder| !folder.is_dir()) {
         return Err(Error::usage(format!("there is no folder {}", absent.display())));
     }
     let interpreter = options.python().map(Interpreter::require).transpose()?;
-    let mut examiner = Examiner::new(host::target(session, interpreter.as_ref())?, &options.library_path);
+    let mut examiner = Examiner::new(machine.target(interpreter.as_ref())?, &options.library_path);
     if let Some(interpreter) = &interpreter {
-        python::examine(session, interpreter, &mut examiner)?;
+        python::examine(sources, interpreter, &mut examiner)?;
     }
     if let Some(list) = &options.classpath {
         jvm::examine(&jvm::entries(list)?, &mut examiner)?;
@@ -148,10 +149,10 @@ pub fn doctor(session: &Session<'_>, options: &Options) -> Result<Report> {
     if let Some(path) = &options.path {
         let examined = std::path::absolute(path)
             .map_err(Error::from)
-            .and_then(|path| examine_path(session, &path, interpreter.is_some(), &mut examiner));
+            .and_then(|path| examine_path(sources.reporter, &path, interpreter.is_some(), &mut examiner));
         examined.context(|| format!("cannot examine {}", path.display()))?;
     }
-    for folder in options.targets.existing_folders(session)? {
+    for folder in options.destinations.existing_folders(sources.reporter)? {
         let files = files_under(folder.root(), usize::MAX)?;
         match folder.kind() {
             Kind::R => examiner.in_program(folder.loader(), &files, |file| {
@@ -163,7 +164,7 @@ pub fn doctor(session: &Session<'_>, options: &Options) -> Result<Report> {
     Ok(examiner.finish())
 }
 
-fn examine_path(session: &Session<'_>, path: &Path, has_python: bool, examiner: &mut Examiner) -> Result<()> {
+fn examine_path(reporter: &dyn Reporter, path: &Path, has_python: bool, examiner: &mut Examiner) -> Result<()> {
     if path.metadata()?.is_dir() {
         if path.join("conda-meta").is_dir() && !path.join("python.exe").exists() {
             // The rest are its compilers' sysroots and other programs' plugins.
@@ -182,7 +183,7 @@ fn examine_path(session: &Session<'_>, path: &Path, has_python: bool, examiner: 
         return Err(Error::usage("it is neither a file nor a folder"));
     }
     if file_name(path).ends_with("pom.xml") {
-        return jvm::examine(&jvm::classpath_of(session, path)?, examiner);
+        return jvm::examine(&jvm::classpath_of(reporter, path)?, examiner);
     }
     if jvm::is_jar(path) {
         let note = "other jars may bring what this one lacks; --classpath, or a pom.xml, examines them together";
@@ -198,8 +199,19 @@ fn examine_path(session: &Session<'_>, path: &Path, has_python: bool, examiner: 
 }
 
 /// Installs what `report` offers, all or nothing.
-pub fn repair(session: &Session<'_>, options: &Options, report: &Report) -> Result<install::Outcome> {
+pub fn repair(
+    sources: &Sources<'_>,
+    machine: &Machine<'_>,
+    options: &Options,
+    report: &Report,
+) -> Result<install::Outcome> {
     let requests = report.repairs().into_iter().map(str::parse).collect::<Result<Vec<Request>>>()?;
-    let targets = Targets { python: options.python().flatten().map(Path::to_owned), ..Targets::default() };
-    install::install(session, &requests, &install::Options { targets, reinstall: true, ..install::Options::default() })
+    let destinations =
+        Destinations { python: options.python().flatten().map(Path::to_owned), ..Destinations::default() };
+    install::install(
+        sources,
+        machine,
+        &Wanted::of(requests),
+        &install::Options { destinations, reinstall: true, ..install::Options::default() },
+    )
 }

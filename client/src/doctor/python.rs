@@ -5,15 +5,16 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use mlpkg_environment::python::{Distribution, Interpreter, Site};
+use mlpkg_environment::python::{Distribution, Site, check};
 use mlpkg_index::{Name, Native, Package, Release, Result, cuda, requirement::accepts};
-use mlpkg_system::files::file_name;
+use mlpkg_inspect::is_library;
+use mlpkg_sources::{Sources, indexes};
+use mlpkg_system::{files::file_name, loader::Loader, python::Interpreter};
 
 use super::{
     Fault, FaultKind,
     examiner::{Examiner, Group, files_under, is_meant_to_load},
 };
-use crate::{Session, cache::is_library, indexes, loader::Loader, python::check};
 
 /// Distributions often share a namespace's `__init__.py`, or a stray `README`.
 const HARMLESS_OVERLAP: usize = 10;
@@ -23,7 +24,7 @@ const FOR_CLUSTERS: [&str; 3] = ["libcufile_rdma.", "nvshmem_bootstrap_", "nvshm
 const REPAIRABLE: [FaultKind; 4] =
     [FaultKind::DamagedFile, FaultKind::MissingLibrary, FaultKind::PastCap, FaultKind::MissingHeaders];
 
-pub(super) fn examine(session: &Session<'_>, interpreter: &Interpreter, examiner: &mut Examiner) -> Result<()> {
+pub(super) fn examine(sources: &Sources<'_>, interpreter: &Interpreter, examiner: &mut Examiner) -> Result<()> {
     let site = Site::read(interpreter)?;
     let loader = Loader::for_program(Some(&interpreter.executable)).thorough(&examiner.library_path, Vec::new());
     let owned = site.distributions.iter().map(|found| Ok((found, found.files()?))).collect::<Result<Vec<_>>>()?;
@@ -46,7 +47,7 @@ pub(super) fn examine(session: &Session<'_>, interpreter: &Interpreter, examiner
     let mut requests = BTreeMap::new();
     for (distribution, files) in &owned {
         let listed = || files.iter().filter(|path| is_meant_to_load(path) && !cuda::is_driver_library(file_name(path)));
-        let known = listed().next().is_some().then(|| known_release(session, distribution, examiner)).flatten();
+        let known = listed().next().is_some().then(|| known_release(sources, distribution, examiner)).flatten();
         let binding = known.as_ref().and_then(|(_, release)| release.python.as_ref());
         let (first, libraries) = (examiner.report.faults.len(), libraries_of(files));
         let mut libraries = binding.map_or(libraries.clone(), |binding| check::always_opened(binding, &libraries));
@@ -141,21 +142,21 @@ fn shared_folder(
 
 /// The release that an index lists for this distribution, which may have a variant in its name.
 fn known_release(
-    session: &Session<'_>,
+    sources: &Sources<'_>,
     distribution: &Distribution,
     examiner: &mut Examiner,
 ) -> Option<(Package, Release)> {
     let base = distribution.name.as_str().rsplit_once('-').and_then(|(base, _)| base.parse().ok());
     let (version, host) = (distribution.version.split('+').next()?, examiner.host.clone());
     [Some(distribution.name.clone()), base].into_iter().flatten().find_map(|name| {
-        let found = indexes::find(session, &name)
+        let found = indexes::find(sources, &name)
             .inspect_err(|error| _ = examiner.report.warnings.insert(format!("known caps were not checked: {error}")));
         let package = found.ok()??.package;
         let is_it = |release: &&Release| {
             let is_here = release.platform.os.is_none_or(|os| os == host.os)
                 && release.platform.arch.as_ref().is_none_or(|arch| *arch == host.arch);
-            let is_named = match (distribution.managed(), distribution.version.split_once('+')) {
-                (Some(managed), _) => managed.release.variant == release.variant,
+            let is_named = match (distribution.resolved(), distribution.version.split_once('+')) {
+                (Some(resolved), _) => resolved.release.variant == release.variant,
                 (None, Some((_, local))) => local.parse().is_ok_and(|variant| release.variant == variant),
                 (None, None) => {
                     release.python.as_ref().is_some_and(|binding| binding.distribution == distribution.name)

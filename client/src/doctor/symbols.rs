@@ -2,10 +2,12 @@
 
 use mlpkg_index::text;
 use mlpkg_inspect::Symbols;
-use mlpkg_system::files::file_name;
+use mlpkg_system::{
+    files::file_name,
+    loader::{Node, Walk},
+};
 
 use super::{Fault, FaultKind, examiner::Group};
-use crate::loader::{Node, Walk};
 
 /// An interpreter gives these to its modules.
 const OF_AN_INTERPRETER: [&str; 2] = ["Py", "_Py"];

@@ -1,77 +1,211 @@
-//! Makes the builds that a plan calls for, until it holds only binaries.
+//! Makes the builds that a solution calls for. A finished build is an ordinary release, judged by its measured facts.
 
-use std::path::Path;
-
-use mlpkg_environment::python::{Distribution, Site, create};
-use mlpkg_index::{Context, Error, Name, Request, Result};
-
-use super::{
-    Options, Overlay, apply,
-    plan::{Plan, Step},
-};
-use crate::{
-    Session,
-    build::{self, FrameworkFiles},
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
 };
 
-/// Each finished build goes into `overlay`, and the plan is made again on its measured facts.
-/// `admit` may refuse the first plan, before anything is built.
-pub(super) fn plan_with_builds<'a>(
-    session: &Session<'_>,
-    site: &'a Site<'_>,
-    requests: &[Request],
-    options: &Options,
-    overlay: &mut Overlay,
-    admit: impl FnOnce(&Plan<'_>) -> Result<()>,
-) -> Result<Plan<'a>> {
-    let mut plan = Plan::new(session, site, requests, options, overlay)?;
-    for step in plan.steps.iter().filter(|step| step.kept.is_none()) {
-        session.reporter.status(&format!("Resolved {} to {} {}", step.request, step.choice.name, step.choice.build()));
-    }
-    admit(&plan)?;
-    if options.dry_run {
-        return Ok(plan);
-    }
-    // A clash among the dependencies should show before the compiling and not after it.
-    let check = || apply::run(session, site, &plan, options, None, Vec::new()).map(drop);
-    build::announce(session, plan.steps.iter().filter_map(|step| step.job.as_ref()), options.yes, check)?;
-    while let Some((job, known)) = plan.steps.iter().find_map(|step| step.job.as_ref().zip(step.found.as_ref())) {
-        let framework = |folder: &Path| {
-            job.framework.as_ref().map(|(name, _)| framework_files(session, site, &plan, name, folder)).transpose()
-        };
-        let built = job.cached_or_run(session, framework)?;
-        overlay.finished.push(job.clone());
-        overlay.add_built(built, known);
-        plan = Plan::new(session, site, requests, options, overlay)?;
-    }
-    Ok(plan)
+use mlpkg_builder::{
+    Builder, Built, Checkout, FrameworkFiles, Job, announce,
+    own_tree::{self, OwnTree},
+    probe,
+};
+use mlpkg_environment::python::Distribution;
+use mlpkg_index::{
+    Error, Host, Name, Package, RSource, Request, Result, Toolchain,
+    resolve::{Action, BuildPolicy},
+};
+use mlpkg_sources::{
+    Sources,
+    indexes::{self, Found},
+};
+
+use super::options::Installer;
+use crate::solve::{Problem, Selected, Solution, Solved, record_of_one, solve};
+
+const BUILT_HERE: &str = "built from source";
+
+/// What this run has built, or has taken from the user's own tree.
+#[derive(Default)]
+pub(crate) struct LocalBuilds {
+    /// They take the place of the indexes' own.
+    records: BTreeMap<Name, Found>,
+    pub(crate) built: BTreeMap<Name, Built>,
+    checkouts: BTreeMap<Name, Checkout>,
+    /// The packages whose own tree has an R binding, which must then be compiled.
+    own_bindings: BTreeSet<Name>,
+    /// Their directories stay until their results have passed the load check.
+    finished: Vec<Job>,
 }
 
-/// The environment's own copy of the framework, or, where this install is to bring it, a copy made in `folder`.
-fn framework_files(
-    session: &Session<'_>,
-    site: &Site<'_>,
-    plan: &Plan<'_>,
-    name: &Name,
-    folder: &Path,
-) -> Result<FrameworkFiles> {
-    let files_in = |site: &Site<'_>| {
-        let found: &Distribution = site.find(name).ok_or_else(|| Error::failed(format!("{name} is not installed")))?;
-        Ok(FrameworkFiles { site: found.site().to_owned(), files: found.files()? })
-    };
-    let Some(Step { request, managed, .. }) =
-        plan.steps.iter().find(|step| step.choice.name == *name && step.kept.is_none())
-    else {
-        return files_in(site);
-    };
-    let mut overlay = Overlay::default();
-    overlay.pin(managed);
-    // A resumed build finds it made; its objects stay fresh only if the headers do not change.
-    create::with_new_environment(folder, site.interpreter, session.reporter, |interpreter, transaction| {
-        let (site, options) = (Site::read(interpreter)?, Options::default());
-        let plan = Plan::new(session, &site, std::slice::from_ref(request), &options, &overlay)?;
-        apply::run(session, &site, &plan, &options, Some(transaction), Vec::new())?;
-        files_in(&Site::read(interpreter)?)
-    })
-    .context(|| format!("cannot install {name} to compile against"))
+impl LocalBuilds {
+    /// `known` is what the indexes hold of it.
+    fn replace(&mut self, mut package: Package, known: &Found) {
+        package.inherit_sides(&known.package);
+        self.records
+            .insert(package.name.clone(), Found { offers_gpu: known.offers_gpu, ..Found::of(package, BUILT_HERE) });
+    }
+
+    fn add(&mut self, built: Built, known: &Found) {
+        self.replace(built.record.clone(), known);
+        self.built.insert(built.record.name.clone(), built);
+    }
+
+    /// A tree that has an R package of its own is given that one and no other.
+    fn take_own_binding(&mut self, name: &Name, folder: &Path) {
+        let Some(package) = self.records.get_mut(name).map(|own| &mut own.package) else { return };
+        let version = package.versions().first().copied().cloned();
+        let (Some(version), Some(r)) = (version, &mut package.r) else { return };
+        let usable = r.sources.iter().filter(|source| folder.join(&source.folder).join("DESCRIPTION").is_file());
+        let closest =
+            usable.max_by_key(|source| (source.version.pep440() <= version.pep440(), source.version.pep440()));
+        // The steps of another version are a guess, and a binary of this one is not.
+        let has_binary = r.binaries.iter().any(|binary| binary.version == version);
+        if let Some(source) = closest.filter(|source| source.version == version || !has_binary).cloned() {
+            r.sources = vec![RSource { version, sources: Vec::new(), ..source }];
+            r.binaries.clear();
+            self.own_bindings.insert(name.clone());
+        }
+    }
+
+    pub(crate) fn take_own_tree(
+        &mut self,
+        sources: &Sources<'_>,
+        folder: &Path,
+        request: &mut Request,
+        host: &Host,
+        rebuild: bool,
+    ) -> Result<()> {
+        let found = indexes::require(sources, &request.name)?;
+        request.check_features(&found.package)?;
+        match own_tree::open(sources, folder, request, &found.package, host, rebuild)? {
+            OwnTree::Checkout(checkout, package) => {
+                self.checkouts.insert(request.name.clone(), checkout);
+                self.replace(package, &found);
+            }
+            OwnTree::Built(built) => {
+                // The tree is what it is, whatever this host would have been given.
+                let is_cuda = built.record.offers().any(|(_, variant)| variant.cuda);
+                request.variant.named.cuda |= is_cuda && !request.variant.names_accelerator();
+                self.add(built, &found);
+            }
+        }
+        self.take_own_binding(&request.name, folder);
+        Ok(())
+    }
+
+    /// Call it once every target has its files.
+    pub(crate) fn tidy(&self, builder: &Builder<'_>) -> Result<()> {
+        for job in &self.finished {
+            job.tidy(builder)?;
+        }
+        Ok(())
+    }
+
+    /// The builds that `solution` calls for, each after its framework's.
+    fn jobs<'s>(&self, problem: &Problem<'_>, solution: &'s Solution) -> Result<Vec<(Job, &'s Selected)>> {
+        let installed = problem.site.iter().flat_map(|site| site.own()).filter_map(Distribution::resolved);
+        let mut identities = BTreeMap::from_iter(installed.map(|own| (&own.name, own.release.identity())));
+        let mut jobs = Vec::new();
+        for package in &solution.packages {
+            let name = &package.choice.name;
+            let (Action::Build(plan), Some(found)) = (&package.choice.action, &package.found) else {
+                identities.insert(name, package.resolved.release.identity());
+                continue;
+            };
+            let framework = plan.route.recipe.framework.as_ref().map(|framework| {
+                let missing =
+                    || Error::nothing_fits(format!("{name} is compiled against {framework}, which must be there"));
+                identities.get(framework).map(|identity| (framework.clone(), identity.clone())).ok_or_else(missing)
+            });
+            let job = Job {
+                name: name.clone(),
+                summary: found.package.summary.clone(),
+                variant: package.choice.variant.clone(),
+                plan: (**plan).clone(),
+                host: problem.host.clone(),
+                python: problem.site.map(|site| site.interpreter.clone()),
+                framework: framework.transpose()?,
+                checkout: self.checkouts.get(name).cloned(),
+            };
+            identities.insert(name, job.promise()?.identity());
+            jobs.push((job, package));
+        }
+        Ok(jobs)
+    }
+}
+
+/// Gives an add-on's build the files of its framework, by the solution and in a directory of the build's.
+pub(crate) type ProvideFramework<'a> = &'a dyn Fn(&Solution, &Name, &Path) -> Result<FrameworkFiles>;
+
+impl Installer<'_> {
+    /// Solves with the local builds in place of the indexes' own.
+    pub(crate) fn solve(&self, problem: &Problem<'_>, local: &mut LocalBuilds) -> Result<Solved> {
+        let strict = |package: &Package| probe::toolchain(self.builder, package);
+        // A build that is in the cache needs neither room nor CMake.
+        let lenient = |package: &Package| Ok(Toolchain { free_bytes: None, only_cmake: None, ..strict(package)? });
+        let mut problem = Problem { records: local.records.clone(), toolchain: &lenient, ..problem.clone() };
+        for (name, needs) in &mut problem.needs {
+            if local.own_bindings.contains(name) {
+                needs.r = needs.r.and(Some(BuildPolicy::Always));
+            }
+        }
+        let solution = match solve(self.sources, &problem)? {
+            Solved::Found(solution) => solution,
+            Solved::Refused(refusal) if refusal.resolution.is_none() => return Ok(Solved::Refused(refusal)),
+            Solved::Refused(_) => return solve(self.sources, &Problem { toolchain: &strict, ..problem }),
+        };
+        let mut must_compile = false;
+        for (job, package) in local.jobs(&problem, &solution)? {
+            let identity = job.promise()?.identity();
+            // Another target would need its archive.
+            if let Some(same) = package.installed.as_ref().filter(|own| own.release.identity() == identity)
+                && !problem.needs.contains_key(&job.name)
+            {
+                local.records.insert(job.name, record_of_one(same));
+                return self.solve(&problem, local);
+            }
+            must_compile |= !job.is_cached(self.builder)?;
+        }
+        if must_compile {
+            solve(self.sources, &Problem { toolchain: &strict, ..problem })
+        } else {
+            Ok(Solved::Found(solution))
+        }
+    }
+
+    /// Returns a solution of binaries alone, or for a dry run `solution` itself.
+    pub(crate) fn build(
+        &self,
+        problem: &Problem<'_>,
+        mut solution: Solution,
+        local: &mut LocalBuilds,
+        framework: ProvideFramework<'_>,
+    ) -> Result<Solution> {
+        if self.options.dry_run {
+            return Ok(solution);
+        }
+        announce(self.builder, local.jobs(problem, &solution)?.iter().map(|(job, _)| job), self.options.yes)?;
+        while let Some((job, Selected { found: Some(known), .. })) = local.jobs(problem, &solution)?.into_iter().next()
+        {
+            let provide =
+                |folder: &Path| job.framework.as_ref().map(|(name, _)| framework(&solution, name, folder)).transpose();
+            local.add(job.cached_or_run(self.builder, provide)?, known);
+            local.finished.push(job);
+            solution = self.solve(problem, local)?.or_error()?;
+        }
+        Ok(solution)
+    }
+
+    /// As `build`, where no Python is among the targets.
+    pub(crate) fn build_cores(
+        &self,
+        problem: &Problem<'_>,
+        solution: Solution,
+        local: &mut LocalBuilds,
+    ) -> Result<Solution> {
+        self.build(problem, solution, local, &|_, name, _| {
+            Err(Error::failed(format!("{name} needs a Python to be built against")))
+        })
+    }
 }

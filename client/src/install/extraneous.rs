@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use mlpkg_environment::python::{Distribution, Site};
-use mlpkg_index::{Error, Name, Request, Result, requirement::accepts, resolve::Environment};
+use mlpkg_index::{Error, Name, Result, requirement::accepts, resolve::Environment};
 use pep508_rs::Requirement;
 
-use super::Pinned;
+use crate::solve::Solution;
 
 /// Without these, nothing could be put back.
 const INSTALLERS: [&str; 2] = ["mlpkg", "pip"];
@@ -22,12 +22,9 @@ fn was_brought(found: &Distribution) -> Result<bool> {
     Ok(is_own && !INSTALLERS.contains(&found.name.as_str()))
 }
 
-fn is_locked(found: &Distribution, requests: &[Request], locked: &[Pinned]) -> bool {
-    requests
-        .iter()
-        .map(|request| &request.name)
-        .chain(locked.iter().map(|one| &one.name))
-        .any(|name| found.answers_to(name))
+fn is_locked(found: &Distribution, locked: &Solution) -> bool {
+    let packages = locked.packages.iter().map(|one| &one.choice.name);
+    packages.chain(locked.dependencies.iter().map(|one| &one.name)).any(|name| found.answers_to(name))
 }
 
 /// All that `users` need, directly or not, each with the distribution that asks for it.
@@ -45,7 +42,7 @@ fn needs_of<'a>(
                 && seen.insert((&found.path, requirement.extras.clone()))
             {
                 let mut own = environment.active_with_extras(&found.requires, &requirement.extras);
-                let libraries = found.managed().into_iter().flat_map(|managed| &managed.closure);
+                let libraries = found.resolved().into_iter().flat_map(|resolved| &resolved.closure);
                 own.extend(
                     libraries.filter(|part| part.is_distribution).filter_map(|part| part.name.as_str().parse().ok()),
                 );
@@ -61,12 +58,11 @@ fn needs_of<'a>(
 pub(super) fn find<'a>(
     site: &'a Site<'_>,
     environment: &Environment,
-    requests: &[Request],
-    locked: &[Pinned],
+    locked: &Solution,
 ) -> Result<Vec<&'a Distribution>> {
     let mut going = Vec::new();
     let mut users = Vec::new();
-    for found in site.own().filter(|found| !is_locked(found, requests, locked)) {
+    for found in site.own().filter(|found| !is_locked(found, locked)) {
         if was_brought(found)? { going.push(found) } else { users.push((found, found.may_require(environment))) }
     }
     let needed = needs_of(site, environment, users.into_iter());
@@ -74,25 +70,21 @@ pub(super) fn find<'a>(
     Ok(going)
 }
 
-/// Fails if a locked version would break a requirement, met today, of a distribution that stays. `chosen` gives the
-/// version of one of mlpkg's own packages. Returns warnings for extras, of which nobody knows whether they are in use.
+/// Fails if a locked version would break a requirement, met today, of a distribution that stays. Returns
+/// warnings for extras, of which nobody knows whether they are in use.
 pub(super) fn require_unbroken(
     site: &Site<'_>,
     environment: &Environment,
     leaving: &[&Distribution],
-    chosen: impl Fn(&Name) -> Option<String>,
-    requests: &[Request],
-    locked: &[Pinned],
+    locked: &Solution,
 ) -> Result<Vec<String>> {
-    let stays = |found: &Distribution| {
-        !is_locked(found, requests, locked) && !leaving.iter().any(|gone| gone.path == found.path)
-    };
+    let stays = |found: &Distribution| !is_locked(found, locked) && !leaving.iter().any(|gone| gone.path == found.path);
     let broken_of = |requirements: &dyn Fn(&Distribution) -> Vec<Requirement>| {
         let users = site.own().filter(|found| stays(found)).map(|found| (found, requirements(found)));
         let mut broken = BTreeSet::new();
         for (user, requirement) in needs_of(site, environment, users).into_iter().filter(|(user, _)| stays(user)) {
             let name = Name::from(&requirement.name);
-            let version = chosen(&name).or_else(|| Some(locked.iter().find(|one| one.name == name)?.version.clone()));
+            let version = locked.version_of(&name).filter(|version| !version.is_empty());
             let is_met = site.find(&name).is_some_and(|found| accepts(&requirement, &found.version));
             if let Some(version) = version.filter(|version| is_met && !accepts(&requirement, version)) {
                 broken

@@ -1,24 +1,29 @@
 //! The part of an install that goes into an R library or a prefix. One choice of build serves all targets.
 
-use mlpkg_environment::{Managed, Transaction, python::Interpreter};
-use mlpkg_index::{
-    Context, Host, RBinding, Request, Result,
-    resolve::{BuildPolicy, Choice, Resolution},
-};
+use std::{collections::BTreeMap, path::Path};
 
-use super::{LoadCheck, Options, Outcome, Overlay, PackageOutcome, overlay::Chosen, plan::Plan};
-use crate::{
-    Session,
-    build::{self, Job, r_binding},
-    cache::Tree,
-    fetch,
+use mlpkg_builder::{Builder, r_binding};
+use mlpkg_environment::{
+    Kind, LoadCheck, ResolvedPackage, Transaction,
     folder::{Core, Folder, Receipt, Stage},
-    host,
-    indexes::Found,
 };
+use mlpkg_index::{
+    Context, Host, Name, RBinding, Request, Result,
+    resolve::{BuildPolicy, Choice, Needs, Resolution},
+};
+use mlpkg_sources::{Sources, cache::Tree, fetch};
+use mlpkg_system::{host::Machine, python::Interpreter};
+
+use super::{
+    options::{Installer, Options},
+    outcome::{Outcome, PackageOutcome},
+};
+use crate::solve::{Selected, Solution};
 
 pub(super) struct Folders<'a> {
-    session: &'a Session<'a>,
+    sources: &'a Sources<'a>,
+    machine: &'a Machine<'a>,
+    builder: &'a Builder<'a>,
     options: &'a Options,
     /// Each with its receipts, as they were when the command began.
     folders: Vec<(&'a dyn Folder, Vec<Receipt>)>,
@@ -51,15 +56,16 @@ impl Staged<'_> {
 }
 
 impl<'a> Folders<'a> {
-    pub(super) fn read(session: &'a Session<'a>, options: &'a Options, folders: &'a [Box<dyn Folder>]) -> Result<Self> {
+    pub(super) fn read(installer: Installer<'a>, folders: &'a [Box<dyn Folder + 'a>]) -> Result<Self> {
+        let Installer { sources, machine, builder, options } = installer;
         let folders = folders.iter().map(|folder| Ok((&**folder, folder.receipts()?))).collect::<Result<_>>()?;
-        let own = Self { session, options, folders };
+        let own = Self { sources, machine, builder, options, folders };
         for (folder, receipts) in &own.folders {
             for (receipt, objection) in
                 receipts.iter().filter_map(|receipt| Some((receipt, folder.objection(receipt)?)))
             {
                 let (root, title) = (folder.root().display(), receipt.package.title());
-                session
+                sources
                     .reporter
                     .warn(&format!("{root} holds {title}, but {objection}; each R needs a library of its own"));
             }
@@ -77,7 +83,7 @@ impl<'a> Folders<'a> {
     }
 
     /// The one build that every folder already has for `request`, if there is one. This reads no index.
-    pub(super) fn settled(&self, request: &Request, host: &Host) -> Option<(&Managed, Resolution)> {
+    pub(super) fn settled(&self, request: &Request, host: &Host) -> Option<(&ResolvedPackage, Resolution)> {
         let mut answers = self.folders.iter().map(|(folder, receipts)| {
             let answer = |receipt: &'_ Receipt| {
                 receipt.package.recheck(request, host, None).filter(|_| self.is_usable(*folder, receipt))
@@ -90,27 +96,32 @@ impl<'a> Folders<'a> {
     }
 
     /// Reports a build that `settled` found.
-    pub(super) fn report_settled(&self, managed: &Managed, resolution: &Resolution, outcome: &mut Outcome) {
+    pub(super) fn report_settled(&self, resolved: &ResolvedPackage, resolution: &Resolution, outcome: &mut Outcome) {
         for (folder, receipts) in &self.folders {
             let receipt = receipts
                 .iter()
-                .find(|receipt| receipt.package.name == managed.name && receipt.package.is_same_build(managed));
+                .find(|receipt| receipt.package.name == resolved.name && receipt.package.is_same_build(resolved));
             outcome
                 .packages
                 .extend(resolution.selected.iter().map(|choice| PackageOutcome::in_folder(choice, *folder, receipt)));
         }
     }
 
-    fn pick(&self, choice: &Choice, managed: &Managed, found: &Found) -> Result<Picked> {
+    /// The builds of `solution` that these folders get too: those of the packages in `needs`.
+    pub(super) fn picks_of(&self, solution: &Solution, needs: &BTreeMap<Name, Needs>) -> Result<Vec<Picked>> {
         let own_folder = self.options.from.as_deref().map(std::path::absolute).transpose()?;
-        let r = found.package.r.clone().zip(choice.r.clone());
-        Ok(Picked { core: Core { managed: managed.clone(), r, own_folder }, choice: choice.clone() })
+        let pick = |Selected { choice, resolved, found, .. }: &Selected| {
+            let r = found.as_ref().and_then(|found| found.package.r.clone()).zip(choice.r.clone());
+            Picked {
+                core: Core { resolved: resolved.clone(), r, own_folder: own_folder.clone() },
+                choice: choice.clone(),
+            }
+        };
+        Ok(solution.packages.iter().filter(|one| needs.contains_key(&one.choice.name)).map(pick).collect())
     }
 
-    /// The builds that Python's plan chose for all targets.
-    pub(super) fn picks_of(&self, plan: &Plan<'_>) -> Result<Vec<Picked>> {
-        let shared = plan.steps.iter().filter(|step| step.shares_core);
-        shared.filter_map(|step| Some(self.pick(&step.choice, &step.managed, step.found.as_ref()?))).collect()
+    pub(super) fn first_root(&self) -> Option<&Path> {
+        self.folders.first().map(|(folder, _)| folder.root())
     }
 
     /// The receipt of this very build, with a binding that will do.
@@ -118,7 +129,7 @@ impl<'a> Folders<'a> {
         receipts.iter().find(|receipt| {
             let must_compile =
                 self.options.build == BuildPolicy::Always && receipt.r.as_ref().is_some_and(|r| !r.compiled);
-            let is_same = receipt.package.name == core.managed.name && receipt.package.is_same_build(&core.managed);
+            let is_same = receipt.package.name == core.resolved.name && receipt.package.is_same_build(&core.resolved);
             is_same && !must_compile && self.is_usable(folder, receipt)
         })
     }
@@ -131,7 +142,7 @@ impl<'a> Folders<'a> {
             if self.existing(*folder, receipts, core).is_some() {
                 continue;
             }
-            folder.admit(core).context(|| format!("cannot install {}", core.managed.title()))?;
+            folder.admit(core).context(|| format!("cannot install {}", core.resolved.title()))?;
             if self.options.dry_run {
                 continue;
             }
@@ -139,63 +150,11 @@ impl<'a> Folders<'a> {
             let writable =
                 tempfile::tempfile_in(existing).context(|| format!("cannot write to {}", folder.root().display()));
             writable.hint(format!("give {} a folder that you can write to", folder.kind().flag()))?;
-            if let Some((_, RBinding::Source(source))) = core.r.as_ref().filter(|_| folder.kind() == crate::Kind::R) {
-                r_binding::announce(self.session, &core.managed.title(), source, self.options.yes)?;
+            if let Some((_, RBinding::Source(source))) = core.r.as_ref().filter(|_| folder.kind() == Kind::R) {
+                r_binding::announce(self.builder, &core.resolved.title(), source, self.options.yes)?;
             }
         }
         Ok(())
-    }
-
-    /// The whole install, where no Python environment is among the targets.
-    pub(super) fn install_alone(&self, requests: &[Request], mut overlay: Overlay) -> Result<Outcome> {
-        let (session, options) = (self.session, self.options);
-        let host = host::target_here(session, None)?;
-        let mut outcome = Outcome::empty(self.folders[0].0.root(), options);
-        let mut pending = Vec::new();
-        for request in requests {
-            match self.settled(request, &host) {
-                Some((managed, resolution)) => {
-                    self.report_settled(managed, &resolution, &mut outcome);
-                    outcome.warnings.extend(resolution.warnings);
-                }
-                None => pending.push(request),
-            }
-        }
-        let choose = |overlay: &Overlay| {
-            pending
-                .iter()
-                .map(|request| overlay.choose(session, request, &host, None, None, options.build))
-                .collect::<Result<Vec<_>>>()
-        };
-        let picks = |chosen: &[Chosen]| {
-            chosen
-                .iter()
-                .map(|one| self.pick(&one.choice, &one.managed(options.no_deps)?, &one.found))
-                .collect::<Result<Vec<_>>>()
-        };
-        let mut chosen = choose(&overlay)?;
-        for (request, Chosen { choice, .. }) in pending.iter().zip(&chosen) {
-            session.reporter.status(&format!("Resolved {request} to {} {}", choice.name, choice.build()));
-        }
-        self.admit(&picks(&chosen)?)?;
-        if !options.dry_run && chosen.iter().any(|one| one.job.is_some()) {
-            let jobs: Vec<(&Job, &Found)> =
-                chosen.iter().filter_map(|one| Some((one.job.as_ref()?, &one.found))).collect();
-            build::announce(session, jobs.iter().map(|(job, _)| *job), options.yes, || Ok(()))?;
-            for (job, known) in jobs {
-                overlay.add_built(job.cached_or_run(session, |_| Ok(None))?, known);
-                overlay.finished.push(job.clone());
-            }
-            chosen = choose(&overlay)?;
-        }
-        let mut staged = self.stage(&picks(&chosen)?)?;
-        Transaction::commit(&mut staged.transactions())?;
-        staged.report(&mut outcome);
-        for Chosen { resolution, .. } in chosen {
-            outcome.warnings.extend(resolution.warnings);
-            outcome.hints.extend(resolution.hints);
-        }
-        overlay.finish(session, outcome)
     }
 
     pub(super) fn stage(&self, picks: &[Picked]) -> Result<Staged<'a>> {
@@ -210,14 +169,14 @@ impl<'a> Folders<'a> {
                     let trees = self.fetch(core)?;
                     let stage = match &mut stage {
                         Some(stage) => stage,
-                        unopened => unopened.insert(Stage::begin(self.session, *folder)?),
+                        unopened => unopened.insert(Stage::begin(self.sources.reporter, *folder)?),
                     };
                     self.stage_one(*folder, stage, core, &trees, &mut package, &mut staged.outcome)?;
                 }
                 if existing.is_none() && self.options.dry_run {
                     let is_replaced = |old: &&Receipt| {
-                        let is_beside = folder.kind() == crate::Kind::Prefix
-                            && old.package.release.variant.debug != choice.variant.debug;
+                        let is_beside =
+                            folder.kind() == Kind::Prefix && old.package.release.variant.debug != choice.variant.debug;
                         old.package.name == choice.name && !is_beside
                     };
                     staged.outcome.removed.extend(receipts.iter().filter(is_replaced).map(Receipt::as_change));
@@ -230,8 +189,8 @@ impl<'a> Folders<'a> {
     }
 
     fn fetch(&self, core: &Core) -> Result<Vec<Tree>> {
-        let artifacts = core.managed.artifacts();
-        let trees = fetch::trees(self.session, Interpreter::on_path().next().as_ref(), &artifacts)?;
+        let artifacts = core.resolved.artifacts();
+        let trees = fetch::trees(self.sources, Interpreter::on_path().next().as_ref(), &artifacts)?;
         Ok(artifacts.iter().map(|artifact| trees[&artifact.sha256].clone()).collect())
     }
 
@@ -244,18 +203,18 @@ impl<'a> Folders<'a> {
         package: &mut PackageOutcome,
         outcome: &mut Outcome,
     ) -> Result<()> {
-        let (session, title) = (self.session, core.managed.title());
+        let (sources, title) = (self.sources, core.resolved.title());
         let failure = || format!("cannot install {title} into {}", folder.root().display());
-        let layout = folder.lay_out(session, core, trees, &stage.path()).context(failure)?;
-        let leaving = stage.add(session, core, &layout, self.options.reinstall).context(failure)?;
+        let layout = folder.lay_out(sources, core, trees, &stage.path()).context(failure)?;
+        let leaving = stage.add(sources.cache()?, core, &layout, self.options.reinstall).context(failure)?;
         if let Some(obstacle) = folder.obstacle_to_check(core).filter(|_| !self.options.no_deps) {
-            session.reporter.warn(&format!("{title} was not load-checked: {obstacle}"));
+            sources.reporter.warn(&format!("{title} was not load-checked: {obstacle}"));
         } else if !self.options.no_deps {
-            session.reporter.status(&format!(
+            sources.reporter.status(&format!(
                 "Checking that {title} loads{}",
                 if layout.r.is_some() { " in R" } else { " from the prefix" }
             ));
-            let checked: Result<LoadCheck> = stage.load_check(session, core, &layout);
+            let checked: Result<LoadCheck> = stage.load_check(self.machine, core, &layout);
             package.load_check =
                 checked.context(|| format!("{title} failed its load check, so nothing has changed"))?;
         }

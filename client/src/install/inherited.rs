@@ -5,9 +5,10 @@ use std::io::BufReader;
 use fs_err as fs;
 use mlpkg_index::{Error, Host, KernelFile, Result, text};
 use mlpkg_inspect::{Depth, is_library, summarize};
+use mlpkg_sources::{Cache, cache::Tree};
+use mlpkg_system::files::matches_any;
 
 use super::plan::Step;
-use crate::{Cache, cache::Tree, python::check::matches_any};
 
 /// Fails unless it fits `host` by its own facts too.
 pub(super) fn check(cache: &Cache, step: &Step<'_>, tree: &Tree, host: &Host) -> Result<()> {
@@ -19,7 +20,7 @@ pub(super) fn check(cache: &Cache, step: &Step<'_>, tree: &Tree, host: &Host) ->
             binaries.extend(binary.filter(|binary| binary.os() == host.os).map(|binary| (path.to_string(), binary)));
         }
     }
-    let (mut own, mut measured) = (step.managed.clone(), summarize(&binaries));
+    let (mut own, mut measured) = (step.package.resolved.clone(), summarize(&binaries));
     // A module's name ends in its Python's.
     let stem = |kernels: &KernelFile| kernels.file.split('.').next().map(str::to_owned);
     let deciding = own.release.facts.kernels.iter().map(|listed| {
@@ -29,7 +30,7 @@ pub(super) fn check(cache: &Cache, step: &Step<'_>, tree: &Tree, host: &Host) ->
     });
     measured.kernels = deciding.collect();
     own.release.facts = measured;
-    let resolution = own.judge(&step.request, host, None);
+    let resolution = own.judge(&step.package.request, host, None);
     if resolution.selected.is_some() {
         return Ok(());
     }

@@ -5,18 +5,18 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use mlpkg_builder::Built;
+use mlpkg_environment::{
+    Change, Kind, LoadCheck,
+    folder::{Folder, Receipt},
+};
 use mlpkg_index::{
     Name, RBinding,
     resolve::{Action, Choice},
 };
 use serde::Serialize;
 
-use super::{LoadCheck, Options, plan::Plan};
-use crate::{
-    Kind,
-    build::Built,
-    folder::{Folder, Receipt},
-};
+use super::{options::Options, plan::Plan};
 
 #[derive(Debug, Default, Serialize)]
 pub struct Outcome {
@@ -28,15 +28,14 @@ pub struct Outcome {
     pub packages: Vec<PackageOutcome>,
     pub dependencies: Vec<Change>,
     pub removed: Vec<Change>,
+    /// A line for each named ordinary package that is not at its newest.
+    pub held_back: Vec<String>,
     pub warnings: Vec<String>,
     pub hints: Vec<String>,
     #[serde(skip)]
     pub no_deps: bool,
     #[serde(skip)]
     pub(crate) built: BTreeMap<Name, Built>,
-    /// Unless it is empty, nothing was done, and the plan is to be made again with these.
-    #[serde(skip)]
-    pub(super) also_needed: Vec<pep508_rs::Requirement>,
 }
 
 #[derive(Debug, Serialize)]
@@ -54,12 +53,6 @@ pub struct PackageOutcome {
     /// A line of R that computes on the GPU.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub use_gpu: Option<String>,
-}
-
-#[derive(Debug, Serialize)]
-pub struct Change {
-    pub name: String,
-    pub version: String,
 }
 
 impl PackageOutcome {
@@ -109,22 +102,32 @@ impl Outcome {
     }
 
     pub(super) fn of(plan: &Plan<'_>, environment: &Path, options: &Options) -> Self {
-        let packages = plan
-            .steps
-            .iter()
-            .map(|step| PackageOutcome::new(&step.choice, Kind::Python, environment, step.kept.is_some()));
-        let fresh = || plan.steps.iter().filter(|step| step.kept.is_none());
-        Self {
-            changed: fresh().next().is_some(),
-            packages: packages.collect(),
-            warnings: plan
-                .steps
-                .iter()
-                .flat_map(|step| step.resolution.warnings.clone())
-                .chain(plan.warnings.clone())
-                .collect(),
-            hints: fresh().flat_map(|step| step.resolution.hints.clone()).collect(),
-            ..Self::empty(environment, options)
+        let mut outcome = Self { changed: !plan.is_empty(), ..Self::empty(environment, options) };
+        for step in &plan.steps {
+            let mut choice = step.package.choice.clone();
+            // The report is to name the versions that will be there.
+            if let Action::Binary { closure, .. } = &mut choice.action {
+                for part in closure.iter_mut().filter(|part| part.is_distribution) {
+                    let version = plan.solution.version_of(&part.name).and_then(|version| version.parse().ok());
+                    part.version = version.unwrap_or(part.version.clone());
+                }
+            }
+            outcome.packages.push(PackageOutcome::new(&choice, Kind::Python, environment, step.kept.is_some()));
+            outcome.warnings.extend(step.package.resolution.warnings.clone());
         }
+        outcome.warnings.extend(plan.warnings.clone());
+        outcome.hints = plan.fresh().flat_map(|step| step.package.resolution.hints.clone()).collect();
+        outcome.held_back.clone_from(&plan.solution.held_back);
+        let change = |name: &Name, version: &String| Change { name: name.to_string(), version: version.clone() };
+        outcome.dependencies = plan.incoming.iter().map(|one| change(&one.name, &one.version)).collect();
+        outcome.removed = plan.leaving.iter().map(|found| change(&found.name, &found.version)).collect();
+        outcome
+    }
+
+    pub(super) fn with_builds(mut self, built: BTreeMap<Name, Built>) -> Self {
+        for package in &mut self.packages {
+            package.built = built.contains_key(&package.choice.name);
+        }
+        Self { built, ..self }
     }
 }

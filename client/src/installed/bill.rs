@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use mlpkg_environment::Kind;
 use mlpkg_index::{Artifact, Component, Name, Origin, Sha256, WheelName};
 use serde_json::{Value, json};
 
@@ -74,7 +75,7 @@ pub fn bill_of_materials(listed: &[Listed]) -> Value {
             let Some(Artifact { file, sha256, origin, .. }) = part.artifacts.first() else { continue };
             match installed(&part.name).filter(|found| part.is_distribution && found.target == one.target) {
                 Some(found) => needs.insert(reference(found)),
-                None if part.is_distribution && one.target == crate::Kind::Python => continue,
+                None if part.is_distribution && one.target == Kind::Python => continue,
                 None => {
                     let own = component(
                         part.name.as_str(),
@@ -99,11 +100,11 @@ pub fn bill_of_materials(listed: &[Listed]) -> Value {
 }
 
 impl Materials {
-    pub(super) fn of(managed: Option<&mlpkg_environment::Managed>) -> Self {
+    pub(super) fn of(resolved: Option<&mlpkg_environment::ResolvedPackage>) -> Self {
         Self {
-            licence: managed.and_then(|own| own.release.licence.clone()),
-            origin: managed.and_then(|own| Some(own.release.artifacts.first()?.origin.clone())),
-            closure: managed.map(|own| own.closure.clone()).unwrap_or_default(),
+            licence: resolved.and_then(|own| own.release.licence.clone()),
+            origin: resolved.and_then(|own| Some(own.release.artifacts.first()?.origin.clone())),
+            closure: resolved.map(|own| own.closure.clone()).unwrap_or_default(),
             ..Self::default()
         }
     }

@@ -2,17 +2,15 @@
 
 use std::path::PathBuf;
 
-use mlpkg_environment::Transaction;
+use mlpkg_environment::{
+    Change, Transaction,
+    folder::{Folder, Receipt, Stage},
+};
 use mlpkg_index::{Error, Name, Result, Sha256, cuda};
-use mlpkg_system::files;
+use mlpkg_inspect::is_library;
+use mlpkg_system::{Reporter, files};
 
 use super::{Fault, Listed, Materials, Verified, file_fault, libraries_of};
-use crate::{
-    Session,
-    cache::is_library,
-    folder::{Folder, Receipt, Stage},
-    install::Change,
-};
 
 /// Each package whose receipt is damaged, with that file and the command that mends it.
 fn damaged(folder: &dyn Folder) -> Result<Vec<Fault>> {
@@ -24,9 +22,9 @@ fn damaged(folder: &dyn Folder) -> Result<Vec<Fault>> {
     Ok(folder.damaged_receipts()?.into_iter().filter_map(fault).collect())
 }
 
-pub(super) fn list(session: &Session<'_>, folder: &dyn Folder) -> Result<Vec<Listed>> {
+pub(super) fn list(reporter: &dyn Reporter, folder: &dyn Folder) -> Result<Vec<Listed>> {
     for fault in damaged(folder)? {
-        fault.warn(session);
+        fault.warn(reporter);
     }
     let listed = folder.receipts()?.into_iter().map(|Receipt { package, r, files, .. }| {
         let libraries = files.iter().filter(|(path, _)| is_library(path.file_name()));
@@ -65,11 +63,11 @@ pub(crate) fn named(folder: &dyn Folder, names: &[Name]) -> Result<Vec<Receipt>>
 
 /// Nothing changes before the transaction is committed.
 pub(super) fn uninstall(
-    session: &Session<'_>,
+    reporter: &dyn Reporter,
     folder: &dyn Folder,
     names: &[Name],
 ) -> Result<(Transaction, Vec<Change>)> {
-    let mut stage = Stage::begin(session, folder)?;
+    let mut stage = Stage::begin(reporter, folder)?;
     let leaving = stage.remove(|receipt| names.contains(&receipt.package.name))?;
     Ok((stage.transaction, leaving.iter().map(Receipt::as_change).collect()))
 }

@@ -7,12 +7,12 @@ pub(crate) mod python;
 use std::path::{Path, PathBuf};
 
 use bill::Materials;
-use mlpkg_environment::{Managed, Transaction, python::Interpreter};
+use mlpkg_environment::{Change, Destinations, Kind, ResolvedPackage, Transaction};
 use mlpkg_index::{Name, Result, Sha256, Variant};
-use mlpkg_system::{files, interrupt};
+use mlpkg_system::{Reporter, files, interrupt, python::Interpreter};
 use serde::Serialize;
 
-use crate::{Kind, Session, Targets, install::Change, pip_hook};
+use crate::pip_hook;
 
 pub use bill::bill_of_materials;
 
@@ -50,8 +50,8 @@ impl Fault {
         Self { kind: "changed-file", package, file: Some(file), detail, fix }
     }
 
-    fn warn(&self, session: &Session<'_>) {
-        session.reporter.warn(&format!("{} is not listed, as {}; to mend it: {}", self.package, self.detail, self.fix));
+    fn warn(&self, reporter: &dyn Reporter) {
+        reporter.warn(&format!("{} is not listed, as {}; to mend it: {}", self.package, self.detail, self.fix));
     }
 }
 
@@ -62,46 +62,47 @@ pub struct Verified {
     pub faults: Vec<Fault>,
 }
 
-pub fn list(session: &Session<'_>, targets: &Targets) -> Result<Vec<Listed>> {
-    let mut listed = if targets.has_python() { python::list(session, targets.python.as_deref())? } else { Vec::new() };
-    for folder in targets.existing_folders(session)? {
-        listed.extend(folder::list(session, &*folder)?);
+pub fn list(reporter: &dyn Reporter, destinations: &Destinations) -> Result<Vec<Listed>> {
+    let mut listed =
+        if destinations.has_python() { python::list(reporter, destinations.python.as_deref())? } else { Vec::new() };
+    for folder in destinations.existing_folders(reporter)? {
+        listed.extend(folder::list(reporter, &*folder)?);
     }
     Ok(listed)
 }
 
 /// Each name must be in every target, or nothing is removed.
-pub fn uninstall(session: &Session<'_>, targets: &Targets, names: &[Name]) -> Result<Vec<Change>> {
-    let folders = targets.existing_folders(session)?;
+pub fn uninstall(reporter: &dyn Reporter, destinations: &Destinations, names: &[Name]) -> Result<Vec<Change>> {
+    let folders = destinations.existing_folders(reporter)?;
     folders.iter().try_for_each(|folder| folder::named(&**folder, names).map(drop))?;
-    let python = targets.has_python().then(|| Interpreter::require(targets.python.as_deref())).transpose()?;
+    let python = destinations.has_python().then(|| Interpreter::require(destinations.python.as_deref())).transpose()?;
     let mut staged =
-        Vec::from_iter(python.as_ref().map(|python| python::uninstall(session, python, names)).transpose()?);
+        Vec::from_iter(python.as_ref().map(|python| python::uninstall(reporter, python, names)).transpose()?);
     for folder in &folders {
-        staged.push(folder::uninstall(session, &**folder, names)?);
+        staged.push(folder::uninstall(reporter, &**folder, names)?);
     }
     Transaction::commit(&mut Vec::from_iter(staged.iter_mut().map(|(transaction, _)| transaction)))?;
     if let Some(python) = &python {
-        pip_hook::refresh(session, python);
+        pip_hook::refresh(reporter, python);
     }
     Ok(staged.into_iter().flat_map(|(_, removed)| removed).collect())
 }
 
 /// Checks the named packages, or all that mlpkg installed.
-pub fn verify(session: &Session<'_>, targets: &Targets, names: &[Name]) -> Result<Verified> {
-    let mut verified = if targets.has_python() {
-        python::verify(session, targets.python.as_deref(), names)?
+pub fn verify(reporter: &dyn Reporter, destinations: &Destinations, names: &[Name]) -> Result<Verified> {
+    let mut verified = if destinations.has_python() {
+        python::verify(reporter, destinations.python.as_deref(), names)?
     } else {
         Verified::default()
     };
-    for folder in targets.existing_folders(session)? {
+    for folder in destinations.existing_folders(reporter)? {
         folder::verify(&*folder, names, &mut verified)?;
     }
     Ok(verified)
 }
 
-fn libraries_of(managed: &Managed) -> Vec<Change> {
-    managed
+fn libraries_of(resolved: &ResolvedPackage) -> Vec<Change> {
+    resolved
         .closure
         .iter()
         .map(|part| Change { name: part.name.to_string(), version: part.version.to_string() })

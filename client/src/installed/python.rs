@@ -3,28 +3,27 @@
 use std::path::Path;
 
 use mlpkg_environment::{
-    Transaction,
-    python::{Distribution, Interpreter, Receipt, Site, record},
+    Change, Kind, Transaction,
+    python::{Distribution, Receipt, Site, check, record},
 };
 use mlpkg_index::{Error, Name, Result, cuda};
-use mlpkg_system::files::file_name;
-
-use super::{Fault, Listed, Materials, Verified, file_fault, libraries_of};
-use crate::{
-    Kind, Session,
-    cache::is_library,
-    install::Change,
-    python::{check, dependencies},
+use mlpkg_inspect::is_library;
+use mlpkg_system::{
+    Reporter,
+    files::{self, file_name},
+    python::Interpreter,
 };
 
-pub(crate) fn open(session: &Session<'_>, python: Option<&Path>) -> Result<Interpreter> {
+use super::{Fault, Listed, Materials, Verified, file_fault, libraries_of};
+
+pub(crate) fn open(reporter: &dyn Reporter, python: Option<&Path>) -> Result<Interpreter> {
     let interpreter = Interpreter::require(python)?;
-    Transaction::settle(&interpreter.prefix, session.reporter)?;
+    Transaction::settle(&interpreter.prefix, reporter)?;
     Ok(interpreter)
 }
 
 fn package_name(distribution: &Distribution) -> &Name {
-    distribution.managed().map_or(&distribution.name, |managed| &managed.name)
+    distribution.resolved().map_or(&distribution.name, |resolved| &resolved.name)
 }
 
 fn damage(distribution: &Distribution, interpreter: &Interpreter) -> Option<Fault> {
@@ -34,15 +33,15 @@ fn damage(distribution: &Distribution, interpreter: &Interpreter) -> Option<Faul
 }
 
 /// Everything that mlpkg put there, the ordinary dependencies last.
-pub(super) fn list(session: &Session<'_>, python: Option<&Path>) -> Result<Vec<Listed>> {
-    let interpreter = open(session, python)?;
+pub(super) fn list(reporter: &dyn Reporter, python: Option<&Path>) -> Result<Vec<Listed>> {
+    let interpreter = open(reporter, python)?;
     let site = Site::read(&interpreter)?;
     let environment = site.environment()?;
     for fault in site.own().filter_map(|found| damage(found, &interpreter)) {
-        fault.warn(session);
+        fault.warn(reporter);
     }
     let listed = site.own().filter_map(|found| {
-        let (receipt, managed) = (found.receipt.as_ref()?, found.managed());
+        let (receipt, resolved) = (found.receipt.as_ref()?, found.resolved());
         let libraries = found.record().unwrap_or_default().into_iter().filter(|row| is_library(file_name(&row.path)));
         let native_files = libraries.filter_map(|row| {
             let path = row.path.strip_prefix(&interpreter.prefix).ok()?.to_string_lossy().replace('\\', "/");
@@ -51,14 +50,14 @@ pub(super) fn list(session: &Session<'_>, python: Option<&Path>) -> Result<Vec<L
         let requires = environment.active(&found.requires).iter().map(|needed| Name::from(&needed.name)).collect();
         Some(Listed {
             name: package_name(found).clone(),
-            version: managed.map_or_else(|| found.version.clone(), |managed| managed.release.version.to_string()),
-            variant: managed.map(|managed| managed.release.variant.clone()),
+            version: resolved.map_or_else(|| found.version.clone(), |resolved| resolved.release.version.to_string()),
+            variant: resolved.map(|resolved| resolved.release.variant.clone()),
             distribution: found.name.to_string(),
-            indexes: managed.map(|managed| managed.indexes.clone()).unwrap_or_default(),
+            indexes: resolved.map(|resolved| resolved.indexes.clone()).unwrap_or_default(),
             file: receipt.file.clone(),
             sha256: receipt.sha256,
-            libraries: managed.map(libraries_of).unwrap_or_default(),
-            materials: Materials { native_files: native_files.collect(), requires, ..Materials::of(managed) },
+            libraries: resolved.map(libraries_of).unwrap_or_default(),
+            materials: Materials { native_files: native_files.collect(), requires, ..Materials::of(resolved) },
             target: Kind::Python,
             environment: interpreter.prefix.clone(),
         })
@@ -81,12 +80,12 @@ pub(crate) fn installed_by_mlpkg<'a>(site: &'a Site<'_>, name: &Name) -> Result<
 /// Like pip, it leaves the ordinary dependencies: other code may have come to use them.
 /// Nothing changes before the transaction is committed.
 pub(super) fn uninstall(
-    session: &Session<'_>,
+    reporter: &dyn Reporter,
     interpreter: &Interpreter,
     names: &[Name],
 ) -> Result<(Transaction, Vec<Change>)> {
     interpreter.check_writable()?;
-    let mut transaction = Transaction::begin(&interpreter.prefix, session.reporter)?;
+    let mut transaction = Transaction::begin(&interpreter.prefix, reporter)?;
     let site = Site::read(interpreter)?;
     let mut leaving = names.iter().map(|name| installed_by_mlpkg(&site, name)).collect::<Result<Vec<_>>>()?;
     leaving.sort_by_key(|found| &found.path);
@@ -94,10 +93,11 @@ pub(super) fn uninstall(
     let environment = site.environment()?;
     for user in site.distributions.iter().filter(|user| leaving.iter().all(|gone| gone.path != user.path)) {
         let required = environment.active(&user.requires).into_iter().map(|needed| Name::from(&needed.name));
-        let frameworks = user.managed().into_iter().flat_map(|managed| managed.release.built_against.keys().cloned());
+        let frameworks =
+            user.resolved().into_iter().flat_map(|resolved| resolved.release.built_against.keys().cloned());
         for needed in required.chain(frameworks) {
             if leaving.iter().any(|gone| gone.answers_to(&needed)) {
-                session.reporter.warn(&format!("{} still needs {needed}", user.name));
+                reporter.warn(&format!("{} still needs {needed}", user.name));
             }
         }
     }
@@ -108,8 +108,8 @@ pub(super) fn uninstall(
 }
 
 /// Checks the named packages, or all that mlpkg installed: files, libraries, requirements and shadows.
-pub(super) fn verify(session: &Session<'_>, python: Option<&Path>, names: &[Name]) -> Result<Verified> {
-    let interpreter = open(session, python)?;
+pub(super) fn verify(reporter: &dyn Reporter, python: Option<&Path>, names: &[Name]) -> Result<Verified> {
+    let interpreter = open(reporter, python)?;
     let site = Site::read(&interpreter)?;
     let chosen: Vec<&Distribution> = match names {
         [] => site.own().filter(|found| found.is_mlpkgs()).collect(),
@@ -125,11 +125,14 @@ pub(super) fn verify(session: &Session<'_>, python: Option<&Path>, names: &[Name
         }
         let package = package_name(distribution);
         let install =
-            distribution.managed().map(|managed| format!("mlpkg install {package}@{}", managed.release.build()));
+            distribution.resolved().map(|resolved| format!("mlpkg install {package}@{}", resolved.release.build()));
         let reinstall = match &install {
             Some(install) => format!("{install} --reinstall {target}"),
             None if distribution.is_damaged() => format!("mlpkg install --reinstall {target}"),
-            None => format!("pip install --force-reinstall --no-deps {package}=={}", distribution.version),
+            None => match distribution.receipt.as_ref().and_then(|receipt| receipt.direct.as_ref()) {
+                Some(source) => format!("mlpkg install {} --reinstall {target}", files::quoted(source.url()?.as_ref())),
+                None => format!("mlpkg install {package}=={} --reinstall {target}", distribution.version),
+            },
         };
         let mut report = |kind, file: Option<&Path>, detail: String, fix: &str| {
             verified.faults.push(Fault {
@@ -155,7 +158,7 @@ pub(super) fn verify(session: &Session<'_>, python: Option<&Path>, names: &[Name
             }
         }
         if let Some((binding, install)) =
-            distribution.managed().and_then(|managed| managed.release.python.as_ref()).zip(install)
+            distribution.resolved().and_then(|resolved| resolved.release.python.as_ref()).zip(install)
         {
             let site_folder = interpreter.prefix.join(interpreter.folders()?[0]);
             let closure = check::library_closure(
@@ -171,7 +174,7 @@ pub(super) fn verify(session: &Session<'_>, python: Option<&Path>, names: &[Name
                     &reinstall,
                 );
             }
-            for unmet in dependencies::unmet(&site, &environment, &environment.active(&distribution.requires)) {
+            for unmet in site.unmet(&environment, &environment.active(&distribution.requires), &[]) {
                 let found = site.find(&Name::from(&unmet.name)).map_or("none", |found| &found.version);
                 report(
                     "requirement",
@@ -180,7 +183,8 @@ pub(super) fn verify(session: &Session<'_>, python: Option<&Path>, names: &[Name
                     &format!("{install} {target}"),
                 );
             }
-            if let Some(mismatch) = distribution.managed().and_then(|managed| environment.mismatch(&managed.release)) {
+            if let Some(mismatch) = distribution.resolved().and_then(|resolved| environment.mismatch(&resolved.release))
+            {
                 report("requirement", None, mismatch, &format!("mlpkg install {package} {target}"));
             }
             let in_user_site = site.shadowing(&environment.active(&distribution.requires))?;

@@ -2,17 +2,17 @@
 
 use std::{collections::BTreeMap, fmt::Write, path::Path};
 
-use mlpkg_environment::Managed;
-use mlpkg_index::{
-    Artifact, Context, Error, Host, HostOverrides, Name, Origin, Purl, RelativePath, Request, Result, Sha256, text,
-};
+use mlpkg_environment::ResolvedPackage;
+use mlpkg_index::{Artifact, Context, Error, Host, HostOverrides, Name, RelativePath, Request, Result, Sha256, text};
 use mlpkg_system::files;
 use serde::{Deserialize, Serialize};
 
-use crate::install::Pinned;
+use super::row::Row;
+use crate::solve::Dependency;
 
 pub(super) const FILE: &str = "mlpkg.lock";
-const FORMAT: u32 = 1;
+/// A lock is written in format 1 where that holds it, so that an upgrade of mlpkg does not change it.
+const FORMAT: u32 = 2;
 /// A host with PyTorch takes about 50 kB.
 const MAX_SIZE: u64 = 32 << 20;
 
@@ -25,9 +25,9 @@ pub(crate) struct Lock {
 pub(crate) struct Entry {
     pub(crate) name: String,
     pub(crate) host: Host,
-    pub(crate) packages: Vec<(Request, Managed)>,
+    pub(crate) packages: Vec<(Request, ResolvedPackage)>,
     /// All ordinary distributions, NVIDIA's among them.
-    pub(crate) dependencies: Vec<Pinned>,
+    pub(crate) dependencies: Vec<Dependency>,
 }
 
 #[derive(Deserialize)]
@@ -55,18 +55,6 @@ struct PackageRow {
     file: RelativePath,
     sha256: Sha256,
     record: String,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Row {
-    name: Name,
-    version: String,
-    file: RelativePath,
-    size: u64,
-    sha256: Sha256,
-    /// Set for one that came from a registry, and so is never asked of PyPI.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    registry: bool,
 }
 
 fn inline(value: &impl Serialize) -> Result<String> {
@@ -99,34 +87,36 @@ impl Lock {
             let Stored { requested, hosts, records } = toml::from_str(&text)?;
             Ok::<_, Error>(Self {
                 requested,
-                entries: hosts.into_iter().map(|host| host.entry(&records)).collect::<Result<_>>()?,
+                entries: hosts
+                    .into_iter()
+                    .map(|host| host.entry(&records, files::parent(path)))
+                    .collect::<Result<_>>()?,
             })
         };
         read().context(|| format!("cannot read {}", path.display()))
     }
 
-    pub(super) fn to_text(&self) -> Result<String> {
-        let mut text = format!("# Written by `mlpkg lock` from mlpkg.toml. Do not edit it.\nformat = {FORMAT}\n");
+    /// `folder` is where it will lie.
+    pub(super) fn to_text(&self, folder: &Path) -> Result<String> {
+        let mut all = self.entries.iter().flat_map(|entry| &entry.dependencies);
+        let format = if all.all(|one| Row::new(one, folder).fits_format_1()) { 1 } else { FORMAT };
+        let mut text = format!("# Written by `mlpkg lock` from mlpkg.toml. Do not edit it.\nformat = {format}\n");
         let mut records = BTreeMap::new();
         text += &rows("requested", self.requested.iter())?;
         for Entry { name, host, packages, dependencies } in &self.entries {
             let mut listed = Vec::new();
-            for (request, managed) in packages {
-                let record = serde_json::to_string(&managed.without_secrets())?;
-                let name = managed.name.clone();
+            for (request, resolved) in packages {
+                let record = serde_json::to_string(&resolved.without_secrets())?;
+                let name = resolved.name.clone();
                 let own =
-                    managed.release.artifacts.first().ok_or_else(|| Error::failed(format!("{name} has no file")))?;
-                let (build, request, file) = (managed.release.build(), request.to_string(), own.file.clone());
+                    resolved.release.artifacts.first().ok_or_else(|| Error::failed(format!("{name} has no file")))?;
+                let (build, request, file) = (resolved.release.build(), request.to_string(), own.file.clone());
                 listed.push(PackageRow { name, build, request, file, sha256: own.sha256, record: key_of(&record) });
                 records.insert(key_of(&record), record);
             }
             write!(text, "\n[[host]]\nname = {}\nfacts = {}\n", inline(name)?, inline(host)?)?;
             text += &rows("packages", listed.iter())?;
-            let dependencies = dependencies.iter().cloned().map(|Pinned { name, version, artifact }| {
-                let Artifact { file, size, sha256, origin } = artifact;
-                Row { name, version, file, size, sha256, registry: origin == Origin::Blob }
-            });
-            text += &rows("dependencies", dependencies)?;
+            text += &rows("dependencies", dependencies.iter().map(|one| Row::new(one, folder)))?;
         }
         text += "\n# What the index said of each build: its kernels, its libraries and its load check.\n[records]\n";
         records.iter().try_for_each(|(key, record)| Ok::<_, Error>(writeln!(text, "{key} = {}", inline(record)?)?))?;
@@ -136,32 +126,30 @@ impl Lock {
 
 impl Entry {
     pub(crate) fn files(&self) -> impl Iterator<Item = &Artifact> {
-        let of_packages = self.packages.iter().flat_map(|(_, managed)| managed.in_own_folder()).map(|(_, file)| file);
-        of_packages.chain(self.dependencies.iter().map(|one| &one.artifact))
+        let of_packages = self.packages.iter().flat_map(|(_, resolved)| resolved.in_own_folder()).map(|(_, file)| file);
+        of_packages.chain(self.dependencies.iter().filter_map(Dependency::artifact))
     }
 }
 
 impl StoredHost {
-    fn entry(self, records: &BTreeMap<String, String>) -> Result<Entry> {
+    fn entry(self, records: &BTreeMap<String, String>, folder: &Path) -> Result<Entry> {
         let stated = HostOverrides::parse(self.facts.to_string().as_bytes())?;
         let mut packages = Vec::new();
         for row in self.packages {
             let record = records.get(&row.record).filter(|record| key_of(record) == row.record);
-            let managed = record.map(|record| serde_json::from_str::<Managed>(record)).transpose()?.filter(|managed| {
-                let own = managed.release.artifacts.first().map(|file| (&file.file, file.sha256));
-                (&managed.name, managed.release.build(), own)
-                    == (&row.name, row.build.clone(), Some((&row.file, row.sha256)))
-            });
-            let managed = managed.ok_or_else(|| {
+            let resolved =
+                record.map(|record| serde_json::from_str::<ResolvedPackage>(record)).transpose()?.filter(|resolved| {
+                    let own = resolved.release.artifacts.first().map(|file| (&file.file, file.sha256));
+                    (&resolved.name, resolved.release.build(), own)
+                        == (&row.name, row.build.clone(), Some((&row.file, row.sha256)))
+                });
+            let resolved = resolved.ok_or_else(|| {
                 tampered(format!("the hash or the record of {} for {} was changed", row.name, self.name))
             })?;
-            packages.push((row.request.parse()?, managed));
+            packages.push((row.request.parse()?, resolved));
         }
-        let pinned = self.dependencies.into_iter().map(|Row { name, version, file, size, sha256, registry }| {
-            let origin = if registry { Origin::Blob } else { Origin::Upstream(Purl::pypi(&name, &version)?) };
-            Ok(Pinned { name, version, artifact: Artifact { file, size, sha256, origin } })
-        });
+        let dependencies = self.dependencies.into_iter().map(|row| row.dependency(folder)).collect::<Result<_>>()?;
         let host = stated.apply(Host::bare(mlpkg_index::Os::Linux, "x86_64".parse()?));
-        Ok(Entry { name: self.name, host, packages, dependencies: pinned.collect::<Result<_>>()? })
+        Ok(Entry { name: self.name, host, packages, dependencies })
     }
 }

@@ -3,24 +3,24 @@
 //! | module | job |
 //! |---|---|
 //! | `project` | Reads `mlpkg.toml` |
-//! | `file` | Reads and writes `mlpkg.lock` |
-//! | `resolve` | Makes one host's entry |
+//! | `file`, `row` | Reads and writes `mlpkg.lock` |
+//! | `entry` | Makes one host's entry |
 //! | `sync` | Picks an entry, and installs exactly that |
 
+mod entry;
 mod file;
 mod project;
-mod resolve;
+mod row;
 mod sync;
 
 use std::path::{Path, PathBuf};
 
 use fs_err as fs;
 use mlpkg_index::{Context, Name, Result, Variant, Version};
-use mlpkg_system::{files, user_file};
+use mlpkg_sources::Sources;
+use mlpkg_system::{files, host::Machine, python::Interpreter, user_file};
 use project::Project;
 use serde::Serialize;
-
-use crate::Session;
 
 pub(crate) use file::{Entry, Lock};
 pub use sync::{SyncOptions, Synced, sync};
@@ -48,25 +48,41 @@ pub struct LockedPackage {
 }
 
 /// What the lock has stays, where it still answers the project, unless `upgrade`. With `check`, nothing is written.
-pub fn lock(session: &Session<'_>, folder: Option<&Path>, upgrade: bool, check: bool) -> Result<Locked> {
+pub fn lock(
+    sources: &Sources<'_>,
+    machine: &Machine<'_>,
+    folder: Option<&Path>,
+    upgrade: bool,
+    check: bool,
+) -> Result<Locked> {
     let folder = project::locate(folder, project::FILE)?;
     let (project, file) = (Project::read(&folder)?, folder.join(file::FILE));
     let earlier = (file.exists() && !upgrade)
         .then(|| Lock::read(&file))
         .transpose()
         .hint("`mlpkg lock --upgrade` writes it anew")?;
-    let (mut lock, mut warnings) = (Lock { requested: project.packages.clone(), entries: Vec::new() }, Vec::new());
+    let mut lock = Lock { requested: project.public_packages(), entries: Vec::new() };
+    let mut warnings = Vec::new();
+    let wanted = Project::parse(&project.packages, &folder)?;
+    let as_before = project
+        .packages
+        .iter()
+        .zip(&lock.requested)
+        .filter(|(_, public)| earlier.iter().any(|old| old.requested.contains(public)));
+    let as_before = Project::parse(&Vec::from_iter(as_before.map(|(text, _)| text.clone())), &folder)?;
+    let unchanged = Vec::from_iter(as_before.requirements.direct.into_iter().map(|direct| direct.url));
+    let python = Interpreter::for_reading(None)?;
     for (name, stated) in &project.hosts {
         let earlier = earlier.iter().flat_map(|lock| &lock.entries).find(|entry| entry.name == *name);
-        let host = project.host(session, stated.as_ref(), earlier)?;
-        session.reporter.status(&format!("Resolving for {name} ({host})"));
-        let (entry, own) = resolve::entry(session, &project.packages, name, host, earlier)
+        let host = project.host(machine, stated.as_ref(), earlier)?;
+        sources.reporter.status(&format!("Resolving for {name} ({host})"));
+        let (entry, own) = entry::solve_entry(sources, &wanted, &unchanged, python.as_ref(), name, host, earlier)
             .context(|| format!("cannot lock for {name}"))?;
         earlier.map(|earlier| refuse_changed_files(earlier, &entry)).transpose()?;
         warnings.extend(own.iter().map(|warning| format!("{name}: {warning}")));
         lock.entries.push(entry);
     }
-    let text = lock.to_text()?;
+    let text = lock.to_text(&folder)?;
     // Git may have given it other line ends.
     let changed = files::if_present(fs::read_to_string(&file))?.is_none_or(|old| old.replace("\r\n", "\n") != text);
     if changed && !check {

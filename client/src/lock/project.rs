@@ -5,14 +5,18 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use mlpkg_environment::python::{Interpreter, foreign};
 use mlpkg_index::{Context, Dotted, Error, ErrorKind, Host, HostOverrides, Os, Result, text};
-use mlpkg_system::user_file;
+use mlpkg_sources::Requirements;
+use mlpkg_system::{
+    host::Machine,
+    python::{Interpreter, foreign},
+    secret, user_file,
+};
 use serde_json::Value as Json;
 use toml_edit::{DocumentMut, Item, Value};
 
-use super::{Entry, Lock};
-use crate::{Session, host};
+use super::file::{Entry, Lock};
+use crate::solve::Wanted;
 
 pub(super) const FILE: &str = "mlpkg.toml";
 const FORMAT: u32 = 1;
@@ -105,14 +109,31 @@ impl Project {
         Ok(())
     }
 
+    /// Each is a request, or a line as pip takes it. A path counts from the project's `folder`.
+    pub(super) fn parse(packages: &[String], folder: &Path) -> Result<Wanted> {
+        let filled = packages.iter().map(|text| Requirements::fill_variables(text));
+        let (editable, others): (Vec<String>, Vec<String>) = filled.partition(|text| text.starts_with("-e"));
+        let mut wanted = Wanted::parse(&others, folder)?;
+        for text in editable {
+            wanted.requirements.add_editable(text["-e".len()..].trim(), folder)?;
+        }
+        wanted.require_one_environment()?;
+        Ok(wanted)
+    }
+
+    /// As a lock may hold them.
+    pub(super) fn public_packages(&self) -> Vec<String> {
+        self.packages.iter().map(|text| secret::mask_urls(text)).collect()
+    }
+
     /// Fails if `lock` was made for other packages, hosts or Pythons than these.
-    pub(super) fn require_current(&self, session: &Session<'_>, lock: &Lock) -> Result<()> {
+    pub(super) fn require_current(&self, machine: &Machine<'_>, lock: &Lock) -> Result<()> {
         let stale = |what: &str| {
             Err(Error::failed("mlpkg.toml has changed since mlpkg.lock was written")
                 .because(format!("{what} is not as it was locked"))
                 .hint("run `mlpkg lock`"))
         };
-        if self.packages != lock.requested {
+        if self.public_packages() != lock.requested {
             return stale("the list of packages");
         }
         if !self.hosts.keys().eq(lock.entries.iter().map(|entry| &entry.name)) {
@@ -120,7 +141,7 @@ impl Project {
         }
         for (stated, entry) in self.hosts.values().zip(&lock.entries) {
             match stated {
-                Some(stated) if self.host(session, Some(stated), Some(entry))? != entry.host => {
+                Some(stated) if self.host(machine, Some(stated), Some(entry))? != entry.host => {
                     return stale(&format!("the host {} or its Python", entry.name));
                 }
                 None if self.python.is_some() && self.python != entry.host.python => return stale("`python`"),
@@ -133,14 +154,14 @@ impl Project {
     /// A named host takes from this machine only what it cannot do without, so that a lock is the same wherever it is made.
     pub(super) fn host(
         &self,
-        session: &Session<'_>,
+        machine: &Machine<'_>,
         stated: Option<&HostOverrides>,
         earlier: Option<&Entry>,
     ) -> Result<Host> {
         let earlier = earlier.map(|entry| &entry.host);
         let mut host = match (stated, earlier) {
-            (None, Some(earlier)) => session.overrides.apply(earlier.clone()),
-            (None, None) => host::target(session, None)?,
+            (None, Some(earlier)) => machine.overrides.apply(earlier.clone()),
+            (None, None) => machine.target(None)?,
             (Some(stated), _) => {
                 let here = Host::bare(std::env::consts::OS.parse()?, std::env::consts::ARCH.parse()?);
                 stated.apply(earlier.map_or(here, |earlier| Host::bare(earlier.os, earlier.arch.clone())))
@@ -149,7 +170,7 @@ impl Project {
         // The project's own word outranks the command line's, or the lock would be stale as it is written.
         let stated = stated.and_then(HostOverrides::python).or(self.python.as_ref()).or(match stated {
             Some(_) => None,
-            None => session.overrides.python(),
+            None => machine.overrides.python(),
         });
         host.python = match stated.or(earlier.and_then(|earlier| earlier.python.as_ref())) {
             Some(python) => Some(python.clone()),

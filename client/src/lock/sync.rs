@@ -2,15 +2,23 @@
 
 use std::path::PathBuf;
 
-use mlpkg_environment::python::{Interpreter, create};
-use mlpkg_index::{Artifact, Dotted, Error, Host, Origin, Request, Result, ShelfKind, text};
-use mlpkg_system::network;
+use mlpkg_builder::Builder;
+use mlpkg_environment::{
+    Destinations,
+    python::{Site, create},
+};
+use mlpkg_index::{Artifact, Dotted, Error, Host, Origin, Result, ShelfKind, text};
+use mlpkg_sources::{Requirements, Sources, indexes};
+use mlpkg_system::{host::Machine, network, python::Interpreter};
 use serde::Serialize;
 
-use super::{Entry, Lock, file, project};
+use super::{
+    file::{self, Entry, Lock},
+    project,
+};
 use crate::{
-    Session, Targets, host, indexes,
-    install::{self, Options, Outcome, Overlay},
+    install::{self, Installer, Options, Outcome, machine_for},
+    solve::{Dependency, Selected, Solution, keepable},
 };
 
 #[derive(Debug, Default)]
@@ -31,14 +39,18 @@ pub struct Synced {
     pub outcome: Outcome,
 }
 
-pub fn sync(session: &mut Session<'_>, options: &SyncOptions) -> Result<Synced> {
+pub fn sync(sources: &Sources<'_>, machine: &Machine<'_>, options: &SyncOptions) -> Result<Synced> {
     let folder = project::locate(options.project.as_deref(), file::FILE)?;
     let lock = Lock::read(&folder.join(file::FILE))?;
+    let mut listed = Requirements::default();
     if folder.join(project::FILE).exists() {
-        project::Project::read(&folder)?.require_current(session, &lock)?;
+        let project = project::Project::read(&folder)?;
+        project.require_current(machine, &lock)?;
+        // Its URLs have the credentials that the lock leaves out.
+        listed.direct = project::Project::parse(&project.packages, &folder)?.requirements.direct;
     }
     let is_new = match &options.python {
-        Some(folder) if options.create => create::is_needed(folder, session.reporter)?,
+        Some(folder) if options.create => create::is_needed(folder, sources.reporter)?,
         _ => false,
     };
     let named_base = options.base_python.as_deref().filter(|base| base.to_string_lossy().parse::<Dotted>().is_err());
@@ -47,30 +59,46 @@ pub fn sync(session: &mut Session<'_>, options: &SyncOptions) -> Result<Synced> 
     } else {
         Some(Interpreter::require(options.python.as_deref()))
     };
-    let here = host::target_here(session, python.transpose()?.as_ref())?;
+    let python = python.transpose()?;
+    let mut machine = match &python {
+        Some(python) if !is_new && options.target.is_none() => machine_for(machine, &python.prefix, sources.reporter)?,
+        _ => machine.with_overrides(machine.overrides.clone()),
+    };
+    let here = machine.target_here(python.as_ref())?;
     let entry = pick(lock.entries, &here, options.target.as_deref())?;
     if options.target.is_some() {
-        session.reporter.status(&format!("Syncing for {} ({})", entry.name, entry.host));
+        sources.reporter.status(&format!("Syncing for {} ({})", entry.name, entry.host));
         misfit(&entry, &here)
             .into_iter()
-            .for_each(|why| session.reporter.warn(&format!("{} is not for this machine: {why}", entry.name)));
-        session.overrides.take_gpus_of(&entry.host);
+            .for_each(|why| sources.reporter.warn(&format!("{} is not for this machine: {why}", entry.name)));
+        machine.overrides.take_gpus_of(&entry.host);
     }
 
-    locate_files(session, &entry)?;
-    let mut overlay = Overlay::for_lock(entry.dependencies);
-    entry.packages.iter().for_each(|(_, managed)| overlay.pin(managed));
-    let requests: Vec<Request> = entry.packages.into_iter().map(|(request, _)| request).collect();
-    let series = entry.host.python.map(|python| PathBuf::from(format!("{}.{}", python.part(0), python.part(1))));
+    locate_files(sources, &entry)?;
+    let series =
+        entry.host.python.as_ref().map(|python| PathBuf::from(format!("{}.{}", python.part(0), python.part(1))));
     let options = Options {
-        targets: Targets { python: options.python.clone(), ..Targets::default() },
+        destinations: Destinations { python: options.python.clone(), ..Destinations::default() },
         create: options.create,
         base_python: named_base.map(PathBuf::from).or(series),
         dry_run: options.dry_run,
-        upgrade: true,
         ..Options::default()
     };
-    Ok(Synced { target: entry.name, outcome: install::install_pinned(session, &requests, &options, overlay)? })
+    let builder = &Builder::new(sources, &machine.overrides, None);
+    let installer = Installer { sources, machine: &machine, builder, options: &options };
+    let outcome = install::install_locked(installer, &listed, |site, host| solution_of(&entry, site, host))?;
+    Ok(Synced { target: entry.name, outcome })
+}
+
+fn solution_of(entry: &Entry, site: &Site<'_>, host: &Host) -> Result<Solution> {
+    let mut solution = Solution { dependencies: entry.dependencies.clone(), ..Solution::default() };
+    for (request, resolved) in &entry.packages {
+        let installed = keepable(site, request, host, &Requirements::default(), false)?.map(|(own, _)| own.clone());
+        solution
+            .packages
+            .push(Selected { installed, ..Selected::of(request, resolved, resolved.judge(request, host, None))? });
+    }
+    Ok(solution)
 }
 
 /// Why its files are of no use on `here`, whatever the GPUs.
@@ -86,18 +114,19 @@ fn wrong_platform(entry: &Entry, here: &Host) -> Option<String> {
     let wheels = entry
         .dependencies
         .iter()
-        .filter_map(|one| Some((one, one.artifact.file.as_str().parse::<mlpkg_index::WheelName>().ok()?)));
+        .filter_map(Dependency::artifact)
+        .filter_map(|one| Some((one, one.file.as_str().parse::<mlpkg_index::WheelName>().ok()?)));
     let unfit = wheels.filter(|(_, wheel)| !wheel.suits_system(here));
-    unfit.map(|(one, _)| format!("{} needs a newer system than this", one.artifact.file)).next()
+    unfit.map(|(one, _)| format!("{} needs a newer system than this", one.file)).next()
 }
 
 fn misfit(entry: &Entry, here: &Host) -> Option<String> {
     let here = &Host { python: entry.host.python.clone(), python_abi: entry.host.python_abi.clone(), ..here.clone() };
-    entry.packages.iter().find_map(|(request, managed)| {
-        let resolution = managed.judge(request, here, None);
+    entry.packages.iter().find_map(|(request, resolved)| {
+        let resolution = resolved.judge(request, here, None);
         match &resolution.selected {
-            None => Some(format!("{}: {}", managed.title(), resolution.closest_objection())),
-            Some(choice) if choice.accelerator != managed.accelerator && here.gpus.is_empty() => {
+            None => Some(format!("{}: {}", resolved.title(), resolution.closest_objection())),
+            Some(choice) if choice.accelerator != resolved.accelerator && here.gpus.is_empty() => {
                 Some("it is for a GPU, and none is visible".to_owned())
             }
             Some(_) => None,
@@ -147,9 +176,9 @@ fn pick(mut entries: Vec<Entry>, here: &Host, target: Option<&str>) -> Result<En
 }
 
 /// A registry that has a file by its hash is asked before upstream is.
-fn locate_files(session: &Session<'_>, entry: &Entry) -> Result<()> {
-    let (cache, mut locations) = (session.cache()?, Vec::new());
-    for trusted in &session.settings()?.registries {
+fn locate_files(sources: &Sources<'_>, entry: &Entry) -> Result<()> {
+    let (cache, mut locations) = (sources.cache()?, Vec::new());
+    for trusted in &sources.settings()?.registries {
         locations
             .extend(Some(trusted.location()?).filter(|location| !network::is_offline() || !location.needs_network()));
     }
@@ -159,19 +188,19 @@ fn locate_files(session: &Session<'_>, entry: &Entry) -> Result<()> {
         }
         let held = locations.iter().find_map(|location| Some((location, location.blob_size(artifact.sha256).ok()??)));
         match held {
-            Some((location, size)) => indexes::note_copy(session, location, artifact, size),
-            None => refuse_a_changed_hash(session, artifact)?,
+            Some((location, size)) => indexes::note_copy(sources, location, artifact, size),
+            None => refuse_a_changed_hash(sources, artifact)?,
         }
     }
     Ok(())
 }
 
 /// Where the file cannot be fetched, the registries may still tell that its hash is the wrong one.
-fn refuse_a_changed_hash(session: &Session<'_>, artifact: &Artifact) -> Result<()> {
+fn refuse_a_changed_hash(sources: &Sources<'_>, artifact: &Artifact) -> Result<()> {
     if artifact.origin != Origin::Blob && network::require_upstream().is_ok() {
         return Ok(());
     }
-    let shelf = indexes::shelf(session, ShelfKind::Python).unwrap_or_default();
+    let shelf = indexes::shelf(sources, ShelfKind::Python).unwrap_or_default();
     match shelf
         .files
         .iter()

@@ -3,22 +3,23 @@
 use std::path::{Path, PathBuf};
 
 use fs_err as fs;
-use mlpkg_environment::{Managed, python::Interpreter};
+use mlpkg_builder::archive;
+use mlpkg_environment::{Kind, ResolvedPackage, python::layout, r, sdk::Sdk};
 use mlpkg_index::{
     Artifact, Binding, Context, Dotted, Error, Host, Package, RBinary, RBinding, RPackage, Result, Sha256, ShelfKind,
     Shelved, WheelName, cuda, resolve::Choice,
 };
 use mlpkg_inspect::Wheel;
-use mlpkg_system::{clients, files::as_blob};
+use mlpkg_sources::{Sources, cache::Tree, fetch};
+use mlpkg_system::{clients, files::as_blob, python::Interpreter};
 
 use super::wheels;
-use crate::{Kind, Session, build::archive, cache::Tree, fetch, python::layout, r, sdk::Sdk};
 
 /// NVIDIA's libraries are gigabytes, and gain little from more effort.
 const DEFLATE_LEVEL: i64 = 2;
 
 pub(super) struct Completion {
-    managed: Managed,
+    resolved: ResolvedPackage,
     side: Side,
 }
 
@@ -30,15 +31,21 @@ enum Side {
 
 impl Completion {
     /// `None` where the upstream file does as it is, or where R would have to compile.
-    pub(super) fn of(kind: Kind, managed: Managed, package: &Package, choice: &Choice, host: &Host) -> Option<Self> {
+    pub(super) fn of(
+        kind: Kind,
+        resolved: ResolvedPackage,
+        package: &Package,
+        choice: &Choice,
+        host: &Host,
+    ) -> Option<Self> {
         let side = match (kind, &choice.r) {
             (Kind::R, Some(RBinding::Binary(binary))) => Side::R(Box::new((package.r.clone()?, (**binary).clone()))),
             (Kind::Python, _) => {
-                let Binding { distribution, caps, edits, .. } = managed.release.python.as_ref()?;
-                if *distribution == managed.name
+                let Binding { distribution, caps, edits, .. } = resolved.release.python.as_ref()?;
+                if *distribution == resolved.name
                     && caps.is_empty()
                     && edits.is_empty()
-                    && managed.in_own_folder().len() == 1
+                    && resolved.in_own_folder().len() == 1
                 {
                     return None;
                 }
@@ -51,7 +58,7 @@ impl Completion {
             }
             _ => return None,
         };
-        Some(Self { managed, side })
+        Some(Self { resolved, side })
     }
 
     pub(super) fn shelf(&self) -> ShelfKind {
@@ -60,8 +67,8 @@ impl Completion {
 
     fn files(&self) -> Vec<&Artifact> {
         match self.side {
-            Side::Python(_) => self.managed.in_own_folder().into_iter().map(|(_, file)| file).collect(),
-            Side::R(_) => self.managed.artifacts(),
+            Side::Python(_) => self.resolved.in_own_folder().into_iter().map(|(_, file)| file).collect(),
+            Side::R(_) => self.resolved.artifacts(),
         }
     }
 
@@ -77,50 +84,50 @@ impl Completion {
     /// Tells it from every other, so that it is made only once.
     pub(super) fn question(&self) -> Result<String> {
         let python =
-            if let Side::Python(python) = &self.side { Some((python, &self.managed.release.python)) } else { None };
+            if let Side::Python(python) = &self.side { Some((python, &self.resolved.release.python)) } else { None };
         let parts: Vec<_> = self.parts().iter().map(|file| file.sha256).collect();
-        Ok(format!("completed {} {}", self.managed.title(), Sha256::of(serde_json::to_vec(&(parts, python))?)))
+        Ok(format!("completed {} {}", self.resolved.title(), Sha256::of(serde_json::to_vec(&(parts, python))?)))
     }
 
     /// Writes it into `folder`.
-    pub(super) fn make(&self, session: &Session<'_>, folder: &Path) -> Result<(Shelved, PathBuf)> {
-        let (managed, installer) = (&self.managed, if self.shelf() == ShelfKind::R { "R" } else { "pip" });
-        session.reporter.status(&format!("Packing {} for plain {installer}", managed.title()));
+    pub(super) fn make(&self, sources: &Sources<'_>, folder: &Path) -> Result<(Shelved, PathBuf)> {
+        let (resolved, installer) = (&self.resolved, if self.shelf() == ShelfKind::R { "R" } else { "pip" });
+        sources.reporter.status(&format!("Packing {} for plain {installer}", resolved.title()));
         let make = || {
             let artifacts = self.files();
-            let trees = fetch::trees(session, Interpreter::on_path().next().as_ref(), &artifacts)?;
+            let trees = fetch::trees(sources, Interpreter::on_path().next().as_ref(), &artifacts)?;
             let trees: Vec<&Tree> = artifacts.iter().map(|file| &trees[&file.sha256]).collect();
             match &self.side {
-                Side::Python(python) => wheel(session, managed, &trees, python.as_ref(), folder)
+                Side::Python(python) => wheel(sources, resolved, &trees, python.as_ref(), folder)
                     .and_then(|path| Ok((wheels::describe(&path)?, path))),
                 Side::R(r) => {
-                    let package = r::completed(session, &r.0, &r.1, &Sdk::assemble(session, managed, &trees, None)?)?;
-                    let path = r::archive::pack(session.cache()?, &package, folder)?;
+                    let package = r::completed(sources, &r.0, &r.1, &Sdk::assemble(sources, resolved, &trees, None)?)?;
+                    let path = r::archive::pack(sources.cache()?, &package, folder)?;
                     Ok((r::archive::describe(&path, as_blob(&path)?)?, path))
                 }
             }
         };
-        let (mut file, path) = make().context(|| format!("cannot pack {} for {installer}", managed.title()))?;
-        let range = managed
+        let (mut file, path) = make().context(|| format!("cannot pack {} for {installer}", resolved.title()))?;
+        let range = resolved
             .release
             .python
             .as_ref()
             .and_then(|binding| binding.requires_python.as_ref())
             .filter(|_| installer == "pip");
         file.fields.extend(range.map(|range| ("Requires-Python".to_owned(), range.to_string())));
-        Ok((Shelved { made_from: Some((managed.name.clone(), managed.release.build())), ..file }, path))
+        Ok((Shelved { made_from: Some((resolved.name.clone(), resolved.release.build())), ..file }, path))
     }
 }
 
 /// It has the package's own name, and the variant as its local version, so `pip install NAME` prefers it.
 fn wheel(
-    session: &Session<'_>,
-    managed: &Managed,
+    sources: &Sources<'_>,
+    resolved: &ResolvedPackage,
     trees: &[&Tree],
     python: Option<&Dotted>,
     folder: &Path,
 ) -> Result<PathBuf> {
-    let (cache, release, mut tree) = (session.cache()?, &managed.release, trees[0].clone());
+    let (cache, release, mut tree) = (sources.cache()?, &resolved.release, trees[0].clone());
     let binding = release.python.as_ref().ok_or_else(|| Error::failed("it is not a wheel"))?;
     let info = trees[0]
         .files
@@ -132,7 +139,7 @@ fn wheel(
     for (path, text) in layout::edits(cache, Some(&applying), &tree, python.unwrap_or(&Dotted::new(&[3])))? {
         tree.files.insert(path, cache.store_text(text)?);
     }
-    for (component, files) in managed.closure.iter().filter(|part| !part.is_distribution).zip(&trees[1..]) {
+    for (component, files) in resolved.closure.iter().filter(|part| !part.is_distribution).zip(&trees[1..]) {
         let library_dir = binding
             .library_dir
             .as_ref()
@@ -145,7 +152,7 @@ fn wheel(
     });
 
     let version = format!("{}+{}", release.version, release.variant.to_string().replace(['-', '_'], "."));
-    let original = managed.artifacts()[0].file.file_name().replace(".tar.zst", ".whl");
+    let original = resolved.artifacts()[0].file.file_name().replace(".tar.zst", ".whl");
     let platforms = original.parse::<WheelName>()?.platform_tags;
     let tags = match python {
         Some(python) if binding.tags.iter().all(|tag| tag.starts_with("py")) => {
@@ -154,12 +161,12 @@ fn wheel(
         _ => binding.tags.last().cloned().unwrap_or_default(),
     };
     let metadata = format!("{info}/METADATA").parse()?;
-    for library in managed.closure.iter().filter(|part| part.is_distribution) {
+    for library in resolved.closure.iter().filter(|part| part.is_distribution) {
         applying.caps.push(library.name.as_str().parse()?);
     }
     let old = String::from_utf8(layout::with_caps(cache.read(&tree.files[&metadata])?, &applying))?;
     let renamed =
-        regex::Regex::new(r"(?m)^Name:[^\r\n]*")?.replace(&old, format!("Name: {}", managed.name)).into_owned();
+        regex::Regex::new(r"(?m)^Name:[^\r\n]*")?.replace(&old, format!("Name: {}", resolved.name)).into_owned();
     tree.files.insert(
         metadata,
         cache.store_text(
@@ -170,7 +177,7 @@ fn wheel(
     let about = format!("Wheel-Version: 1.0\nGenerator: mlpkg\nRoot-Is-Purelib: false\nBuild: 1\n{listed}");
     tree.files.insert(format!("{info}/WHEEL").parse()?, cache.store_text(about)?);
 
-    let (stem, laid_out) = (format!("{}-{version}", managed.name.as_str().replace('-', "_")), cache.scratch()?);
+    let (stem, laid_out) = (format!("{}-{version}", resolved.name.as_str().replace('-', "_")), cache.scratch()?);
     cache.place_tree(&tree, |path| Ok(laid_out.path().join(path)))?;
     // The build number sets it above a wheel of mlpkg's own making with the same version.
     let path = folder.join(format!("{stem}-1-{tags}-{}.whl", platforms.join(".")));

@@ -3,12 +3,12 @@
 use jiff::Timestamp;
 use mlpkg_index::{Error, Origin, Package, Request, Result};
 use mlpkg_registry::copy;
+use mlpkg_sources::{Named, Sources, indexes};
 
 use super::{
     Mirrored, Options,
     load::{self, Load},
 };
-use crate::{Named, Session, indexes};
 
 /// What `requests` name of a package, with the libraries and bindings that go with that.
 fn named_part(package: &Package, requests: &[&Request]) -> Package {
@@ -53,12 +53,12 @@ fn with_dependencies(requests: &[Request], packages: &[Package]) -> Vec<Request>
     all
 }
 
-pub(super) fn copy(session: &Session<'_>, source: &Named, requests: &[Request], options: &Options) -> Result<Mirrored> {
-    if !source.is_pinned(session)? {
+pub(super) fn copy(sources: &Sources<'_>, source: &Named, requests: &[Request], options: &Options) -> Result<Mirrored> {
+    if !source.is_pinned(sources)? {
         return Err(Error::usage("a registry is copied only against a root that you trust")
             .hint("name one that was added, or give its root.json with --root"));
     }
-    let mut registry = source.open(session, Timestamp::now())?;
+    let mut registry = source.open(sources, Timestamp::now())?;
     let (mut contents, mut load) = (registry.held_contents()?, Load::default());
     let left_out = registry.contents()?.blobs().len() - contents.blobs().len();
     load.report.warnings.extend(
@@ -75,7 +75,7 @@ pub(super) fn copy(session: &Session<'_>, source: &Named, requests: &[Request], 
     load.report.warnings.extend(unlisted.map(|own| {
         format!("{} stays, though the source does not list it; `mlpkg registry remove` takes it out", own.name)
     }));
-    indexes::note_holder(session, registry.location(), contents.blobs().into_values());
+    indexes::note_holder(sources, registry.location(), contents.blobs().into_values());
     let offers = |request: &Request, package: &Package| {
         package.name == request.name && package.offers().any(|(version, variant)| request.names(version, variant))
     };
@@ -115,7 +115,7 @@ pub(super) fn copy(session: &Session<'_>, source: &Named, requests: &[Request], 
         format!("its records also name {upstream} files from upstream, which a copy does not hold; a mirror of requests, without --registry, gathers those too")
     }));
 
-    let sizes = load.transfer(session, options)?;
+    let sizes = load.transfer(sources, options)?;
     if let Some(keys) = &options.keys {
         return load.sign(options, keys, &sizes, true);
     }

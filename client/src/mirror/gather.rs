@@ -1,22 +1,26 @@
 //! All that some requests need on some hosts. Each is resolved as `install` would resolve it there.
 
-use std::{
-    collections::{BTreeMap, VecDeque},
-    path::PathBuf,
-};
+use std::{collections::BTreeMap, path::PathBuf};
 
+use mlpkg_builder::{archive, tools};
 use mlpkg_environment::{
-    Managed,
-    python::{Interpreter, foreign},
+    Kind,
+    r::{self, Needer, Runtime},
 };
 use mlpkg_index::{
-    Artifact, Context, Error, ErrorKind, Host, HostOverrides, Native, Origin, Package, RBinding, RPackage, Request,
-    Result, Sha256, ShelfKind, Shelved, Source, Toolchain,
-    resolve::{self, Action, BuildPlan, BuildPolicy, Choice, Needs, Situation},
+    Artifact, Context, Error, Host, HostOverrides, Native, Origin, Package, RBinding, RPackage, Request, Result,
+    Sha256, Shelf, ShelfKind, Shelved, Source,
+    resolve::{Action, BuildPlan, BuildPolicy},
     text,
 };
 use mlpkg_registry::{Contents, Keys};
-use mlpkg_system::{clients, files::as_blob, network, owned};
+use mlpkg_sources::{
+    Requirements, Sources,
+    download::conda,
+    fetch,
+    indexes::{self, Found},
+};
+use mlpkg_system::{clients, files::as_blob, host::Machine, network, owned, python::Interpreter};
 use pep508_rs::Requirement;
 use tempfile::TempDir;
 
@@ -24,54 +28,58 @@ use super::{
     Mirrored, Options,
     complete::Completion,
     load::{self, Load},
+    solving::HostSolver,
     wheels,
 };
-use crate::{
-    Kind, Session,
-    build::{archive, probe, source, tools},
-    fetch::conda,
-    host, indexes,
-    r::{self, Needer, Runtime},
-};
+use crate::solve::{Dependency, DependencyFile, Scope, Selected, Solution, Solved, Wanted};
+
+/// What nearly every source is built with.
+const BUILD_BACKENDS: [&str; 2] = ["setuptools", "wheel"];
 
 struct Gatherer<'a> {
-    session: &'a Session<'a>,
+    sources: &'a Sources<'a>,
     options: &'a Options,
-    existing: Contents,
+    existing: &'a Contents,
     load: Load,
     completions: Vec<Completion>,
-    python: Option<Interpreter>,
+    python: Option<&'a Interpreter>,
     runtime: Option<Runtime>,
     /// Holds the files that are made or downloaded before the transfer.
     scratch: TempDir,
 }
 
-pub(super) fn gather(session: &Session<'_>, requests: &[Request], keys: &Keys, options: &Options) -> Result<Mirrored> {
+pub(super) fn gather(sources: &Sources<'_>, wanted: &Wanted, keys: &Keys, options: &Options) -> Result<Mirrored> {
     let runtime = match &options.rscript {
         Some(named) => Some(Runtime::find(Some(named), None)?),
         None => (options.targets.is_empty() || options.targets.contains(&Kind::R))
             .then(|| Runtime::find(None, None).ok())
             .flatten(),
     };
+    let existing = &load::existing(&options.to, keys)?;
+    let python = Interpreter::for_reading(None)?;
+    let mut earlier = existing.shelves.get(&ShelfKind::Python).cloned().unwrap_or_default();
+    earlier.files.retain(|file| {
+        !options.upgrade
+            && options.to.blob_size(file.artifact.sha256).is_ok_and(|size| size == Some(file.artifact.size))
+    });
+    indexes::note_holder(sources, &options.to, earlier.files.iter().map(|file| &file.artifact));
     let mut gatherer = Gatherer {
-        session,
+        sources,
         options,
-        existing: load::existing(&options.to, keys)?,
+        existing,
         load: Load::default(),
         completions: Vec::new(),
-        python: Interpreter::for_reading(None)?,
+        python: python.as_ref(),
         runtime,
-        scratch: session.cache()?.scratch()?,
+        scratch: sources.cache()?.scratch()?,
     };
-    options
-        .hosts
-        .iter()
-        .filter(|_| !requests.is_empty())
-        .try_for_each(|described| gatherer.for_host(described, requests))?;
-    options
-        .lock
-        .iter()
-        .try_for_each(|file| super::locked::add(session, &mut gatherer.load, &gatherer.existing, file))?;
+    gatherer.load.index_options.clone_from(&wanted.requirements.options);
+    if !wanted.is_empty() {
+        for described in &options.hosts {
+            gatherer.for_host(described, wanted, &earlier)?;
+        }
+    }
+    options.lock.iter().try_for_each(|file| super::locked::add(sources, &mut gatherer.load, existing, file))?;
     for wheel in options.carry.iter().filter(|path| path.extension().is_some_and(|kind| kind == "whl")) {
         let file = wheels::describe(wheel)?;
         gatherer.load.shelve(
@@ -80,17 +88,18 @@ pub(super) fn gather(session: &Session<'_>, requests: &[Request], keys: &Keys, o
             vec![(file, Some(wheel.clone()))],
         );
     }
-    let mut sizes = gatherer.load.transfer(session, options)?;
+    gatherer.load.add_uv(sources, existing, gatherer.python)?;
+    let mut sizes = gatherer.load.transfer(sources, options)?;
     for completion in std::mem::take(&mut gatherer.completions) {
         if options.dry_run {
             gatherer.load.report.files += 1;
             gatherer.load.report.bytes += completion.estimate();
         } else {
-            let (file, path) = completion.make(session, &gatherer.new_folder()?)?;
+            let (file, path) = completion.make(sources, &gatherer.new_folder()?)?;
             gatherer.load.shelve(completion.shelf(), completion.question()?, vec![(file, Some(path))]);
         }
     }
-    sizes.extend(gatherer.load.transfer(session, options)?);
+    sizes.extend(gatherer.load.transfer(sources, options)?);
     gatherer.load.sign(options, keys, &sizes, false)
 }
 
@@ -99,169 +108,151 @@ impl Gatherer<'_> {
         Ok(TempDir::new_in(self.scratch.path())?.keep())
     }
 
-    fn for_host(&mut self, described: &HostOverrides, requests: &[Request]) -> Result<()> {
-        let host = host::described_by(described, self.session, self.python.as_ref(), self.runtime.as_ref())?;
+    fn for_host(&mut self, described: &HostOverrides, wanted: &Wanted, earlier: &Shelf) -> Result<()> {
+        let machine = Machine::new(described.clone(), self.sources.reporter);
+        let host = match &self.runtime {
+            Some(runtime) => runtime.target(&machine, self.python)?,
+            None => machine.target(self.python)?,
+        };
         self.load.report.contents.push(format!("For {host}:"));
-        let (mut queue, mut chosen, mut dependencies) = (VecDeque::from(requests.to_vec()), Vec::new(), Vec::new());
-        let mut named = requests.len();
-        while let Some(request) = queue.pop_front() {
-            let is_met = chosen.iter().any(|(name, version)| *name == request.name && request.allows(version));
-            if is_met && named == 0 {
-                continue;
+        let with_sources = self.options.sources || self.options.toolchains;
+        let solver = &HostSolver {
+            sources: self.sources,
+            described,
+            host,
+            python: self.python,
+            earlier: Some(earlier),
+            with_sources,
+        };
+        let mut for_python = Wanted { requests: Vec::new(), ..wanted.clone() };
+        for (request, for_pip) in &wanted.requests {
+            if self.add_cores(solver, request)? {
+                for_python.requests.push((request.clone(), for_pip.clone()));
             }
-            named = named.saturating_sub(1);
-            let indexes::Found { package, hiding, .. } = indexes::require(self.session, &request.name)?;
-            let choices = self.choose(&request, &package, &host, described).map_err(|error| match hiding {
-                Some(_) => error.hint("an added registry hides the catalog's builds of it; if that is this mirror, `mlpkg registry remove` it first"),
-                None => error,
-            })?;
-            let mut ordinary = Vec::new();
-            for (kind, choice) in &choices {
-                let requirements =
-                    self.add(*kind, choice, &package, &host).context(|| format!("cannot gather {request}"))?;
-                for requirement in foreign::active(&host, &requirements)? {
-                    // A dependency that an index lists is gathered as a package.
-                    let needed = Request::of_requirement(&requirement);
-                    match indexes::find(self.session, &needed.name)? {
-                        Some(_) => queue.push_back(needed),
-                        None => ordinary.push(requirement),
-                    }
-                }
-                chosen.push((choice.name.clone(), choice.version.clone()));
-            }
-            queue.extend(package.framework().cloned().map(Request::bare));
-            dependencies.extend((!ordinary.is_empty()).then_some(ordinary));
-            self.load.packages.insert(request.name, package);
         }
-        // One set that suits them all, so that they can share an environment; and if there is none, one for each.
-        match self.add_wheels(&host, &dependencies.concat()) {
-            Err(error) if error.kind == ErrorKind::NothingFits && dependencies.len() > 1 => {
-                self.load.report.warnings.push(
-                    "no one set of dependencies suits all of these, so some need environments of their own".to_owned(),
-                );
-                dependencies.iter().try_for_each(|requirements| self.add_wheels(&host, requirements))
-            }
-            other => other,
+        if for_python.is_empty() {
+            return Ok(());
         }
+        let solutions = solver.python_solutions(&for_python)?;
+        if solutions.len() > 1 {
+            let warning = "no one set of packages suits all of these, so some need environments of their own";
+            self.load.report.warnings.push(warning.to_owned());
+        }
+        for solution in solutions {
+            self.add_with_builds(solver, Kind::Python, solution)?;
+        }
+        Ok(())
     }
 
-    /// The choice for each kind of environment. One that was not named is passed over where nothing fits it.
-    fn choose(
-        &mut self,
-        request: &Request,
-        package: &Package,
-        host: &Host,
-        described: &HostOverrides,
-    ) -> Result<Vec<(Kind, Choice)>> {
+    /// Adds what R and a prefix need of `request`, and tells whether Python needs it too. A kind of environment that
+    /// was not named is passed over where nothing fits it.
+    fn add_cores(&mut self, solver: &HostSolver<'_>, request: &Request) -> Result<bool> {
+        let kinds = self.kinds_for(request, &solver.host)?;
+        if kinds == [Kind::Python] {
+            return Ok(true);
+        }
+        let mut is_for_python = false;
+        let mut refusals = Vec::new();
+        for kind in &kinds {
+            match solver.solution(&Wanted::of([request.clone()]), *kind, Scope::Cores)? {
+                Ok(_) if *kind == Kind::Python => is_for_python = true,
+                Ok(solution) => self.add_with_builds(solver, *kind, solution)?,
+                Err(refusal) => refusals.push((*kind, refusal)),
+            }
+        }
+        let is_fatal = refusals.len() == kinds.len() || !self.options.targets.is_empty();
+        for (kind, refusal) in refusals {
+            if is_fatal {
+                return Err(refusal);
+            }
+            let flag = kind.name().to_lowercase().replace("a ", "");
+            self.load
+                .report
+                .contents
+                .push(format!("  {request}: nothing fits {}; `--for {flag}` says why", kind.name()));
+        }
+        Ok(is_for_python)
+    }
+
+    /// The kinds of environment that were named, or else each that the host and the package both have.
+    fn kinds_for(&self, request: &Request, host: &Host) -> Result<Vec<Kind>> {
+        let Some(Found { package, .. }) = indexes::find(self.sources, &request.name)? else {
+            return Ok(vec![Kind::Python]);
+        };
         let offered = [
             (Kind::Python, package.has_python()),
             (Kind::R, package.r.is_some() && host.r.is_some()),
             (Kind::Prefix, package.suits_prefix()),
         ];
         let named = &self.options.targets;
-        let mut kinds: Vec<Kind> = offered
-            .into_iter()
-            .filter(|(kind, is_offered)| *is_offered && (named.is_empty() || named.contains(kind)))
-            .map(|(kind, _)| kind)
-            .collect();
-        if kinds.is_empty() {
-            if named.contains(&Kind::R) && host.r.is_none() {
-                return Err(Error::usage("the host's R is not known")
-                    .hint("give its version as `r` in the host file, or name an R with --rscript"));
-            }
-            kinds.clone_from(named);
+        let kinds =
+            offered.into_iter().filter(|(kind, is_offered)| *is_offered && (named.is_empty() || named.contains(kind)));
+        let kinds = Vec::from_iter(kinds.map(|(kind, _)| kind));
+        if kinds.is_empty() && named.contains(&Kind::R) && host.r.is_none() {
+            return Err(Error::usage("the host's R is not known")
+                .hint("give its version as `r` in the host file, or name an R with --rscript"));
         }
-        // The tools of this machine say nothing of the host's, which gets an nvcc from the mirror.
-        let own = probe::own_toolchain(self.session, package)?;
-        let nvcc = mlpkg_index::cuda::CudaVersion::on_conda_forge()
-            .map(|version| mlpkg_index::Nvcc { version, path: None })
-            .collect();
-        let toolchain = &described.apply_to_toolchain(Toolchain {
-            nvcc,
-            only_cmake: None,
-            free_bytes: None,
-            missing_programs: Default::default(),
-            ..own
-        });
-        let missing_clients = &clients::missing();
-        let with_sources = self.options.sources || self.options.toolchains;
-        let (mut choices, mut refusals) = (Vec::new(), Vec::new());
-        for kind in kinds {
-            let host = &Host { python: host.python.clone().filter(|_| kind == Kind::Python), ..host.clone() };
-            let attempt = |build| {
-                let needs = Needs {
-                    python: kind == Kind::Python,
-                    r: (kind == Kind::R).then_some(build),
-                    prefix: kind == Kind::Prefix,
-                };
-                resolve::resolve(
-                    request,
-                    package,
-                    Situation { host, environment: None, missing_clients, build, toolchain, needs },
-                )
-            };
-            let resolution = attempt(if with_sources { BuildPolicy::Auto } else { BuildPolicy::Never })?;
-            let Some(choice) = resolution.selected.clone() else {
-                refusals.push((
-                    kind,
-                    match attempt(BuildPolicy::Auto)?.selected {
-                        Some(_) => Error::nothing_fits(format!("{request} has no binary for this host ({host})"))
-                            .hint("--sources mirrors its source, and --toolchains its tools too")
-                            .hint(format!(
-                                "or build it once: mlpkg build {}, then `mlpkg registry publish` it to the mirror",
-                                request.quoted()
-                            )),
-                        None => attempt(BuildPolicy::Auto)?.refusal(),
-                    },
-                ));
-                continue;
-            };
-            self.load.report.warnings.extend(resolution.warnings.into_iter().filter(|_| choices.is_empty()));
-            let is_verified = |choice: &Choice| matches!(&choice.action, Action::Build(plan) if plan.route.verified);
-            let from_source =
-                if with_sources { attempt(BuildPolicy::Always)?.selected.filter(is_verified) } else { None };
-            let from_source = from_source.filter(|_| matches!(choice.action, Action::Binary { .. }));
-            choices.extend([choice].into_iter().chain(from_source).map(|choice| (kind, choice)));
-        }
-        for (kind, refusal) in refusals {
-            if choices.is_empty() || !named.is_empty() {
-                return Err(refusal);
-            }
-            let target = kind.name();
-            self.load.report.contents.push(format!(
-                "  {request}: nothing fits {target}; `--for {}` says why",
-                target.to_lowercase().replace("a ", "")
-            ));
-        }
-        Ok(choices)
+        Ok(if kinds.is_empty() { named.clone() } else { kinds })
     }
 
-    /// Returns what it requires of pip.
-    fn add(&mut self, kind: Kind, choice: &Choice, package: &Package, host: &Host) -> Result<Vec<Requirement>> {
+    fn add_with_builds(&mut self, solver: &HostSolver<'_>, kind: Kind, solution: Solution) -> Result<()> {
+        let builds = solver.builds_of(&solution, kind)?;
+        for solution in [solution].into_iter().chain(builds) {
+            for package in &solution.packages {
+                let Some(found) = &package.found else { continue };
+                self.add(solver, kind, package, &found.package)
+                    .context(|| format!("cannot gather {}", package.request))?;
+                self.load.report.warnings.extend(package.resolution.warnings.clone());
+                self.load.packages.insert(package.choice.name.clone(), found.package.clone());
+            }
+            self.load.report.warnings.extend(solution.held_back.clone());
+            self.add_ordinary(&solution, &solver.host);
+            if solution.dependencies.iter().any(|one| !matches!(one.file, DependencyFile::Wheel(_))) {
+                self.add_tools(solver, BUILD_BACKENDS.iter().map(|name| name.parse()).collect::<Result<_, _>>()?)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn add_ordinary(&mut self, solution: &Solution, host: &Host) {
+        self.load.shelve_python(self.existing, &solution.dependencies);
+        let files = solution.dependencies.iter().filter_map(Dependency::artifact);
+        self.load.report.contents.extend(files.map(|file| format!("  {}", file.file)));
+        if solution.needs_uv {
+            self.load.needs_uv(host);
+        }
+    }
+
+    /// What a build takes from a Python index.
+    fn add_tools(&mut self, solver: &HostSolver<'_>, named: Vec<Requirement>) -> Result<()> {
+        if named.is_empty() {
+            return Ok(());
+        }
+        let failure = format!("cannot gather {} for {}", text::list(&named), solver.host);
+        let wanted = Wanted { requirements: Requirements { named, ..Requirements::default() }, ..Wanted::default() };
+        let solved = solver.attempt(&wanted, Kind::Python, Scope::Whole, BuildPolicy::Never);
+        self.add_ordinary(&solved.and_then(Solved::or_error).context(|| failure)?, &solver.host);
+        Ok(())
+    }
+
+    fn add(&mut self, solver: &HostSolver<'_>, kind: Kind, selected: &Selected, package: &Package) -> Result<()> {
+        let host = &solver.host;
+        let choice = &selected.choice;
         let how = if matches!(choice.action, Action::Build(_)) { ", as source" } else { "" };
         self.load.report.contents.push(format!("  {} {} for {}{how}", choice.name, choice.build(), kind.name()));
-        let (binding, managed) = match &choice.action {
-            Action::Binary { release, closure } => {
-                let managed = Managed {
-                    name: choice.name.clone(),
-                    indexes: Vec::new(),
-                    accelerator: choice.accelerator,
-                    offers_gpu: package.offers_gpu(),
-                    load_checked: false,
-                    release: (**release).clone(),
-                    closure: closure.clone(),
-                    native: package.native.clone(),
-                };
-                managed.artifacts().into_iter().for_each(|file| self.load.add(file, None, false));
+        let (binding, resolved) = match &choice.action {
+            Action::Binary { release, .. } => {
+                let resolved = selected.resolved.clone();
+                resolved.artifacts().into_iter().for_each(|file| self.load.add(file, None, false));
                 // A registry keeps the wheel itself beside its own packing of it.
                 release
                     .artifacts
                     .iter()
                     .filter(|file| file.origin == Origin::Blob)
                     .for_each(|file| self.load.add(file, None, false));
-                (&release.python, Some(managed))
+                (&release.python, Some(resolved))
             }
-            Action::Build(plan) => self.add_build(plan, host).map(|()| (&plan.route.python, None))?,
+            Action::Build(plan) => self.add_build(solver, plan).map(|()| (&plan.route.python, None))?,
         };
         let native = Native::merge(&package.native, &choice.version, |_| false)?;
         if kind != Kind::Python && binding.is_some() && native.headers.iter().any(|headers| !headers.in_wheel) {
@@ -270,7 +261,7 @@ impl Gatherer<'_> {
         if let Some((r, binding)) = package.r.as_ref().zip(choice.r.as_ref()) {
             self.add_binding(r, binding, host)?;
         }
-        let completion = managed.and_then(|managed| Completion::of(kind, managed, package, choice, host));
+        let completion = resolved.and_then(|resolved| Completion::of(kind, resolved, package, choice, host));
         if let Some(completion) = completion
             .filter(|new| self.completions.iter().all(|earlier| earlier.question().ok() != new.question().ok()))
             && !self.has_answer(completion.shelf(), &completion.question()?)
@@ -278,8 +269,7 @@ impl Gatherer<'_> {
             completion.parts().into_iter().for_each(|file| self.load.add(file, None, true));
             self.completions.push(completion);
         }
-        let binding = binding.iter().filter(|_| kind == Kind::Python);
-        Ok(binding.flat_map(|binding| binding.requires.iter().chain(&binding.caps)).cloned().collect())
+        Ok(())
     }
 
     /// Whether this run or an earlier one has gathered the files for `question`, and the mirror still has them.
@@ -308,7 +298,7 @@ impl Gatherer<'_> {
             return Ok(());
         }
         // A mirror of a mirror takes the answer that that one got.
-        let shelf = indexes::shelf(self.session, kind)?;
+        let shelf = indexes::shelf(self.sources, kind)?;
         let files = match shelf.set(&question).filter(|_| !self.options.upgrade) {
             Some(files) => files.into_iter().map(|file| (file.clone(), None)).collect(),
             None => network::require_upstream().and_then(|()| ask(self))?,
@@ -317,29 +307,19 @@ impl Gatherer<'_> {
         Ok(())
     }
 
-    fn add_wheels(&mut self, host: &Host, requirements: &[Requirement]) -> Result<()> {
-        if requirements.is_empty() {
-            return Ok(());
-        }
-        let asked = self.answer(ShelfKind::Python, wheels::question(host, requirements), |own| {
-            own.session.reporter.status(&format!("Choosing and fetching {}", text::list(requirements)));
-            wheels::download(own.session, own.python.as_ref(), host, requirements, &own.new_folder()?)
-        });
-        asked.context(|| format!("cannot gather {} for {host}", text::list(requirements)))
-    }
-
-    fn add_build(&mut self, plan: &BuildPlan, host: &Host) -> Result<()> {
+    fn add_build(&mut self, solver: &HostSolver<'_>, plan: &BuildPlan) -> Result<()> {
+        let host = &solver.host;
         self.add_source(&plan.route.recipe.sources)?;
         if !self.options.toolchains {
             return Ok(());
         }
         for requirements in tools::pypi_requirements(&plan.route.recipe)? {
-            self.add_wheels(host, &foreign::active(host, &requirements)?)?;
+            self.add_tools(solver, requirements)?;
         }
         for pins in tools::conda_pins(plan).into_iter().filter(|pins| !pins.is_empty()) {
             self.answer(ShelfKind::Conda, conda::question(host, &pins), |own| {
-                own.session.reporter.status(&format!("Choosing and fetching {}", text::list(&pins)));
-                conda::solve(own.session.cache()?, host, &pins, !own.options.dry_run)
+                own.sources.reporter.status(&format!("Choosing and fetching {}", text::list(&pins)));
+                conda::solve(own.sources.cache()?, host, &pins, !own.options.dry_run)
             })?;
         }
         Ok(())
@@ -365,7 +345,7 @@ impl Gatherer<'_> {
             None if self.options.dry_run => (Artifact::pinned(name.parse()?, Sha256::of(commit), Origin::Blob), None),
             None => {
                 let (tree, path) = (self.new_folder()?, self.new_folder()?.join(name));
-                source::fetch_any(self.session, std::slice::from_ref(git), None, &tree.join("source"))?;
+                fetch::source_tree(self.sources, std::slice::from_ref(git), None, &tree.join("source"))?;
                 owned::remove(&tree.join("source/.git"))?;
                 archive::write_tar(&tree, fs_err::File::create(&path)?)?;
                 (as_blob(&path)?, Some(path))
@@ -398,19 +378,19 @@ impl Gatherer<'_> {
                 Error::failed("they are fetched by R, and there is none on PATH")
                     .hint("install R, or leave R out with --for python")
             })?;
-            let (session, folder) = (own.session, own.new_folder()?);
+            let (sources, folder) = (own.sources, own.new_folder()?);
             let (description, tools) = match binding {
                 RBinding::Binary(binary) => (
-                    session.cache()?.path_of(&r::prebuilt(session, &r.package, binary)?.files[&"DESCRIPTION".parse()?]),
+                    sources.cache()?.path_of(&r::prebuilt(sources, &r.package, binary)?.files[&"DESCRIPTION".parse()?]),
                     None,
                 ),
                 RBinding::Source(source) => {
-                    source::fetch_any(session, &source.sources, own.python.as_ref(), &folder)?;
+                    fetch::source_tree(sources, &source.sources, own.python, &folder)?;
                     (folder.join(&source.folder).join("DESCRIPTION"), Some(&source.tools[..]))
                 }
             };
             let archives =
-                runtime.gather(session, Needer { description: &description, tools }, host, &own.new_folder()?)?;
+                runtime.gather(sources, Needer { description: &description, tools }, host, &own.new_folder()?)?;
             archives.into_iter().map(|path| Ok((r::archive::describe(&path, as_blob(&path)?)?, Some(path)))).collect()
         });
         asked.context(|| "cannot gather the R packages that it needs")

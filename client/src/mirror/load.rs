@@ -6,17 +6,21 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use mlpkg_environment::python::{Interpreter, Site};
-use mlpkg_index::{Artifact, Context, Error, Name, Origin, Package, Result, Sha256, Shelf, ShelfKind, Shelved, Source};
+use mlpkg_index::{
+    Artifact, Context, Error, Host, Name, Origin, Package, Result, Sha256, Shelf, ShelfKind, Shelved, Source, WheelName,
+};
 use mlpkg_registry::{Contents, Keys, Location, Publisher, roots};
-use mlpkg_system::{files, parallel};
+use mlpkg_sources::{
+    Pip, Requirements, Sources,
+    download::Downloader,
+    index_settings::IndexSettings,
+    indexes, transfer,
+    uv::{self, Answer, Query, Uv},
+};
+use mlpkg_system::{Secret, files, parallel, python::Interpreter};
 
 use super::{Mirrored, Options, wheels};
-use crate::{
-    Session,
-    fetch::{self, Fetcher},
-    python::Pip,
-};
+use crate::solve::{Dependency, DependencyFile};
 
 struct Item {
     artifact: Artifact,
@@ -35,6 +39,10 @@ pub(super) struct Load {
     pub(super) commits: BTreeMap<String, Artifact>,
     /// Wheels whose needs are still to be read, so that they are fetched even if a run that was cut short stored them.
     pub(super) undescribed: BTreeSet<Sha256>,
+    /// Those of a requirements file.
+    pub(super) index_options: Vec<(String, Secret)>,
+    /// The hosts on which an install will need uv.
+    uv_hosts: Vec<Host>,
     items: BTreeMap<Sha256, Item>,
     pub(super) report: Mirrored,
 }
@@ -58,6 +66,65 @@ impl Load {
         (item.local, item.unpack) = (item.local.take().or(local), item.unpack || unpack);
     }
 
+    /// Adds the files of ordinary packages. One that a path, a URL or git supplies stays where it is.
+    pub(super) fn shelve_python(&mut self, existing: &Contents, dependencies: &[Dependency]) {
+        for one in dependencies {
+            let Some(file) = one.artifact() else {
+                self.report.warnings.push(format!("{} comes from a path, a URL or git, and is not mirrored", one.name));
+                continue;
+            };
+            self.add(file, None, false);
+            let listed = existing.shelves.get(&ShelfKind::Python).and_then(|shelf| shelf.find(file.sha256));
+            let shelved = listed.cloned().unwrap_or_else(|| {
+                self.undescribed.insert(file.sha256);
+                Shelved::new(&one.name, &one.version, file.as_blob(file.size))
+            });
+            self.shelves.entry(ShelfKind::Python).or_default().add(shelved);
+        }
+    }
+
+    pub(super) fn needs_uv(&mut self, host: &Host) {
+        self.uv_hosts.push(host.clone());
+    }
+
+    /// Adds uv for the hosts that will need it. An index that lacks it costs only a warning, as the site may have its own.
+    pub(super) fn add_uv(
+        &mut self,
+        sources: &Sources<'_>,
+        existing: &Contents,
+        python: Option<&Interpreter>,
+    ) -> Result<()> {
+        for host in std::mem::take(&mut self.uv_hosts) {
+            let mut wheel = uv::release_for(&host)?;
+            let name: WheelName = wheel.file.as_str().parse()?;
+            let is_here =
+                existing.shelves.get(&ShelfKind::Python).is_some_and(|shelf| shelf.find(wheel.sha256).is_some());
+            if let Some(shelved) = indexes::shelf(sources, ShelfKind::Python)?.find(wheel.sha256) {
+                wheel = shelved.artifact.clone();
+            } else if let (false, Some(python)) = (is_here, python) {
+                let query =
+                    Query { requirements: vec![format!("uv=={}", name.version)], host: Some(host), ..Query::default() };
+                let listed = Uv::new(sources, python, &Requirements::default())?.compile(&query);
+                let wheels = listed.ok().and_then(Answer::found).into_iter().flatten().flat_map(|listed| listed.wheels);
+                let Some(listed) = wheels.into_iter().find(|file| file.sha256 == wheel.sha256) else {
+                    self.report
+                        .warnings
+                        .push(format!("the index has no uv {}, so its machines need one of their own", name.version));
+                    continue;
+                };
+                wheel = listed;
+            }
+            let uv = Dependency {
+                name: name.distribution,
+                version: name.version.to_string(),
+                file: DependencyFile::Wheel(wheel),
+                index: None,
+            };
+            self.shelve_python(existing, &[uv]);
+        }
+        Ok(())
+    }
+
     /// Adds the files that answer one `question`.
     pub(super) fn shelve(&mut self, kind: ShelfKind, question: String, files: Vec<(Shelved, Option<PathBuf>)>) {
         let hashes = files.iter().map(|(file, _)| file.artifact.sha256).collect();
@@ -69,7 +136,7 @@ impl Load {
     }
 
     /// Counts the files that `to` lacks, and unless this is a dry run, brings them there. Returns all their sizes.
-    pub(super) fn transfer(&mut self, session: &Session<'_>, options: &Options) -> Result<BTreeMap<Sha256, u64>> {
+    pub(super) fn transfer(&mut self, sources: &Sources<'_>, options: &Options) -> Result<BTreeMap<Sha256, u64>> {
         let (to, items) = (&options.to, Vec::from_iter(std::mem::take(&mut self.items).into_values()));
         let is_whole = |item: &Item, size: &u64| {
             !self.undescribed.contains(&item.artifact.sha256)
@@ -92,29 +159,30 @@ impl Load {
         }
         sizes.keys().try_for_each(|hash| to.keep_blob(*hash))?;
         let (cache, python) =
-            (session.cache()?, (!lacking.is_empty()).then(|| Interpreter::on_path().next()).flatten());
-        let site = python.as_ref().map(Site::read).transpose()?;
-        let pip = site.as_ref().map(|site| Pip::new(site, cache));
-        let fetcher = Fetcher { session, cache, pip: pip.as_ref() };
+            (sources.cache()?, (!lacking.is_empty()).then(|| Interpreter::on_path().next()).flatten());
+        let settings = python.as_ref().map(|python| IndexSettings::read(python, &self.index_options)).transpose()?;
+        let pip = python.as_ref().zip(settings).map(|(python, settings)| Pip::new(python, cache, settings));
+        let downloader = Downloader { sources, cache, pip: pip.as_ref() };
         let brought = parallel::map(&lacking, |Item { artifact, local, unpack }| {
             let store = |path: &Path| {
                 if *unpack && cache.tree(artifact.sha256).is_none() {
                     cache.unpack(path, artifact.file.file_name(), artifact.sha256)?;
                 }
                 to.put_blob(artifact, path)?;
-                // A lock tells nothing of what its wheels need.
-                let is_undescribed =
-                    |file: &Shelved| file.needs.is_empty() && file.artifact.file.as_str().ends_with(".whl");
+                // A solution tells nothing of what its files need.
+                let is_undescribed = |file: &Shelved| self.undescribed.contains(&file.artifact.sha256);
                 let shelved = self.shelves.get(&ShelfKind::Python).and_then(|shelf| shelf.find(artifact.sha256));
                 let described = shelved
                     .filter(|file| is_undescribed(file) && local.is_none())
-                    .map(|file| wheels::described(file.artifact.clone(), path));
+                    .map(|file| wheels::completed(file, path));
                 Ok((artifact.sha256, path.metadata()?.len(), described.transpose()?))
             };
             match local {
                 Some(path) if files::hash(path)?.0 == artifact.sha256 => store(path),
-                Some(_) => Err(fetch::hash_mismatch(artifact.sha256).within(format!("cannot fetch {}", artifact.file))),
-                None => fetcher.with_file(artifact, store),
+                Some(_) => {
+                    Err(transfer::hash_mismatch(artifact.sha256).within(format!("cannot fetch {}", artifact.file)))
+                }
+                None => downloader.with_file(artifact, store),
             }
         })?;
         for (hash, size, described) in brought {

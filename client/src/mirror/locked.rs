@@ -2,29 +2,26 @@
 
 use std::path::Path;
 
-use mlpkg_index::{Result, ShelfKind, Shelved};
+use mlpkg_index::{Result, ShelfKind};
 use mlpkg_registry::Contents;
+use mlpkg_sources::{Sources, indexes};
 
 use super::load::Load;
-use crate::{Session, indexes, lock::Lock};
+use crate::{lock::Lock, solve::DependencyFile};
 
-pub(super) fn add(session: &Session<'_>, load: &mut Load, existing: &Contents, file: &Path) -> Result<()> {
+pub(super) fn add(sources: &Sources<'_>, load: &mut Load, existing: &Contents, file: &Path) -> Result<()> {
     // Reading the shelves tells which registry holds each of their files.
-    indexes::shelf(session, ShelfKind::Python)?;
+    indexes::shelf(sources, ShelfKind::Python)?;
     for entry in Lock::read(file)?.entries {
         load.report.contents.push(format!("For {} ({}):", entry.name, entry.host));
-        for (_, managed) in &entry.packages {
-            load.report.contents.push(format!("  {}", managed.title()));
-            load.packages.insert(managed.name.clone(), indexes::require(session, &managed.name)?.package);
+        for (_, resolved) in &entry.packages {
+            load.report.contents.push(format!("  {}", resolved.title()));
+            load.packages.insert(resolved.name.clone(), indexes::require(sources, &resolved.name)?.package);
         }
         entry.files().for_each(|file| load.add(file, None, false));
-        for one in &entry.dependencies {
-            let listed = existing.shelves.get(&ShelfKind::Python).and_then(|shelf| shelf.find(one.artifact.sha256));
-            let shelved = listed.cloned().unwrap_or_else(|| {
-                load.undescribed.insert(one.artifact.sha256);
-                Shelved::new(&one.name, &one.version, one.artifact.as_blob(one.artifact.size))
-            });
-            load.shelves.entry(ShelfKind::Python).or_default().add(shelved);
+        load.shelve_python(existing, &entry.dependencies);
+        if entry.dependencies.iter().any(|one| !matches!(one.file, DependencyFile::Wheel(_))) {
+            load.needs_uv(&entry.host);
         }
     }
     Ok(())

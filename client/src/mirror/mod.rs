@@ -3,7 +3,8 @@
 //! | module | job |
 //! |---|---|
 //! | `copy` | A registry, whole or filtered |
-//! | `gather`, `wheels` | All that some requests need on some hosts; their dependencies from PyPI |
+//! | `solving`, `gather` | What some requests come to on some hosts; all the files of that |
+//! | `wheels` | What the mirror's list says of a Python package |
 //! | `locked` | The very files of a lock |
 //! | `complete` | Packages that plain pip and R can install whole |
 //! | `load` | The files and records to carry, and their way into the mirror |
@@ -13,18 +14,21 @@ mod copy;
 mod gather;
 mod load;
 mod locked;
+mod solving;
 mod wheels;
 
 use std::path::{Path, PathBuf};
 
 use fs_err as fs;
 use jiff::Timestamp;
-use mlpkg_index::{Context, Error, HostOverrides, Request, Result};
+use mlpkg_environment::Kind;
+use mlpkg_index::{Context, Error, HostOverrides, Result};
 use mlpkg_registry::{Keys, Location, is_installer_name};
+use mlpkg_sources::{Named, Sources};
 use mlpkg_system::{files, interrupt};
 use serde::Serialize;
 
-use crate::{Kind, Named, Session};
+use crate::solve::Wanted;
 
 #[derive(Debug)]
 pub struct Options {
@@ -67,7 +71,7 @@ pub struct Mirrored {
     pub warnings: Vec<String>,
 }
 
-pub fn mirror(session: &Session<'_>, requests: &[Request], options: &Options) -> Result<Mirrored> {
+pub fn mirror(sources: &Sources<'_>, wanted: &Wanted, options: &Options) -> Result<Mirrored> {
     let folder = match (&options.to, &options.archive) {
         (_, None) => None,
         (Location::Folder(folder), Some(file)) if !files::real(file).starts_with(files::real(folder)) => Some(folder),
@@ -78,8 +82,18 @@ pub fn mirror(session: &Session<'_>, requests: &[Request], options: &Options) ->
             .hint("give --carry files that `packaging/release` wrote"));
     }
     let mut mirrored = match (&options.registry, &options.keys) {
-        (Some(source), _) => copy::copy(session, source, requests, options)?,
-        (None, Some(keys)) => gather::gather(session, requests, keys, options)?,
+        (Some(source), _) => {
+            if !wanted.requirements.is_empty() {
+                return Err(Error::usage("a copy of a registry takes only NAME[@VERSION][+VARIANT]"));
+            }
+            copy::copy(
+                sources,
+                source,
+                &Vec::from_iter(wanted.requests.iter().map(|(request, _)| request.clone())),
+                options,
+            )?
+        }
+        (None, Some(keys)) => gather::gather(sources, wanted, keys, options)?,
         (None, None) => {
             return Err(Error::usage("a mirror of requests is signed with your own keys")
                 .hint("name a folder for them with --keys; a new one is filled"));
@@ -92,7 +106,7 @@ pub fn mirror(session: &Session<'_>, requests: &[Request], options: &Options) ->
         mirrored.contents.push(format!("installers/{}, sha256 {}", files::file_name(path), files::hash(path)?.0));
     }
     if let Some((folder, file)) = folder.zip(options.archive.as_ref()).filter(|_| !options.dry_run) {
-        session.reporter.status(&format!("Packing {}", file.display()));
+        sources.reporter.status(&format!("Packing {}", file.display()));
         pack(options, folder, &std::path::absolute(file)?).context(|| format!("cannot write {}", file.display()))?;
         mirrored.archive = Some(file.clone());
     }

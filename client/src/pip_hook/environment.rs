@@ -2,10 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use mlpkg_environment::python::Interpreter;
 use mlpkg_index::{Context, Error, Result, text};
 use mlpkg_system::{
     owned,
+    python::Interpreter,
     user_file::{self, Edits},
 };
 use serde::{Deserialize, Serialize};
@@ -19,9 +19,6 @@ const FORMAT: u32 = 2;
 #[derive(Serialize, Deserialize)]
 pub(super) struct State {
     pub(super) format: u32,
-    /// In format 1, whose line in `pip.conf` takes the place of the user's `constraint` setting: that setting.
-    #[serde(default, skip_serializing)]
-    pub(super) own_constraints: Option<String>,
     pub(super) rules: Vec<Rule>,
 }
 
@@ -72,7 +69,7 @@ impl<'a> Files<'a> {
         let line = format!("import sys; exec({}, {{\"__name__\": \"mlpkg_hook\"}})", serde_json::to_string(&code)?);
         edits.set_own(&starter, format!("{HEADER} `--remove` takes it out.\n{line}\n").as_bytes())?;
         pip_conf::unhook(&self.python.prefix, edits)?;
-        edits.set_own(&self.state, &serde_json::to_vec(&State { format: FORMAT, own_constraints: None, rules })?)
+        edits.set_own(&self.state, &serde_json::to_vec(&State { format: FORMAT, rules })?)
     }
 
     pub(super) fn remove(&self, edits: &mut Edits) -> Result<()> {

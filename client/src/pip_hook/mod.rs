@@ -12,23 +12,14 @@ mod uv_project;
 use std::path::{Path, PathBuf};
 
 use environment::Files;
-use mlpkg_environment::{
-    Transaction,
-    python::{Interpreter, Site},
-};
+use mlpkg_environment::{Transaction, python::Site};
 use mlpkg_index::{Error, Name, Request, Result};
-use mlpkg_system::{files::env_path, user_file::Edits};
+use mlpkg_sources::Sources;
+use mlpkg_system::{Reporter, host::Machine, python::Interpreter, user_file::Edits};
 use serde::Serialize;
-
-use crate::{
-    Session, host,
-    python::{NULL_FILE, Pip},
-};
 
 const CONSTRAINTS: &str = "mlpkg-constraints.txt";
 const COMMAND: &str = "hook pip";
-/// Frees mlpkg's own pip of the hook.
-pub(crate) const BYPASS: &str = "MLPKG_NO_HOOK";
 
 #[derive(Debug, Default, Serialize)]
 pub struct Hooked {
@@ -44,14 +35,8 @@ pub struct Hooked {
     pub warnings: Vec<String>,
 }
 
-/// Under a hook of format 1: the `PIP_CONSTRAINT` that frees mlpkg's own pip of it, and keeps the user's constraints.
-pub(crate) fn constraints_before_format_2(python: &Interpreter) -> Result<Option<String>> {
-    let state = Files::of(python).state()?.filter(|state| state.format == 1 && env_path("PIP_CONSTRAINT").is_none());
-    Ok(state.map(|state| state.own_constraints.unwrap_or_else(|| NULL_FILE.to_owned())))
-}
-
 /// Has a hooked environment's constraints follow what it now holds.
-pub(crate) fn refresh(session: &Session<'_>, python: &Interpreter) {
+pub(crate) fn refresh(reporter: &dyn Reporter, python: &Interpreter) {
     let write = || {
         let files = Files::of(python);
         let mut edits = Edits::default();
@@ -61,20 +46,21 @@ pub(crate) fn refresh(session: &Session<'_>, python: &Interpreter) {
         Ok::<_, Error>(edits.keep())
     };
     if let Err(error) = write() {
-        session.reporter.warn(&format!("pip's constraints are out of date; run `mlpkg hook pip` again: {error}"));
+        reporter.warn(&format!("pip's constraints are out of date; run `mlpkg hook pip` again: {error}"));
     }
 }
 
 /// `requests` narrow the choice, and say that a package with caps is going to be installed.
 pub fn hook_environment(
-    session: &Session<'_>,
+    sources: &Sources<'_>,
+    machine: &Machine<'_>,
     python: Option<&Path>,
     requests: &[Request],
     remove: bool,
 ) -> Result<Hooked> {
     let python = Interpreter::require(python)?;
     python.check_writable()?;
-    let _lock = Transaction::begin(&python.prefix, session.reporter)?;
+    let _lock = Transaction::begin(&python.prefix, sources.reporter)?;
     let files = Files::of(&python);
     let mut edits = Edits::default();
     let mut hooked = Hooked::default();
@@ -82,18 +68,19 @@ pub fn hook_environment(
         files.remove(&mut edits)?;
     } else {
         let site = Site::read(&python)?;
-        let rules = rules::for_host(session, &host::target_here(session, Some(&python))?, requests)?;
+        let rules = rules::for_host(sources, &python, &machine.target_here(Some(&python))?, requests)?;
         hooked = rules::apply(&rules, &site);
         files.set_constraints(&trial::with_its_line(&hooked.constraints), &mut edits)?;
         files.install(rules, &mut edits)?;
-        trial::ask_pip(session, &Pip::new(&site, session.cache()?))?;
+        trial::ask_pip(sources, &python)?;
         files.set_constraints(&hooked.constraints, &mut edits)?;
     }
     Ok(Hooked { files: vec![files.starter()?], changed: edits.keep(), ..hooked })
 }
 
 pub fn hook_project(
-    session: &Session<'_>,
+    sources: &Sources<'_>,
+    machine: &Machine<'_>,
     folder: &Path,
     python: Option<&Path>,
     requests: &[Request],
@@ -113,14 +100,14 @@ pub fn hook_project(
     let python =
         Interpreter::for_reading(named)?.ok_or_else(|| Error::failed("there is no Python on PATH to choose for"))?;
     let site = if Interpreter::named(named).is_some() { Site::read(&python)? } else { Site::empty(&python) };
-    let mut rules = rules::for_host(session, &host::target(session, Some(&python))?, requests)?;
+    let mut rules = rules::for_host(sources, &python, &machine.target(Some(&python))?, requests)?;
     let declared = uv_project::dependencies(folder)?;
     for rule in &mut rules {
         rule.is_named |= declared.contains(&rule.distribution);
     }
     let mut hooked = rules::apply(&rules, &site);
     uv_project::set(folder, Some(&trial::with_its_line(&hooked.constraints)), &mut edits)?;
-    hooked.warnings.extend(trial::ask_uv(session, &Pip::new(&site, session.cache()?), folder)?);
+    hooked.warnings.extend(trial::ask_uv(sources, &python, folder)?);
     let files = uv_project::set(folder, Some(&hooked.constraints), &mut edits)?;
     Ok(Hooked { files, changed: edits.keep(), ..hooked })
 }

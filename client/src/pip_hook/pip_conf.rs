@@ -7,7 +7,7 @@ use mlpkg_system::user_file::{self, Edits};
 use regex::bytes::Regex;
 
 use super::{COMMAND, CONSTRAINTS};
-use crate::marked::Marked;
+use crate::marked_block::MarkedBlock;
 
 /// Stands before the lines of the user's own setting, as a section may have a key only once.
 const SET_ASIDE: &[u8] = b"#mlpkg# ";
@@ -24,7 +24,7 @@ pub(super) fn unhook(prefix: &Path, edits: &mut Edits) -> Result<()> {
         return Ok(());
     }
     let mut unhook = || {
-        let mut conf = Marked::read(&file, COMMAND)?;
+        let mut conf = MarkedBlock::read(&file, COMMAND)?;
         let is_users = |line: &&[u8]| !ours.is_match(line) && line.trim_ascii() != b"[install]";
         let at = conf.replace_block(|block| block.iter().copied().filter(is_users).collect::<Vec<_>>().concat())?;
         // Keys that were added in or below the block need the header that it had.

@@ -2,21 +2,22 @@
 
 use std::collections::BTreeSet;
 
-use mlpkg_environment::python::{Site, foreign};
+use mlpkg_environment::python::Site;
 use mlpkg_index::{
-    Binding, Host, Name, Package, Release, Request, Result, Version, catalog,
+    Binding, Error, Host, Name, Package, Release, Request, Result, Version, catalog,
     requirement::accepts,
-    resolve::{Action, BuildPolicy, Environment, Installed, Needs, Resolution},
+    resolve::{Action, Resolution},
 };
+use mlpkg_sources::{
+    Sources,
+    indexes::{self, Found},
+};
+use mlpkg_system::python::Interpreter;
 use pep508_rs::Requirement;
 use serde::{Deserialize, Serialize};
 
 use super::Hooked;
-use crate::{
-    Session,
-    indexes::{self, Found},
-    install,
-};
+use crate::solve::{Problem, Scope, Solved, Wanted, solve};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Rule {
@@ -32,7 +33,12 @@ pub(super) struct Rule {
     pub(super) is_named: bool,
 }
 
-pub(super) fn for_host(session: &Session<'_>, host: &Host, requests: &[Request]) -> Result<Vec<Rule>> {
+pub(super) fn for_host(
+    sources: &Sources<'_>,
+    python: &Interpreter,
+    host: &Host,
+    requests: &[Request],
+) -> Result<Vec<Rule>> {
     let mut rules = Vec::new();
     let names = catalog::names()
         .filter_map(|name| name.parse().ok())
@@ -40,7 +46,7 @@ pub(super) fn for_host(session: &Session<'_>, host: &Host, requests: &[Request])
     for name in BTreeSet::<Name>::from_iter(names) {
         let named = requests.iter().find(|request| request.name == name);
         let found =
-            if named.is_some() { Some(indexes::require(session, &name)?) } else { indexes::find(session, &name)? };
+            if named.is_some() { Some(indexes::require(sources, &name)?) } else { indexes::find(sources, &name)? };
         let Some(found) = found else { continue };
         let distribution = |release: &Release| release.python.as_ref().map(|binding| binding.distribution.clone());
         let first = rules.len();
@@ -48,52 +54,55 @@ pub(super) fn for_host(session: &Session<'_>, host: &Host, requests: &[Request])
             let mut found = found.clone();
             found.package.releases.retain(|release| distribution(release).as_ref() == Some(&own));
             found.package.sources.clear();
-            rules.push(rule(session, host, &found, own, requests)?);
+            rules.push(rule(sources, python, host, &found, own, requests)?);
         }
         if let Some(request) = named.filter(|_| rules[first..].iter().all(|rule| rule.fitting.is_none())) {
-            return Err(install::with_dependencies(
-                session,
-                request,
-                &found,
-                host,
-                None,
-                BuildPolicy::Never,
-                Needs::default(),
-            )?
-            .refusal());
+            return Err(resolve(sources, python, host, &found, request, &[])?.refusal());
         }
     }
     Ok(rules)
 }
 
-fn rule(session: &Session<'_>, host: &Host, found: &Found, distribution: Name, requests: &[Request]) -> Result<Rule> {
+/// How `request` fares among the releases of `found`, beside the named `dependencies`.
+fn resolve(
+    sources: &Sources<'_>,
+    python: &Interpreter,
+    host: &Host,
+    found: &Found,
+    request: &Request,
+    dependencies: &[Request],
+) -> Result<Resolution> {
+    let wanted = Wanted::of([request].into_iter().chain(dependencies).cloned());
+    let scope = if found.package.framework().is_some() { Scope::Cores } else { Scope::Records };
+    let mut problem = Problem::new(&wanted, host.clone(), scope, Some(python));
+    problem.records.insert(request.name.clone(), found.clone());
+    match solve(sources, &problem)? {
+        Solved::Found(solution) => {
+            let own = solution.packages.into_iter().find(|package| package.choice.name == request.name);
+            own.map(|package| package.resolution).ok_or_else(|| Error::failed(format!("{request} was left out")))
+        }
+        Solved::Refused(refusal) => refusal.resolution.ok_or(refusal.error),
+    }
+}
+
+fn rule(
+    sources: &Sources<'_>,
+    python: &Interpreter,
+    host: &Host,
+    found: &Found,
+    distribution: Name,
+    requests: &[Request],
+) -> Result<Rule> {
     let package = &found.package;
     let named = requests.iter().find(|request| request.name == package.name);
     let mut request = named.cloned().unwrap_or_else(|| Request::bare(package.name.clone()));
-    // torchvision follows the torch that was named.
-    let mut environment = Environment::new(foreign::markers(host)?, Vec::new());
+    // A package follows a dependency of its own that was named.
     let needs =
         Vec::from_iter(package.releases.iter().flat_map(|release| &release.python).flat_map(|own| &own.requires));
-    for other in requests.iter().filter(|other| needs.iter().any(|one| one.name.as_ref() == other.name.as_str())) {
-        let theirs = indexes::require(session, &other.name)?;
-        let chosen =
-            install::with_dependencies(session, other, &theirs, host, None, BuildPolicy::Never, Needs::default())?;
-        if let Some(Action::Binary { release, closure }) = chosen.selected.map(|choice| choice.action) {
-            environment.installed.push(Installed::from_release(&other.name, &release, &closure));
-            request.variant.cpu |= other.variant.cpu && !request.variant.names_accelerator();
-        }
-    }
-    let resolve = |request: &Request| {
-        install::with_dependencies(
-            session,
-            request,
-            found,
-            host,
-            Some(environment.clone()),
-            BuildPolicy::Never,
-            Needs::default(),
-        )
-    };
+    let is_needed = |other: &&Request| needs.iter().any(|one| one.name.as_ref() == other.name.as_str());
+    let dependencies = Vec::from_iter(requests.iter().filter(is_needed).cloned());
+    request.variant.cpu |= dependencies.iter().any(|other| other.variant.cpu) && !request.variant.names_accelerator();
+    let resolve = |request: &Request| resolve(sources, python, host, found, request, &dependencies);
     let mut resolution = resolve(&request)?;
     // A name that is itself a CUDA variant's asks for CUDA, as in a container build.
     if resolution.selected.is_none()
@@ -151,15 +160,15 @@ pub(super) fn apply(rules: &[Rule], site: &Site<'_>) -> Hooked {
     let mut hooked = Hooked::default();
     for Rule { package, distribution, fitting, needs_mlpkg, caps, is_named } in rules {
         let installed = site.distributions.iter().find(|found| found.name == *distribution);
-        let managed = installed.and_then(|found| found.managed()?.release.python.as_ref());
+        let resolved = installed.and_then(|found| found.resolved()?.release.python.as_ref());
         let is_stopped = *needs_mlpkg || (!caps.is_empty() && !is_named && installed.is_none());
-        let caps = managed.map_or(caps, |binding| &binding.caps);
+        let caps = resolved.map_or(caps, |binding| &binding.caps);
         match (fitting, installed) {
             // What mlpkg put there was asked for, and what no other release would improve on is left alone.
             (_, Some(found))
                 if fitting
                     .as_ref()
-                    .is_none_or(|(_, range)| is_stopped || (managed.is_some() && !accepts(range, &found.version))) =>
+                    .is_none_or(|(_, range)| is_stopped || (resolved.is_some() && !accepts(range, &found.version))) =>
             {
                 hooked.constraints.push(format!("{distribution}=={}", found.version));
             }
@@ -181,7 +190,7 @@ pub(super) fn apply(rules: &[Rule], site: &Site<'_>) -> Hooked {
         hooked.constraints.extend(caps.iter().filter(|_| *is_named || installed.is_some()).map(Requirement::to_string));
     }
     // A package from a registry has caps too.
-    let bindings = site.distributions.iter().filter_map(|found| found.managed()?.release.python.as_ref());
+    let bindings = site.distributions.iter().filter_map(|found| found.resolved()?.release.python.as_ref());
     hooked.constraints.extend(bindings.flat_map(|binding| &binding.caps).map(Requirement::to_string));
     let mut seen = BTreeSet::new();
     hooked.constraints.retain(|line| seen.insert(line.clone()));

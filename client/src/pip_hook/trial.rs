@@ -4,14 +4,12 @@ use std::path::Path;
 
 use fs_err as fs;
 use mlpkg_index::{Context, Error, Result};
-use mlpkg_system::clients::{Client, Tool};
-use tempfile::TempDir;
-
-use super::BYPASS;
-use crate::{
-    Session,
-    python::{NULL_FILE, Pip, stand_ins, uv},
+use mlpkg_sources::{MetadataWheel, Pip, Requirements, Sources, index_settings::IndexSettings, uv::Uv};
+use mlpkg_system::{
+    clients::{Client, Tool},
+    python::Interpreter,
 };
+use tempfile::TempDir;
 
 const NAME: &str = "mlpkg-hook-trial";
 const ALLOWED: &str = "1.0";
@@ -21,20 +19,20 @@ pub(super) fn with_its_line(constraints: &[String]) -> Vec<String> {
     [constraints, &[format!("{NAME}=={ALLOWED}")]].concat()
 }
 
-fn offer(session: &Session<'_>) -> Result<TempDir> {
-    let folder = session.cache()?.scratch()?;
+fn offer(sources: &Sources<'_>) -> Result<TempDir> {
+    let folder = sources.cache()?.scratch()?;
     for version in [ALLOWED, "2.0"] {
-        stand_ins::write(folder.path(), &NAME.parse()?, version)?;
+        MetadataWheel { name: NAME.parse()?, version: version.parse()?, requires: Vec::new() }.write(folder.path())?;
     }
     Ok(folder)
 }
 
-pub(super) fn ask_pip(session: &Session<'_>, pip: &Pip<'_>) -> Result<()> {
-    let wheels = offer(session)?;
+pub(super) fn ask_pip(sources: &Sources<'_>, python: &Interpreter) -> Result<()> {
+    let wheels = offer(sources)?;
     let report = wheels.path().join("report.json");
-    let mut command = pip.command()?;
+    let mut command = Pip::new(python, sources.cache()?, IndexSettings::default()).command()?;
     // The hook does not rest on pip's settings, which may name files that are far away.
-    command.env_remove(BYPASS).env("PIP_CONFIG_FILE", NULL_FILE);
+    command.env_remove(Pip::BYPASS);
     command.args(["--isolated", "--disable-pip-version-check", "install", "--dry-run", "--no-index", NAME]);
     command.arg("--find-links").arg(wheels.path()).arg("--report").arg(&report);
     command.stdout().context(|| "cannot ask pip whether the hook is in force")?;
@@ -47,15 +45,15 @@ pub(super) fn ask_pip(session: &Session<'_>, pip: &Pip<'_>) -> Result<()> {
 }
 
 /// Returns a warning where the project's own settings, such as `all-extras`, leave uv no way to answer.
-pub(super) fn ask_uv(session: &Session<'_>, pip: &Pip<'_>, project: &Path) -> Result<Option<String>> {
-    let wheels = offer(session)?;
+pub(super) fn ask_uv(sources: &Sources<'_>, python: &Interpreter, project: &Path) -> Result<Option<String>> {
+    let wheels = offer(sources)?;
     let wanted = wheels.path().join("wanted.txt");
     let pins = wheels.path().join("pins.txt");
     fs::write(&wanted, NAME)?;
-    let mut command = Client::new(Tool::Uv, uv::program(session, pip)?)?;
+    let mut command = Client::new(Tool::Uv, Uv::new(sources, python, &Requirements::default())?.program()?)?;
     command.args(["pip", "compile", "--quiet", "--offline", "--no-cache", "--no-index", "--resolution=highest"]);
     command.arg(wanted).arg("--find-links").arg(wheels.path()).arg("--output-file").arg(&pins);
-    command.arg("--python").arg(&pip.interpreter.executable).env_remove("UV_CONSTRAINT").current_dir(project);
+    command.arg("--python").arg(&python.executable).env_remove("UV_CONSTRAINT").current_dir(project);
     if let Err(error) = command.run(|| {})?.success() {
         return Ok(Some(format!("uv could not be asked whether it reads the hook; `uv lock` will show that: {error}")));
     }

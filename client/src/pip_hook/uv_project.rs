@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 
 use mlpkg_index::{Context, Error, Name, Result, text};
 use mlpkg_system::{
-    files,
+    files::{self, quoted},
     user_file::{self, Edits},
 };
 use toml_edit::Document;
 
 use super::COMMAND;
-use crate::{marked::Marked, targets::quoted};
+use crate::marked_block::MarkedBlock;
 
 const KEY: &str = "constraint-dependencies";
 /// Tells the hook's entries from those that the user put among them.
@@ -103,8 +103,8 @@ fn users_lines(lines: &[&[u8]], keeps_header: bool) -> Vec<u8> {
     kept.concat()
 }
 
-fn edit(file: &Path, table: &[&str], constraints: Option<&Vec<String>>) -> Result<Marked> {
-    let mut marked = Marked::read(file, COMMAND)?;
+fn edit(file: &Path, table: &[&str], constraints: Option<&Vec<String>>) -> Result<MarkedBlock> {
+    let mut marked = MarkedBlock::read(file, COMMAND)?;
     let before = meaning(&marked.bytes, table)?;
     let hooked = marked.bytes.clone();
     // The header goes too, unless lines that the user added need it.

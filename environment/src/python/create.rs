@@ -1,16 +1,20 @@
 //! Makes a virtual environment for `--create`. It is staged like any other change, so its files are known one by one.
 
 use std::{
-    path::{MAIN_SEPARATOR, Path},
+    path::{MAIN_SEPARATOR, Path, PathBuf},
     process::Command,
 };
 
 use fs_err as fs;
-use mlpkg_index::{Context, Error, Result, Sha256};
-use mlpkg_system::{Reporter, files, process};
+use mlpkg_index::{Context, Dotted, Error, RelativePath, Result};
+use mlpkg_sources::{Cache, Sources, cache::Tree};
+use mlpkg_system::{
+    Reporter, files, process,
+    python::{Interpreter, foreign},
+};
 use regex::bytes::Regex;
 
-use super::{Interpreter, record};
+use super::layout::Stager;
 use crate::{Transaction, WORK_FOLDER};
 
 /// Whether `--create` has work to do at `folder`.
@@ -40,9 +44,10 @@ fn is_free(folder: &Path) -> Result<bool> {
 pub fn with_new_environment<T>(
     folder: &Path,
     base: &Interpreter,
-    reporter: &dyn Reporter,
+    sources: &Sources<'_>,
     fill: impl FnOnce(&Interpreter, &mut Transaction) -> Result<T>,
 ) -> Result<T> {
+    let reporter = sources.reporter;
     let folder = std::path::absolute(folder)?;
     let mut transaction = Transaction::begin(&folder, reporter)?;
     // Another mlpkg may have made it while this one waited.
@@ -50,7 +55,7 @@ pub fn with_new_environment<T>(
         return fill(&Interpreter::require(Some(&folder))?, &mut transaction);
     }
     reporter.status(&format!("Creating {} with Python {}", folder.display(), base.version));
-    stage(&folder, base, &mut transaction)
+    stage(&folder, base, sources, &mut transaction)
         .context(|| format!("cannot create an environment at {}", folder.display()))?;
     let committed = Transaction::commit(&mut [&mut transaction])?;
     let filled = Interpreter::require(Some(&folder)).and_then(|interpreter| fill(&interpreter, &mut transaction));
@@ -61,37 +66,63 @@ pub fn with_new_environment<T>(
     filled
 }
 
-fn stage(folder: &Path, base: &Interpreter, transaction: &mut Transaction) -> Result<()> {
+fn stage(folder: &Path, base: &Interpreter, sources: &Sources<'_>, transaction: &mut Transaction) -> Result<()> {
     let mut command = Command::new(&base.executable);
-    command.args(["-I", "-m", "venv"]).arg(format!("--prompt={}", files::file_name(&files::real(folder))));
-    // Debian splits ensurepip off, and mlpkg manages without pip.
-    command.args((!base.has_ensurepip).then_some("--without-pip")).arg(transaction.stage());
+    command.args(["-I", "-S", "-m", "venv", "--without-pip"]);
+    command.arg(format!("--prompt={}", files::file_name(&files::real(folder)))).arg(transaction.stage());
     process::output(&mut command)?;
     transaction.add_staged()?;
-    relocate(transaction)
+    // Debian splits ensurepip off, and mlpkg manages without pip.
+    let seeds = if base.has_ensurepip { seeds_of(base) } else { Vec::new() };
+    let mut staged = Interpreter::require(Some(&transaction.stage()))?;
+    relocate(transaction)?;
+
+    staged.executable = files::real(folder).join(staged.executable.strip_prefix(transaction.stage())?);
+    let cache = sources.cache()?;
+    let stager = Stager { interpreter: &staged, cache, reporter: sources.reporter };
+    for wheel in seeds {
+        let (hash, _) = files::hash(&wheel)?;
+        let mut tree = cache.tree(hash).map_or_else(|| cache.unpack(&wheel, files::file_name(&wheel), hash), Ok)?;
+        name_pip_for(&base.version, &mut tree, cache)?;
+        stager.stage(transaction, &tree, &[], None)?;
+    }
+    Ok(())
+}
+
+/// The wheels that `ensurepip` would install. It takes seconds over that.
+fn seeds_of(base: &Interpreter) -> Vec<PathBuf> {
+    let Some(pip) = base.bundled_pips.first() else { return Vec::new() };
+    let mut seeds = vec![pip.clone()];
+    if base.version < Dotted::new(&[3, 12]) {
+        let mut beside = files::parent(pip).read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+        seeds.extend(beside.find(|path| files::file_name(path).starts_with("setuptools-")));
+    }
+    seeds
+}
+
+/// pip's wheel names a command for the Python that built it, as in `pip3.10`, and leaves it to the installer to mend that.
+fn name_pip_for(python: &Dotted, tree: &mut Tree, cache: &Cache) -> Result<()> {
+    let is_pips = |path: &RelativePath| path.as_str().starts_with("pip-") && path.file_name() == "entry_points.txt";
+    if let Some((_, file)) = tree.files.iter_mut().find(|(path, _)| is_pips(path)) {
+        let listed = String::from_utf8(cache.read(file)?)?;
+        let Some(main) = listed.lines().find_map(|line| line.strip_prefix("pip =")) else { return Ok(()) };
+        let names = ["pip".to_owned(), "pip3".to_owned(), format!("pip{}", foreign::series(python))];
+        *file = cache
+            .store_text(format!("[console_scripts]\n{}", names.map(|name| format!("{name} ={main}\n")).concat()))?;
+    }
+    Ok(())
 }
 
 /// venv writes its own path into its settings and scripts. Only the end of that differs, so no quoting is disturbed.
 fn relocate(transaction: &Transaction) -> Result<()> {
     let ending = format!("{MAIN_SEPARATOR}{WORK_FOLDER}{MAIN_SEPARATOR}{}", files::file_name(&transaction.stage()));
     let ending = Regex::new(&regex::escape(&ending))?;
-    let staged = |is_wanted: fn(&Path) -> bool| {
-        let paths = transaction.added().iter().filter(move |path| is_wanted(path));
-        paths.map(|path| transaction.staged(path)).filter(|path| !path.is_symlink())
-    };
-    let row = |bytes: &[u8]| format!("{},{}", record::spell_hash(Sha256::of(bytes)), bytes.len());
-    let mut rows = Vec::new();
-    for path in staged(|path| path.components().count() <= 2) {
+    let near_top = transaction.added().iter().filter(|path| path.components().count() <= 2);
+    for path in near_top.map(|path| transaction.staged(path)).filter(|path| !path.is_symlink()) {
         let old = fs::read(&path)?;
         if ending.is_match(&old) {
-            let new = ending.replace_all(&old, b"");
-            fs::write(&path, &new)?;
-            rows.push((row(&old), row(&new)));
+            fs::write(&path, ending.replace_all(&old, b""))?;
         }
-    }
-    for path in staged(|path| path.ends_with("RECORD")) {
-        let text = rows.iter().fold(fs::read_to_string(&path)?, |text, (old, new)| text.replace(old, new));
-        fs::write(path, text)?;
     }
     Ok(())
 }

@@ -8,7 +8,7 @@ use std::{
 
 use fs_err as fs;
 use mlpkg_index::{
-    Context, Name, Result, Sha256,
+    Context, Name, Result,
     resolve::{Environment, Installed},
 };
 use mlpkg_inspect::{Members, Metadata};
@@ -19,7 +19,7 @@ use super::{
     Receipt, egg,
     record::{self, Row, normalise},
 };
-use crate::Managed;
+use crate::ResolvedPackage;
 
 /// What installers put into a `.dist-info` folder, whether or not `RECORD` lists it.
 const STANDARD_FILES: [&str; 7] =
@@ -72,6 +72,14 @@ impl Distribution {
         self.receipt.is_some() || self.has_damaged_receipt
     }
 
+    /// Whether the user installed it otherwise, now or before mlpkg replaced it. `None` where that is not known.
+    pub fn is_adopted(&self) -> Option<bool> {
+        match &self.receipt {
+            Some(receipt) => receipt.adopted,
+            None => (!self.is_mlpkgs()).then_some(true),
+        }
+    }
+
     /// Whether mlpkg installed it, and its receipt or its `RECORD` is lost.
     pub fn is_damaged(&self) -> bool {
         self.has_damaged_receipt || self.has_lost_record()
@@ -82,7 +90,7 @@ impl Distribution {
     }
 
     /// A `RECORD` that does not is empty or damaged.
-    fn lists_itself(&self, record: &[Row]) -> bool {
+    pub(super) fn lists_itself(&self, record: &[Row]) -> bool {
         record.iter().any(|row| row.path.starts_with(&self.path))
     }
 
@@ -95,26 +103,13 @@ impl Distribution {
         environment.active(self.requires.iter().chain(&under_any_extra))
     }
 
-    pub fn managed(&self) -> Option<&Managed> {
+    pub fn resolved(&self) -> Option<&ResolvedPackage> {
         self.receipt.as_ref()?.package.as_ref()
-    }
-
-    /// Quick: it looks at sizes alone.
-    pub fn is_whole(&self) -> Result<bool> {
-        let is_right =
-            |row: &Row| row.path.metadata().is_ok_and(|found| row.size.is_none_or(|size| size == found.len()));
-        let record = self.record()?;
-        Ok(self.lists_itself(&record) && record.iter().all(is_right))
-    }
-
-    /// Whether mlpkg installed it from that archive, and it is still whole.
-    pub fn came_from(&self, archive: Sha256) -> bool {
-        self.receipt.as_ref().is_some_and(|receipt| receipt.sha256 == archive) && self.is_whole().unwrap_or(false)
     }
 
     /// Whether mlpkg or pip knows it by this name.
     pub fn answers_to(&self, name: &Name) -> bool {
-        self.name == *name || self.managed().is_some_and(|managed| managed.name == *name)
+        self.name == *name || self.resolved().is_some_and(|resolved| resolved.name == *name)
     }
 
     pub fn site(&self) -> &Path {
@@ -191,8 +186,8 @@ impl Distribution {
     }
 
     pub fn to_installed(&self) -> Result<Installed> {
-        if let Some(managed) = self.managed() {
-            return Ok(Installed::from_release(&managed.name, &managed.release, &managed.closure));
+        if let Some(resolved) = self.resolved() {
+            return Ok(Installed::from_release(&resolved.name, &resolved.release, &resolved.closure));
         }
         // NVIDIA's own wheels end in the CUDA major, as in `-cu12`.
         let cuda_major =

@@ -1,16 +1,18 @@
-//! Python environments: finding and making them, reading what they hold, and taking packages out.
+//! Python environments: making them, reading what they hold, putting wheels in, and taking packages out.
 
+pub mod check;
 pub mod create;
 mod distribution;
 mod egg;
-pub mod foreign;
-mod interpreter;
+pub mod known;
+pub mod layout;
+mod passed;
+mod programs;
 mod receipt;
 pub mod record;
 mod removal;
 mod site;
 
 pub use distribution::Distribution;
-pub use interpreter::{Interpreter, PROBE};
 pub use receipt::Receipt;
 pub use site::Site;

@@ -1,10 +1,10 @@
 //! The receipt of one install. It lies in the `.dist-info` folder, so `pip uninstall` takes it along.
 
 use mlpkg_index::{Result, Sha256, text};
+use mlpkg_sources::requirements::DirectSource;
 use serde::{Deserialize, Serialize};
 
-use super::Distribution;
-use crate::Managed;
+use crate::ResolvedPackage;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Receipt {
@@ -13,25 +13,35 @@ pub struct Receipt {
     pub file: String,
     pub sha256: Sha256,
     /// `None` for an ordinary dependency.
-    pub package: Option<Managed>,
+    pub package: Option<ResolvedPackage>,
     /// Whether it took the place of a copy that the user had installed otherwise. `None` where that is not known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub adopted: Option<bool>,
+    /// Set where no index supplied it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub direct: Option<DirectSource>,
 }
 
 impl Receipt {
     pub const FILE: &str = "mlpkg.json";
     const FORMAT: u32 = 1;
 
-    /// `replaced` are the distributions whose place it takes.
-    pub fn new(file: String, sha256: Sha256, package: Option<&Managed>, replaced: &[&Distribution]) -> Self {
-        let earlier = Vec::from_iter(replaced.iter().map(|old| match &old.receipt {
-            Some(receipt) => receipt.adopted,
-            None => (!old.is_mlpkgs()).then_some(true),
-        }));
+    /// `earlier` tells of each distribution whose place it takes whether the user had installed that.
+    pub fn new(file: String, sha256: Sha256, package: Option<&ResolvedPackage>, earlier: &[Option<bool>]) -> Self {
         let adopted =
             if earlier.contains(&Some(true)) { Some(true) } else { (!earlier.contains(&None)).then_some(false) };
-        Self { format: Self::FORMAT, file, sha256, package: package.map(Managed::without_secrets), adopted }
+        Self {
+            format: Self::FORMAT,
+            file,
+            sha256,
+            package: package.map(ResolvedPackage::without_secrets),
+            adopted,
+            direct: None,
+        }
+    }
+
+    pub fn with_source(self, direct: Option<DirectSource>) -> Self {
+        Self { direct, ..self }
     }
 
     /// `None` if it is damaged.

@@ -4,11 +4,11 @@ use std::{collections::BTreeSet, path::PathBuf, sync::LazyLock};
 
 use fs_err as fs;
 use mlpkg_index::{Binding, Name, Result, requirement::accepts, resolve::Environment};
-use mlpkg_system::files;
+use mlpkg_system::{files, python::Interpreter};
 use pep508_rs::Requirement;
 use regex::Regex;
 
-use super::{Distribution, Interpreter};
+use super::{Distribution, record::Row};
 
 /// The endings by which projects name their builds on PyPI, as in `-gpu`, `-cu102mkl` and `-cuda12x`.
 static VARIANT_ENDING: LazyLock<Regex> = LazyLock::new(|| {
@@ -38,6 +38,51 @@ impl<'a> Site<'a> {
     /// Those that lie in this environment, and so may be changed.
     pub fn own(&self) -> impl Iterator<Item = &Distribution> {
         self.distributions.iter().filter(|distribution| distribution.path.starts_with(&self.interpreter.prefix))
+    }
+
+    /// Quick: it looks at sizes alone. A file that two wheels have may be the other's.
+    pub fn is_whole(&self, distribution: &Distribution) -> Result<bool> {
+        let is_right =
+            |row: &Row| row.path.metadata().is_ok_and(|found| row.size.is_none_or(|size| size == found.len()));
+        let record = distribution.record()?;
+        let mut wrong = BTreeSet::from_iter(record.iter().filter(|row| !is_right(row)).map(|row| &row.path));
+        for other in self.own().filter(|other| other.path != distribution.path) {
+            if wrong.is_empty() {
+                break;
+            }
+            for row in other.record()? {
+                if wrong.contains(&row.path) && is_right(&row) {
+                    wrong.remove(&row.path);
+                }
+            }
+        }
+        Ok(distribution.lists_itself(&record) && wrong.is_empty())
+    }
+
+    /// The requirements among `wanted`, and theirs in turn, that it does not meet within `constraints`.
+    pub fn unmet(
+        &self,
+        environment: &Environment,
+        wanted: &[Requirement],
+        constraints: &[Requirement],
+    ) -> Vec<Requirement> {
+        let mut queue = wanted.to_vec();
+        let mut seen = BTreeSet::new();
+        let mut unmet = Vec::new();
+        while let Some(requirement) = queue.pop() {
+            let is_allowed = |found: &&Distribution| {
+                let ranges = constraints.iter().filter(|constraint| constraint.name == requirement.name);
+                ranges.chain([&requirement]).all(|range| accepts(range, &found.version))
+            };
+            match self.find(&Name::from(&requirement.name)).filter(is_allowed) {
+                Some(found) if seen.insert((&found.name, requirement.extras.clone())) => {
+                    queue.extend(environment.active_with_extras(&found.requires, &requirement.extras));
+                }
+                Some(_) => {}
+                None => unmet.push(requirement),
+            }
+        }
+        unmet
     }
 
     pub fn environment(&self) -> Result<Environment> {

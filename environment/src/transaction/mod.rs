@@ -26,8 +26,9 @@ use fs_err as fs;
 use journal::Journal;
 use mlpkg_index::{Context, Error, Result};
 use mlpkg_system::{Reporter, files, interrupt, parallel};
-pub use tree::WORK_FOLDER;
 use tree::{JOURNAL, Tree};
+
+pub use tree::WORK_FOLDER;
 
 /// A file system writes one journal entry for all the flushes that are waiting.
 const FLUSHERS: usize = 16;
@@ -73,6 +74,10 @@ impl Transaction {
             Some(Err(error)) if has_journal(root) => Err(error),
             _ => interrupt::check(),
         }
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.tree.root
     }
 
     pub fn stage(&self) -> PathBuf {

@@ -32,6 +32,12 @@ pub struct Installed {
 }
 
 impl Installed {
+    /// Whether that release cannot share an environment with it, whatever either requires.
+    pub fn clashes_with(&self, name: &Name, release: &Release, closure: &[Component]) -> bool {
+        self.built_against.get(name).is_some_and(|build| *build != release.identity())
+            || check_cuda_major(release, &Vec::from_iter(closure), "", self).is_err()
+    }
+
     pub fn from_release(name: &Name, release: &Release, closure: &[Component]) -> Self {
         Self {
             name: name.clone(),

@@ -9,7 +9,7 @@ mod platform;
 mod report;
 mod source;
 
-use std::{cmp::Reverse, collections::BTreeSet};
+use std::{borrow::Cow, cmp::Reverse, collections::BTreeSet};
 
 pub use binding::Needs;
 pub use environment::{Environment, Installed};
@@ -94,6 +94,23 @@ impl Choice {
         }
     }
 
+    /// Whether only their versions and variants set the two apart in rank.
+    pub fn is_of_rank_of(&self, other: &Self) -> bool {
+        let class = |choice: &Self| {
+            let compiles = (choice.action.name(), choice.compiles_binding());
+            (compiles, choice.accelerator, choice.needs_ptx(), choice.version.is_prerelease())
+        };
+        class(self) == class(other)
+    }
+
+    /// For one that is still to be built, what its recipe promises.
+    pub fn release(&self) -> Cow<'_, Release> {
+        match &self.action {
+            Action::Binary { release, .. } => Cow::Borrowed(release),
+            Action::Build(plan) => Cow::Owned(plan.route.promise(&self.variant)),
+        }
+    }
+
     fn compiles_binding(&self) -> bool {
         matches!(self.r, Some(RBinding::Source(_)))
     }
@@ -138,6 +155,31 @@ pub fn resolve(request: &Request, package: &Package, situation: Situation<'_>) -
     Ok(Resolver::new(request, package, package.offers_gpu(), situation).run())
 }
 
+/// Every build that fits, the best first.
+pub fn fitting(request: &Request, package: &Package, situation: Situation<'_>) -> Vec<Choice> {
+    Resolver::new(request, package, package.offers_gpu(), situation).judge_all().0
+}
+
+/// The resolution in which the build at `position` among the `fitting` is taken. `why` tells what rules a better one out.
+pub fn resolve_to(
+    request: &Request,
+    package: &Package,
+    situation: Situation<'_>,
+    position: usize,
+    why: impl Fn(&Choice) -> String,
+) -> Resolution {
+    let resolver = Resolver::new(request, package, package.offers_gpu(), situation);
+    let (mut fitting, mut rejected) = resolver.judge_all();
+    for better in fitting.drain(..position) {
+        let objection = Objection { reason: Reason::Dependency, detail: why(&better), hint: None };
+        rejected.push(match &better.action {
+            Action::Binary { release, .. } => Rejected::binary(release, objection),
+            Action::Build(plan) => Rejected::source(&plan.route, objection),
+        });
+    }
+    resolver.report(fitting, rejected)
+}
+
 /// Whether what is installed already answers `request`, judged from its receipt alone.
 pub fn recheck(request: &Request, installed: &Package, offers_gpu: bool, situation: Situation<'_>) -> Resolution {
     Resolver::new(request, installed, offers_gpu, situation).run()
@@ -179,6 +221,11 @@ impl<'a> Resolver<'a> {
     }
 
     fn run(&self) -> Resolution {
+        let (fitting, rejected) = self.judge_all();
+        self.report(fitting, rejected)
+    }
+
+    fn judge_all(&self) -> (Vec<Choice>, Vec<Rejected>) {
         let asked = |version: &Version| self.request.allows(version);
         let wheels = self.package.releases.chunk_by(Release::has_sibling).filter(|alike| asked(&alike[0].version));
         let binaries = wheels.map(|alike| {
@@ -198,7 +245,7 @@ impl<'a> Resolver<'a> {
             }
         }
         fitting.sort_by_cached_key(|choice| self.rank(choice));
-        self.report(fitting, rejected)
+        (fitting, rejected)
     }
 
     /// Tries a candidate as each wanted accelerator. The objection that counts is to one that it provides.

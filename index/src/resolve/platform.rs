@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use pep440_rs::VersionSpecifiers;
 
 use super::{Reason, Verdict};
-use crate::{Arch, Binding, Dotted, Facts, Host, Os, Release, WheelName, text};
+use crate::{Arch, Binding, Dotted, Facts, Host, Os, Platform, Release, WheelName, text};
 
 pub(super) fn check_machine(os: Option<Os>, arch: Option<&Arch>, host: &Host) -> Verdict {
     if let Some(os) = os.filter(|os| *os != host.os) {
@@ -101,21 +101,31 @@ impl Binding {
     }
 }
 
+fn is_machine(platform: &Platform, host: &Host) -> bool {
+    check_machine(platform.os, platform.arch.as_ref(), host).is_ok()
+}
+
+fn has_system_for(platform: &Platform, host: &Host) -> bool {
+    let floors = [(&platform.glibc, &host.glibc), (&platform.musl, &host.musl), (&platform.macos, &host.macos)];
+    let is_same_libc = if host.musl.is_some() { platform.glibc.is_none() } else { platform.musl.is_none() };
+    is_same_libc && floors.iter().all(|(floor, found)| found.is_none() || floor <= found)
+}
+
 impl WheelName {
-    /// By the C library, or the macOS, that its tags ask for.
+    /// By the C library, or the macOS, that one of its tags asks for.
     pub fn suits_system(&self, host: &Host) -> bool {
-        self.platform().is_ok_and(|platform| {
-            let floors = [(&platform.glibc, &host.glibc), (&platform.musl, &host.musl), (&platform.macos, &host.macos)];
-            let is_same_libc = if host.musl.is_some() { platform.glibc.is_none() } else { platform.musl.is_none() };
-            is_same_libc && floors.iter().all(|(floor, found)| found.is_none() || floor <= found)
-        })
+        self.platforms().any(|platform| has_system_for(&platform, host))
     }
 
-    /// By OS, CPU and interpreter. pip is left to judge the rest.
+    /// Of its platforms that `host` is one of, the newest.
+    pub fn platform_on(&self, host: &Host) -> Option<Platform> {
+        let fitting = self.platforms().filter(|platform| is_machine(platform, host) && has_system_for(platform, host));
+        fitting.max_by_key(|platform| (platform.glibc.clone(), platform.macos.clone()))
+    }
+
+    /// By OS, CPU and interpreter.
     pub fn may_suit(&self, host: &Host) -> bool {
-        let is_machine =
-            self.platform().is_ok_and(|platform| check_machine(platform.os, platform.arch.as_ref(), host).is_ok());
-        is_machine && any_tag_fits(&self.python_tags, host)
+        self.platforms().any(|platform| is_machine(&platform, host)) && any_tag_fits(&self.python_tags, host)
     }
 }
 

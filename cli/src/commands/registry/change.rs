@@ -4,15 +4,13 @@ use std::path::PathBuf;
 
 use indicatif::HumanBytes;
 use jiff::Timestamp;
-use mlpkg_client::{
-    Named, Session,
-    publish::{self, Published},
-};
+use mlpkg_client::publish::{self, Published};
 use mlpkg_index::{Context, Error, Request, Result, Variant, text};
 use mlpkg_registry::{
     Keys, Location, Publisher, gc,
     roots::{self, Rotation},
 };
+use mlpkg_sources::{Named, Sources};
 use mlpkg_system::Reporter;
 use serde_json::{Value, json};
 
@@ -66,7 +64,7 @@ impl<'a> Signing<'a> {
 
     pub(super) fn publish(&self, paths: &[PathBuf], variant: Option<Variant>, spec: Option<PathBuf>) -> Result<()> {
         let options = publish::Options { keys: self.keys.clone(), variant, spec, expires: self.expires };
-        let published = publish::publish(&Session::new(self.terminal, false)?, &self.location, paths, &options)?;
+        let published = publish::publish(&Sources::new(self.terminal, false)?, &self.location, paths, &options)?;
         let lines = published.iter().map(|Published { name, version, variant, platform, action, new }| {
             let verb = if *new { "Published" } else { "Already published:" };
             let what = if *action == "build" && variant.is_some() { "the recipe of " } else { "" };
@@ -126,7 +124,7 @@ impl<'a> Signing<'a> {
 
 pub(super) fn gc(registry: String, cutoff: Timestamp, dry_run: bool, terminal: &Terminal) -> Result<()> {
     let mut registry = Named { registry, root: None, token_file: None }
-        .open(&Session::new(terminal, false)?, Timestamp::UNIX_EPOCH)?;
+        .open(&Sources::new(terminal, false)?, Timestamp::UNIX_EPOCH)?;
     let collected = gc::collect(&mut registry, cutoff, dry_run)?;
     terminal.result(&json!({"files": collected.files, "bytes": collected.bytes, "dry_run": dry_run}), || {
         let verb = if dry_run { "Would delete" } else { "Deleted" };

@@ -1,18 +1,16 @@
 //! `mirror`.
 
 use indicatif::HumanBytes;
-use mlpkg_client::{
-    Session,
-    mirror::{self, Mirrored, Options},
-};
-use mlpkg_index::{Request, Result, text};
+use mlpkg_client::mirror::{self, Mirrored, Options};
+use mlpkg_index::{Result, text};
 use mlpkg_registry::Location;
+use mlpkg_sources::Sources;
 use mlpkg_system::Reporter;
 
 use super::moment;
 use crate::{
     args::{HostArgs, registry::MirrorArgs},
-    commands::overrides_of,
+    commands::{overrides_of, wanted_of},
     terminal::Terminal,
 };
 
@@ -20,7 +18,8 @@ use crate::{
 const DEFAULT_DAYS: i64 = 365;
 
 pub(crate) fn run(args: MirrorArgs, terminal: &Terminal) -> Result<()> {
-    let requests = args.requests.iter().map(|text| text.parse()).collect::<Result<Vec<Request>>>()?;
+    let sources = Sources::new(terminal, false)?;
+    let wanted = wanted_of(&args.requests, &args.requirements)?;
     let (to, gather) = (args.destination.parse::<Location>()?, args.gather);
     let files: Vec<_> = if gather.host.is_empty() { vec![None] } else { gather.host.into_iter().map(Some).collect() };
     let hosts = files
@@ -43,7 +42,7 @@ pub(crate) fn run(args: MirrorArgs, terminal: &Terminal) -> Result<()> {
         lock: gather.locked,
         carry: args.carry,
     };
-    let mirrored = mirror::mirror(&Session::new(terminal, false)?, &requests, &options)?;
+    let mirrored = mirror::mirror(&sources, &wanted, &options)?;
     terminal.result(&mirrored, || describe(&mirrored))?;
     mirrored.warnings.iter().for_each(|warning| terminal.warn(warning));
     Ok(())

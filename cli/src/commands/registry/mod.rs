@@ -5,17 +5,18 @@ pub(super) mod mirror;
 mod read;
 mod trust;
 
+use self::change::Signing;
 use jiff::Timestamp;
-use mlpkg_client::registries::Addition;
 use mlpkg_index::Result;
 use mlpkg_registry::roots::{self, Rotation};
+use mlpkg_sources::registries::Addition;
 
-pub(super) use self::change::DEFAULT_DAYS;
-use self::change::Signing;
 use crate::{
     args::registry::{RegistryCommand, SigningArgs},
     terminal::Terminal,
 };
+
+pub(super) use self::change::DEFAULT_DAYS;
 
 fn moment(time: Timestamp) -> String {
     time.strftime("%Y-%m-%d %H:%M UTC").to_string()

@@ -8,9 +8,9 @@ use std::{
 
 use indicatif::HumanBytes;
 use jiff::Timestamp;
-use mlpkg_client::{Named, Session, settings};
 use mlpkg_index::{Context, Error, ErrorKind, Result, text};
 use mlpkg_registry::{audit, roots::RootSummary, serve::Server};
+use mlpkg_sources::{Named, Sources, settings};
 use mlpkg_system::{Reporter, secret};
 use serde_json::json;
 
@@ -29,9 +29,9 @@ pub(super) fn describe_root(root: &RootSummary) -> Vec<String> {
 }
 
 pub(super) fn check(named: &Named, warn_until: Timestamp, terminal: &Terminal) -> Result<()> {
-    let session = Session::new(terminal, false)?;
-    let checked = audit::check(&mut named.open(&session, Timestamp::UNIX_EPOCH)?, warn_until)?;
-    if !named.is_pinned(&session)? {
+    let sources = Sources::new(terminal, false)?;
+    let checked = audit::check(&mut named.open(&sources, Timestamp::UNIX_EPOCH)?, warn_until)?;
+    if !named.is_pinned(&sources)? {
         terminal.status("Checked against its own root; --root also shows whose it is.");
     }
     terminal.result(&checked, || {
@@ -59,7 +59,7 @@ pub(super) fn check(named: &Named, warn_until: Timestamp, terminal: &Terminal) -
 }
 
 pub(super) fn list(named: &Named, terminal: &Terminal) -> Result<()> {
-    let mut registry = named.open(&Session::new(terminal, false)?, Timestamp::UNIX_EPOCH)?;
+    let mut registry = named.open(&Sources::new(terminal, false)?, Timestamp::UNIX_EPOCH)?;
     let (contents, mut entries, mut rows) = (registry.held_contents()?, Vec::new(), Vec::new());
     let mut add = |kind: &str,
                    [name, version, variant, platform]: [String; 4],

@@ -1,17 +1,17 @@
 //! Which registries this user, or this machine, trusts.
 
-use mlpkg_client::{
-    Home, Session,
+use mlpkg_index::{Context, Result, text};
+use mlpkg_sources::{
+    Home, Sources,
     registries::{self, Addition},
 };
-use mlpkg_index::{Context, Result, text};
 use mlpkg_system::Reporter;
 use serde_json::json;
 
 use crate::terminal::{Terminal, table};
 
 pub(super) fn add(addition: &Addition, terminal: &Terminal) -> Result<()> {
-    registries::add_registry(&Session::new(terminal, false)?, addition)?;
+    registries::add_registry(&Sources::new(terminal, false)?, addition)?;
     let Addition { name, location, extends_catalog, for_site, .. } = addition;
     let report =
         json!({"name": name, "location": location.to_string(), "extends_catalog": extends_catalog, "site": for_site});
@@ -26,8 +26,8 @@ pub(super) fn remove(name: &str, for_site: bool, terminal: &Terminal) -> Result<
 }
 
 pub(super) fn list(terminal: &Terminal) -> Result<()> {
-    let session = Session::new(terminal, false)?;
-    let (settings, mut report, mut rows) = (session.settings()?, Vec::new(), Vec::new());
+    let sources = Sources::new(terminal, false)?;
+    let (settings, mut report, mut rows) = (sources.settings()?, Vec::new(), Vec::new());
     for trusted in &settings.registries {
         let (name, location, extends, site) =
             (&trusted.name, trusted.address()?.to_string(), trusted.extends_catalog, trusted.is_the_sites);

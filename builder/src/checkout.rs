@@ -1,0 +1,71 @@
+//! The user's own source. It is built in a copy, so that their folder never changes.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::{Path, PathBuf},
+};
+
+use fs_err as fs;
+use mlpkg_index::{Result, Sha256};
+use mlpkg_system::{copy, files, owned};
+
+use crate::workspace::Workspace;
+
+#[derive(Debug, Clone)]
+pub struct Checkout {
+    pub folder: PathBuf,
+    pub hash: Sha256,
+    /// By their paths within `folder`.
+    files: BTreeMap<PathBuf, Sha256>,
+    folders: Vec<PathBuf>,
+}
+
+/// People keep history, environments, caches, build folders and mlpkg's own results inside a checkout.
+fn is_source(path: &Path) -> bool {
+    let (name, marks) = (files::file_name(path), ["pyvenv.cfg", "conda-meta", "CACHEDIR.TAG", "CMakeCache.txt"]);
+    let is_result = name.contains('+') && [".whl", ".tar.zst"].iter().any(|ending| name.ends_with(ending));
+    !(is_result || [".git", "__pycache__"].contains(&name) || marks.iter().any(|mark| path.join(mark).exists()))
+}
+
+impl Checkout {
+    pub fn read(folder: &Path) -> Result<Self> {
+        let (mut files, mut folders) = (BTreeMap::new(), Vec::new());
+        let walk = walkdir::WalkDir::new(folder).min_depth(1).follow_links(true).into_iter();
+        for entry in walk.filter_entry(|entry| is_source(entry.path())).filter_map(Result::ok) {
+            let path = entry.path().strip_prefix(folder)?.to_owned();
+            if entry.file_type().is_dir() {
+                folders.push(path);
+            } else if entry.file_type().is_file() {
+                files.insert(path, files::hash(entry.path())?.0);
+            }
+        }
+        Ok(Self { folder: folder.to_owned(), hash: Sha256::of(format!("{files:?}")), files, folders })
+    }
+
+    /// Brings the workspace's source up to date. Only what changed is touched, so only that is compiled again.
+    pub(crate) fn update_copy(&self, workspace: &Workspace) -> Result<()> {
+        let (to, list) = (workspace.path("source"), workspace.path("copied.json"));
+        let earlier: BTreeSet<String> = match files::if_present(fs::read(&list))? {
+            Some(bytes) => serde_json::from_slice(&bytes)?,
+            None => BTreeSet::new(),
+        };
+        for gone in earlier.iter().filter(|path| !self.files.contains_key(Path::new(path))) {
+            owned::remove(&to.join(gone))?;
+        }
+        let names: Vec<_> = self.files.keys().map(|path| path.to_string_lossy()).collect();
+        files::write_atomically(&list, &serde_json::to_vec(&names)?)?;
+        self.folders.iter().try_for_each(|path| fs::create_dir_all(to.join(path)))?;
+        for (path, hash) in &self.files {
+            let (from, to) = (self.folder.join(path), to.join(path));
+            if files::hash(&to).is_ok_and(|(found, _)| found == *hash) {
+                continue;
+            }
+            copy::copy_file(&from, &to)?;
+            // A later change must be newer than its objects, whatever its own time says.
+            if earlier.is_empty() {
+                copy::set_modified(&to, fs::metadata(from)?.modified()?)?;
+            }
+        }
+        Ok(())
+    }
+}

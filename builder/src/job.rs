@@ -1,0 +1,108 @@
+//! One build, with everything that decides its result.
+
+use std::path::PathBuf;
+
+use mlpkg_index::{Error, Host, Name, Recipe, Release, Result, Sha256, SourceRoute, Variant, resolve::BuildPlan};
+use mlpkg_sources::cache::builds::short;
+use mlpkg_system::{files::Canonical, host, python::Interpreter};
+
+use crate::{builder::Builder, checkout::Checkout};
+
+/// Part of every key. Raise it when the same recipe would give another result.
+const BUILDER_VERSION: u32 = 1;
+
+/// One build, with everything that decides its result.
+#[derive(Debug, Clone)]
+pub struct Job {
+    pub name: Name,
+    pub summary: String,
+    pub variant: Variant,
+    pub plan: BuildPlan,
+    pub host: Host,
+    pub python: Option<Interpreter>,
+    /// For an add-on: the framework's name and `Release::identity`.
+    pub framework: Option<(Name, String)>,
+    pub checkout: Option<Checkout>,
+}
+
+/// An add-on's framework, installed where the build can import it.
+pub struct FrameworkFiles {
+    pub site: PathBuf,
+    pub files: Vec<PathBuf>,
+}
+
+impl Job {
+    pub(crate) fn recipe(&self) -> &Recipe {
+        &self.plan.route.recipe
+    }
+
+    pub fn title(&self) -> String {
+        format!("{} {}+{}", self.name, self.plan.route.version, self.variant)
+    }
+
+    /// Whether Python runs in the build, which ties the result to its version.
+    pub(crate) fn runs_python(&self) -> bool {
+        let recipe = self.recipe();
+        recipe.has_backend() || recipe.names_python() || recipe.framework.is_some() || !recipe.python_tools.is_empty()
+    }
+
+    /// Covers what is compiled, so that a mended layout, smoke test or checkout goes on from the compiled tree.
+    pub(crate) fn work_key(&self) -> Result<Sha256> {
+        let BuildPlan { route, compiler, nvcc } = &self.plan;
+        let compiled = Recipe {
+            minutes: None,
+            disk_gb: None,
+            memory_per_job_gb: None,
+            layout: Vec::new(),
+            third_party_headers: None,
+            requires: Vec::new(),
+            smoke_commands: Vec::new(),
+            ..route.recipe.clone()
+        };
+        let python = self.python.as_ref().filter(|_| self.runs_python());
+        let programs = route.recipe.programs.iter().map(|name| which::which(name.as_str()).ok()?.canonical().ok());
+        let inputs = serde_json::json!([
+            BUILDER_VERSION,
+            [self.title(), compiler.to_string(), compiler.path.display().to_string()],
+            (compiled, &route.files, self.checkout.as_ref().map(|checkout| checkout.folder.to_string_lossy())),
+            nvcc.as_ref().map(|nvcc| format!("{nvcc:?}")),
+            (self.host.os, &self.host.arch, &self.host.glibc),
+            python.map(|python| (python.version.part(0), python.version.part(1), &python.unusual_abi)),
+            (&self.framework, format!("{:?}", programs.collect::<Vec<_>>())),
+        ]);
+        Ok(Sha256::of(inputs.to_string()))
+    }
+
+    pub(crate) fn key(&self) -> Result<Sha256> {
+        let SourceRoute { licence, python, recipe, .. } = &self.plan.route;
+        let packed = (licence, python, &recipe.layout, &recipe.requires, &recipe.smoke_commands);
+        let key = Sha256::of(serde_json::to_vec(&(self.work_key()?, packed))?);
+        let key = recipe.third_party_headers.iter().fold(key, |key, folder| Sha256::of(format!("{key}{folder}")));
+        Ok(self.checkout.iter().fold(key, |key, checkout| Sha256::of(format!("{key}{}", checkout.hash))))
+    }
+
+    /// What is known of the result before it is built.
+    pub fn promise(&self) -> Result<Release> {
+        Ok(Release {
+            build_id: Some(short(self.key()?)),
+            built_against: self.framework.iter().cloned().collect(),
+            ..self.plan.route.promise(&self.variant)
+        })
+    }
+
+    /// As many as there are cores, while each has its memory.
+    pub(crate) fn jobs(&self, builder: &Builder<'_>) -> u32 {
+        builder.jobs.unwrap_or_else(|| {
+            let each = u64::from(self.recipe().memory_per_job_gb.unwrap_or(1).max(1)) << 30;
+            u32::try_from(host::memory() / each).unwrap_or(u32::MAX).clamp(1, host::cores())
+        })
+    }
+}
+
+impl Job {
+    /// The Python that the result is for, or else any.
+    pub(crate) fn some_python(&self) -> Result<Interpreter> {
+        let found = self.python.clone().or_else(|| Interpreter::on_path().next());
+        found.ok_or_else(|| Error::failed("this needs Python, and none was found").hint("put python3 on PATH"))
+    }
+}

@@ -1,0 +1,136 @@
+//! Takes one build through its stages, unless the cache has its result.
+
+use std::{path::Path, time::Instant};
+
+use mlpkg_index::{Context, Error, Package, Result};
+
+use crate::{
+    builder::Builder,
+    includes,
+    job::{FrameworkFiles, Job},
+    layout,
+    product::{self, Built, Manifest},
+    relocate, source,
+    steps::Runner,
+    tools::Tools,
+    workspace::Workspace,
+};
+
+/// A recipe states its time on this many cores.
+const RECIPE_CORES: u32 = 2;
+
+impl Job {
+    pub fn is_cached(&self, builder: &Builder<'_>) -> Result<bool> {
+        Ok(Built::is_listed(builder.sources.cache()?, self.key()?))
+    }
+
+    fn cached(&self, builder: &Builder<'_>) -> Result<Option<Built>> {
+        Built::recall(builder.sources.cache()?, self.key()?)
+    }
+
+    /// The line that says a build is coming.
+    fn notice(&self, builder: &Builder<'_>) -> String {
+        let jobs = self.jobs(builder);
+        let nvcc = self.plan.nvcc.as_ref().map(|nvcc| match nvcc.path {
+            Some(_) => format!(" and nvcc {}", nvcc.version),
+            None => format!(" and nvcc {} from conda-forge", nvcc.version),
+        });
+        let minutes = self.recipe().minutes.map(|minutes| minutes.saturating_mul(RECIPE_CORES).div_ceil(jobs));
+        let time = match minutes {
+            None => "its spec does not say how long that takes".to_owned(),
+            Some(..=1) => "that takes about a minute".to_owned(),
+            Some(minutes @ ..120) => format!("that takes about {minutes} minutes"),
+            Some(minutes) => format!("that takes about {} hours", minutes / 60),
+        };
+        let (title, compiler) = (self.title(), &self.plan.compiler);
+        format!("{title} will be built from source with {compiler}{}; {time}", nvcc.unwrap_or_default())
+    }
+
+    /// `framework` is called once the source is known to be the pinned one.
+    pub fn cached_or_run(
+        &self,
+        builder: &Builder<'_>,
+        framework: impl FnOnce(&Path) -> Result<Option<FrameworkFiles>>,
+    ) -> Result<Built> {
+        if let Some(built) = self.cached(builder)? {
+            return Ok(built);
+        }
+        let workspace = Workspace::open(builder.sources, self.work_key()?, &self.title())?;
+        // Another mlpkg may have built it while this one waited.
+        if let Some(built) = self.cached(builder)? {
+            return Ok(built);
+        }
+        let started = Instant::now();
+        let built = self.run_in(builder, &workspace, framework).context(|| format!("cannot build {}", self.title()))?;
+        let (seconds, log) = (started.elapsed().as_secs(), workspace.log.display());
+        let title = self.title();
+        builder.sources.reporter.status(&format!(
+            "Built {title} in {}m {:02}s; the log is {log}",
+            seconds / 60,
+            seconds % 60
+        ));
+        Ok(built)
+    }
+
+    /// Removes the build's folder. Call it once the result has passed every check.
+    pub fn tidy(&self, builder: &Builder<'_>) -> Result<()> {
+        Workspace::discard(builder.sources, self.work_key()?)
+    }
+
+    fn run_in(
+        &self,
+        builder: &Builder<'_>,
+        workspace: &Workspace,
+        framework: impl FnOnce(&Path) -> Result<Option<FrameworkFiles>>,
+    ) -> Result<Built> {
+        self.checkout.iter().try_for_each(|checkout| workspace.expect_source(checkout.hash))?;
+        workspace.once("source", || source::prepare(builder.sources, self, workspace))?;
+        let tools = Tools::gather(builder.sources, self, workspace)?;
+        let framework = framework(&workspace.path("framework-env"))?;
+        let runner = Runner::new(builder, self, workspace, &tools, framework.as_ref())?;
+        for (index, step) in self.recipe().steps.iter().enumerate() {
+            workspace.once(&format!("step-{index}"), || runner.run(step))?;
+        }
+
+        builder.sources.reporter.status(&format!("Packing {}", self.title()));
+        let (route, stage) = (&self.plan.route, workspace.emptied("stage")?);
+        let mut gathered = layout::gather(route, &runner.values, &workspace.path("wheels"), &stage)?;
+        if let Some(folder) = &route.recipe.third_party_headers {
+            includes::bring(&stage.join("include"), &stage.join(folder), &tools.include_folders())?;
+        }
+        let outside = relocate::Outside { folders: tools.library_folders(), framework: framework.as_ref() };
+        let relocated = relocate::relocate(&mut gathered, &self.name, route, &outside, builder.sources.reporter)?;
+        tools.copy_licences(&relocated.bundled, &gathered.metadata_folder(&self.name).join("licenses"))?;
+        product::check_kernels(&self.variant, &relocated.own)?;
+        let release = relocated.describe(self.promise()?, &self.host);
+        let manifest = Manifest::new(Package::new(self.name.clone(), self.summary.clone()), release);
+        product::smoke_test(route, &gathered, &relocated, &self.host)?;
+        let tag = relocated.python_tag(tools.python.as_ref())?;
+        product::pack(builder.sources.cache()?, self.key()?, manifest, &gathered, tag)
+    }
+}
+
+/// Says which of `jobs` are not in the cache, and on a terminal asks whether to go on.
+pub fn announce<'a>(builder: &Builder<'_>, jobs: impl IntoIterator<Item = &'a Job>, yes: bool) -> Result<()> {
+    let mut coming = Vec::new();
+    for job in jobs {
+        coming.extend((!job.is_cached(builder)?).then_some(job));
+    }
+    if coming.is_empty() {
+        return Ok(());
+    }
+    if builder.overrides.states_toolchain() {
+        return Err(Error::usage("the host file describes another machine's compilers, which cannot be run here")
+            .hint("leave out its gcc, msvc, nvcc and build_folder; `mlpkg resolve` judges them without building"));
+    }
+    for job in coming {
+        builder.sources.reporter.status(&job.notice(builder));
+        if !job.plan.route.verified {
+            builder
+                .sources
+                .reporter
+                .warn(&format!("the recipe of {} is unverified: it has never been run", job.title()));
+        }
+    }
+    builder.ask(yes)
+}

@@ -1,0 +1,287 @@
+//! One install, from the requests to the commit. Every target is staged and checked before any of them changes.
+
+use std::{collections::BTreeMap, path::Path};
+
+use mlpkg_builder::{Builder, FrameworkFiles};
+use mlpkg_environment::{
+    GpuTarget, Transaction,
+    python::{Distribution, Site, create},
+    r::Runtime,
+};
+use mlpkg_index::{Context, Error, Host, Name, Result, resolve::BuildPolicy};
+use mlpkg_sources::Sources;
+use mlpkg_system::{host::Machine, python::Interpreter};
+
+use super::{
+    apply,
+    builds::LocalBuilds,
+    folders::Folders,
+    options::{Installer, Options},
+    outcome::Outcome,
+    plan::Plan,
+    pythons::{OTHER_BASE, bases, begin, existing_python, folder_to_create, no_base},
+    target::{self, machine_for},
+};
+use crate::solve::{self, Problem, Scope, Solution, Solved, Wanted};
+
+pub fn install(sources: &Sources<'_>, machine: &Machine<'_>, wanted: &Wanted, options: &Options) -> Result<Outcome> {
+    let destinations = &options.destinations;
+    if !wanted.requirements.is_empty() && (destinations.has_folders() || options.from.is_some()) {
+        return Err(Error::usage("a requirements file, a path, a URL and an extra are for a Python environment alone")
+            .hint("leave out --r, --r-lib, --prefix and --from"));
+    }
+    wanted.require_one_environment()?;
+    let builder = &Builder::new(sources, &machine.overrides, options.jobs);
+    let installer = Installer { sources, machine, builder, options };
+    let runtime = destinations.runtime()?;
+    let folders = destinations.folders(sources.reporter, runtime.clone(), Some(builder))?;
+    let mut wanted = wanted.clone();
+    let mut local = LocalBuilds::default();
+    if let Some(folder) = &options.from {
+        let [(request, _)] = &mut wanted.requests[..] else {
+            return Err(Error::usage("--from takes one request").hint("install the others with a command of their own"));
+        };
+        let rebuild = options.build == BuildPolicy::Always;
+        local.take_own_tree(sources, folder, request, &machine.target_here(None)?, rebuild)?;
+    }
+    let flow = Flow { installer, folders: Folders::read(installer, &folders)?, runtime, wanted };
+    let outcome =
+        if destinations.has_python() { flow.with_python(&mut local) } else { flow.without_python(&mut local) }?;
+    local.tidy(builder)?;
+    Ok(outcome.with_builds(local.built).with_unverified_named())
+}
+
+struct Flow<'a> {
+    installer: Installer<'a>,
+    folders: Folders<'a>,
+    runtime: Option<Runtime>,
+    wanted: Wanted,
+}
+
+impl Flow<'_> {
+    fn problem<'p>(
+        &'p self,
+        wanted: &'p Wanted,
+        machine: &Machine<'_>,
+        site: Option<&'p Site<'p>>,
+    ) -> Result<Problem<'p>> {
+        let options = self.installer.options;
+        let python = site.map(|site| site.interpreter);
+        let mut host = machine.target_here(python)?;
+        let mut needs = BTreeMap::new();
+        if options.destinations.has_folders() {
+            host = self.runtime.iter().fold(host, |host, runtime| runtime.describe(host));
+            needs.extend(
+                wanted
+                    .requests
+                    .iter()
+                    .map(|(request, _)| (request.name.clone(), options.destinations.needs(options.build))),
+            );
+        }
+        let scope = if site.is_some() { Scope::Whole } else { Scope::Cores };
+        Ok(Problem {
+            site,
+            needs,
+            strategy: options.strategy(),
+            against: options.against.as_ref(),
+            ..Problem::new(wanted, host, scope, python)
+        })
+    }
+
+    fn say_resolved(&self, solution: &Solution) {
+        for package in solution.packages.iter().filter(|package| !package.is_installed()) {
+            self.installer.sources.reporter.status(&format!(
+                "Resolved {} to {}",
+                package.request,
+                package.resolved.title()
+            ));
+        }
+    }
+
+    fn without_python(&self, local: &mut LocalBuilds) -> Result<Outcome> {
+        let Installer { sources, options, .. } = self.installer;
+        let root = self.folders.first_root().ok_or_else(|| Error::usage("no environment was named"))?;
+        let machine = machine_for(self.installer.machine, root, sources.reporter)?;
+        let host = machine.target_here(None)?;
+        let mut outcome = Outcome::empty(root, options);
+        let mut pending = Vec::new();
+        for (request, _) in &self.wanted.requests {
+            match self.folders.settled(request, &host) {
+                Some((resolved, resolution)) => {
+                    self.folders.report_settled(resolved, &resolution, &mut outcome);
+                    outcome.warnings.extend(resolution.warnings);
+                }
+                None => pending.push(request.clone()),
+            }
+        }
+        let wanted = Wanted::of(pending);
+        let problem = self.problem(&wanted, &machine, None)?;
+        let solution = self.installer.solve(&problem, local)?.or_error()?;
+        self.say_resolved(&solution);
+        self.folders.admit(&self.folders.picks_of(&solution, &problem.needs)?)?;
+        let solution = self.installer.build_cores(&problem, solution, local)?;
+        let mut staged = self.folders.stage(&self.folders.picks_of(&solution, &problem.needs)?)?;
+        let mut transactions = staged.transactions();
+        target::remember(&machine, &problem.host, &solution, &mut transactions)?;
+        Transaction::commit(&mut transactions)?;
+        staged.report(&mut outcome);
+        for package in solution.packages {
+            outcome.warnings.extend(package.resolution.warnings);
+            outcome.hints.extend(package.resolution.hints);
+        }
+        Ok(outcome)
+    }
+
+    fn with_python(&self, local: &mut LocalBuilds) -> Result<Outcome> {
+        let Installer { sources, options, .. } = self.installer;
+        if let Some(folder) = folder_to_create(self.installer)? {
+            return self.with_new_python(folder, local);
+        }
+        let python = existing_python(self.installer)?;
+        let machine = machine_for(self.installer.machine, &python.prefix, sources.reporter)?;
+        let site = Site::read(&python)?;
+        let mut wanted = self.wanted.with_settings_of(&python)?;
+        if options.chooses_anew() || options.reinstall {
+            target::keep_accelerators(&mut wanted, &machine, &machine.target_here(None)?, &site);
+        }
+        let mut problem = self.problem(&wanted, &machine, Some(&site))?;
+        let mut settled = Outcome::default();
+        for (request, _) in &wanted.requests {
+            let in_python = site.find(&request.name).and_then(Distribution::resolved);
+            if let Some((resolved, resolution)) =
+                self.folders.settled(request, &Host { python: None, r: None, ..problem.host.clone() })
+                && in_python.is_some_and(|own| own.is_same_build(resolved))
+            {
+                self.folders.report_settled(resolved, &resolution, &mut settled);
+                problem.needs.remove(&request.name);
+            }
+        }
+        let done = if options.from.is_none() { solve::already_solved(sources, &problem)? } else { None };
+        let has_other_target = |solution: &Solution| {
+            let news = target::to_remember(&machine, &problem.host, solution, &python.prefix)?;
+            Ok::<_, Error>(news.is_some_and(|target| target.stated) && GpuTarget::read(&python.prefix)?.is_some())
+        };
+        let mut outcome = match done {
+            Some(solution) if !has_other_target(&solution)? => {
+                let plan = Plan::new(&site, &solution, false, false)?;
+                let mut outcome = self.installer.preview(&site, &plan, &wanted.requirements)?;
+                outcome.warnings.extend(apply::shadows(&python, &plan));
+                outcome
+            }
+            _ => {
+                let mut transaction = begin(self.installer, &python)?;
+                // Another mlpkg may have changed it while this one waited.
+                let site = Site::read(&python)?;
+                let problem = Problem { site: Some(&site), ..problem };
+                let solution = self.installer.solve(&problem, local)?.or_error()?;
+                self.carry_out(&machine, &problem, &site, solution, local, transaction.as_mut())?
+            }
+        };
+        outcome.packages.append(&mut settled.packages);
+        Ok(outcome)
+    }
+
+    /// Takes the first Python for which there is a solution.
+    fn with_new_python(&self, folder: &Path, local: &mut LocalBuilds) -> Result<Outcome> {
+        let Installer { sources, machine, options, .. } = self.installer;
+        let mut first_refusal = None;
+        for base in bases(self.installer)? {
+            let base = base.for_new_environment(&std::path::absolute(folder)?);
+            let site = Site::empty(&base);
+            let wanted = self.wanted.with_settings_of(&base)?;
+            let problem = self.problem(&wanted, machine, Some(&site))?;
+            let solution = match self.installer.solve(&problem, local)? {
+                Solved::Found(solution) => solution,
+                Solved::Refused(refusal) if refusal.another_python_may_fit => {
+                    first_refusal.get_or_insert(refusal.error);
+                    continue;
+                }
+                Solved::Refused(refusal) => return Err(first_refusal.unwrap_or(refusal.error)),
+            };
+            if options.dry_run {
+                return self.carry_out(machine, &problem, &site, solution, local, None);
+            }
+            return create::with_new_environment(folder, &base, sources, |python, transaction| {
+                let site = Site::read(python)?;
+                let problem = Problem { site: Some(&site), python: Some(python), ..problem };
+                // Another mlpkg may have made it, and filled it, while this one waited.
+                let solution = match site.own().any(Distribution::is_mlpkgs) {
+                    true => self.installer.solve(&problem, local)?.or_error()?,
+                    false => solution,
+                };
+                self.carry_out(machine, &problem, &site, solution, local, Some(transaction))
+            });
+        }
+        Err(first_refusal.map_or_else(|| no_base(self.installer), |error| error.hint(OTHER_BASE)))
+    }
+
+    /// Without a transaction, this is a dry run.
+    fn carry_out(
+        &self,
+        machine: &Machine<'_>,
+        problem: &Problem<'_>,
+        site: &Site<'_>,
+        solution: Solution,
+        local: &mut LocalBuilds,
+        transaction: Option<&mut Transaction>,
+    ) -> Result<Outcome> {
+        let installer = self.installer;
+        let listed = &problem.wanted.requirements;
+        self.say_resolved(&solution);
+        self.folders.admit(&self.folders.picks_of(&solution, &problem.needs)?)?;
+        // What can refuse the install should do so before any compiling, and not after it.
+        let mut outcome =
+            installer.preview(site, &Plan::new(site, &solution, installer.options.reinstall, false)?, listed)?;
+        let framework = |solution: &Solution, name: &Name, folder: &Path| {
+            self.framework_files(problem, site, solution, name, folder)
+        };
+        let solution = installer.build(problem, solution, local, &framework)?;
+        let mut staged = self.folders.stage(&self.folders.picks_of(&solution, &problem.needs)?)?;
+        if let Some(transaction) = transaction {
+            let mut others = staged.transactions();
+            target::remember(machine, &problem.host, &solution, &mut others)?;
+            target::remember(machine, &problem.host, &solution, &mut [&mut *transaction])?;
+            let plan = Plan::new(site, &solution, installer.options.reinstall, false)?;
+            outcome = installer.apply(site, &plan, &problem.host, listed, transaction, others)?;
+        }
+        staged.report(&mut outcome);
+        Ok(outcome)
+    }
+
+    /// The environment's own copy of the framework, or, where this install is to bring it, a copy made in `folder`.
+    fn framework_files(
+        &self,
+        problem: &Problem<'_>,
+        site: &Site<'_>,
+        solution: &Solution,
+        name: &Name,
+        folder: &Path,
+    ) -> Result<FrameworkFiles> {
+        let files_in = |site: &Site<'_>| {
+            let found = site.find(name).ok_or_else(|| Error::failed(format!("{name} is not installed")))?;
+            Ok(FrameworkFiles { site: found.site().to_owned(), files: found.files()? })
+        };
+        let Some(framework) = solution.packages.iter().find(|one| one.choice.name == *name && !one.is_installed())
+        else {
+            return files_in(site);
+        };
+        let installer = Installer { options: &Options::default(), ..self.installer };
+        let mut wanted = Wanted::of([framework.request.clone()]);
+        wanted.requirements.options.clone_from(&problem.wanted.requirements.options);
+        // A resumed build finds it made; its objects stay fresh only if the headers do not change.
+        let install = |python: &Interpreter, transaction: &mut Transaction| {
+            let site = Site::read(python)?;
+            let mut alone = Problem {
+                site: Some(&site),
+                ..Problem::new(&wanted, problem.host.clone(), Scope::Whole, Some(python))
+            };
+            alone.records.insert(name.clone(), solve::record_of_one(&framework.resolved));
+            let solution = solve::solve(installer.sources, &alone)?.or_error()?;
+            let plan = Plan::new(&site, &solution, false, false)?;
+            installer.apply(&site, &plan, &alone.host, &wanted.requirements, transaction, Vec::new())?;
+            files_in(&Site::read(python)?)
+        };
+        create::with_new_environment(folder, site.interpreter, installer.sources, install)
+            .context(|| format!("cannot install {name} to compile against"))
+    }
+}

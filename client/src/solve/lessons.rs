@@ -1,0 +1,47 @@
+//! What the rounds of a solve have learned.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use mlpkg_index::{Artifact, Name, Request};
+use pep440_rs::Version;
+
+#[derive(Default, PartialEq)]
+pub(super) struct Lessons {
+    /// Requests that ordinary packages make of packages with a record.
+    pub(super) reached: Vec<Request>,
+    /// Names whose record is not of a Python package.
+    pub(super) ordinary_names: BTreeSet<Name>,
+    /// A release was measured, so the builds must be judged again.
+    pub(super) has_new_records: bool,
+    /// Installed packages outside the solution that it would have broken.
+    pub(super) bystanders: BTreeSet<Name>,
+    /// Constraints against files that will not do.
+    pub(super) exclusions: BTreeSet<String>,
+    pub(super) wheels_only: BTreeSet<String>,
+    /// The packages whose record may lack the release that is needed.
+    pub(super) open_ended: BTreeSet<Name>,
+    /// The version of each library that a chosen build was measured with.
+    pub(super) library_versions: BTreeMap<Name, Version>,
+    /// Libraries that only an ordinary package needs, so that their own metadata counts.
+    pub(super) ordinary_libraries: BTreeSet<(Name, Version)>,
+    /// Source archives that a hash vouches for. uv would run one before checking that, so it sees only its name.
+    pub(super) hashed_sources: BTreeMap<Name, (Version, Artifact)>,
+}
+
+impl Lessons {
+    pub(super) fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub(super) fn add(&mut self, more: Self) {
+        self.reached.extend(more.reached);
+        self.ordinary_names.extend(more.ordinary_names);
+        self.bystanders.extend(more.bystanders);
+        self.exclusions.extend(more.exclusions);
+        self.wheels_only.extend(more.wheels_only);
+        self.open_ended.extend(more.open_ended);
+        self.library_versions.extend(more.library_versions);
+        self.ordinary_libraries.extend(more.ordinary_libraries);
+        self.hashed_sources.extend(more.hashed_sources);
+    }
+}

@@ -1,0 +1,43 @@
+//! The one solve behind `install`, `resolve`, `lock`, `mirror` and `doctor --fix`.
+//!
+//! mlpkg knows which builds fit a machine, and uv knows Python's packaging. The builds that fit are offered to uv as
+//! metadata-only wheels, uv chooses versions, and mlpkg checks the set and asks again until it holds.
+//!
+//! | module | job |
+//! |---|---|
+//! | `wanted`, `problem`, `solution` | What was asked for; all that the answer depends on; the answer |
+//! | `installed` | What may stay as it is |
+//! | `roots`, `records` | Which requests an index has a record of; those records |
+//! | `offer`, `candidates` | A build as uv sees it; every build that fits |
+//! | `query`, `picks`, `build_inputs` | One question to uv; its answer; what uv may build sources with |
+//! | `solver` | Puts questions to uv, and widens the offers until there is an answer |
+//! | `search`, `checks`, `lessons` | The rounds; what each checks, and what it learns |
+//! | `measure` | A release that its record lacks |
+//! | `explain`, `assemble` | Why nothing fits, or a package was held back; the `Solution` |
+
+mod assemble;
+mod build_inputs;
+mod candidates;
+mod checks;
+mod explain;
+mod installed;
+mod lessons;
+mod measure;
+mod offer;
+mod picks;
+mod problem;
+mod query;
+mod records;
+mod roots;
+mod search;
+mod solution;
+mod solver;
+mod wanted;
+
+pub(crate) use build_inputs::BuildInputs;
+pub(crate) use installed::{already_solved, keepable, spare_libraries};
+pub(crate) use problem::{Problem, Scope, Strategy};
+pub(crate) use records::record_of_one;
+pub(crate) use search::solve;
+pub(crate) use solution::{Dependency, DependencyFile, Selected, Solution, Solved};
+pub use wanted::Wanted;

@@ -1,0 +1,138 @@
+//! The load check: before anything is committed, every library resolves and the binding imports in a child process.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    env,
+    path::{Path, PathBuf},
+};
+
+use fs_err as fs;
+use mlpkg_index::{Accelerator, Binding, Context, Host, Result, cuda};
+use mlpkg_inspect::is_library;
+use mlpkg_sources::Cache;
+use mlpkg_system::{
+    driver_stub,
+    files::{Canonical, file_name, matches_any},
+    loader::{LoadedLibraries, Loader},
+    process,
+    python::Interpreter,
+};
+
+use super::passed::Passed;
+use crate::load_check::{LoadCheck, TIME_LIMIT};
+
+pub fn always_opened(binding: &Binding, files: &[PathBuf]) -> Vec<PathBuf> {
+    files
+        .iter()
+        .filter(|path| is_library(file_name(path)) && !matches_any(&binding.opened_on_use, path))
+        .cloned()
+        .collect()
+}
+
+/// Follows the needs of the libraries among `files`. `site` holds those that a binding may load by hand first.
+pub fn library_closure(interpreter: &Interpreter, files: &[PathBuf], site: &Path) -> LoadedLibraries {
+    let libraries: Vec<PathBuf> = files.iter().filter(|path| is_library(file_name(path))).cloned().collect();
+    let mut closure = Loader::for_program(Some(&interpreter.executable)).closure(&libraries);
+    if closure.missing.keys().any(|library| !cuda::is_driver_library(library)) {
+        let present = walkdir::WalkDir::new(site).follow_links(true).into_iter().filter_map(Result::ok);
+        let present: BTreeSet<String> = present.map(|entry| file_name(entry.path()).to_owned()).collect();
+        closure.missing.retain(|library, _| cuda::is_driver_library(library) || !present.contains(library));
+    }
+    closure
+}
+
+/// The load checks of one install.
+pub struct Checker<'a> {
+    pub interpreter: &'a Interpreter,
+    /// It stands in for site-packages.
+    pub preview: &'a Path,
+    pub machine: Host,
+    /// Where checks that passed are remembered, unless each is to run anew.
+    pub memory: Option<&'a Cache>,
+}
+
+/// `files` are the package's own, as they lie in the preview. `gpu` is the accelerator that can be tried on this
+/// machine. Also tells whether the result is a remembered one.
+pub fn load_check(
+    Checker { interpreter, preview, machine, memory }: &Checker<'_>,
+    files: &[PathBuf],
+    binding: &Binding,
+    gpu: Option<Accelerator>,
+) -> Result<(LoadCheck, bool)> {
+    let closure = library_closure(interpreter, &always_opened(binding, files), preview);
+    closure.require_whole()?;
+    let has_driver = closure.missing.is_empty();
+    let on_gpu = gpu.is_some() && has_driver && binding.smoke_test.is_some();
+    let sites: Vec<&Path> =
+        std::iter::once(*preview).chain(interpreter.sites.iter().skip(1).map(PathBuf::as_path)).collect();
+    let python_path = python_path();
+    let before_sites = python_path.iter().chain(&interpreter.user_site).map(PathBuf::as_path);
+    let searched = Vec::from_iter(before_sites.chain(sites.iter().copied()));
+    let passed =
+        memory.map(|cache| Passed::new(cache, interpreter, &searched, binding, machine, on_gpu)).transpose()?;
+    if passed.as_ref().is_some_and(Passed::still_holds) {
+        return Ok((LoadCheck::passed(on_gpu, has_driver), true));
+    }
+    let scratch = tempfile::tempdir()?;
+    let mut command = interpreter.command();
+    let stubs = driver_stub::provide(&closure, &interpreter.markers.platform_machine().parse()?, scratch.path())?;
+    command.envs(stubs.map(|folders| ("LD_LIBRARY_PATH", folders)));
+    let read = scratch.path().join("read.json");
+    let job = serde_json::json!({
+        "prefix": interpreter.prefix, "sites": sites, "imports": binding.imports, "smoke_test": binding.smoke_test,
+        "accelerator": gpu.filter(|_| on_gpu).unwrap_or(Accelerator::Cpu), "read": read,
+        "python_path": python_path, "user_site": interpreter.user_site,
+    });
+    fs::write(scratch.path().join("job.json"), job.to_string())?;
+    command.args(["-I", "-S", "-c", include_str!("scripts/load_check.py"), "job.json"]).current_dir(scratch.path());
+    let mut finished = process::run(&mut command, Some(TIME_LIMIT), || {})?;
+    finished.stderr = finished.stderr.replace(&format!("{}{}", preview.display(), std::path::MAIN_SEPARATOR), "");
+    finished.success().context(|| "it fails in Python").hint(LoadCheck::hint(on_gpu))?;
+    let read = std::fs::read(read).ok().and_then(|bytes| serde_json::from_slice::<Vec<PathBuf>>(&bytes).ok());
+    if let Some((passed, read)) = passed.zip(read) {
+        passed.remember(&read, scratch.path())?;
+    }
+    Ok((LoadCheck::passed(on_gpu, has_driver), false))
+}
+
+/// A relative entry counts from where the user stands.
+fn python_path() -> Vec<PathBuf> {
+    let list = env::var_os("PYTHONPATH").filter(|list| !list.is_empty());
+    list.iter()
+        .flat_map(env::split_paths)
+        .filter_map(|folder| std::path::absolute(Path::new(".").join(folder)).ok())
+        .collect()
+}
+
+/// The file that the user's `import` finds for each of the modules that it finds at all.
+pub fn origins(interpreter: &Interpreter, modules: &[String]) -> Result<BTreeMap<String, PathBuf>> {
+    let scratch = tempfile::tempdir()?;
+    let mut command = interpreter.command();
+    command.env("PYTHONPATH", env::join_paths(python_path())?);
+    // Looking for `a.b` would import `a`, which decides where `b` is anyway.
+    let tops = modules.iter().filter_map(|module| module.split('.').next());
+    let output = process::output(
+        command.args(["-c", include_str!("scripts/locate.py")]).args(tops).current_dir(scratch.path()),
+    )?;
+    // A `.pth` file may print too.
+    let found = output.lines().filter_map(|line| line.strip_prefix("found ")?.split_once(' '));
+    found.map(|(module, path)| Ok((module.to_owned(), String::from_utf8(hex::decode(path)?)?.into()))).collect()
+}
+
+/// Describes each module for which the user's `import` finds another copy first.
+pub fn shadows(interpreter: &Interpreter, modules: &[String]) -> Result<Vec<String>> {
+    let is_ours = |module: &str, origin: &Path| {
+        let folder = origin.parent().and_then(|folder| folder.canonical().ok());
+        folder
+            .zip(interpreter.sites.first())
+            .is_some_and(|(folder, site)| folder == *site || folder == site.join(module))
+    };
+    let foreign = origins(interpreter, modules)?.into_iter().filter(|(module, origin)| !is_ours(module, origin));
+    let describe = |(module, origin): (String, PathBuf)| {
+        format!(
+            "another copy shadows this install: `import {module}` finds {} first; remove it, or take it off PYTHONPATH",
+            origin.display()
+        )
+    };
+    Ok(foreign.map(describe).collect())
+}

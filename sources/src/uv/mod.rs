@@ -1,0 +1,19 @@
+//! uv, which knows Python's packaging: it chooses versions, fetches and unpacks wheels, and builds sources.
+//!
+//! | module | job |
+//! |---|---|
+//! | `program`, `runner` | Finds or fetches a tested uv; starts it with the user's settings, and without their secrets |
+//! | `compile`, `listing` | Asks what requirements come to; the files of each release in the answer |
+//! | `unpack`, `build` | Brings wheels into the cache; builds a directory, a checkout or an sdist |
+
+mod build;
+mod compile;
+mod listing;
+mod program;
+mod runner;
+mod unpack;
+
+pub use compile::{Answer, Query, Traced};
+pub use listing::Listed;
+pub use program::release_for;
+pub use runner::Uv;

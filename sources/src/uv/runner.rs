@@ -1,0 +1,167 @@
+//! Starts uv. Its settings reach it in a private file, as the build scripts that it runs inherit its variables.
+
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+    sync::{Arc, OnceLock},
+};
+
+use fs_err as fs;
+use mlpkg_index::{Host, Result, text};
+use mlpkg_system::{
+    Secret, access,
+    clients::{Client, Tool},
+    files::env_path,
+    host,
+    process::Finished,
+    python::Interpreter,
+    secret,
+};
+use tempfile::TempDir;
+use url::Url;
+
+use super::program;
+use crate::{
+    Pip, Requirements, cache::Area, git, index_settings::IndexSettings, requirements::public_url, sources::Sources,
+};
+
+/// The starts of uv's variables that it keeps. The others would change what mlpkg asks of it.
+const KEPT_VARIABLES: [&str; 8] = [
+    "UV_CONCURRENT_",
+    "UV_CREDENTIALS_DIR",
+    "UV_GIT_LFS",
+    "UV_HTTP_",
+    "UV_LOCK_TIMEOUT",
+    "UV_NATIVE_TLS",
+    "UV_OFFLINE",
+    "UV_SYSTEM_CERTS",
+];
+
+pub struct Uv<'a> {
+    pub sources: &'a Sources<'a>,
+    /// It has the interpreter and the settings.
+    pub pip: Pip<'a>,
+    /// The URLs that the user asked for, with their credentials.
+    urls: Vec<Secret>,
+    program: Arc<OnceLock<Result<PathBuf>>>,
+    host: OnceLock<Option<Host>>,
+}
+
+/// One run of uv, in a private directory.
+pub(super) struct Run {
+    pub(super) command: Client,
+    pub(super) folder: TempDir,
+}
+
+impl Run {
+    /// Gives the option `flag` a private file with these lines.
+    pub(super) fn pass(&mut self, flag: &str, lines: &[String]) -> Result<()> {
+        if !lines.is_empty() {
+            let name = format!("{}.txt", flag.trim_start_matches('-'));
+            access::write_private(&self.folder.path().join(&name), lines.join("\n"))?;
+            self.command.args([flag, &name]);
+        }
+        Ok(())
+    }
+}
+
+/// All that uv said of a failure, without its own advice, which names options of its own.
+pub(super) fn complaint(finished: &Finished) -> String {
+    let paragraphs = finished.stderr.split("\n\n").map(str::trim_end);
+    let said = text::join(paragraphs.filter(|paragraph| !paragraph.trim_start().starts_with("hint:")), "\n");
+    secret::mask(said.trim().trim_start_matches("error: "))
+}
+
+impl<'a> Uv<'a> {
+    pub fn new(sources: &'a Sources<'a>, python: &'a Interpreter, wanted: &Requirements) -> Result<Self> {
+        let pip = Pip::new(python, sources.cache()?, IndexSettings::read(python, &wanted.options)?);
+        let urls = wanted.direct.iter().map(|direct| direct.url.clone()).collect();
+        Ok(Self { sources, pip, urls, program: Arc::default(), host: OnceLock::new() })
+    }
+
+    pub fn settings(&self) -> &IndexSettings {
+        &self.pip.settings
+    }
+
+    /// The same, with `folder` as the only place to look.
+    pub fn only_from(&self, folder: Option<&Path>) -> Result<Self> {
+        let pip = Pip::new(self.pip.interpreter, self.sources.cache()?, self.settings().only_from(folder));
+        Ok(Self {
+            sources: self.sources,
+            pip,
+            urls: self.urls.clone(),
+            program: self.program.clone(),
+            host: OnceLock::new(),
+        })
+    }
+
+    pub fn program(&self) -> Result<&Path> {
+        let found = self.program.get_or_init(|| {
+            // Whatever this run is limited to, uv itself comes from the user's index.
+            let python = self.pip.interpreter;
+            program::find(self.sources, &Pip::new(python, self.sources.cache()?, IndexSettings::read(python, &[])?))
+        });
+        found.as_deref().map_err(Clone::clone)
+    }
+
+    /// This machine, with the interpreter that uv runs with.
+    pub(super) fn host(&self) -> Option<&Host> {
+        self.host.get_or_init(|| host::without_gpus(Some(self.pip.interpreter)).ok()).as_ref()
+    }
+
+    /// `url` with the credentials and the query that the user gave it.
+    pub(super) fn with_credentials(&self, url: &str) -> Result<String> {
+        let public = public_url(url)?;
+        let Some(given) = self.urls.iter().find(|given| public_url(given.expose()).is_ok_and(|own| own == public))
+        else {
+            return Ok(url.to_owned());
+        };
+        let mut given = Url::parse(given.expose())?;
+        given.set_fragment(Url::parse(url)?.fragment());
+        if url.starts_with("git+") { git::without_credentials(given.as_str()) } else { Ok(given.into()) }
+    }
+
+    /// `uv pip ACTION`, with `settings` for its `uv.toml`.
+    pub(super) fn start(&self, action: &str, settings: &toml::Table, cache: Option<&Path>) -> Result<Run> {
+        let folder = self.sources.cache()?.scratch()?;
+        access::write_private(&folder.path().join("settings.toml"), toml::to_string(settings)?)?;
+        let mut command = Client::new(Tool::Uv, self.program()?)?;
+        for (name, _) in std::env::vars_os() {
+            let text = name.to_string_lossy();
+            if text.starts_with("UV_") && !KEPT_VARIABLES.iter().any(|start| text.starts_with(start)) {
+                command.env_remove(name);
+            }
+        }
+        for name in secret::variables() {
+            command.env_remove(name);
+        }
+        let cache = cache.map_or_else(|| self.sources.cache()?.folder(Area::UvCache), |own| Ok(own.to_owned()))?;
+        command.args([
+            "pip",
+            action,
+            "--quiet",
+            "--color=never",
+            "--config-file=settings.toml",
+            "--no-python-downloads",
+        ]);
+        command.arg("--cache-dir").arg(cache).arg("--python").arg(&self.pip.interpreter.executable);
+        command.current_dir(folder.path()).env("UV_NO_WRAP", "1").env("GIT_TERMINAL_PROMPT", "0").env(Pip::BYPASS, "1");
+
+        let own = self.settings();
+        let remotes = Vec::from_iter(self.urls.iter().filter(|url| url.expose().starts_with("git+")).cloned());
+        command.envs(git::private_settings(folder.path(), &remotes, own.proxy())?);
+        command.envs(own.client_certificate.iter().map(|file| ("SSL_CLIENT_CERT", file)));
+        if let (Some(seconds), None) = (&own.timeout, env_path("UV_HTTP_TIMEOUT")) {
+            command.env("UV_HTTP_TIMEOUT", seconds);
+        }
+        if let Some(for_pip) = &own.certificates {
+            // Each program's authorities count.
+            let bundles = BTreeSet::from_iter(env_path("SSL_CERT_FILE").into_iter().chain([for_pip.clone()]));
+            let contents = Vec::from_iter(bundles.iter().filter_map(|file| std::fs::read(file).ok()));
+            let joined = folder.path().join("certificates.pem");
+            fs::write(&joined, contents.join(&b'\n'))?;
+            command.envs((!contents.is_empty()).then_some(("SSL_CERT_FILE", joined)));
+        }
+        Ok(Run { command, folder })
+    }
+}
