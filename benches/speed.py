@@ -1,4 +1,4 @@
-"""mlpkg beside uv and pip, in one run: `python3 benches/speed.py [installs] [memory] [scale]`.
+"""mlpkg beside uv and pip, in one run: `python3 benches/speed.py [installs] [planning] [memory] [scale]`.
 
 It needs Linux, Python 3.10, cargo, PyPI and 12 GB in the folder for temporary files. Each figure is the median
 of runs in which the tools take turns. It exits 1 if a goal is missed.
@@ -25,6 +25,7 @@ REPOSITORY = Path(__file__).resolve().parent.parent
 MLPKG = os.environ.get("MLPKG", str(REPOSITORY / "target/release/mlpkg"))
 LARGE_WHEEL = "mxnet-cu115==1.9.1"
 LARGE_REQUEST = "mxnet@1.9+cu115-sm61"
+STACK = ["torch", "transformers", "accelerate", "datasets"]
 MAX_MEMORY = 300e6
 VARIANTS = ["cpu", "cu115", "cu118", "cu126", "cu128"]
 
@@ -197,6 +198,14 @@ def installs() -> None:
     compare("Cold install of MXNet CPU from PyPI, with dependencies and load check", own, 1.0, {"pip": pip, "uv": uv})
 
 
+def planning() -> None:
+    Path("stack.txt").write_text("\n".join(STACK))
+    own = [MLPKG, "install", "-r", "stack.txt", "--python", "new", "--create", "--dry-run", "--gpu", "sm90"]
+    peer = ["tools/bin/uv", "pip", "compile", "stack.txt", "--python", "tools", "--cache-dir", "uv-home/cache"]
+    planned, compiled = in_turns(9, functools.partial(run, *own), functools.partial(run, *peer))
+    compare(f"Planning {' + '.join(STACK)}, warm", planned, 3, {"`uv pip compile`": compiled})
+
+
 def memory() -> None:
     watched = functools.partial(run, MLPKG, watched=True)
     watched_install = functools.partial(install, "mlpkg", LARGE_REQUEST, cold=True, watched=True)
@@ -265,7 +274,7 @@ def scale() -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (installs, memory, scale)}
+    parts = {part.__name__: part for part in (installs, planning, memory, scale)}
     if not parts.keys() >= set(sys.argv[1:]):
         sys.exit(__doc__)
     if "MLPKG" not in os.environ:
@@ -276,6 +285,7 @@ def main() -> None:
         run(sys.executable, "-m", "venv", "tools")
         pins = (REPOSITORY / ".ci/requirements.txt").read_text().split()
         run("tools/bin/pip", "install", *(pin for pin in pins if pin.startswith("uv==")))
+        os.environ["PATH"] += f"{os.pathsep}{folder}/tools/bin"
         print("| work | mlpkg | beside | ratio | goal |\n|---|---|---|---|---|")
         for name, part in parts.items():
             if name in (sys.argv[1:] or parts):

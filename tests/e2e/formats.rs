@@ -4,7 +4,7 @@ use std::fs;
 
 use mlpkg_index::{Package, Sha256};
 
-use crate::support::{Exits, Lab, repository, wheel::Wheel};
+use crate::support::{Exits, Lab, repository, wheel::{Wheel, publish_core_and_vision}};
 
 fn sample(name: &str) -> String {
     fs::read_to_string(repository().join("tests/formats").join(name)).unwrap()
@@ -58,10 +58,9 @@ fn keys_1() {
 
 #[test]
 fn record_1() {
-    ["record-1.json", "record-1-routes.json", "record-1-siblings.json", "record-1-java.json"]
-        .map(sample)
-        .iter()
-        .for_each(|text| opens_whole(text));
+    for name in ["record-1.json", "record-1-routes.json", "record-1-siblings.json", "record-1-java.json"] {
+        opens_whole(&sample(name));
+    }
 }
 
 fn opens_whole(text: &str) {
@@ -155,6 +154,16 @@ fn project_and_lock_1() {
     // Both files are read and compared before an entry is looked for.
     lab.venv(false);
     lab.mlpkg("sync --python env --target node").exits(2).says("it has laptop");
+}
+
+#[test]
+fn target_1() {
+    let lab = Lab::new();
+    lab.venv(false);
+    publish_core_and_vision(&lab);
+    lab.write("env/.mlpkg-target.json", sample("target-1.json"));
+    let mut install = lab.mlpkg("install core --python env");
+    install.env_remove("MLPKG_HOST").exits(0).says("sm_61 with driver 570").says("core 1+cu126");
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! `lock` and `sync`. Ordinary dependencies need uv, so the tests on real packages have those.
+//! `lock` and `sync`.
 
 use std::fs;
 
@@ -204,4 +204,16 @@ fn a_sync_keeps_what_each_kind_of_egg_needs() {
     let egg = Wheel::new("packed", "1").file("EGG-INFO/requires.txt", "zipped").save(&lab, ".");
     fs::rename(lab.path(egg), site.join("packed-1-py3.egg")).unwrap();
     assert_eq!(removed_by_sync(&lab), ["demo", "unused"]);
+}
+
+#[test]
+fn a_second_sync_changes_nothing_where_two_wheels_share_a_file() {
+    let lab = Lab::new();
+    lab.venv(false);
+    for name in ["cv_full", "cv_headless"] {
+        Wheel::new(name, "1").file("cv/build.py", name).save(&lab, "pypi");
+    }
+    lock_only(&lab, "'cv-full', 'cv-headless'");
+    lab.ok("sync --python env");
+    assert_eq!(lab.untouched(&mut lab.mlpkg("sync --python env --json"), 0).json()["changed"], false);
 }

@@ -23,6 +23,7 @@ mod r_hooks;
 mod r_profile;
 mod sdk;
 mod secrets;
+mod solving;
 mod stores;
 mod system_python;
 mod uv_hook;

@@ -125,7 +125,7 @@ impl Watch<'_> {
         lab.ok("cache clean");
         write_private(lab, "wanted.txt", self.fill(&format!("{options}\ntool\nplain\nsource\n")));
         write_private(lab, "seen", "");
-        self.run("install -r wanted.txt --python env", variables, 0, Some(sent));
+        self.run("install -r wanted.txt --python env -v", variables, 0, Some(sent));
         assert!(lab.read("seen").contains("build ") && lab.read("seen").contains("import "));
     }
 }
@@ -133,6 +133,7 @@ impl Watch<'_> {
 fn through_pip_and_uv(watch: &Watch<'_>) {
     let lab = watch.lab();
     let token = [("TOKEN", "SECRET")];
+    lab.write("www/cloned/info/refs", "");
     watch.install("--index-url http://me:${TOKEN}@HOST/simple/", &token, BASIC);
     watch.install("--extra-index-url http://HOST/${TOKEN}/", &token, SECRET);
     watch.install(
@@ -146,16 +147,22 @@ fn through_pip_and_uv(watch: &Watch<'_>) {
         &[("http_proxy", "http://me:SECRET@HOST"), ("NO_PROXY", ""), ("no_proxy", "")],
         BASIC,
     );
-    for line in [
-        "-r http://me:${TOKEN}@HOST/r.txt",
-        "-c http://HOST/c.txt?token=${TOKEN}",
-        "absent @ http://me:SECRET@HOST/a.whl",
+    let named = [("UV_INDEX", "team=http://HOST/simple/"), ("UV_INDEX_TEAM_USERNAME", "me"), ("UV_INDEX_TEAM_PASSWORD", "SECRET")];
+    watch.install("", &named, BASIC);
+    watch.install("", &[("UV_DEFAULT_INDEX", "http://me:SECRET@HOST/simple/")], BASIC);
+    watch.install("-i http://HOST/simple/\nsource @ http://me:${TOKEN}@HOST/simple/source/source-1.tar.gz", &token, BASIC);
+    watch.install("-i http://HOST/simple/\nhttp://HOST/simple/plain/plain-1-py3-none-any.whl?token=SECRET", &[], "?token=");
+    for (line, code) in [
+        ("-r http://me:${TOKEN}@HOST/r.txt", 2),
+        ("-c http://HOST/c.txt?token=${TOKEN}", 2),
+        ("absent @ http://me:SECRET@HOST/absent-1-py3-none-any.whl", 1),
+        ("absent @ git+http://me:SECRET@HOST/cloned", 1),
     ] {
         write_private(lab, "wanted.txt", watch.fill(line));
-        watch.run("install -r wanted.txt --python env --json", &token, 2, None);
+        watch.run("install -r wanted.txt --python env --json -v", &token, code, Some(if line.contains("me:") { BASIC } else { SECRET }));
     }
     write_private(lab, "wanted.txt", watch.fill("-i http://HOST/${TOKEN}/\nabsent"));
-    watch.run("install -r wanted.txt --python env", &token, 1, Some(SECRET));
+    watch.run("install -r wanted.txt --python env", &token, 3, Some(SECRET));
     watch.run("install -r http://me:SECRET@HOST/r.txt --python env", &[], 2, None);
 
     lab.write("www/caps.txt", "");
@@ -259,8 +266,10 @@ fn a_secret_reaches_no_argument_output_build_or_open_file() {
     let code = "import os\nopen(os.environ['SEEN'], 'a').write(f'import {os.environ}')";
     lab.publish(&Wheel::new("tool", "1").file("tool/__init__.py", code).save(lab, "."));
     // git sends its password only when it is asked to.
-    let decide =
-        |path: &str, earlier| if path.starts_with("repo") && earlier == 0 { Reply::Status(401) } else { Reply::Normal };
+    let decide = |path: &str, earlier| match earlier == 0 && (path.starts_with("repo") || path.starts_with("cloned")) {
+        true => Reply::Status(401),
+        false => Reply::Normal,
+    };
     let watch = Watch { project: &project, server: Server::start(lab.path("www"), decide) };
     lab.write("pip.conf", watch.fill("[global]\nindex-url = http://HOST/none/\n"));
 

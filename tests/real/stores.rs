@@ -107,17 +107,47 @@ fn a_bucket_takes_eight_publishers_and_every_operation() {
     run("registry check lab").says("Root 2").says("No faults in 9 packages and 18 files");
 }
 
-#[test]
-#[ignore = "needs nginx and openssl"]
-fn a_sites_own_ca_is_honoured() {
-    let lab = Lab::new();
-    lab.publish(&Wheel::new("demo", "1.0").save(&lab, "."));
+/// Writes `ca.pem`, and `web.pem` with `web.key`, which it has signed.
+fn make_certificates(lab: &Lab) {
     let leaf = "-CA ca.pem -CAkey ca.key -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
     for (name, more) in [("ca", ""), ("web", leaf)] {
         let request =
             format!("req -x509 -newkey rsa:2048 -nodes -subj /CN={name} -keyout {name}.key -out {name}.pem {more}");
         lab.command("openssl").args(request.split_whitespace()).exits(0);
     }
+}
+
+#[test]
+#[ignore = "needs nginx and openssl"]
+fn pips_settings_for_tls_reach_uv() {
+    let lab = Lab::new();
+    make_certificates(&lab);
+    lab.write("client.pem", lab.read("web.pem") + &lab.read("web.key"));
+    Wheel::new("plain", "1").save(&lab, "reg/plain");
+    lab.write("reg/plain/index.html", "<a href='plain-1-py3-none-any.whl'>plain</a>");
+    let tls = "ssl; ssl_certificate web.pem; ssl_certificate_key web.key";
+    let open = nginx(&lab, tls);
+    let closed = nginx(&lab, &format!("{tls}; ssl_client_certificate ca.pem; ssl_verify_client on"));
+    let rows: [(&Daemon, &[(&str, &str)], i32); 5] = [
+        (&open, &[], 1),
+        (&open, &[("PIP_TRUSTED_HOST", "127.0.0.1")], 0),
+        (&open, &[("PIP_CERT", "ca.pem")], 0),
+        (&closed, &[("PIP_CERT", "ca.pem")], 1),
+        (&closed, &[("PIP_CERT", "ca.pem"), ("PIP_CLIENT_CERT", "client.pem")], 0),
+    ];
+    for (position, (web, settings, code)) in rows.into_iter().enumerate() {
+        let mut command = lab.mlpkg(&format!("install plain --python env{position} --create --no-cache"));
+        command.env_remove("PIP_NO_INDEX").env("PIP_INDEX_URL", format!("https://{}/mlpkg", web.address));
+        command.env("UV_HTTP_RETRIES", "0").envs(settings.iter().copied()).exits(code);
+    }
+}
+
+#[test]
+#[ignore = "needs nginx and openssl"]
+fn a_sites_own_ca_is_honoured() {
+    let lab = Lab::new();
+    lab.publish(&Wheel::new("demo", "1.0").save(&lab, "."));
+    make_certificates(&lab);
     let web = nginx(&lab, "ssl; ssl_certificate web.pem; ssl_certificate_key web.key");
     lab.ok(&format!("registry add lab https://{}/mlpkg --root reg/root.json", web.address));
     lab.mlpkg("resolve demo").exits(1).says("certificate").says("SSL_CERT_FILE");

@@ -8,6 +8,8 @@ pub(crate) mod foreign;
 pub(crate) mod programs;
 pub(crate) mod project;
 pub(crate) mod server;
+pub(crate) mod source;
+pub(crate) mod universe;
 mod venv;
 pub(crate) mod wheel;
 
@@ -133,7 +135,17 @@ impl Lab {
     }
 
     pub(crate) fn site(&self) -> PathBuf {
-        self.python("import sysconfig; print(sysconfig.get_path('platlib'))").into()
+        let versions = fs::read_dir(self.path("env/lib")).unwrap().map(|entry| entry.unwrap().path());
+        versions.map(|folder| folder.join("site-packages")).find(|folder| folder.is_dir()).unwrap()
+    }
+
+    /// `NAME-VERSION` of each distribution in `env`, but for those that a venv comes with.
+    pub(crate) fn installed(&self) -> Vec<String> {
+        let names = fs::read_dir(self.site()).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
+        let mut stems = Vec::from_iter(names.filter_map(|name| Some(name.strip_suffix(".dist-info")?.to_owned())));
+        stems.retain(|stem| !stem.starts_with("pip-") && !stem.starts_with("setuptools-"));
+        stems.sort();
+        stems
     }
 
     /// Publishes wheels to the registry `reg`, which is made and trusted as `lab` on first use.

@@ -56,14 +56,14 @@ impl Server {
                     heads.lock().unwrap().push(head.join("\n"));
                     // A proxy is given the whole URL.
                     let path = head.first()?.split(' ').nth(1)?.trim_start_matches("http://").split_once('/')?.1;
-                    let path = path.split('?').next()?;
+                    let path = &path.split('?').next()?.replace("%2b", "+").replace("%2B", "+");
                     let from = head
                         .iter()
                         .find_map(|line| line.strip_prefix("range: bytes=")?.trim_end_matches('-').parse().ok())
                         .unwrap_or(0);
                     let earlier = {
                         let mut log = log.lock().unwrap();
-                        log.push((path.to_owned(), from));
+                        log.push((path.clone(), from));
                         log.iter().filter(|(seen, _)| seen == path).count() - 1
                     };
                     reply(stream, folder, path, from, decide(path, earlier)).ok()

@@ -1,6 +1,6 @@
 //! Builds small wheels.
 
-use std::{collections::BTreeMap, fs::File, io::Write};
+use std::{collections::BTreeMap, fs::File, io::Write, sync::Mutex};
 
 use zip::{ZipWriter, write::SimpleFileOptions};
 
@@ -32,14 +32,23 @@ impl Wheel {
         self
     }
 
+    pub(crate) fn extra(mut self, extra: &str, requirement: &str) -> Self {
+        self.metadata += &format!("Provides-Extra: {extra}\n");
+        self.requires(&format!("{requirement}; extra == '{extra}'"))
+    }
+
     pub(crate) fn tag(self, tag: &'static str) -> Self {
         Self { tag, ..self }
     }
 
     /// Adds a library whose kernels are machine code for `sms`.
     pub(crate) fn kernels(self, lab: &Lab, path: &str, sms: &[u32]) -> Self {
+        static COMPILED: Mutex<BTreeMap<(String, Vec<u32>), Vec<u8>>> = Mutex::new(BTreeMap::new());
+        let name = path.rsplit('/').next().unwrap();
         let fatbin = container(&Vec::from_iter(sms.iter().map(|sm| (SASS, *sm, 0))));
-        self.file(path, compile(&lab.path("objects"), path.rsplit('/').next().unwrap(), "", &fatbin, &[]))
+        let mut compiled = COMPILED.lock().unwrap();
+        let entry = compiled.entry((name.to_owned(), sms.to_vec()));
+        self.file(path, entry.or_insert_with(|| compile(&lab.path("objects"), name, "", &fatbin, &[])))
     }
 
     pub(crate) fn summary(mut self, text: &str) -> Self {
@@ -57,9 +66,14 @@ impl Wheel {
     pub(crate) fn save(self, lab: &Lab, folder: &str) -> String {
         let metadata = self.metadata.clone();
         let wheel = self.file("*.dist-info/METADATA", metadata).file("*.dist-info/RECORD", "");
-        let record: String = wheel.files.keys().map(|path| format!("{path},,\n")).collect();
+        let line = |(path, contents): (&String, &Vec<u8>)| match path.ends_with("/RECORD") {
+            true => format!("{path},,\n"),
+            false => format!("{path},,{}\n", contents.len()),
+        };
+        let record: String = wheel.files.iter().map(line).collect();
         let wheel = wheel.file("*.dist-info/RECORD", record);
         let path = format!("{folder}/{}-{}.whl", wheel.stem, wheel.tag);
+        std::fs::create_dir_all(lab.path(folder)).unwrap();
         let mut zip = ZipWriter::new(File::create(lab.path(&path)).unwrap());
         for (name, contents) in &wheel.files {
             zip.start_file(name, SimpleFileOptions::default()).unwrap();

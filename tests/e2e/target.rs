@@ -1,0 +1,44 @@
+//! An environment remembers the GPUs that it was made for. The lab's own host has none, like a login node.
+
+use crate::support::{Exits, Lab, wheel::publish_core_and_vision};
+
+fn lab() -> Lab {
+    let lab = Lab::new();
+    lab.venv(false);
+    publish_core_and_vision(&lab);
+    lab
+}
+
+/// On this machine as it is, with no host file.
+fn install(lab: &Lab, arguments: &str) -> String {
+    let mut command = lab.mlpkg(&format!("install {arguments} --python env"));
+    command.env_remove("MLPKG_HOST").env("CUDA_VISIBLE_DEVICES", "").exits(0);
+    lab.installed().join(" ")
+}
+
+#[test]
+fn an_upgrade_from_a_login_node_keeps_the_gpu() {
+    for made in ["core --gpu sm61 --driver 570", "core+cu126-sm61"] {
+        let lab = lab();
+        assert_eq!(install(&lab, made), "core-1+cu126");
+        assert_eq!(install(&lab, "-U core vision"), "core-1+cu126 vision-1");
+    }
+}
+
+#[test]
+fn a_stated_gpu_takes_the_remembered_ones_place() {
+    let lab = lab();
+    install(&lab, "core --gpu sm61 --driver 570");
+    assert_eq!(install(&lab, "-U core --gpu sm90 --driver 570"), "core-2+cu126");
+    assert_eq!(install(&lab, "-U core --reinstall"), "core-2+cu126");
+    assert_eq!(install(&lab, "-U core --gpu none"), "core-2+cpu");
+    assert_eq!(install(&lab, "-U core"), "core-2+cpu");
+}
+
+#[test]
+fn an_environment_that_remembers_nothing_keeps_its_cuda_build() {
+    let lab = lab();
+    install(&lab, "core --gpu sm90 --driver 570");
+    std::fs::remove_file(lab.path("env/.mlpkg-target.json")).unwrap();
+    assert_eq!(install(&lab, "-U core"), "core-2+cu126");
+}
