@@ -18,7 +18,8 @@ fn name_within(root: &Path, path: &Path) -> Result<String> {
 
 /// `level` is deflate's.
 pub fn write_wheel(root: &Path, stem: &str, level: Option<i64>, to: impl Write + std::io::Seek) -> Result<()> {
-    let (mut zip, mut record) = (ZipWriter::new(to), csv::Writer::from_writer(Vec::new()));
+    let mut zip = ZipWriter::new(to);
+    let mut record = csv::Writer::from_writer(Vec::new());
     for entry in layout::entries(root)? {
         let mut name = name_within(root, entry.path())?;
         // The two folders that a wheel names after its version.

@@ -22,14 +22,16 @@ pub struct Checkout {
 
 /// People keep history, environments, caches, build folders and mlpkg's own results inside a checkout.
 fn is_source(path: &Path) -> bool {
-    let (name, marks) = (files::file_name(path), ["pyvenv.cfg", "conda-meta", "CACHEDIR.TAG", "CMakeCache.txt"]);
+    let name = files::file_name(path);
+    let marks = ["pyvenv.cfg", "conda-meta", "CACHEDIR.TAG", "CMakeCache.txt"];
     let is_result = name.contains('+') && [".whl", ".tar.zst"].iter().any(|ending| name.ends_with(ending));
     !(is_result || [".git", "__pycache__"].contains(&name) || marks.iter().any(|mark| path.join(mark).exists()))
 }
 
 impl Checkout {
     pub fn read(folder: &Path) -> Result<Self> {
-        let (mut files, mut folders) = (BTreeMap::new(), Vec::new());
+        let mut files = BTreeMap::new();
+        let mut folders = Vec::new();
         let walk = walkdir::WalkDir::new(folder).min_depth(1).follow_links(true).into_iter();
         for entry in walk.filter_entry(|entry| is_source(entry.path())).filter_map(Result::ok) {
             let path = entry.path().strip_prefix(folder)?.to_owned();
@@ -44,7 +46,8 @@ impl Checkout {
 
     /// Brings the workspace's source up to date. Only what changed is touched, so only that is compiled again.
     pub(crate) fn update_copy(&self, workspace: &Workspace) -> Result<()> {
-        let (to, list) = (workspace.path("source"), workspace.path("copied.json"));
+        let to = workspace.path("source");
+        let list = workspace.path("copied.json");
         let earlier: BTreeSet<String> = match files::if_present(fs::read(&list))? {
             Some(bytes) => serde_json::from_slice(&bytes)?,
             None => BTreeSet::new(),
@@ -54,9 +57,12 @@ impl Checkout {
         }
         let names: Vec<_> = self.files.keys().map(|path| path.to_string_lossy()).collect();
         files::write_atomically(&list, &serde_json::to_vec(&names)?)?;
-        self.folders.iter().try_for_each(|path| fs::create_dir_all(to.join(path)))?;
+        for path in self.folders.iter() {
+            fs::create_dir_all(to.join(path))?;
+        }
         for (path, hash) in &self.files {
-            let (from, to) = (self.folder.join(path), to.join(path));
+            let from = self.folder.join(path);
+            let to = to.join(path);
             if files::hash(&to).is_ok_and(|(found, _)| found == *hash) {
                 continue;
             }

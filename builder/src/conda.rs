@@ -9,8 +9,9 @@ use mlpkg_system::{network, owned};
 
 /// Makes a prefix with these packages of conda-forge and what they need: from a registry that has them, if one does.
 pub(crate) fn create_prefix(sources: &Sources<'_>, host: &Host, pins: &[String], prefix: &Path) -> Result<()> {
-    let (cache, shelf, scratch) =
-        (sources.cache()?, indexes::shelf(sources, ShelfKind::Conda)?, owned::temporary_dir()?);
+    let cache = sources.cache()?;
+    let shelf = indexes::shelf(sources, ShelfKind::Conda)?;
+    let scratch = owned::temporary_dir()?;
     let mut command = conda::create_command(cache, "conda-forge", prefix)?;
     if let Some(files) = shelf.set(&conda::question(host, pins)) {
         let path_of = |file: &Shelved| scratch.path().join(conda::subdir(host)).join(file.artifact.file.file_name());

@@ -64,9 +64,9 @@ mod tests {
             ("secret.h", ""),
         ];
         let at = |path: &str| folder.path().join(path);
-        files
-            .iter()
-            .for_each(|(path, text)| mlpkg_system::files::write_atomically(&at(path), text.as_bytes()).unwrap());
+        for (path, text) in files.iter() {
+            mlpkg_system::files::write_atomically(&at(path), text.as_bytes()).unwrap();
+        }
         bring(&at("own"), &at("own/third"), &[at("outside")]).unwrap();
         let brought = walkdir::WalkDir::new(at("own/third")).sort_by_file_name().into_iter().flatten();
         let brought: Vec<_> = brought.map(walkdir::DirEntry::into_path).filter(|path| path.is_file()).collect();

@@ -86,7 +86,8 @@ fn adopt(
     host: &Host,
 ) -> Result<Built> {
     sources.reporter.status(&format!("Packing the finished build in {}; nothing is compiled", folder.display()));
-    let (cache, mut values) = (sources.cache()?, Values::default());
+    let cache = sources.cache()?;
+    let mut values = Values::default();
     values.set(Placeholder::Source, folder);
     values.set(Placeholder::Build, &folder.join("build"));
     values.set(Placeholder::Prefix, &folder.join("build/install"));

@@ -117,7 +117,8 @@ pub(crate) fn smoke_test(route: &SourceRoute, gathered: &Gathered, relocated: &R
         return Err(Error::failed(format!("it needs {}, which cannot be found", text::list(&relocated.missing))));
     }
     let scratch = tempfile::tempdir_in(gathered.root.parent().unwrap_or(&gathered.root))?;
-    let (home, moved) = (gathered.root.clone(), scratch.path().join("moved"));
+    let home = gathered.root.clone();
+    let moved = scratch.path().join("moved");
     let own: BTreeSet<PathBuf> = gathered.entries()?.into_iter().map(walkdir::DirEntry::into_path).collect();
     fs::rename(&home, &moved)?;
     let binaries = relocated.own.iter().map(|(name, _)| moved.join(name));
@@ -149,7 +150,8 @@ pub(crate) fn pack(
     python_tag: String,
 ) -> Result<Built> {
     let Package { name, summary, releases, .. } = &mut manifest.record;
-    let (release, folder) = (&mut releases[0], gathered.metadata_folder(name));
+    let release = &mut releases[0];
+    let folder = gathered.metadata_folder(name);
     fs::create_dir_all(&folder)?;
     let version = format!("{}+{}", release.version, release.variant.to_string().replace(['-', '_'], "."));
     let platform = platform_tag(release);

@@ -65,7 +65,8 @@ fn compile(job: &Compilation<'_>, builder: &Builder<'_>, provide: Provide<'_>) -
     let title = format!("{} for R {}", job.core.resolved.title(), job.runtime.version);
     let key = Sha256::of(format!("{title}\n{}", job.runtime.home.display()));
     let workspace = Workspace::open(builder.sources, key, &title)?;
-    let (cache, top) = (builder.sources.cache()?, fetch_source(job, builder, &workspace)?);
+    let cache = builder.sources.cache()?;
+    let top = fetch_source(job, builder, &workspace)?;
     let folder = workspace.path("source").join(&job.source.folder);
     provide(&folder.join("DESCRIPTION"), Some(&job.source.tools), &workspace.emptied("dependencies")?)?;
     let sdk = workspace.emptied("sdk")?;
@@ -113,7 +114,8 @@ fn compile(job: &Compilation<'_>, builder: &Builder<'_>, provide: Provide<'_>) -
 
 /// Puts the package's folder in the workspace, and returns the top of the source, which is only read.
 fn fetch_source(job: &Compilation<'_>, builder: &Builder<'_>, workspace: &Workspace) -> Result<PathBuf> {
-    let (copy, folder) = (workspace.emptied("source")?, &job.source.folder);
+    let copy = workspace.emptied("source")?;
+    let folder = &job.source.folder;
     let top = match &job.core.own_folder {
         Some(own) if job.source.sources.is_empty() => {
             let is_source = |path: &Path| !COMPILED.iter().any(|kind| path.extension() == Some(kind.as_ref()));
@@ -138,13 +140,14 @@ fn write_makevars(job: &Compilation<'_>, folder: &Path, top: &Path, sdk: &Path) 
         path.to_string_lossy().replace('\\', "/").replace('$', "$$").replace('#', "\\#").replace('\'', "'\\''")
     };
     // Only the package's folder is copied from the user's own tree, and its includes may reach up from there.
-    let (root, original) = (for_make(sdk), for_make(&top.join(&job.source.folder).join("src")));
+    let root = for_make(sdk);
+    let original = for_make(&top.join(&job.source.folder).join("src"));
     let interface = Interface { defines: Vec::new(), ..job.interface.clone() };
     let quoted = |flags: Vec<String>| flags.iter().map(|flag| format!("'{flag}'")).collect::<Vec<_>>().join(" ");
     let standard = interface.standard.map(|year| format!("CXX_STD = CXX{year}\n")).unwrap_or_default();
     // The binding lies in LIBRARY/PACKAGE/libs.
-    let (compile, link) =
-        (quoted(interface.compile_flags(&root)), quoted(interface.link_flags(&root, "$$ORIGIN/../..")));
+    let compile = quoted(interface.compile_flags(&root));
+    let link = quoted(interface.link_flags(&root, "$$ORIGIN/../.."));
     let text = format!(
         "{standard}PKG_CPPFLAGS = {compile} -idirafter '{original}'\nPKG_CXXFLAGS = $(SHLIB_OPENMP_CXXFLAGS)\nPKG_LIBS = $(SHLIB_OPENMP_CXXFLAGS) {link}\n"
     );
@@ -163,8 +166,8 @@ fn change_files(step: &RStep, top: &Path, folder: &Path) -> Result<()> {
             files::write_atomically(&folder.join(file), format!("{}\n{text}\n", read(file)?).as_bytes())
         }
         RStep::Edit { file, find, replace, optional } => {
-            let (pattern, text) =
-                (regex::Regex::new(find).context(|| "an edit in its record is not valid")?, read(file)?);
+            let pattern = regex::Regex::new(find).context(|| "an edit in its record is not valid")?;
+            let text = read(file)?;
             if !optional && !pattern.is_match(&text) {
                 return Err(Error::failed(format!("its record edits `{find}` in {file}, which has no such text")));
             }

@@ -115,7 +115,8 @@ pub(crate) fn relocate(
             || route.recipe.system_libraries.iter().any(|name| name == stem)
     };
 
-    let (loader, mut relocated) = (Loader::for_program(None), Relocated::default());
+    let loader = Loader::for_program(None);
+    let mut relocated = Relocated::default();
     let files = entries.iter().filter(|entry| entry.file_type().is_file());
     let mut queue: Vec<_> = files.map(|entry| (entry.path().to_owned(), None)).collect();
     // A library that is brought in comes with the folder for those that it needs in turn.
@@ -125,7 +126,8 @@ pub(crate) fn relocate(
         let name = text::join(path.strip_prefix(root)?.iter().map(|part| part.display()), "/");
         let Some(elf) = read_elf(&path, Depth::Kernels).context(|| format!("cannot read {name}"))? else { continue };
         let origin = gathered.origins.get(&path).unwrap_or(&path);
-        let (mut folders, mut wanted) = (BTreeSet::new(), Vec::new());
+        let mut folders = BTreeSet::new();
+        let mut wanted = Vec::new();
         for library in elf.needs.iter().filter(|library| !stays_outside(library)) {
             if let Some(folder) = placed.get(library) {
                 folders.insert(folder.clone());

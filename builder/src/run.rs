@@ -42,7 +42,8 @@ impl Job {
             Some(minutes @ ..120) => format!("that takes about {minutes} minutes"),
             Some(minutes) => format!("that takes about {} hours", minutes / 60),
         };
-        let (title, compiler) = (self.title(), &self.plan.compiler);
+        let title = self.title();
+        let compiler = &self.plan.compiler;
         format!("{title} will be built from source with {compiler}{}; {time}", nvcc.unwrap_or_default())
     }
 
@@ -62,7 +63,8 @@ impl Job {
         }
         let started = Instant::now();
         let built = self.run_in(builder, &workspace, framework).context(|| format!("cannot build {}", self.title()))?;
-        let (seconds, log) = (started.elapsed().as_secs(), workspace.log.display());
+        let seconds = started.elapsed().as_secs();
+        let log = workspace.log.display();
         let title = self.title();
         builder.sources.reporter.status(&format!(
             "Built {title} in {}m {:02}s; the log is {log}",
@@ -83,7 +85,9 @@ impl Job {
         workspace: &Workspace,
         framework: impl FnOnce(&Path) -> Result<Option<FrameworkFiles>>,
     ) -> Result<Built> {
-        self.checkout.iter().try_for_each(|checkout| workspace.expect_source(checkout.hash))?;
+        if let Some(checkout) = &self.checkout {
+            workspace.expect_source(checkout.hash)?;
+        }
         workspace.once("source", || source::prepare(builder.sources, self, workspace))?;
         let tools = Tools::gather(builder.sources, self, workspace)?;
         let framework = framework(&workspace.path("framework-env"))?;
@@ -93,7 +97,8 @@ impl Job {
         }
 
         builder.sources.reporter.status(&format!("Packing {}", self.title()));
-        let (route, stage) = (&self.plan.route, workspace.emptied("stage")?);
+        let route = &self.plan.route;
+        let stage = workspace.emptied("stage")?;
         let mut gathered = layout::gather(route, &runner.values, &workspace.path("wheels"), &stage)?;
         if let Some(folder) = &route.recipe.third_party_headers {
             includes::bring(&stage.join("include"), &stage.join(folder), &tools.include_folders())?;

@@ -11,7 +11,8 @@ use mlpkg_system::{copy, files};
 use crate::{job::Job, workspace::Workspace};
 
 pub(crate) fn prepare(sources: &Sources<'_>, job: &Job, workspace: &Workspace) -> Result<()> {
-    let (route, source) = (&job.plan.route, workspace.path("source"));
+    let route = &job.plan.route;
+    let source = workspace.path("source");
     match &job.checkout {
         Some(checkout) => checkout.update_copy(workspace)?,
         None => fetch::source_tree(sources, &route.recipe.sources, job.some_python().ok().as_ref(), &source)?,

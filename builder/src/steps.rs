@@ -83,7 +83,9 @@ impl<'a> Runner<'a> {
         for (placeholder, path) in paths {
             path.inspect(|path| values.set(placeholder, path));
         }
-        ["build", "prefix", "tmp"].iter().try_for_each(|name| fs::create_dir_all(workspace.path(name)))?;
+        for name in ["build", "prefix", "tmp"].iter() {
+            fs::create_dir_all(workspace.path(name))?;
+        }
         let inherited = INHERITED.iter().filter_map(|name| Some(((*name).to_owned(), env::var_os(name)?)));
         let mut runner = Self { values, builder, job, workspace, tools, environment: inherited.collect() };
         runner.set_tools()?;
@@ -99,7 +101,8 @@ impl<'a> Runner<'a> {
     }
 
     fn set_tools(&mut self) -> Result<()> {
-        let (tools, compiler) = (self.tools, &self.job.plan.compiler);
+        let tools = self.tools;
+        let compiler = &self.job.plan.compiler;
         let python = tools.python.as_ref().map(|python| &python.executable);
         let programs = [python, tools.cmake.as_ref(), tools.ninja.as_ref(), tools.nvcc.as_ref()];
         let users: Vec<PathBuf> = env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect();
@@ -115,11 +118,15 @@ impl<'a> Runner<'a> {
         }
         self.set("CMAKE_BUILD_PARALLEL_LEVEL", self.values.get(Placeholder::Jobs).to_owned());
         self.set("MAKEFLAGS", format!("-j{}", self.values.get(Placeholder::Jobs)));
-        ["TMPDIR", "TMP", "TEMP"].iter().for_each(|name| self.set(name, self.workspace.path("tmp")));
+        for name in ["TMPDIR", "TMP", "TEMP"].iter() {
+            self.set(name, self.workspace.path("tmp"));
+        }
         // Errors are found by their English words.
-        [("LC_ALL", "C"), ("VSLANG", "1033"), ("PYTHONUTF8", "1"), ("PYTHONDONTWRITEBYTECODE", "1")]
-            .iter()
-            .for_each(|(name, value)| self.set(name, value));
+        for (name, value) in
+            [("LC_ALL", "C"), ("VSLANG", "1033"), ("PYTHONUTF8", "1"), ("PYTHONDONTWRITEBYTECODE", "1")].iter()
+        {
+            self.set(name, value);
+        }
         if compiler.family != CompilerFamily::Msvc {
             self.set("CXX", &compiler.path);
             c_compiler(&compiler.path).inspect(|path| self.set("CC", path));
@@ -164,7 +171,8 @@ impl<'a> Runner<'a> {
     }
 
     fn cmake(&self, source: &Path, targets: &[String], install: bool) -> Result<()> {
-        let (job, build) = (self.job, self.workspace.path("build"));
+        let job = self.job;
+        let build = self.workspace.path("build");
         let cmake = || Command::new(self.tools.cmake.as_deref().unwrap_or("cmake".as_ref()));
         let configuration = if job.variant.debug { "Debug" } else { "Release" };
         let mut options = BTreeMap::from([

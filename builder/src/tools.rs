@@ -105,7 +105,8 @@ impl Toolbox<'_> {
     }
 
     fn python(&self, job: &Job) -> Result<Interpreter> {
-        let (base, wanted) = (job.some_python()?, &job.recipe().python_tools);
+        let base = job.some_python()?;
+        let wanted = &job.recipe().python_tools;
         let what = format!("the Python build tools ({})", text::list(wanted)).replace(" ()", "");
         // An environment's interpreter is a link to the one that it was made from, which outlives it.
         let real = if cfg!(unix) { base.executable.canonical()? } else { base.executable.clone() };
@@ -150,7 +151,8 @@ pub fn pypi_requirements(recipe: &Recipe) -> Result<[Vec<Requirement>; 2]> {
 
 impl Tools {
     pub(crate) fn gather(sources: &Sources<'_>, job: &Job, workspace: &Workspace) -> Result<Self> {
-        let (toolbox, recipe) = (Toolbox { sources, folder: &workspace.tools, host: &job.host }, job.recipe());
+        let toolbox = Toolbox { sources, folder: &workspace.tools, host: &job.host };
+        let recipe = job.recipe();
         let [libraries, cuda_libraries] = conda_pins(&job.plan);
         let mut tools = Self::default();
         if recipe.uses_cmake() {
@@ -217,7 +219,8 @@ impl Tools {
                 if !package.files.iter().any(|file| bundled.contains(&prefix.join(file))) {
                     continue;
                 }
-                let (licences, to) = (package.extracted_package_dir.join("info/licenses"), to.join(&package.name));
+                let licences = package.extracted_package_dir.join("info/licenses");
+                let to = to.join(&package.name);
                 if licences.is_dir() {
                     copy::copy_tree(&licences, &to, |_| true, |_, _| {})?;
                 }

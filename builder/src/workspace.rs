@@ -57,7 +57,9 @@ pub(crate) struct Workspace {
 
 impl Workspace {
     pub(crate) fn open(sources: &Sources<'_>, key: Sha256, title: &str) -> Result<Self> {
-        let (cache, root, key) = (sources.cache()?, root(sources)?, short(key));
+        let cache = sources.cache()?;
+        let root = root(sources)?;
+        let key = short(key);
         let is_named = env_path("MLPKG_BUILD_DIR").is_some();
         let made = if is_named { fs::create_dir_all(&root).map_err(Error::from) } else { make_private(&root) };
         let (folder, lock) = place_of(&root, &key);
@@ -107,7 +109,8 @@ impl Workspace {
 
     /// Removes the folder of the build with this key, if there is one.
     pub(crate) fn discard(sources: &Sources<'_>, key: Sha256) -> Result<()> {
-        let (root, key) = (root(sources)?, short(key));
+        let root = root(sources)?;
+        let key = short(key);
         let (folder, lock) = place_of(&root, &key);
         if folder.exists() && lock.exists() {
             owned::claim(&folder, &lock, "")?;

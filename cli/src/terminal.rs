@@ -113,8 +113,12 @@ impl Terminal {
         // A parser may quote a whole line of its input.
         let clipped =
             |cause: &str| text::join(secret::mask(cause).lines().map(|line| format!("{line:.LONGEST_CAUSE$}")), "\n");
-        error.causes.iter().for_each(|cause| self.say("  - ", clipped(cause)));
-        error.hints.iter().for_each(|hint| self.hint(hint));
+        for cause in error.causes.iter() {
+            self.say("  - ", clipped(cause));
+        }
+        for hint in error.hints.iter() {
+            self.hint(hint);
+        }
         if self.json && !self.printed_data.load(Ordering::Relaxed) {
             let kind = match error.kind {
                 ErrorKind::Failed => "failed",

@@ -62,7 +62,8 @@ pub fn build(sources: &Sources<'_>, machine: &Machine<'_>, request: &Request, op
     interrupt::copy(fs::File::open(&built.archive)?, &mut copy, |_| {})?;
     copy.as_file().sync_data()?;
     copy.persist(&file)?;
-    let (release, size) = (&built.record.releases[0], fs::metadata(&file)?.len());
+    let release = &built.record.releases[0];
+    let size = fs::metadata(&file)?.len();
     Ok(Written {
         name: package.name,
         version: release.version.clone(),

@@ -25,7 +25,8 @@ fn position(bytes: &[u8], text: &str) -> Option<usize> {
 impl MarkedBlock {
     pub(crate) fn read(file: &Path, command: &'static str) -> Result<Self> {
         let old = user_file::read_if_present(file)?;
-        let (is_ours, bytes) = (old.as_ref().is_none_or(|old| position(old, MADE).is_some()), old.unwrap_or_default());
+        let is_ours = old.as_ref().is_none_or(|old| position(old, MADE).is_some());
+        let bytes = old.unwrap_or_default();
         if bytes.contains(&0) {
             return Err(Error::failed("it is UTF-16, which its own program does not read").hint("save it as UTF-8"));
         }
@@ -60,7 +61,8 @@ impl MarkedBlock {
 
     /// `body` is whole lines.
     pub(crate) fn insert(&mut self, at: usize, body: &str) {
-        let (command, made) = (self.command, if self.is_ours { MADE } else { "" });
+        let command = self.command;
+        let made = if self.is_ours { MADE } else { "" };
         let block = format!(
             "# >>> mlpkg {command}: `mlpkg {command} --remove` takes this block out{made}\n{body}# <<< mlpkg {command}\n"
         );

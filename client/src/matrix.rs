@@ -60,8 +60,11 @@ pub fn matrix(
             let request = format!("{}@{}+{variant}", package.name, route.version);
             let is_listed = lacking.iter().any(|listed: &Lacking| listed.request == request);
             if !is_listed && !releases.iter().any(|release| covers(release, route, &variant, &host)) {
-                let (name, version) = (package.name.clone(), route.version.clone());
-                let (os, verified, minutes) = (route.os, route.verified, route.recipe.minutes);
+                let name = package.name.clone();
+                let version = route.version.clone();
+                let os = route.os;
+                let verified = route.verified;
+                let minutes = route.recipe.minutes;
                 lacking.push(Lacking { name, version, variant, os, request, verified, minutes });
             }
         }
@@ -71,7 +74,8 @@ pub fn matrix(
 
 /// Each route that the request allows. A CUDA route counts once for each GPU.
 fn wanted<'a>(package: &'a Package, request: &Request, host: &Host) -> Vec<(&'a SourceRoute, Variant)> {
-    let (asked, named) = (&request.variant, &request.variant.named);
+    let asked = &request.variant;
+    let named = &request.variant.named;
     let lists: [Vec<Sm>; 3] =
         [named.sms.iter().copied().collect(), host.gpus.iter().map(|gpu| gpu.sm).collect(), cuda::generations()];
     let mut sms = lists.into_iter().find(|list| !list.is_empty()).unwrap_or_default();

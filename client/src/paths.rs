@@ -47,7 +47,8 @@ fn maven_dependencies(resolved: &ResolvedPackage) -> Vec<String> {
 impl Paths {
     fn new(resolved: &ResolvedPackage, target: Kind, root: &Path, interface: &Interface) -> Self {
         let under_root = |paths: &[RelativePath]| paths.iter().map(|path| root.join(path)).collect();
-        let (name, text) = (&resolved.name, root.to_string_lossy());
+        let name = &resolved.name;
+        let text = root.to_string_lossy();
         let in_prefix =
             |folder: String| (target == Kind::Prefix && interface.jars.is_empty()).then(|| root.join(folder));
         let no_headers = format!(

@@ -87,8 +87,11 @@ fn list(draft: &mut Draft<'_>, prepared: &Prepared) -> Result<Vec<Published>> {
     Ok(match prepared {
         Prepared::Release(described, artifacts, known) => {
             let (new, Described { name, release, .. }) = (draft.add_release(described, artifacts)?, &**described);
-            known.iter().try_for_each(|known| draft.package(name).map(|package| package.inherit_sides(known)))?;
-            let (version, variant) = (release.version.to_string(), Some(release.variant.clone()));
+            if let Some(known) = &known {
+                draft.package(name).map(|package| package.inherit_sides(known))?;
+            }
+            let version = release.version.to_string();
+            let variant = Some(release.variant.clone());
             vec![Published {
                 name: name.to_string(),
                 version,
@@ -118,7 +121,9 @@ fn list(draft: &mut Draft<'_>, prepared: &Prepared) -> Result<Vec<Published>> {
                 return Err(Error::failed(format!("{} is already published, with other contents", file.artifact.file))
                     .hint("a published release never changes: give this one a new version"));
             }
-            let (name, version, new) = (file.name.clone(), file.version.clone(), shelf.add((**file).clone()));
+            let name = file.name.clone();
+            let version = file.version.clone();
+            let new = shelf.add((**file).clone());
             let action = if built(file).is_some() { "binary" } else { "build" };
             vec![Published {
                 name,

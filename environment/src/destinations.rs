@@ -72,7 +72,8 @@ impl Destinations {
         }
         let mut taken: Vec<PathBuf> = self.python.iter().map(|path| real(path)).collect();
         for folder in &folders {
-            let (root, flag) = (folder.root(), folder.kind().flag());
+            let root = folder.root();
+            let flag = folder.kind().flag();
             if root.exists() && !root.is_dir() {
                 return Err(Error::usage(format!("{} is a file", root.display())).hint(format!("give {flag} a folder")));
             }

@@ -38,7 +38,9 @@ impl ResolvedPackage {
     }
 
     pub fn judge(&self, request: &Request, host: &Host, environment: Option<&Environment>) -> Resolution {
-        let (missing_clients, toolchain, needs) = (&BTreeSet::new(), &Toolchain::default(), Needs::default());
+        let missing_clients = &BTreeSet::new();
+        let toolchain = &Toolchain::default();
+        let needs = Needs::default();
         let situation = Situation { host, environment, missing_clients, build: BuildPolicy::Never, toolchain, needs };
         resolve::recheck(request, &self.as_package(), self.offers_gpu, situation)
     }

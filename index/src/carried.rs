@@ -28,14 +28,26 @@ impl Package {
             let changed: Vec<_> = list.drain(..).map(Source::Archive).filter_map(&change).collect();
             *list = archives(&changed).cloned().collect();
         };
-        self.releases.iter_mut().for_each(|release| artifacts(&mut release.artifacts));
-        self.components.values_mut().for_each(|component| artifacts(&mut component.artifacts));
-        self.native.iter_mut().for_each(|part| sources(&mut part.sources));
-        self.sources.iter_mut().for_each(|route| sources(&mut route.recipe.sources));
+        for release in self.releases.iter_mut() {
+            artifacts(&mut release.artifacts);
+        }
+        for component in self.components.values_mut() {
+            artifacts(&mut component.artifacts);
+        }
+        for part in self.native.iter_mut() {
+            sources(&mut part.sources);
+        }
+        for route in self.sources.iter_mut() {
+            sources(&mut route.recipe.sources);
+        }
         self.sources.retain(|route| !route.recipe.sources.is_empty());
         if let Some(r) = &mut self.r {
-            r.binaries.iter_mut().for_each(|binary| artifacts(&mut binary.artifacts));
-            r.sources.iter_mut().for_each(|source| sources(&mut source.sources));
+            for binary in r.binaries.iter_mut() {
+                artifacts(&mut binary.artifacts);
+            }
+            for source in r.sources.iter_mut() {
+                sources(&mut source.sources);
+            }
             r.sources.retain(|source| !source.sources.is_empty());
         }
     }
@@ -44,7 +56,8 @@ impl Package {
     /// departs from this record; for a copy, that includes what this one lacks.
     pub fn keep_earlier(&mut self, earlier: Self, is_copy: bool) -> Vec<String> {
         // A record that was merged from a mirror and the catalog has each release twice.
-        let (mut notes, mut all) = (Vec::new(), std::mem::take(&mut self.releases));
+        let mut notes = Vec::new();
+        let mut all = std::mem::take(&mut self.releases);
         all.sort_by_key(|release| release.artifacts.is_empty());
         for release in all {
             let is_new = self.releases.iter().all(|kept| !kept.fills_slot_of(&release));

@@ -58,7 +58,8 @@ impl Shelved {
     pub const ANY: &str = "*";
 
     pub fn new(name: impl ToString, version: impl ToString, artifact: Artifact) -> Self {
-        let (name, version) = (name.to_string(), version.to_string());
+        let name = name.to_string();
+        let version = version.to_string();
         Self { name, version, needs: BTreeSet::new(), fields: BTreeMap::new(), made_from: None, artifact }
     }
 }
@@ -95,10 +96,9 @@ impl Shelf {
     /// The `usable` files of these names, and of all that they may need in turn.
     pub fn reachable(&self, mut names: Vec<String>, usable: impl Fn(&Shelved) -> bool) -> Vec<&Shelved> {
         let mut by_name = BTreeMap::<&str, Vec<&Shelved>>::new();
-        self.files
-            .iter()
-            .filter(|file| usable(file))
-            .for_each(|file| by_name.entry(&file.name).or_default().push(file));
+        for file in self.files.iter().filter(|file| usable(file)) {
+            by_name.entry(&file.name).or_default().push(file);
+        }
         let mut reached = Vec::new();
         while let Some(name) = names.pop() {
             if name == Shelved::ANY {

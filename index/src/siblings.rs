@@ -24,8 +24,8 @@ struct Sibling {
 pub(crate) fn serialize<S: Serializer>(releases: &[Release], serializer: S) -> Result<S::Ok, S::Error> {
     let mut stored: Vec<Stored<&Release>> = Vec::new();
     for release in releases {
-        let (tags, artifacts) =
-            (Vec::from_iter(release.python.iter().flat_map(|own| own.tags.clone())), release.artifacts.clone());
+        let tags = Vec::from_iter(release.python.iter().flat_map(|own| own.tags.clone()));
+        let artifacts = release.artifacts.clone();
         match stored.last_mut().filter(|last| release.inherits_facts && last.siblings.len() < MAX_SIBLINGS) {
             Some(last) if last.release.sibling(tags.clone(), artifacts.clone()) == *release => {
                 last.siblings.push(Sibling { tags, artifacts });

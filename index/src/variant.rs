@@ -85,7 +85,8 @@ impl Variant {
             3 | 4 => digits.split_at(2),
             _ => ("", ""),
         };
-        let (major, minor) = (number(major), number(minor));
+        let major = number(major);
+        let minor = number(minor);
         if major.is_none() || digits.starts_with('0') {
             return Err(Error::usage(format!("`{token}` is not a CUDA version such as cu11, cu115 or cu92")));
         }

@@ -38,7 +38,9 @@ fn assert_refused(case: &Case, request: &str, host: Value, causes: &[&str]) {
     let resolution = case.resolve(request, host);
     assert!(resolution.selected.is_none());
     let refusal = resolution.refusal().to_string();
-    causes.iter().for_each(|cause| assert!(refusal.contains(cause), "no {cause:?} in {refusal}"));
+    for cause in causes.iter() {
+        assert!(refusal.contains(cause), "no {cause:?} in {refusal}");
+    }
 }
 
 #[test]

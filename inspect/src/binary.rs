@@ -123,7 +123,8 @@ pub(crate) struct KernelReport<'a> {
 
 impl<'a> From<&'a Kernels> for KernelReport<'a> {
     fn from(kernels: &'a Kernels) -> Self {
-        let (sass, ptx) = (kernels.sass(), kernels.ptx());
+        let sass = kernels.sass();
+        let ptx = kernels.ptx();
         Self {
             fatbins: kernels.count(),
             sass: sass.common,

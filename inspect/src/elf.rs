@@ -137,7 +137,9 @@ fn read_tables<'a, H: FileHeader<Endian = Endianness>>(
     if tables.iter().map(|section| section.sh_size(endian).into()).fold(0, u64::saturating_add) > MAX_TABLE_SIZE {
         return Err(Error::failed(format!("its tables are larger than {} MB", MAX_TABLE_SIZE >> 20)));
     }
-    tables.into_iter().try_for_each(|section| table(section).map(drop))?;
+    for section in tables {
+        table(section).map(drop)?;
+    }
     let strings = strings_at(string_index)?;
     facts.symbol_names = sections[string_index].file_range(endian);
 

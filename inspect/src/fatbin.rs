@@ -35,7 +35,8 @@ pub(crate) fn scan(reader: &mut (impl Read + Seek), size: u64) -> Result<Kernels
             continue;
         }
         section.read(&mut header[8..])?;
-        let (header_size, body_size) = (field(&header, 6, 2), field(&header, 8, 8));
+        let header_size = field(&header, 6, 2);
+        let body_size = field(&header, 8, 8);
         let end = body_size.checked_add(start + header_size).filter(|end| *end <= size);
         let Some(end) = end.filter(|_| field(&header, 0, 4) == MAGIC && header_size >= CONTAINER_HEADER as u64) else {
             return Err(damaged(start));
@@ -81,7 +82,8 @@ impl<R: Read + Seek> Section<'_, R> {
             }
             let mut header = [0; ENTRY_HEADER];
             self.read(&mut header)?;
-            let (header_size, flags) = (field(&header, 4, 4), field(&header, 40, 8));
+            let header_size = field(&header, 4, 4);
+            let flags = field(&header, 40, 8);
             let next = field(&header, 8, 8).checked_add(start + header_size);
             let next =
                 next.filter(|next| *next <= end && header_size >= ENTRY_HEADER as u64).ok_or_else(|| damaged(start))?;

@@ -30,7 +30,8 @@ pub struct MachO {
 
 impl MachO {
     pub(crate) fn read(mut reader: impl Read + Seek) -> Result<Option<Self>> {
-        let (mut start, mut facts) = (Vec::new(), Self::default());
+        let mut start = Vec::new();
+        let mut facts = Self::default();
         reader.by_ref().take(8).read_to_end(&mut start)?;
         let cache = ReadCache::new(reader);
         let read = match start[..] {

@@ -23,7 +23,8 @@ pub struct Members<R>(R, BTreeMap<String, (CompressionMethod, u64, u64)>);
 
 impl<R: Read + Seek> Members<R> {
     pub fn of(mut file: R) -> Result<Self> {
-        let (mut zip, mut members) = (archive::open_zip(&mut file)?, BTreeMap::new());
+        let mut zip = archive::open_zip(&mut file)?;
+        let mut members = BTreeMap::new();
         for index in 0..zip.len() {
             let member = zip.by_index_raw(index)?;
             if let Some(start) = member.data_start().filter(|_| !member.is_dir()) {

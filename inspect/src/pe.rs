@@ -85,7 +85,9 @@ fn read_tables<'a, H: ImageNtHeaders>(data: impl ReadRef<'a>, depth: Depth) -> R
         pe::IMAGE_FILE_MACHINE_I386 => "i686".parse().ok(),
         _ => None,
     };
-    let (mut facts, mut count, mut bytes) = (Pe { arch, ..Pe::default() }, 0, 0);
+    let mut facts = Pe { arch, ..Pe::default() };
+    let mut count = 0;
+    let mut bytes = 0;
     let mut name = |raw: &[u8]| {
         (count, bytes) = (count + 1, bytes + raw.len());
         if count > MAX_NAMES || bytes > MAX_NAME_BYTES {
@@ -145,7 +147,8 @@ impl Serialize for Pe {
             #[serde(flatten)]
             kernels: KernelReport<'a>,
         }
-        let (exports, kernels) = (self.symbols.exports.iter().collect(), (&self.kernels).into());
+        let exports = self.symbols.exports.iter().collect();
+        let kernels = (&self.kernels).into();
         Report { format: "pe", arch: &self.arch, needs: &self.needs, delay_needs: &self.delayed, exports, kernels }
             .serialize(serializer)
     }

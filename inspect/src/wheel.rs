@@ -47,7 +47,9 @@ impl Wheel {
         names: impl Iterator<Item = &'a str>,
         mut open: impl FnMut(&str, &mut dyn FnMut(&mut dyn Member) -> Result<()>) -> Result<()>,
     ) -> Result<Self> {
-        let (mut metadata, mut top_level, mut binaries) = (None, BTreeSet::new(), Vec::new());
+        let mut metadata = None;
+        let mut top_level = BTreeSet::new();
+        let mut binaries = Vec::new();
         for name in names {
             top_level.extend(top_level_module(name).map(str::to_owned));
             let mut read = |member: &mut dyn Member| {

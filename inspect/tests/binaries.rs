@@ -44,7 +44,8 @@ fn reads_linking_facts_and_kernels() {
     assert_eq!(elf.glibc.unwrap().part(0), 2);
     assert_eq!(Vec::from_iter(elf.driver_symbols), ["cuInit"]);
     assert_eq!(elf.kernels.count(), 3, "the container of LTO IR is no kernel");
-    let (sass, ptx) = (elf.kernels.sass(), elf.kernels.ptx());
+    let sass = elf.kernels.sass();
+    let ptx = elf.kernels.ptx();
     assert_eq!([sass.common, sass.minority, ptx.common].map(names), ["60, 100f", "90a", "70"]);
     assert!(elf.kernels.0.iter().any(|group| group.ptx_zstd && !group.sass_zstd));
 }
@@ -97,7 +98,9 @@ proptest! {
     #[test]
     fn a_corrupt_file_never_panics_or_passes_for_another_format(changes in prop::collection::vec((4..LIBRARY.len(), any::<u8>()), 1..60)) {
         let mut bytes = LIBRARY.clone();
-        changes.into_iter().for_each(|(position, value)| bytes[position] = value);
+        for (position, value) in changes {
+bytes[position] = value;
+}
         prop_assert!(!matches!(Elf::read(Cursor::new(bytes), Depth::Kernels), Ok(None)));
     }
 }

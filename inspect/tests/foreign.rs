@@ -74,7 +74,9 @@ fn changes() -> impl Strategy<Value = Vec<(prop::sample::Index, u8)>> {
 }
 
 fn changed(mut bytes: Vec<u8>, changes: &[(prop::sample::Index, u8)]) -> Vec<u8> {
-    changes.iter().for_each(|(position, value)| *position.get_mut(&mut bytes) = *value);
+    for (position, value) in changes.iter() {
+        *position.get_mut(&mut bytes) = *value;
+    }
     bytes
 }
 

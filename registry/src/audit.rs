@@ -38,7 +38,9 @@ pub fn own_root(location: &Location) -> Result<Vec<u8>> {
 /// A bad signature is an error, as nothing behind it can be read. Open `registry` with no memory and no regard to expiry.
 pub fn check(registry: &mut Registry, warn_until: Timestamp) -> Result<Checked> {
     registry.documents()?;
-    let (contents, location, expires) = (registry.contents()?, registry.location(), registry.expires());
+    let contents = registry.contents()?;
+    let location = registry.location();
+    let expires = registry.expires();
     let (blobs, left_out): (Vec<_>, Vec<_>) =
         contents.blobs().into_values().partition(|blob| registry.holds(blob.sha256));
     let mut faults: Vec<Fault> =
@@ -58,7 +60,9 @@ pub fn check(registry: &mut Registry, warn_until: Timestamp) -> Result<Checked> 
         }));
     }
 
-    let (root, now, mut warnings) = (RootSummary::of(registry.trusted().root()), Timestamp::now(), Vec::new());
+    let root = RootSummary::of(registry.trusted().root());
+    let now = Timestamp::now();
+    let mut warnings = Vec::new();
     warnings.extend(
         (!left_out.is_empty()).then(|| {
             format!("it says that it is a filtered copy, without {} of the files in its index", left_out.len())

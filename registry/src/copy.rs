@@ -60,7 +60,8 @@ pub fn check_destination(source: &Registry, to: &Location, is_filtered: bool) ->
 
 /// Call it once the blobs are in `to`. Readers there go from the old index to the new one at once.
 pub fn commit(source: &mut Registry, to: &Location, is_filtered: bool) -> Result<()> {
-    let (store, mut documents) = (to.store()?, source.documents()?);
+    let store = to.store()?;
+    let mut documents = source.documents()?;
     let _lock = store.lock()?;
     check_destination(source, to, is_filtered)?;
     let timestamp =
@@ -83,6 +84,8 @@ pub fn commit(source: &mut Registry, to: &Location, is_filtered: bool) -> Result
     if carried(to)?.is_some() || is_filtered {
         write_carried(to, blobs)?;
     }
-    roots.iter().try_for_each(|(path, bytes)| put_if_changed(to, path, bytes))?;
+    for (path, bytes) in roots.iter() {
+        put_if_changed(to, path, bytes)?;
+    }
     put_if_changed(to, layout::TIMESTAMP, &timestamp)
 }

@@ -45,7 +45,8 @@ impl<'a> Draft<'a> {
     pub fn set_recipes(&mut self, spec: &Package) -> Result<Vec<bool>> {
         let package = self.package(&spec.name)?;
         let are_new = spec.sources.iter().map(|route| !package.sources.contains(route)).collect();
-        let (releases, components) = (std::mem::take(&mut package.releases), std::mem::take(&mut package.components));
+        let releases = std::mem::take(&mut package.releases);
+        let components = std::mem::take(&mut package.components);
         *package = spec.clone();
         (package.releases, package.components) = (releases, components);
         Ok(are_new)
@@ -53,8 +54,8 @@ impl<'a> Draft<'a> {
 
     /// Lists a release whose blobs are stored. Returns false if the same file was already listed.
     pub fn add_release(&mut self, described: &Described, artifacts: &[Artifact]) -> Result<bool> {
-        let (package, release) =
-            (self.package(&described.name)?, Release { artifacts: artifacts.to_vec(), ..described.release.clone() });
+        let package = self.package(&described.name)?;
+        let release = Release { artifacts: artifacts.to_vec(), ..described.release.clone() };
         // A mirror also lists what it does not carry.
         package.releases.retain(|listed| !listed.fills_slot_of(&release) || !listed.artifacts.is_empty());
         if let Some(twin) = package.releases.iter_mut().find(|listed| listed.fills_slot_of(&release)) {
@@ -101,7 +102,8 @@ impl<'a> Draft<'a> {
 
     /// Takes out the binaries, recipes and other installers' files that `request` names, and describes each.
     pub fn remove(&mut self, request: &Request) -> Result<Vec<String>> {
-        let (name, package) = (&request.name, self.package(&request.name)?);
+        let name = &request.name;
+        let package = self.package(&request.name)?;
         let releases: Vec<_> =
             package.releases.extract_if(.., |release| request.names(&release.version, &release.variant)).collect();
         let routes = package.sources.extract_if(.., |route| request.names(&route.version, &route.variant));
@@ -129,7 +131,8 @@ impl<'a> Draft<'a> {
     /// The new bytes of each target that changes; `None` for one that goes.
     pub(crate) fn into_targets(self) -> Result<BTreeMap<String, Option<Vec<u8>>>> {
         let listing = |package: &Package| package.offers().next().map(|_| package.summary.clone());
-        let (mut targets, mut relisted) = (BTreeMap::new(), Vec::new());
+        let mut targets = BTreeMap::new();
+        let mut relisted = Vec::new();
         for (name, (old, new)) in self.packages.iter().filter(|(_, (old, new))| old != new) {
             relisted.extend((listing(old) != listing(new)).then(|| (name, listing(new))));
             targets.insert(layout::record_target(name), listing(new).map(|_| serde_json::to_vec(new)).transpose()?);

@@ -29,7 +29,8 @@ fn version_of(path: &str, role: &str) -> Option<u64> {
 pub fn collect(registry: &mut Registry, cutoff: Timestamp, dry_run: bool) -> Result<Collected> {
     let mut kept: BTreeSet<String> = registry.documents()?.into_keys().collect();
     kept.extend(registry.contents()?.blobs().into_keys().map(layout::blob));
-    let (location, store) = (registry.location(), registry.location().store()?);
+    let location = registry.location();
+    let store = registry.location().store()?;
     let _lock = store.lock()?;
     let mut listed = Vec::new();
     for folder in layout::FOLDERS {
@@ -47,9 +48,9 @@ pub fn collect(registry: &mut Registry, cutoff: Timestamp, dry_run: bool) -> Res
             .and_then(|bytes| serde_json::from_slice::<Value>(&bytes).ok());
         versions.extend(document.and_then(|document| document["signed"][layout::FOLLOWS_KEY].as_u64()));
     }
-    versions
-        .into_iter()
-        .try_for_each(|version| keep_reachable(location, &layout::versioned("snapshot", version), &mut kept))?;
+    for version in versions {
+        keep_reachable(location, &layout::versioned("snapshot", version), &mut kept)?;
+    }
 
     // Clients that pinned an old root need every later one.
     let stays =

@@ -98,7 +98,8 @@ pub(crate) enum Failure {
 
 impl From<reqwest::Error> for Failure {
     fn from(error: reqwest::Error) -> Self {
-        let (status, error) = (error.status(), Error::from(error.without_url()));
+        let status = error.status();
+        let error = Error::from(error.without_url());
         match status {
             Some(StatusCode::UNAUTHORIZED) => {
                 Self::Final(error.hint("give the registry's token with `mlpkg registry add … --token-file FILE`"))
@@ -158,7 +159,8 @@ pub(crate) fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
 
 pub(crate) async fn retrying<T>(mut attempt: impl AsyncFnMut() -> Result<T, Failure>) -> Result<T> {
     let backoff = ExponentialBuilder::new().with_min_delay(Duration::from_millis(200)).with_max_times(RETRIES);
-    let (mut delays, mut was_slow) = (backoff.build(), false);
+    let mut delays = backoff.build();
+    let mut was_slow = false;
     loop {
         let error = match attempt().await {
             Ok(value) => return Ok(value),
@@ -207,7 +209,8 @@ pub(crate) async fn append(
     mut pace: Pace,
     on_position: &dyn Fn(u64),
 ) -> Result<(), Failure> {
-    let (mut pieces, mut position) = (pin!(pieces), start);
+    let mut pieces = pin!(pieces);
+    let mut position = start;
     while position <= limit {
         let has_advanced = position - start >= LEAST_PROGRESS;
         let piece = match pace.wait(pieces.next()).await.and_then(Option::transpose) {
@@ -276,7 +279,8 @@ pub(crate) fn download_from(address: &Address, path: &Path, limit: u64, on_posit
     let mut file = fs::OpenOptions::new().create(true).append(true).open(path)?;
     let mut furthest = 0;
     let work = retrying(async || {
-        let (mut position, mut pace) = (file.metadata()?.len(), Pace::start());
+        let mut position = file.metadata()?.len();
+        let mut pace = Pace::start();
         furthest = furthest.max(position);
         let response = pace.wait(send(address, position)).await??;
         if response.status() == StatusCode::RANGE_NOT_SATISFIABLE && position > 0 {

@@ -62,9 +62,9 @@ impl Publisher {
         let publisher =
             Self { location: location.clone(), keys: keys.clone(), keyring: Keyring::read(keys.folders())? };
         let current = publisher.current()?;
-        ROLES[1..]
-            .iter()
-            .try_for_each(|name| publisher.keyring.require(name, writer::role(current.trusted().root(), name)?))?;
+        for name in ROLES[1..].iter() {
+            publisher.keyring.require(name, writer::role(current.trusted().root(), name)?)?;
+        }
         Ok(publisher)
     }
 
@@ -94,7 +94,8 @@ impl Publisher {
     pub fn commit<T>(&self, expires: Timestamp, change: impl Fn(&mut Draft<'_>) -> Result<T>) -> Result<T> {
         let store = self.location.store()?;
         until_first(|| {
-            let (_lock, revision) = (store.lock()?, store.revision(layout::TIMESTAMP)?);
+            let _lock = store.lock()?;
+            let revision = store.revision(layout::TIMESTAMP)?;
             let mut current = self.current()?;
             require_no_rotation(&current)?;
             let mut draft = Draft::new(&mut current);
@@ -104,7 +105,8 @@ impl Publisher {
             everything.then(|| current.load_all_bins()).transpose()?;
 
             // Looking a target up, as was done for each of these, has loaded and verified its bin.
-            let (trusted, mut bins) = (current.trusted(), BTreeMap::new());
+            let trusted = current.trusted();
+            let mut bins = BTreeMap::new();
             for (path, bytes) in targets {
                 let bin = match bins.entry(layout::bin_of(&path)) {
                     Entry::Occupied(bin) => bin.into_mut(),
@@ -147,7 +149,8 @@ impl Location {
 
     /// `file` must have the artifact's hash.
     pub fn put_blob(&self, artifact: &Artifact, file: &Path) -> Result<()> {
-        let (store, path) = (self.store()?, layout::blob(artifact.sha256));
+        let store = self.store()?;
+        let path = layout::blob(artifact.sha256);
         store.put_file(&path, file).context(|| format!("cannot store {}", artifact.file))
     }
 

@@ -155,8 +155,9 @@ impl Registry {
         now: Timestamp,
     ) -> Result<Self> {
         crypto::install();
-        let (transport_error, fetched, is_offline) =
-            (transport.error.clone(), transport.fetched.clone(), transport.is_memory);
+        let transport_error = transport.error.clone();
+        let fetched = transport.fetched.clone();
+        let is_offline = transport.is_memory;
         // From the newest root seen, or a server could hide it and so bring a revoked key back.
         let newest =
             memory.map(|folder| files::if_present(fs_err::read(folder.join(layout::ROOT)))).transpose()?.flatten();
@@ -248,7 +249,9 @@ impl Registry {
                 Some(source).filter(|source| !matches!(source, Source::Archive(file) if !is_there(file)))
             });
         }
-        contents.shelves.values_mut().for_each(|shelf| shelf.files.retain(|file| is_there(&file.artifact)));
+        for shelf in contents.shelves.values_mut() {
+            shelf.files.retain(|file| is_there(&file.artifact));
+        }
         Ok(contents)
     }
 
@@ -302,7 +305,9 @@ impl Registry {
 
     /// All metadata and targets, verified, by their paths in the store.
     pub(crate) fn documents(&mut self) -> Result<BTreeMap<String, Vec<u8>>> {
-        self.target_paths()?.iter().try_for_each(|path| self.target(path).map(drop))?;
+        for path in self.target_paths()?.iter() {
+            self.target(path).map(drop)?;
+        }
         Ok(self.fetched.lock().unwrap_or_else(PoisonError::into_inner).clone())
     }
 

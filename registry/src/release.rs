@@ -31,7 +31,8 @@ pub struct Described {
 /// The variant is `stated`, else in the local version or the name, else read from the binaries.
 pub fn describe_wheel(file: WheelName, mut wheel: Wheel, stated: Option<&Variant>) -> Result<Described> {
     if wheel.metadata.name != file.distribution || wheel.metadata.version.parse().ok().as_ref() != Some(&file.version) {
-        let (name, version) = (&wheel.metadata.name, &wheel.metadata.version);
+        let name = &wheel.metadata.name;
+        let version = &wheel.metadata.version;
         return Err(Error::failed(format!("its metadata says {name} {version}, and its file name says otherwise")));
     }
     let mut platform = file.platform()?;
@@ -64,8 +65,8 @@ pub fn describe_wheel(file: WheelName, mut wheel: Wheel, stated: Option<&Variant
         optional,
         ..Binding::new(file.distribution, file.python_tags, imports)
     };
-    let (version, facts) =
-        (file.version.without_local().to_string().parse()?, mlpkg_inspect::summarize(&wheel.binaries));
+    let version = file.version.without_local().to_string().parse()?;
+    let facts = mlpkg_inspect::summarize(&wheel.binaries);
     let release = Release {
         licence: wheel.metadata.licence,
         python: Some(binding),

@@ -84,9 +84,9 @@ fn generate(keys: &Keys, role: &str) -> Result<Key> {
 /// Makes an empty registry, and keys for it unless there is a set already. Returns where its root lies.
 pub fn init(location: &Location, keys: &Keys, expires: Timestamp) -> Result<String> {
     crypto::install();
-    let (store, already) = (location.store()?, || {
-        Error::failed(format!("{location} is already a registry")).hint("publish to it, or name another place")
-    });
+    let store = location.store()?;
+    let already =
+        || Error::failed(format!("{location} is already a registry")).hint("publish to it, or name another place");
     keys.require_outside(location)?;
     if !location.is_registry()? {
         ledger::require_no_index(location)?;
@@ -115,11 +115,12 @@ pub fn init(location: &Location, keys: &Keys, expires: Timestamp) -> Result<Stri
         let signatures = Keyring::read(keys.folders())?.signatures(&signed, &[made[0].id.clone()])?;
         files::write_atomically(&keys.folder.join(layout::ROOT), &envelope(&signed, &signatures)?)?;
     }
-    let (keyring, bytes) = (Keyring::read(keys.folders())?, keys.root()?);
+    let keyring = Keyring::read(keys.folders())?;
+    let bytes = keys.root()?;
     let root = parse(&bytes)?;
-    [layout::versioned("root", root.version), layout::ROOT.to_owned()]
-        .iter()
-        .try_for_each(|path| store.put(path, &bytes))?;
+    for path in [layout::versioned("root", root.version), layout::ROOT.to_owned()].iter() {
+        store.put(path, &bytes)?;
+    }
     if !(Writer { location, keys, keyring: &keyring, root: &root, current: None, expires }).commit(
         BTreeMap::new(),
         true,
@@ -137,7 +138,8 @@ pub fn init(location: &Location, keys: &Keys, expires: Timestamp) -> Result<Stri
 
 /// Drafts the next root, and puts it in force if the root keys are at hand.
 pub fn rotate(location: &Location, keys: &Keys, rotation: &Rotation, expires: Timestamp) -> Result<Rotated> {
-    let (current, file) = (keys.open(location)?, keys.folder.join(NEXT_ROOT));
+    let current = keys.open(location)?;
+    let file = keys.folder.join(NEXT_ROOT);
     if file.exists() {
         return Err(Error::failed(format!("another new root is waiting in {}", file.display())).hint(
             "finish it with `mlpkg registry rotate --finish`, which also takes --more-keys; or delete that file",
@@ -154,7 +156,9 @@ pub fn rotate(location: &Location, keys: &Keys, rotation: &Rotation, expires: Ti
             return Err(Error::usage(format!("`{start}` starts the ids of {} keys, and must name one", named.len()))
                 .hint("`mlpkg registry check` lists them"));
         };
-        roles.values_mut().for_each(|role| role.keys.retain(|listed| listed != *id));
+        for role in roles.values_mut() {
+            role.keys.retain(|listed| listed != *id);
+        }
     }
     let mut wanted = Vec::new();
     for (name, role) in &mut roles {
@@ -201,7 +205,8 @@ pub fn rotate(location: &Location, keys: &Keys, rotation: &Rotation, expires: Ti
 /// The draft in `file`, with a signature added from each old or new root key in `keyring`; and how many those were.
 fn signed_draft(file: &Path, keyring: &Keyring) -> Result<(Value, usize)> {
     let text = text::decode(&files::read_at_most(file, layout::MAX_ROOT_SIZE)?)?;
-    let (root, mut draft) = (parse(text.as_bytes())?, serde_json::from_str::<Value>(&text)?);
+    let root = parse(text.as_bytes())?;
+    let mut draft = serde_json::from_str::<Value>(&text)?;
     let old: Vec<String> = serde_json::from_value(draft[SIGNERS].clone()).unwrap_or_default();
     let added = keyring.signatures(&draft["signed"], &[old, writer::role(&root, "root")?.keyids.clone()].concat())?;
     let mut signatures = draft["signatures"].as_array().cloned().unwrap_or_default();
@@ -231,7 +236,8 @@ pub fn sign(file: &Path, folder: &PathBuf) -> Result<RootSummary> {
 /// Safe to repeat after an interruption.
 pub fn finish(location: &Location, keys: &Keys, expires: Timestamp) -> Result<Rotated> {
     crypto::install();
-    let (file, keyring) = (keys.folder.join(NEXT_ROOT), Keyring::read(keys.folders())?);
+    let file = keys.folder.join(NEXT_ROOT);
+    let keyring = Keyring::read(keys.folders())?;
     if !file.exists() {
         let behind = keys
             .root_behind(location)?
@@ -245,7 +251,8 @@ pub fn finish(location: &Location, keys: &Keys, expires: Timestamp) -> Result<Ro
     files::write_atomically(&file, &serde_json::to_vec_pretty(&draft)?)?;
     let bytes = envelope(&draft["signed"], draft["signatures"].as_array().map_or(&[], Vec::as_slice))?;
     let root = parse(&bytes)?;
-    let (summary, previous) = (RootSummary::of(&root), root.version.saturating_sub(1));
+    let summary = RootSummary::of(&root);
+    let previous = root.version.saturating_sub(1);
     let served = |version| location.read(&layout::versioned("root", version), layout::MAX_ROOT_SIZE);
 
     // The keys' own root vouches for the one before, unless another publisher's rotations have come since.
@@ -288,7 +295,8 @@ fn put_in_force(
     expires: Timestamp,
 ) -> Result<()> {
     let (store, [old, .., new]) = (location.store()?, chain) else { return Ok(()) };
-    let (_lock, root) = (store.lock()?, parse(new)?);
+    let _lock = store.lock()?;
+    let root = parse(new)?;
     // The metadata goes first: signed by old and new keys, it holds under either root.
     until_first(|| {
         let revision = store.revision(layout::TIMESTAMP)?;
@@ -304,6 +312,8 @@ fn put_in_force(
         let writer = Writer { location, keys, keyring, root: &root, current: Some(current.trusted()), expires };
         Ok(writer.commit(BTreeMap::new(), everything, &revision)?.then_some(()))
     })?;
-    chain[1..].iter().try_for_each(|bytes| store.put(&layout::versioned("root", parse(bytes)?.version), bytes))?;
+    for bytes in chain[1..].iter() {
+        store.put(&layout::versioned("root", parse(bytes)?.version), bytes)?;
+    }
     store.put(layout::ROOT, new)
 }

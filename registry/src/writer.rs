@@ -70,8 +70,8 @@ impl Writer<'_> {
     /// Takes the first free version after `after`: a publisher that was killed or overtaken leaves some behind.
     fn create(&self, name: &str, kind: &str, after: u64, expires: Timestamp, body: &Value) -> Result<(u64, Vec<u8>)> {
         for version in after + 1.. {
-            let (path, bytes) =
-                (layout::versioned(name, version), self.sign(kind, &document(kind, version, expires, body.clone()))?);
+            let path = layout::versioned(name, version);
+            let bytes = self.sign(kind, &document(kind, version, expires, body.clone()))?;
             if self.location.store()?.create(&path, &bytes)? {
                 return Ok((version, bytes));
             }

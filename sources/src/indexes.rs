@@ -29,7 +29,8 @@ pub struct Found {
 
 impl Found {
     pub fn of(package: Package, index: &str) -> Self {
-        let (offers_gpu, indexes) = (package.offers_gpu(), vec![index.to_owned()]);
+        let offers_gpu = package.offers_gpu();
+        let indexes = vec![index.to_owned()];
         Self { package, indexes, hiding: None, is_owned: false, offers_gpu }
     }
 }
@@ -97,7 +98,11 @@ pub fn shelf(sources: &Sources<'_>, kind: ShelfKind) -> Result<Shelf> {
 fn built_in(sources: &Sources<'_>, name: &Name) -> Result<Option<Package>> {
     let settings = sources.settings()?;
     let mut package = catalog::package(name)?.filter(|_| settings.catalog_off_by.is_none());
-    package.iter_mut().filter(|_| settings.upstream_off_by.is_some()).for_each(|package| package.map_files(|_| None));
+    if settings.upstream_off_by.is_some()
+        && let Some(package) = &mut package
+    {
+        package.map_files(|_| None);
+    }
     Ok(package)
 }
 
@@ -117,15 +122,19 @@ pub fn find(sources: &Sources<'_>, name: &Name) -> Result<Option<Found>> {
 /// A registry that cannot be read is an error: passing over it would let a later index take its names.
 fn find_in_indexes(sources: &Sources<'_>, name: &Name) -> Result<Option<Found>> {
     let mut found: Option<Found> = None;
-    let (registries, built_in) = (&sources.settings()?.registries, built_in(sources, name)?);
+    let registries = &sources.settings()?.registries;
+    let built_in = built_in(sources, name)?;
     for (position, trusted) in registries.iter().enumerate() {
         let listed = with_registry(sources, trusted, |registry| {
-            let (mut package, has_upstream) = (registry.package(name)?, sources.settings()?.upstream_off_by.is_none());
+            let mut package = registry.package(name)?;
+            let has_upstream = sources.settings()?.upstream_off_by.is_none();
             let can_be_had = |source: &Source| match source {
                 Source::Archive(Artifact { origin: Origin::Blob, sha256, .. }) => registry.holds(*sha256),
                 _ => has_upstream,
             };
-            package.iter_mut().for_each(|package| package.map_files(|source| Some(source).filter(can_be_had)));
+            if let Some(package) = &mut package {
+                package.map_files(|source| Some(source).filter(can_be_had));
+            }
             Ok(package)
         })?;
         let Some(package) = listed else { continue };

@@ -153,8 +153,8 @@ pub fn add_registry(sources: &Sources<'_>, addition: &Addition) -> Result<()> {
                 ));
             }
         }
-        let (opened, json) =
-            (entry.open(&sources.home), |bytes: &[u8]| serde_json::from_slice::<serde_json::Value>(bytes).ok());
+        let opened = entry.open(&sources.home);
+        let json = |bytes: &[u8]| serde_json::from_slice::<serde_json::Value>(bytes).ok();
         let known = [Some(entry.pinned_root()?), opened.as_ref().ok().map(|registry| registry.root().to_vec())];
         if !known.iter().flatten().any(|known| json(known) == json(root.as_bytes())) {
             return Err(Error::untrusted("that name is already pinned to another root")

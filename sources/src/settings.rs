@@ -146,7 +146,8 @@ impl TrustedRegistry {
     }
 
     pub fn open(&self, home: &Home) -> Result<Registry> {
-        let (root, location) = (self.pinned_root()?, self.location()?);
+        let root = self.pinned_root()?;
+        let location = self.location()?;
         // What was seen says nothing once another root is pinned, or the administrator has added it anew.
         let trust = trust_folder(&self.folder, &self.name);
         let pin = Sha256::of([root.clone(), fs::read(trust.join(ADDED)).unwrap_or_default()].concat());

@@ -18,7 +18,8 @@ pub fn take(sources: &Sources<'_>, shelved: &[&Shelved], to: impl Fn(&Shelved) -
     let downloader = Downloader { sources, cache, pip: None };
     let folder = cache.folder(Area::Shelved)?;
     let placed = parallel::map(shelved, |file| {
-        let (kept, to) = (folder.join(file.artifact.sha256.to_string()), to(file));
+        let kept = folder.join(file.artifact.sha256.to_string());
+        let to = to(file);
         if !files::hash(&kept).is_ok_and(|(hash, _)| hash == file.artifact.sha256) {
             downloader.with_file(&file.artifact, |path| Ok(fs::rename(path, &kept)?))?;
         }

@@ -54,7 +54,9 @@ fn driver_stub(arch: &Arch, soname: &str, symbols: &BTreeSet<String>) -> Result<
     }
     // A hash table of one bucket, whose chain runs from the last symbol down to the first.
     body.put(&[(1, 4), (count, 4), (count - 1, 4)]);
-    (0..count).for_each(|index| body.put(&[(index.saturating_sub(1), 4)]));
+    for index in 0..count {
+        body.put(&[(index.saturating_sub(1), 4)]);
+    }
     body.0.extend(strings.bytes());
     body.0.resize(body.0.len().next_multiple_of(8), 0);
 
@@ -69,8 +71,11 @@ fn driver_stub(arch: &Arch, soname: &str, symbols: &BTreeSet<String>) -> Result<
         (14, 1),
         (0, 0),
     ];
-    dynamic.iter().for_each(|(tag, value)| body.put(&[(*tag, 8), (*value, 8)]));
-    let (dynamic_size, dynamic_address) = (dynamic.len() as u64 * 16, dynamic_at + dynamic_at.next_multiple_of(PAGE));
+    for (tag, value) in dynamic.iter() {
+        body.put(&[(*tag, 8), (*value, 8)]);
+    }
+    let dynamic_size = dynamic.len() as u64 * 16;
+    let dynamic_address = dynamic_at + dynamic_at.next_multiple_of(PAGE);
 
     let mut file = Image(b"\x7fELF\x02\x01\x01\0\0\0\0\0\0\0\0\0".to_vec());
     // shared object; machine; version; entry; program headers; no sections; flags; sizes and counts

@@ -58,7 +58,8 @@ fn without_secrets(command: &mut Command) -> &mut Command {
 }
 
 pub(crate) fn capture(command: &mut Command, limit: Option<Duration>, tick: impl FnMut()) -> Result<Finished> {
-    let (stdout, stderr) = (tempfile::tempfile()?, tempfile::tempfile()?);
+    let stdout = tempfile::tempfile()?;
+    let stderr = tempfile::tempfile()?;
     command.stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
     let status = supervise(command.stdin(Stdio::null()), limit, tick)?;
     let read = |mut file: std::fs::File| {
@@ -105,7 +106,8 @@ fn stop(child: &mut Child) {
     #[cfg(unix)]
     {
         use rustix::process::{Pid, Signal, kill_process, kill_process_group};
-        let (pid, asked) = (Pid::from_child(child), Instant::now());
+        let pid = Pid::from_child(child);
+        let asked = Instant::now();
         // Only a child that leads a group of its own has one of that number.
         let signalled = kill_process_group(pid, Signal::TERM).or_else(|_| kill_process(pid, Signal::TERM));
         while signalled.is_ok() && asked.elapsed() < GRACE && matches!(child.try_wait(), Ok(None)) {

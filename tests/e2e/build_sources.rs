@@ -130,7 +130,8 @@ fn empty_folders_stay_and_generated_files_are_not_stale() {
 #[test]
 fn a_source_may_come_in_any_common_compression() {
     for (ending, flag) in [("tar", "-cf"), ("tar.xz", "-cJf"), ("tar.bz2", "-cjf")] {
-        let (project, file) = (Project::new(), format!("demo-1.0.{ending}"));
+        let project = Project::new();
+        let file = format!("demo-1.0.{ending}");
         project.lab.command("tar").args([flag, &format!("pypi/{file}"), "demo-1.0"]).exits(0);
         let (hash, _) = mlpkg_system::files::hash(&project.lab.path("pypi").join(&file)).unwrap();
         project.spec_with_sources(&format!("{{ url = '{}/{file}', sha256 = '{hash}' }}", project.server.url), "");

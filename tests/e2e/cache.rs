@@ -38,11 +38,17 @@ fn sixteen_installs_into_many_environments_download_once() {
     lab.publish(&with_library("demo").save(&lab, "."));
     let server = served(&lab, |_, _| Reply::Normal);
     let names = Vec::from_iter((0..AT_ONCE).map(|number| format!("env{number}")));
-    names.iter().for_each(|name| venv(&lab, name));
+    for name in names.iter() {
+        venv(&lab, name);
+    }
     thread::scope(|scope| {
-        names.iter().for_each(|name| _ = scope.spawn(|| lab.ok(&format!("install demo --python {}", *name))));
+        for name in names.iter() {
+            scope.spawn(|| lab.ok(&format!("install demo --python {}", *name)));
+        }
     });
-    names.iter().for_each(|name| _ = lab.ok(&format!("verify --python {name}")).says("No faults in 1 package"));
+    for name in names.iter() {
+        lab.ok(&format!("verify --python {name}")).says("No faults in 1 package");
+    }
     assert_eq!(server.requests("blobs").len(), 1);
 }
 
@@ -73,7 +79,9 @@ fn edit_unseen(path: &Path) {
 fn damaged_by(damage: impl Fn(&Lab)) {
     let lab = Lab::new();
     lab.publish(&with_library("demo").save(&lab, "."));
-    ["env", "next"].iter().for_each(|name| venv(&lab, name));
+    for name in ["env", "next"].iter() {
+        venv(&lab, name);
+    }
     lab.ok("install demo --python env");
     damage(&lab);
     lab.ok("install demo --python next");
@@ -95,7 +103,9 @@ fn a_damaged_file_is_never_passed_on() {
     damaged_by(|lab| cached(lab, true).for_each(|path| fs::remove_file(path).unwrap()));
     damaged_by(|lab| {
         let notes = lab.files("home/cache").into_iter().filter(|path| path.extension() == Some("json".as_ref()));
-        notes.for_each(|path| fs::write(path, "{\"archive").unwrap());
+        for path in notes {
+            fs::write(path, "{\"archive").unwrap();
+        }
     });
 }
 
@@ -239,8 +249,12 @@ fn a_remembered_python_is_not_taken_for_one_that_is_laid_out_otherwise() {
     let lab = Lab::new();
     let entry_points = ("*.dist-info/entry_points.txt", "[console_scripts]\ndemo = demo:main\n");
     lab.publish(&Wheel::new("demo", "1").file(entry_points.0, entry_points.1).save(&lab, "."));
-    ["first", "second", "third", "env"].iter().for_each(|name| venv(&lab, name));
-    ["first", "second"].iter().for_each(|name| _ = lab.ok(&format!("install demo --python {name}")));
+    for name in ["first", "second", "third", "env"].iter() {
+        venv(&lab, name);
+    }
+    for name in ["first", "second"].iter() {
+        lab.ok(&format!("install demo --python {name}"));
+    }
     assert_eq!(lab.files("home/cache/v1/interpreters").len(), 1);
     lab.command("second/bin/python").args(["-c", "import demo"]).exits(0);
     lab.ok("install demo --python pypi/../third");

@@ -75,7 +75,8 @@ fn a_wheel_beats_a_source_unless_no_binary_says_otherwise() {
     let lab = lab();
     Source::new("plain", "1").save_sdist(&lab, "pypi");
     Source::new("plain", "2").save_sdist(&lab, "pypi");
-    let rows = [("plain", "plain-1", false), ("plain==1 --no-binary plain", "plain-1", true), ("plain==2", "plain-2", true)];
+    let rows =
+        [("plain", "plain-1", false), ("plain==1 --no-binary plain", "plain-1", true), ("plain==2", "plain-2", true)];
     for (line, expected, is_built) in rows {
         lab.ok(&format!("install {line} --reinstall --python env"));
         assert_eq!(lab.installed(), [expected]);

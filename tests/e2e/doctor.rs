@@ -148,8 +148,8 @@ fn windows_and_macos_are_examined_from_here() {
 }
 
 fn jar(lab: &Lab, name: &str, version: &str, files: &[(&str, &[u8])]) {
-    let (mut zip, properties) =
-        (zip::ZipWriter::new(fs::File::create(lab.path(name)).unwrap()), format!("version={version}\r\n"));
+    let mut zip = zip::ZipWriter::new(fs::File::create(lab.path(name)).unwrap());
+    let properties = format!("version={version}\r\n");
     for (path, bytes) in [("META-INF/maven/org.bytedeco/any/pom.properties", properties.as_bytes())].iter().chain(files)
     {
         zip.start_file(*path, zip::write::SimpleFileOptions::default())
@@ -184,7 +184,9 @@ fn what_pip_left_broken_is_repaired() {
     let wheels = [("demo", 1), ("demo_gpu", 2)].map(|(name, value)| {
         Wheel::new(name, "1").requires("helper").file("demo/libdemo.so", library(value)).save(&lab, "pypi")
     });
-    ["1", "2"].into_iter().for_each(|version| _ = Wheel::new("helper", version).save(&lab, "pypi"));
+    for version in ["1", "2"] {
+        Wheel::new("helper", version).save(&lab, "pypi");
+    }
     lab.write(
         "spec/spec.toml",
         "format = 1\nname = 'demo'\nsummary = ''\nlicence = 'MIT'\n[python]\nimports = ['demo']\ncaps = ['helper<2']\n",

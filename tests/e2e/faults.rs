@@ -16,9 +16,12 @@ fn strike_each_step<T: PartialEq + Debug>(lab: &Lab, line: &str, folders: &[&str
     let new = state();
     assert_ne!(old, new);
     for kind in ["kill", "full"] {
-        let (mut olds, mut news) = (0, 0);
+        let mut olds = 0;
+        let mut news = 0;
         for step in 0.. {
-            folders.iter().for_each(|folder| fs::remove_dir_all(lab.path(folder)).unwrap());
+            for folder in folders.iter() {
+                fs::remove_dir_all(lab.path(folder)).unwrap();
+            }
             lab.command("cp").args(["-a", "saved/.", "."]).exits(0);
             let fault = format!("{kind} {step}");
             let Some((code, said)) = lab.strike(&mut lab.mlpkg(line), &fault) else { break };

@@ -4,7 +4,10 @@ use std::fs;
 
 use mlpkg_index::{Package, Sha256};
 
-use crate::support::{Exits, Lab, repository, wheel::{Wheel, publish_core_and_vision}};
+use crate::support::{
+    Exits, Lab, repository,
+    wheel::{Wheel, publish_core_and_vision},
+};
 
 fn sample(name: &str) -> String {
     fs::read_to_string(repository().join("tests/formats").join(name)).unwrap()

@@ -79,12 +79,23 @@ fn each_setting_counts_as_in_its_own_program() {
         ("-i URL/extra", &[MAIN], 1),
         ("-f www/other/plain -f www/other/own", &[MAIN], 3),
         ("-r wanted.txt", &[("wanted.txt", "-i URL/main\n--extra-index-url URL/extra")], 2),
-        ("", &[MAIN, ("PIP_FIND_LINKS", "www/extra/plain"), ("PIP_CONSTRAINT", "caps.txt"), ("caps.txt", "plain<2")], 1),
+        (
+            "",
+            &[MAIN, ("PIP_FIND_LINKS", "www/extra/plain"), ("PIP_CONSTRAINT", "caps.txt"), ("caps.txt", "plain<2")],
+            1,
+        ),
         ("", &[MAIN, ("PIP_REQUIRE_VIRTUALENV", "1"), ("PIP_USER", "1"), ("PIP_NO_DEPS", "1")], 2),
         // uv takes the first index that has the name.
         ("", &[("UV_DEFAULT_INDEX", "URL/main"), ("UV_INDEX", "URL/extra")], 1),
         ("", &[MAIN, ("uv.toml", "[[index]]\nname = 'team'\nurl = 'URL/extra'")], 1),
-        ("", &[MAIN, ("pyproject.toml", "[tool.uv]\nindex-strategy = 'unsafe-best-match'\nextra-index-url = ['URL/extra']")], 2),
+        (
+            "",
+            &[
+                MAIN,
+                ("pyproject.toml", "[tool.uv]\nindex-strategy = 'unsafe-best-match'\nextra-index-url = ['URL/extra']"),
+            ],
+            2,
+        ),
     ];
     let site = Site::new();
     for (options, settings, version) in rows {

@@ -47,7 +47,9 @@ fn a_revoked_key_is_refused_even_where_the_new_root_is_hidden() {
     lab.mlpkg(&format!("registry publish reg {wheel} --keys stolen")).exits(4).says("0 of the 1 keys");
 
     lab.ok(&format!("registry publish forged {wheel} --keys stolen"));
-    (0..3).for_each(|_| _ = lab.ok("registry refresh forged --keys stolen"));
+    for _ in 0..3 {
+        lab.ok("registry refresh forged --keys stolen");
+    }
     lab.command("sh").args(["-c", "mv reg real && mv forged reg"]).exits(0);
     lab.untouched(&mut lab.mlpkg(INSTALL), 4).says("since revoked");
     // A client that never saw the new root learns of it from the chain.
@@ -78,10 +80,9 @@ fn the_root_key_can_stay_offline_and_replaces_lost_keys() {
     lab.ok("registry add lab reg --root reg/root.json");
     lab.publish(&Wheel::new("demo", "1.0").save(&lab, "."));
 
-    ["targets", "snapshot", "timestamp"]
-        .iter()
-        .flat_map(|role| keys_of(&lab, "keys", role))
-        .for_each(|key| fs::remove_file(key).unwrap());
+    for key in ["targets", "snapshot", "timestamp"].iter().flat_map(|role| keys_of(&lab, "keys", role)) {
+        fs::remove_file(key).unwrap();
+    }
     lab.mlpkg("registry refresh reg --keys keys").exits(4).says("if a key is lost");
     lab.mlpkg("registry rotate reg --keys keys --role root --more-keys sfae").exits(1).says("sfae");
     lab.mlpkg("registry rotate reg --keys keys --role targets,snapshot,timestamp")

@@ -19,7 +19,9 @@ fn header(kind: tar::EntryType, size: u64) -> tar::Header {
 
 fn tarball_of(names: impl Iterator<Item = String>) -> Vec<u8> {
     let mut tar = tar::Builder::new(zstd::Encoder::new(Vec::new(), 1).unwrap());
-    names.for_each(|name| tar.append_data(&mut header(tar::EntryType::Regular, 0), name, &[][..]).unwrap());
+    for name in names {
+        tar.append_data(&mut header(tar::EntryType::Regular, 0), name, &[][..]).unwrap();
+    }
     tar.into_inner().unwrap().finish().unwrap()
 }
 
@@ -54,11 +56,16 @@ fn zip_listing(lab: &Lab, count: u64) {
     let mut zip = BufWriter::new(File::create(lab.path("a.jar")).unwrap());
     let mut put = |parts: &[&[u8]]| parts.iter().for_each(|part| zip.write_all(part).unwrap());
     // The reader takes a list for damaged that has more entries than there are bytes before it.
-    let (start, size) = (count + 30, count * 54);
+    let start = count + 30;
+    let size = count * 54;
     put(&[b"PK\x03\x04", &vec![0; start as usize - 4]]);
-    (0..count).for_each(|number| put(&[b"PK\x01\x02", &[0; 24], &[8, 0], &[0; 16], format!("{number:08}").as_bytes()]));
+    for number in 0..count {
+        put(&[b"PK\x01\x02", &[0; 24], &[8, 0], &[0; 16], format!("{number:08}").as_bytes()]);
+    }
     put(&[b"PK\x06\x06", &44u64.to_le_bytes(), &[45, 0, 45, 0], &[0; 8]]);
-    [count, count, size, start].iter().for_each(|number| put(&[&number.to_le_bytes()]));
+    for number in [count, count, size, start].iter() {
+        put(&[&number.to_le_bytes()]);
+    }
     put(&[b"PK\x06\x07", &[0; 4], &(start + size).to_le_bytes(), &1u32.to_le_bytes()]);
     put(&[b"PK\x05\x06", &[0; 4], &[0xff; 12], &[0; 2]]);
 }
@@ -92,7 +99,8 @@ fn a_wheels_metadata() {
 fn files_that_users_write() {
     let lab = Lab::new();
     lab.venv(false);
-    let (large, deep) = (" ".repeat((1 << 20) + 1), "[".repeat(500_000));
+    let large = " ".repeat((1 << 20) + 1);
+    let deep = "[".repeat(500_000);
     let rows = [
         (
             "node.json",

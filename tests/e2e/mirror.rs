@@ -13,7 +13,9 @@ use crate::{
 
 /// Leaves `mirror` as the one registry of an empty home, and pip with nothing.
 fn switch_to(lab: &Lab, mirror: &str, root: &str) {
-    ["home", "pypi"].iter().for_each(|folder| fs::remove_dir_all(lab.path(folder)).unwrap());
+    for folder in ["home", "pypi"].iter() {
+        fs::remove_dir_all(lab.path(folder)).unwrap();
+    }
     lab.ok(&format!("registry add site {mirror} --root {root}"));
 }
 

@@ -116,7 +116,8 @@ fn gc_spares_what_was_just_in_force_even_after_a_killed_publisher() {
 fn a_site_gets_over_a_restored_backup_by_adding_it_again() {
     let lab = published();
     let run = |line: &str, code| lab.mlpkg(line).env("MLPKG_SYSROOT", lab.path("machine")).exits(code);
-    let (add, old) = ("registry add site reg --root reg/root.json --site", lab.read("reg/metadata/timestamp.json"));
+    let add = "registry add site reg --root reg/root.json --site";
+    let old = lab.read("reg/metadata/timestamp.json");
     lab.ok("registry remove lab");
     lab.ok("registry refresh reg --keys keys");
     run(add, 0);
@@ -131,7 +132,9 @@ fn a_site_gets_over_a_restored_backup_by_adding_it_again() {
 fn nothing_that_is_there_is_disowned_or_collected() {
     let lab = published();
     let strays = ["reg/metadata/samples.csv", "reg/targets/labels.json", "reg/blobs/notes/a.txt"];
-    strays.iter().for_each(|path| lab.write(path, "mine"));
+    for path in strays.iter() {
+        lab.write(path, "mine");
+    }
     lab.ok("registry gc reg --older-than 0s");
     assert_eq!(strays.map(|path| lab.read(path)), ["mine"; 3]);
     fs::remove_file(lab.path("reg/metadata/timestamp.json")).unwrap();

@@ -163,7 +163,8 @@ fn keys_are_private_and_never_served() {
 fn a_published_release_never_changes() {
     let lab = published();
     lab.publish("demo-1.0-py3-none-any.whl").says("Already published");
-    let (good, changed) = (Wheel::new("other", "1").save(&lab, "."), Wheel::new("demo", "1.0").save(&lab, "."));
+    let good = Wheel::new("other", "1").save(&lab, ".");
+    let changed = Wheel::new("demo", "1.0").save(&lab, ".");
     lab.mlpkg(&format!("registry publish reg {good} {changed} --keys keys")).exits(1).says("with other contents");
     lab.mlpkg("resolve other").exits(3);
 }

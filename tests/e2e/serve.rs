@@ -76,7 +76,8 @@ fn nothing_outside_the_registry_can_be_read() {
 
 #[test]
 fn markup_stays_text() {
-    let (lab, markup) = (Lab::new(), "\"><script>alert(1)</script>");
+    let lab = Lab::new();
+    let markup = "\"><script>alert(1)</script>";
     lab.publish(&Wheel::new("demo", "1").summary(markup).save(&lab, "."));
     lab.ok(&format!("registry yank reg demo --keys keys --reason {markup}"));
     let server = lab.serve("reg");
@@ -125,7 +126,9 @@ fn two_hundred_downloads_fit_in_100_mb_and_outlive_a_shutdown() {
     let (server, (blob, bytes)) = (lab.serve("reg"), first_blob(&lab));
     // Each has begun before any is read on, so that all are held at once.
     let mut streams: Vec<_> = (0..200).map(|_| server.send(&blob, &[])).collect();
-    streams.iter_mut().for_each(|stream| stream.read_exact(&mut [0; 100_000]).unwrap());
+    for stream in streams.iter_mut() {
+        stream.read_exact(&mut [0; 100_000]).unwrap();
+    }
     let finish =
         |mut stream: TcpStream| assert!(io::copy(&mut stream, &mut io::sink()).unwrap() + 100_000 > bytes.len() as u64);
     thread::scope(|scope| streams.drain(1..).for_each(|stream| _ = scope.spawn(|| finish(stream))));

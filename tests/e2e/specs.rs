@@ -40,7 +40,8 @@ fn a_mistake_is_reported_with_its_line() {
 #[test]
 fn a_spec_may_be_saved_by_any_editor() {
     let project = Project::new();
-    let (text, clean) = (project.read("spec/spec.toml"), project.ok(RESOLVE).json());
+    let text = project.read("spec/spec.toml");
+    let clean = project.ok(RESOLVE).json();
     let windows = format!("\u{feff}\n\n{text}").replace('\n', "\r\n");
     let utf16: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
     for saved in [windows.into_bytes(), utf16, text.replace(r#""cpu""#, r#""CPU""#).into_bytes()] {

@@ -68,7 +68,9 @@ fn over_each_kind_of_egg() {
     for files in kinds {
         let lab = lab(false);
         let site = lab.site();
-        files.iter().for_each(|(path, contents)| lab.write(site.join(path), contents));
+        for (path, contents) in files.iter() {
+            lab.write(site.join(path), contents);
+        }
         lab.write(site.join("easy-install.pth"), "./other.egg\n./demo-0.9-py3.egg\n");
         lab.ok(SWAP).says("- demo 0");
         assert_only_the_new_one(&lab);

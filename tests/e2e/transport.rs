@@ -45,7 +45,8 @@ fn a_download_goes_on_in_the_next_run_even_where_ranges_are_ignored() {
 #[test]
 fn endless_answers_are_cut_off() {
     for endless in ["blobs", "targets/", "timestamp", "snapshot", "bin-"] {
-        let (lab, is_added) = (published(), Arc::new(AtomicBool::new(false)));
+        let lab = published();
+        let is_added = Arc::new(AtomicBool::new(false));
         let is_hostile = is_added.clone();
         let _server = served(&lab, move |path, _| match path.contains(endless) && is_hostile.load(Ordering::Relaxed) {
             true => Reply::Endless,
@@ -163,7 +164,8 @@ fn a_token_goes_to_its_registry_and_not_across_a_redirect() {
 #[test]
 fn a_proxy_is_used_unless_no_proxy_names_the_host() {
     let lab = published();
-    let (direct, proxy) = (served(&lab, |_, _| Reply::Normal), Server::start(lab.path("reg"), |_, _| Reply::Normal));
+    let direct = served(&lab, |_, _| Reply::Normal);
+    let proxy = Server::start(lab.path("reg"), |_, _| Reply::Normal);
     let with_proxy = |line: &str, exceptions: &str| {
         let names = ["HTTP_PROXY", "http_proxy"].map(|name| (name, proxy.url.as_str()));
         lab.mlpkg(line).envs(names).envs(["NO_PROXY", "no_proxy"].map(|name| (name, exceptions))).exits(0)

@@ -59,7 +59,8 @@ fn lightgbm_from_the_catalog_trains() {
 pub(crate) fn agrees_with_cuobjdump(lab: &Lab, library: &Path) {
     let ours = lab.mlpkg("inspect --json").arg(library).exits(0).json();
     let theirs = lab.command(tool("cuda/bin/cuobjdump")).arg(library).output().unwrap();
-    let (mut kind, mut found) = ("", BTreeSet::new());
+    let mut kind = "";
+    let mut found = BTreeSet::new();
     for line in str::from_utf8(&theirs.stdout).unwrap().lines() {
         match line {
             "Fatbin elf code:" => kind = "sass",

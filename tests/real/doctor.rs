@@ -68,9 +68,11 @@ fn long_pips_cuda_mxnet_is_diagnosed_and_repaired() {
     lab.venv(true);
     lab.pip("install --no-compile mxnet-cu115");
     let report = lab.mlpkg("doctor env --json").exits(1).json();
-    let (mut named, mut really) =
-        (values(&report, "library"), crate::unresolved(&lab, lab.site().join("mxnet/libmxnet.so")));
-    [&mut named, &mut really].into_iter().for_each(|list| list.sort());
+    let mut named = values(&report, "library");
+    let mut really = crate::unresolved(&lab, lab.site().join("mxnet/libmxnet.so"));
+    for list in [&mut named, &mut really] {
+        list.sort();
+    }
     assert_eq!(named, really);
     assert!(values(&report, "kind").contains(&"past-cap".to_owned()));
     lab.mlpkg("doctor env --fix").env("LD_LIBRARY_PATH", driver_stub(&lab)).exits(0).says("No faults");
@@ -81,7 +83,8 @@ fn long_pips_cuda_mxnet_is_diagnosed_and_repaired() {
 #[test]
 #[ignore = "downloads 1 GB"]
 fn long_conda_forges_caffe_lacks_its_opencv() {
-    let (lab, plain) = (lab(), tempfile::tempdir().unwrap());
+    let lab = lab();
+    let plain = tempfile::tempdir().unwrap();
     let prefix = plain.path().join("env");
     lab.command("micromamba")
         .args("create --yes --override-channels -c conda-forge caffe --prefix".split(' '))

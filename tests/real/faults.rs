@@ -149,9 +149,12 @@ fn long_two_hundred_kills_at_random() {
         }
     }
 
-    let (mut kills, mut restored, mut finished) = (0, 0, 0);
+    let mut kills = 0;
+    let mut restored = 0;
+    let mut finished = 0;
     for round in 0u32.. {
-        let (job, seed) = (if round % 10 == 0 { 0 } else { 1 + round as usize % 3 }, Sha256::of(round.to_le_bytes()).0);
+        let job = if round % 10 == 0 { 0 } else { 1 + round as usize % 3 };
+        let seed = Sha256::of(round.to_le_bytes()).0;
         let ((line, start, is_cold), (time, new)) = (jobs[job], &results[job]);
         prepare(start, is_cold);
         let mut child = lab.mlpkg(line).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();

@@ -46,7 +46,8 @@ fn every_cuda_build_loads_with_each_of_its_closures() {
 #[test]
 #[ignore = "copies 4 GB"]
 fn plain_pip_gets_a_working_cuda_build_from_a_mirror_for_one_gpu() {
-    let (lab, user) = (lab(), Lab::new());
+    let lab = lab();
+    let user = Lab::new();
     lab.ok("mirror usb mxnet@1.9+cu115 --gpu sm61 --driver 535.183 --for python --keys keys");
     let server = lab.serve("usb");
     user.venv(true);

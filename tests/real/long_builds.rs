@@ -19,7 +19,8 @@ fn only_sm_61() -> std::collections::BTreeSet<String> {
 #[test]
 #[ignore = "builds for ten minutes"]
 fn lightgbm_for_one_gpu_is_built_cached_and_published() {
-    let (lab, request) = (lab(), "lightgbm@4.6+cuda-sm61");
+    let lab = lab();
+    let request = "lightgbm@4.6+cuda-sm61";
     let install = format!("install {request} --python env --create");
     lab.mlpkg(&format!("{install} --build never")).exits(3);
     assert_eq!(lab.ok(&format!("{install} --yes --json")).json()["packages"][0]["built"], true);
@@ -69,7 +70,8 @@ fn lightgbm_in_its_other_variants() {
 #[test]
 #[ignore = "builds for ten minutes"]
 fn lightgbm_builds_for_one_gpu_behind_an_air_gap() {
-    let (lab, request) = (lab(), "lightgbm@4.7+cuda-sm61");
+    let lab = lab();
+    let request = "lightgbm@4.7+cuda-sm61";
     lab.mlpkg(&format!("mirror usb {request} --for python --keys keys")).exits(3).says("--toolchains");
     lab.ok(&format!("mirror usb {request} --for python --keys keys --toolchains"));
     let far = carry(&lab);

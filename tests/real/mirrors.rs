@@ -34,7 +34,9 @@ pub(crate) fn carry(from: &Lab) -> Lab {
 pub(crate) fn plain(lab: &Lab, program: impl AsRef<std::path::Path>, line: &str) -> Command {
     let mut command = lab.command(program);
     let is_setting = |name: &String| name.starts_with("PIP_") || name.starts_with("UV_");
-    std::env::vars().map(|(name, _)| name).filter(is_setting).for_each(|name| _ = command.env_remove(name));
+    for name in std::env::vars().map(|(name, _)| name).filter(is_setting) {
+        command.env_remove(name);
+    }
     command
         .env_remove("PIP_NO_INDEX")
         .env_remove("PIP_FIND_LINKS")
@@ -67,7 +69,8 @@ fn three_packages_cross_an_air_gap() {
 #[test]
 #[ignore = "downloads real packages"]
 fn plain_pip_uv_and_r_install_from_a_served_mirror() {
-    let (lab, user) = (lab(), Lab::new());
+    let lab = lab();
+    let user = Lab::new();
     lab.ok("mirror usb mxnet@1.9+cpu --for python --keys keys");
     add_to_cran(&lab, "unused", "1.0");
     R::Debian.mlpkg(&lab, "mirror usb xgboost --for r --keys keys").exits(0);

@@ -24,7 +24,8 @@ fn with_shared_target(lab: &Lab, program: impl AsRef<Path>) -> std::process::Com
 #[test]
 #[ignore = "makes two release builds"]
 fn long_the_release_files_run_on_glibc_2_17_and_under_wine() {
-    let (lab, dist) = (lab(), repository().join("dist"));
+    let lab = lab();
+    let dist = repository().join("dist");
     lab.command(repository().join("packaging/release")).exits(0);
     lab.venv(true);
     lab.command("env/bin/pip").args(["install", "--no-index", "mlpkg", "--find-links"]).arg(&dist).exits(0);
@@ -34,8 +35,8 @@ fn long_the_release_files_run_on_glibc_2_17_and_under_wine() {
     lab.command("env/bin/mlpkg").args(["list", "--python", "env"]).exits(0).says("mxnet");
 
     // The probe is the process that loads NVML.
-    let (old, driver) =
-        (tool("glibc2.17/x86_64-conda-linux-gnu/sysroot/lib64"), lab.fake_driver("driver", &["libnvidia-ml.so.1"]));
+    let old = tool("glibc2.17/x86_64-conda-linux-gnu/sysroot/lib64");
+    let driver = lab.fake_driver("driver", &["libnvidia-ml.so.1"]);
     let mut probe = lab.command(old.join("ld-linux-x86-64.so.2"));
     probe.arg("--library-path").arg(std::env::join_paths([&old, &driver]).unwrap()).arg(dist.join("mlpkg"));
     probe.arg(mlpkg_system::host::PROBE_COMMAND).env("FAKE_SMS", "61").exits(0).says(r#""sm":"61""#);
@@ -51,7 +52,8 @@ fn long_the_release_files_run_on_glibc_2_17_and_under_wine() {
 #[test]
 #[ignore = "makes a release build"]
 fn long_pip_and_cargo_install_it_from_git() {
-    let (lab, url) = (lab(), format!("file://{}", repository().display()));
+    let lab = lab();
+    let url = format!("file://{}", repository().display());
     with_shared_target(&lab, "cargo").args(["install", "--locked", "--root", "cargo", "--git", &url, "mlpkg"]).exits(0);
     installs_mxnet(&lab, "cargo/bin/mlpkg");
     std::fs::remove_dir_all(lab.path("env")).unwrap();

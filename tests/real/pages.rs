@@ -13,7 +13,8 @@ const QUIET: &str = "--headless --disable-gpu --disable-quic --no-first-run --di
 
 /// The page as the browser has it after running any script in it.
 fn shown(lab: &Lab, url: &str, picture: &str) -> String {
-    let (folder, profile) = (Path::new(env!("CARGO_TARGET_TMPDIR")).join("pages"), tempfile::tempdir().unwrap());
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("pages");
+    let profile = tempfile::tempdir().unwrap();
     fs::create_dir_all(&folder).unwrap();
     let is_root = profile.path().metadata().unwrap().uid() == 0;
     let mut browser = lab.command("chromium");

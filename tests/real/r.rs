@@ -82,7 +82,8 @@ pub(crate) fn add_to_cran(lab: &Lab, name: &str, version: &str) {
 #[test]
 #[ignore = "downloads real packages"]
 fn xgboost_trains_in_debians_r_prebuilt_and_compiled() {
-    let (lab, r) = (lab(), R::Debian);
+    let lab = lab();
+    let r = R::Debian;
     r.mlpkg(&lab, "install xgboost --r-lib env").exits(0).says("R binding: prebuilt");
     r.run(&lab, TRAIN_XGBOOST).exits(0).says("2.0.3.1 0 1");
     assert_eq!(bound_to(&lab, r, TRAIN_XGBOOST, "XGBooster"), ["env/xgboost/lib/libxgboost.so".to_owned()].into());
@@ -118,7 +119,8 @@ fn xgboost_trains_in_debians_r_prebuilt_and_compiled() {
 #[test]
 #[ignore = "downloads real packages"]
 fn lightgbm_trains_in_condas_r_on_the_cpu_and_through_opencl() {
-    let (lab, r) = (lab(), R::Conda);
+    let lab = lab();
+    let r = R::Conda;
     r.mlpkg(&lab, "install lightgbm --r-lib env").exits(0);
     r.run(&lab, &train_lightgbm("cpu")).exits(0).says("predicts 0 1");
     let core = "env/lightgbm/libs/lib_lightgbm.so".to_owned();
@@ -162,7 +164,8 @@ fn one_command_gives_r_and_python_one_core() {
         ),
     ];
     for (name, core, in_r, in_python) in cases {
-        let (lab, r) = (lab(), R::Conda);
+        let lab = lab();
+        let r = R::Conda;
         let install = format!("install {name} --python py --create --r-lib env --prefix sdk --json");
         r.mlpkg(&lab, &install).exits(0);
         let copies: Vec<_> = ["py", "env", "sdk"]
@@ -196,7 +199,8 @@ fn copy_stand_in(lab: &Lab, to: &str) {
 #[test]
 #[ignore = "builds real packages"]
 fn mxnets_packaging_steps_work_on_a_stand_in_against_the_cuda_build() {
-    let (lab, r) = (lab(), R::Debian);
+    let lab = lab();
+    let r = R::Debian;
     r.mlpkg(&lab, "install mxnet@1.9+cu115-sm61 --r-lib env").exits(3).says("unverified").says("--build always");
 
     // MXNet's own spec, with only the source swapped.
@@ -225,7 +229,8 @@ fn mxnets_packaging_steps_work_on_a_stand_in_against_the_cuda_build() {
 #[test]
 #[ignore = "builds real packages"]
 fn a_finished_mxnet_tree_is_rescued_with_its_own_r_package() {
-    let (lab, r) = (lab(), R::Debian);
+    let lab = lab();
+    let r = R::Debian;
     arrange_mxnet_tree(&lab);
     copy_stand_in(&lab, "tree");
     let description = lab.path("tree/R-package/DESCRIPTION");
@@ -251,7 +256,8 @@ fn a_finished_mxnet_tree_is_rescued_with_its_own_r_package() {
 #[test]
 #[ignore = "downloads real packages"]
 fn a_failed_load_check_in_r_leaves_every_target_as_it_was() {
-    let (lab, r) = (lab(), R::Conda);
+    let lab = lab();
+    let r = R::Conda;
     r.mlpkg(&lab, "install lightgbm --r-lib env").exits(0);
     lab.command("cp").arg("-r").arg(repository().join("specs/lightgbm")).arg("spec").exits(0);
     lab.write("spec/smoke.R", "stop('no good')");
@@ -264,7 +270,8 @@ fn a_failed_load_check_in_r_leaves_every_target_as_it_was() {
 #[test]
 #[ignore = "downloads real packages"]
 fn the_default_library_is_the_users_or_the_projects() {
-    let (lab, r) = (lab(), R::Conda);
+    let lab = lab();
+    let r = R::Conda;
     r.mlpkg(&lab, "install xgboost --r").exits(0).says("user-library");
     r.run(&lab, TRAIN_XGBOOST).exits(0);
 

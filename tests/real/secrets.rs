@@ -147,11 +147,23 @@ fn through_pip_and_uv(watch: &Watch<'_>) {
         &[("http_proxy", "http://me:SECRET@HOST"), ("NO_PROXY", ""), ("no_proxy", "")],
         BASIC,
     );
-    let named = [("UV_INDEX", "team=http://HOST/simple/"), ("UV_INDEX_TEAM_USERNAME", "me"), ("UV_INDEX_TEAM_PASSWORD", "SECRET")];
+    let named = [
+        ("UV_INDEX", "team=http://HOST/simple/"),
+        ("UV_INDEX_TEAM_USERNAME", "me"),
+        ("UV_INDEX_TEAM_PASSWORD", "SECRET"),
+    ];
     watch.install("", &named, BASIC);
     watch.install("", &[("UV_DEFAULT_INDEX", "http://me:SECRET@HOST/simple/")], BASIC);
-    watch.install("-i http://HOST/simple/\nsource @ http://me:${TOKEN}@HOST/simple/source/source-1.tar.gz", &token, BASIC);
-    watch.install("-i http://HOST/simple/\nhttp://HOST/simple/plain/plain-1-py3-none-any.whl?token=SECRET", &[], "?token=");
+    watch.install(
+        "-i http://HOST/simple/\nsource @ http://me:${TOKEN}@HOST/simple/source/source-1.tar.gz",
+        &token,
+        BASIC,
+    );
+    watch.install(
+        "-i http://HOST/simple/\nhttp://HOST/simple/plain/plain-1-py3-none-any.whl?token=SECRET",
+        &[],
+        "?token=",
+    );
     for (line, code) in [
         ("-r http://me:${TOKEN}@HOST/r.txt", 2),
         ("-c http://HOST/c.txt?token=${TOKEN}", 2),
@@ -159,7 +171,12 @@ fn through_pip_and_uv(watch: &Watch<'_>) {
         ("absent @ git+http://me:SECRET@HOST/cloned", 1),
     ] {
         write_private(lab, "wanted.txt", watch.fill(line));
-        watch.run("install -r wanted.txt --python env --json -v", &token, code, Some(if line.contains("me:") { BASIC } else { SECRET }));
+        watch.run(
+            "install -r wanted.txt --python env --json -v",
+            &token,
+            code,
+            Some(if line.contains("me:") { BASIC } else { SECRET }),
+        );
     }
     write_private(lab, "wanted.txt", watch.fill("-i http://HOST/${TOKEN}/\nabsent"));
     watch.run("install -r wanted.txt --python env", &token, 3, Some(SECRET));

@@ -43,7 +43,8 @@ fn with_python() -> Lab {
     let lab = lab();
     lab.command("cp").arg("-a").arg(tool("windows-python")).arg(PYTHON).exits(0);
     // On Linux, conda puts its packages of pure Python in a second folder, whose name Wine would confuse with `Lib`.
-    let (misplaced, site) = (lab.path(PYTHON).join("lib"), lab.path(PYTHON).join("Lib/site-packages"));
+    let misplaced = lab.path(PYTHON).join("lib");
+    let site = lab.path(PYTHON).join("Lib/site-packages");
     lab.command("cp").arg("-a").arg(misplaced.join("python3.11/site-packages/.")).arg(&site).exits(0);
     fs::remove_dir_all(misplaced).unwrap();
     lab.command(tool("python3.11/bin/python")).args(["-m", "compileall", "-q"]).arg(site.join("pip")).exits(0);

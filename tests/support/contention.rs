@@ -16,7 +16,8 @@ pub(crate) fn publish_at_once(lab: &Lab, registry: &str, variables: &[(&str, &st
             let wheels = wheels.map(|wheel| wheel.save(lab, ".")).join(" ");
             scope.spawn(move || run(&format!("registry publish {registry} {wheels} --keys keys")))
         };
-        let (publishers, mut seen) = ((0..PUBLISHERS).map(publish).collect::<Vec<_>>(), 1);
+        let publishers = (0..PUBLISHERS).map(publish).collect::<Vec<_>>();
+        let mut seen = 1;
         while publishers.iter().any(|publisher| !publisher.is_finished()) {
             let now = releases();
             assert!(now >= seen);

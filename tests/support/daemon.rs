@@ -63,8 +63,8 @@ impl Daemon {
 
     /// `request` is a method and a path. The answer is left unread.
     pub(crate) fn send(&self, request: &str, headers: &[&str]) -> TcpStream {
-        let (mut stream, headers) =
-            (TcpStream::connect(&self.address).unwrap(), headers.iter().map(|line| format!("{line}\r\n")));
+        let mut stream = TcpStream::connect(&self.address).unwrap();
+        let headers = headers.iter().map(|line| format!("{line}\r\n"));
         let head =
             format!("{request} HTTP/1.1\r\nHost: test\r\nConnection: close\r\n{}\r\n", headers.collect::<String>());
         stream.write_all(head.as_bytes()).unwrap();

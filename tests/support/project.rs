@@ -63,7 +63,9 @@ pub(crate) struct Project {
 impl Project {
     pub(crate) fn new() -> Self {
         let lab = Lab::new();
-        FILES.iter().for_each(|(path, text)| lab.write(format!("demo-1.0/{path}"), text));
+        for (path, text) in FILES.iter() {
+            lab.write(format!("demo-1.0/{path}"), text);
+        }
         let server = Server::start(lab.path("pypi"), |_, _| Reply::Normal);
         let project = Self { lab, server, temporary: TempDir::new().unwrap() };
         project.pack();

@@ -87,7 +87,8 @@ fn reply(mut stream: TcpStream, folder: &Path, path: &str, from: usize, how: Rep
         write!(stream, "HTTP/1.1 {status} X\r\nConnection: close\r\n{kind}{headers}\r\n")
     };
     let from = if matches!(how, Reply::IgnoreRange) { 0 } else { from };
-    let (body, size) = (&bytes[from..], bytes.len());
+    let body = &bytes[from..];
+    let size = bytes.len();
     match how {
         Reply::Status(status) => {
             head(status, "Content-Length: 0\r\nWWW-Authenticate: Basic realm=\"test\"\r\n".to_owned())

@@ -76,16 +76,18 @@ fn universes() -> impl Strategy<Value = Universe> {
         .prop_map(|(needs, sm)| Release { needs, sm });
     let package = (vec(release, 2..=3), any::<bool>()).prop_map(|(releases, has_cuda)| Package { releases, has_cuda });
     let named = subsequence(Vec::from_iter(0..NAMES.len()), 2..=3).prop_shuffle();
-    (vec(package, NAMES.len()), named, vec(need(&["", "", "", ">=", "<="]), 3)).prop_map(|(mut packages, named, ranges)| {
-        for (position, package) in packages.iter_mut().enumerate() {
-            package.has_cuda &= position < IN_REGISTRY;
-            for release in &mut package.releases {
-                release.needs.retain(|need| need.package != position);
+    (vec(package, NAMES.len()), named, vec(need(&["", "", "", ">=", "<="]), 3)).prop_map(
+        |(mut packages, named, ranges)| {
+            for (position, package) in packages.iter_mut().enumerate() {
+                package.has_cuda &= position < IN_REGISTRY;
+                for release in &mut package.releases {
+                    release.needs.retain(|need| need.package != position);
+                }
             }
-        }
-        let requests = named.into_iter().zip(ranges).map(|(package, range)| Need { package, ..range }).collect();
-        Universe { packages, requests }
-    })
+            let requests = named.into_iter().zip(ranges).map(|(package, range)| Need { package, ..range }).collect();
+            Universe { packages, requests }
+        },
+    )
 }
 
 impl Universe {
@@ -162,8 +164,12 @@ impl Universe {
         assert_eq!(lab.installed(), installed, "another order");
 
         let files_among = |hashes: &str| {
-            let is_listed = |path: &&String| hashes.contains(&Sha256::of(fs::read(lab.path(path)).unwrap()).to_string());
-            let stems = wheels.iter().filter(is_listed).map(|path| path.split_once('/').unwrap().1.replace("-py3-none-any.whl", ""));
+            let is_listed =
+                |path: &&String| hashes.contains(&Sha256::of(fs::read(lab.path(path)).unwrap()).to_string());
+            let stems = wheels
+                .iter()
+                .filter(is_listed)
+                .map(|path| path.split_once('/').unwrap().1.replace("-py3-none-any.whl", ""));
             Vec::from_iter(BTreeSet::from_iter(stems))
         };
         requests.rotate_left(1);
@@ -179,8 +185,13 @@ impl Universe {
 
 /// Checks `cases` of them, and that they were not all of one kind.
 pub(crate) fn check_universes(seed: u64, cases: u32) {
-    let config =
-        Config { cases, rng_seed: RngSeed::Fixed(seed), failure_persistence: None, max_shrink_iters: 40, ..Config::default() };
+    let config = Config {
+        cases,
+        rng_seed: RngSeed::Fixed(seed),
+        failure_persistence: None,
+        max_shrink_iters: 40,
+        ..Config::default()
+    };
     let with_a_set = std::cell::Cell::new(0);
     let ran = TestRunner::new(config).run(&universes(), |universe| {
         with_a_set.set(with_a_set.get() + u32::from(universe.check()));

@@ -6,7 +6,8 @@ use super::{Exits, Lab};
 
 /// A venv with pip as a tar, and where it was made. Installing pip takes longer than most tests.
 static WITH_PIP: LazyLock<(Vec<u8>, PathBuf)> = LazyLock::new(|| {
-    let (lab, mut archive) = (Lab::new(), tar::Builder::new(Vec::new()));
+    let lab = Lab::new();
+    let mut archive = tar::Builder::new(Vec::new());
     lab.command("python3").args(["-m", "venv", "env"]).exits(0);
     archive.follow_symlinks(false);
     archive.append_dir_all("", lab.path("env")).unwrap();

@@ -148,7 +148,8 @@ impl Spec {
         package.native = self.native(&package.sources)?;
         package.r = self.r()?;
         if let Some(table) = &self.upstream {
-            let (licence, python) = (Some(self.licence.clone()), self.binding()?);
+            let licence = Some(self.licence.clone());
+            let python = self.binding()?;
             if python.is_none() || table.get_ref().distributions.is_empty() {
                 let message = "[upstream] needs a [python] table and an [[upstream.distribution]]";
                 return self.at(table.span().start, Err(Error::usage(message)));
@@ -191,7 +192,9 @@ impl Spec {
     pub fn apply(&self, release: &mut Release) -> Result<()> {
         release.licence = Some(self.licence.clone());
         let own = self.binding()?;
-        release.python.iter_mut().zip(&own).for_each(|(binding, own)| binding.adopt(own, &release.version));
+        if let (Some(binding), Some(own)) = (&mut release.python, &own) {
+            binding.adopt(own, &release.version);
+        }
         Ok(())
     }
 

@@ -41,7 +41,9 @@ impl Spec {
         let mut files = BTreeMap::new();
         // A mistake in [python] has its own line, and is no fault of a route.
         self.binding()?;
-        self.builds.iter().try_for_each(|part| self.check_part(part, &mut files))?;
+        for part in self.builds.iter() {
+            self.check_part(part, &mut files)?;
+        }
         let mut routes: Vec<SourceRoute> = Vec::new();
         for table in &self.routes {
             let RouteSpec { versions, variants, os, verified } = table.get_ref();
@@ -62,7 +64,8 @@ impl Spec {
 
     /// Checks one `[[build]]` table, and reads the files that it names.
     fn check_part(&self, table: &Spanned<Recipe>, files: &mut BTreeMap<RelativePath, String>) -> Result<()> {
-        let (part, near) = (table.get_ref(), |word: &str| self.offset_of(word, table.span().start));
+        let part = table.get_ref();
+        let near = |word: &str| self.offset_of(word, table.span().start);
         let variants = self.routes.iter().flat_map(|route| &route.get_ref().variants);
         let features = variants.flat_map(|variant| &variant.features).map(String::as_str);
         let known: std::collections::BTreeSet<&str> = features.chain(COMMON_TOKENS).collect();
@@ -124,11 +127,15 @@ impl Spec {
         if let Some(binding) = &mut python {
             binding.requires.clone_from(&recipe.requires);
             binding.narrow_python(recipe.requires_python.as_ref());
-            self.binding()?.iter().for_each(|own| binding.adopt(own, version));
+            if let Some(own) = &self.binding()? {
+                binding.adopt(own, version);
+            }
         }
         let mut files = files.clone();
         files.retain(|name, _| recipe.patches.contains(name) || recipe.files.contains(name));
-        let (version, variant, licence) = (version.clone(), variant.clone(), Some(self.licence.clone()));
+        let version = version.clone();
+        let variant = variant.clone();
+        let licence = Some(self.licence.clone());
         Ok(SourceRoute { version, variant, os, verified: false, licence, python, recipe, files })
     }
 }

@@ -35,7 +35,9 @@ pub(super) fn build(args: BuildArgs, terminal: &Terminal) -> Result<()> {
     };
     let written = build::build(&sources, &machine, request, &options)?;
     terminal.result(&written, || vec![format!("Wrote {} ({})", written.file.display(), HumanBytes(written.size))])?;
-    written.warnings.iter().for_each(|warning| terminal.warn(warning));
+    for warning in written.warnings.iter() {
+        terminal.warn(warning);
+    }
     Ok(())
 }
 

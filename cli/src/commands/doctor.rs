@@ -17,7 +17,8 @@ pub(super) fn run(args: DoctorArgs, terminal: &Terminal) -> Result<()> {
         destinations: args.environment.into(),
         library_path: args.library_path,
     };
-    let (mut report, mut repaired) = (doctor::doctor(&sources, &machine, &options)?, None);
+    let mut report = doctor::doctor(&sources, &machine, &options)?;
+    let mut repaired = None;
     let repairs = text::join(report.repairs(), " ");
     if args.fix && !repairs.is_empty() {
         for fault in report.faults.iter().filter(|fault| fault.repair.is_some()) {
@@ -33,15 +34,11 @@ pub(super) fn run(args: DoctorArgs, terminal: &Terminal) -> Result<()> {
     let mut data = serde_json::to_value(&report)?;
     data["repaired"] = serde_json::to_value(&repaired)?;
     terminal.result(&data, || repaired.iter().flat_map(describe_outcome).chain(describe(&report)).collect())?;
-    repaired
-        .iter()
-        .flat_map(|outcome| &outcome.warnings)
-        .chain(&report.warnings)
-        .for_each(|warning| terminal.warn(warning));
-    let (error, repairable) = (
-        Error::failed(format!("found {}", text::count(report.faults.len(), "fault"))),
-        report.faults.iter().filter(|fault| fault.repair.is_some()).count(),
-    );
+    for warning in repaired.iter().flat_map(|outcome| &outcome.warnings).chain(&report.warnings) {
+        terminal.warn(warning);
+    }
+    let error = Error::failed(format!("found {}", text::count(report.faults.len(), "fault")));
+    let repairable = report.faults.iter().filter(|fault| fault.repair.is_some()).count();
     match (report.faults.len(), repairable) {
         (0, _) => Ok(()),
         (_, 0) if args.fix => Err(error.hint("no install can repair what is left")),

@@ -51,7 +51,9 @@ fn pip(args: &PipHookArgs, terminal: &Terminal) -> Result<()> {
         let lists = lists.into_iter().filter(|(_, list)| !list.is_empty());
         std::iter::once(title).chain(lists.map(|(start, list)| format!("  {start} {list}"))).collect()
     })?;
-    hooked.warnings.iter().for_each(|warning| terminal.warn(warning));
+    for warning in hooked.warnings.iter() {
+        terminal.warn(warning);
+    }
     Ok(())
 }
 
@@ -68,7 +70,9 @@ fn r(project: Option<&Path>, rscript: Option<&Path>, remove: bool, terminal: &Te
             (true, false) => format!("{file} has no hook"),
         }]
     })?;
-    hooked.warnings.iter().for_each(|warning| terminal.warn(warning));
+    for warning in hooked.warnings.iter() {
+        terminal.warn(warning);
+    }
     Ok(())
 }
 

@@ -58,7 +58,8 @@ fn show_archive(mut report: serde_json::Value, binaries: &[(String, Binary)], te
         binary: &'a Binary,
     }
     let elves: Vec<_> = binaries.iter().filter(|(_, binary)| binary.as_elf().is_some()).cloned().collect();
-    let (mut sum, base) = (mlpkg_inspect::summarize(&elves), |path: &str| file_name(path.as_ref()).to_lowercase());
+    let mut sum = mlpkg_inspect::summarize(&elves);
+    let base = |path: &str| file_name(path.as_ref()).to_lowercase();
     let contained: BTreeSet<_> = binaries.iter().map(|(path, _)| base(path)).collect();
     let others = binaries.iter().filter(|(_, binary)| binary.as_elf().is_none()).flat_map(|(_, binary)| binary.needs());
     sum.needs.extend(others.filter(|library| !contained.contains(&base(library))).cloned());

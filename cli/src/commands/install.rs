@@ -69,8 +69,12 @@ pub(super) fn resolve(args: ResolveArgs, terminal: &Terminal) -> Result<()> {
 }
 
 pub(super) fn advise(warnings: &[String], hints: &[String], terminal: &Terminal) {
-    warnings.iter().for_each(|warning| terminal.warn(warning));
-    hints.iter().for_each(|hint| terminal.status(&format!("hint: {hint}")));
+    for warning in warnings.iter() {
+        terminal.warn(warning);
+    }
+    for hint in hints.iter() {
+        terminal.status(&format!("hint: {hint}"));
+    }
 }
 
 fn describe_resolution(resolution: &Resolution) -> Vec<String> {

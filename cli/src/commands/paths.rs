@@ -23,7 +23,9 @@ pub(super) fn show(args: PathsArgs, terminal: &Terminal) -> Result<()> {
         return Err(Error::usage(format!("{} has {has} jars", found.name)).hint(format!("give --format {formats}")));
     }
     terminal.result(&found, || args.format.map_or_else(|| describe(&found), |format| for_tool(&found, format)))?;
-    found.warnings.iter().for_each(|warning| terminal.warn(warning));
+    for warning in found.warnings.iter() {
+        terminal.warn(warning);
+    }
     Ok(())
 }
 
@@ -68,11 +70,13 @@ fn describe(found: &Paths) -> Vec<String> {
 }
 
 fn for_tool(found: &Paths, format: PathsFormat) -> Vec<String> {
-    let (cflags, libs) = (shell_words(&found.cflags), shell_words(&found.libs));
+    let cflags = shell_words(&found.cflags);
+    let libs = shell_words(&found.libs);
     // A variable cannot start with a digit.
     let name = found.name.as_str().to_uppercase().replace('-', "_");
     let name = if name.starts_with(char::is_numeric) { format!("_{name}") } else { name };
-    let (includes, folders) = (texts(&found.include_dirs), texts(&found.library_dirs));
+    let includes = texts(&found.include_dirs);
+    let folders = texts(&found.library_dirs);
     match format {
         PathsFormat::Classpath => vec![classpath(found)],
         PathsFormat::Maven => found.maven_dependencies.clone(),

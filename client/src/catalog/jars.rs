@@ -10,7 +10,8 @@ use mlpkg_inspect::{Binary, Depth, binaries_in, is_library, summarize};
 use super::{Measurer, measure::describe_libraries};
 
 pub(super) fn measure(measurer: &Measurer<'_>, package: &mut Package, spec: &Spec) -> Result<()> {
-    let (builds, mut new) = (spec.jar_builds()?, BTreeMap::new());
+    let builds = spec.jar_builds()?;
+    let mut new = BTreeMap::new();
     for jar in builds.iter().flat_map(|(build, rest)| rest.iter().copied().chain([&build.jar])) {
         let artifact = jar.artifact()?;
         if measurer.known_release(artifact.sha256).is_none()

@@ -32,10 +32,8 @@ impl Measurer<'_> {
         rule: impl serde::Serialize,
         read: impl FnOnce(Artifact, &Path) -> Result<T>,
     ) -> Result<T> {
-        let (cache, key) = (
-            self.downloader.cache,
-            Sha256::of(serde_json::to_vec(&(env!("CARGO_PKG_VERSION"), artifact.sha256, rule))?),
-        );
+        let cache = self.downloader.cache;
+        let key = Sha256::of(serde_json::to_vec(&(env!("CARGO_PKG_VERSION"), artifact.sha256, rule))?);
         if let Some(known) = cache.recall(Area::Measured, key).filter(|_| self.trusts_cache) {
             return Ok(known);
         }

@@ -60,7 +60,8 @@ fn with_measurer<T>(
     trusts_cache: bool,
     work: impl FnOnce(&Measurer<'_>) -> Result<T>,
 ) -> Result<T> {
-    let (interpreter, cache) = (Interpreter::for_reading(None)?, sources.cache()?);
+    let interpreter = Interpreter::for_reading(None)?;
+    let cache = sources.cache()?;
     let uv = interpreter.as_ref().map(|python| Uv::new(sources, python, &Requirements::default())).transpose()?;
     work(&Measurer {
         downloader: Downloader { sources, cache, pip: uv.as_ref().map(|uv| &uv.pip) },
@@ -70,7 +71,8 @@ fn with_measurer<T>(
 }
 
 pub fn generate(sources: &Sources<'_>, specs: &Path, out: &Path, options: &Options) -> Result<Vec<Generated>> {
-    let (all, mut generated) = (read_specs(specs, &options.only)?, Vec::new());
+    let all = read_specs(specs, &options.only)?;
+    let mut generated = Vec::new();
     for spec in all.iter().filter(|spec| options.only.is_empty() || options.only.contains(&spec.name)) {
         let written = generate_one(sources, spec, spec.record()?, &all, out, options);
         generated.extend(written.context(|| format!("cannot generate the record of {}", spec.name))?);
@@ -107,13 +109,13 @@ fn generate_one(
     let anew = options.remeasure || (options.check && !options.recipes_only);
     let known = old.as_ref().filter(|_| !anew).map(|old| Package::from_json(old.as_bytes())).transpose()?;
     if let Some(known) = known.clone().filter(|_| options.recipes_only) {
-        known
-            .upstream
-            .iter()
-            .flat_map(|rules| &rules.versions)
-            .try_for_each(|version| keep_header_source(&mut package, &known, version))?;
+        for version in known.upstream.iter().flat_map(|rules| &rules.versions) {
+            keep_header_source(&mut package, &known, version)?;
+        }
         (package.releases, package.components) = (known.releases, known.components);
-        package.r.iter_mut().zip(known.r).for_each(|(new, old)| new.binaries = old.binaries);
+        if let (Some(new), Some(old)) = (&mut package.r, known.r) {
+            new.binaries = old.binaries;
+        }
     } else {
         let known = known.unwrap_or_else(|| Package::new(spec.name.clone(), String::new()));
         with_measurer(sources, known, !anew, |measurer| {
@@ -133,7 +135,8 @@ fn generate_one(
 
 /// A version that the earlier record followed by the same rules is kept, and its index is not asked again.
 fn follow(measurer: &Measurer<'_>, package: &mut Package, rules: &Upstream) -> Result<()> {
-    let (known, mut follower) = (&measurer.known, None);
+    let known = &measurer.known;
+    let mut follower = None;
     let deciding = |rules: &Upstream| {
         let left_out = rules.python.as_ref().map(|binding| binding.opened_on_use.clone());
         (rules.distributions.clone(), rules.deciding.clone(), rules.libraries.clone(), left_out)
@@ -200,7 +203,8 @@ pub fn add_to_registry(
     name: &Name,
     version: &Version,
 ) -> Result<Vec<Release>> {
-    let (publisher, known) = (Publisher::open(registry, keys)?, indexes::require(sources, name)?.package);
+    let publisher = Publisher::open(registry, keys)?;
+    let known = indexes::require(sources, name)?.package;
     let rules =
         Upstream { versions: vec![version.clone()], ..known.upstream.clone().ok_or_else(|| not_followed(name))? };
     let mut package = Package::new(name.clone(), known.summary.clone());

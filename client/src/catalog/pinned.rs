@@ -11,14 +11,16 @@ use mlpkg_system::loader::read_elf;
 use super::Measurer;
 
 pub(super) fn measure(measurer: &Measurer<'_>, package: &mut Package, spec: &Spec, all: &[Spec]) -> Result<()> {
-    let (downloader, mut used) = (&measurer.downloader, BTreeMap::new());
+    let downloader = &measurer.downloader;
+    let mut used = BTreeMap::new();
     for id in spec.wheels.iter().flat_map(|wheel| wheel.closures.iter().flatten()) {
         let mut defined = all.iter().flat_map(|owner| owner.components.iter().map(move |component| (owner, component)));
         let found = defined.find(|(_, component)| component.id == *id);
         used.insert(id, found.ok_or_else(|| Error::usage(format!("no spec has a component with the id `{id}`")))?);
     }
     for (id, (owner, component)) in &used {
-        let (artifact, failure) = (component.artifact(), || format!("cannot measure {id}"));
+        let artifact = component.artifact();
+        let failure = || format!("cannot measure {id}");
         let measured = match measurer.known.components.get(&artifact.sha256) {
             Some(known) => known.clone(),
             None => measure_component(
@@ -41,7 +43,9 @@ pub(super) fn measure(measurer: &Measurer<'_>, package: &mut Package, spec: &Spe
         spec.apply(&mut release)?;
         if let Some(binding) = &mut release.python {
             binding.narrow_python(wheel.requires_python.as_ref());
-            wheel.loosen.iter().for_each(|requirement| binding.loosen(requirement));
+            for requirement in wheel.loosen.iter() {
+                binding.loosen(requirement);
+            }
         }
         package.releases.push(release);
     }
@@ -54,7 +58,8 @@ fn measure_component(owner: &Spec, spec: &ComponentSpec, tree: &Tree, cache: &Ca
             .zip(glob::Pattern::new(pattern).ok())
             .is_some_and(|((stem, _), pattern)| pattern.matches(stem))
     };
-    let (mut libraries, mut binaries) = (Vec::new(), Vec::new());
+    let mut libraries = Vec::new();
+    let mut binaries = Vec::new();
     for (path, file) in
         tree.files.iter().filter(|(path, _)| spec.libraries.iter().any(|pattern| matches(pattern, path.file_name())))
     {

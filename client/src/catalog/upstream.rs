@@ -57,7 +57,9 @@ fn by_platform(listed: &Listed) -> Vec<Siblings> {
         groups.entry(name.platform_tags.clone()).or_default().extend((!is_rebuilt).then(|| (name, file.clone())));
     }
     let distance = |name: &WheelName| python_of(name).ok()?.python.map(|python| python.part(1).abs_diff(USUAL_PYTHON));
-    groups.values_mut().for_each(|group| group.sort_by_key(|(name, _)| (distance(name), name.python_tags.clone())));
+    for group in groups.values_mut() {
+        group.sort_by_key(|(name, _)| (distance(name), name.python_tags.clone()));
+    }
     groups.into_values().collect()
 }
 
@@ -76,7 +78,9 @@ impl Follower<'_> {
             for (mut release, group) in measured.into_iter().zip(groups) {
                 // Where the PTX leaves a choice, the later toolkit asks more of the driver, and so is the safe one.
                 let toolkit = release.variant.toolkit().filter(|_| release.variant.cuda_minor.is_some());
-                toolkit.into_iter().for_each(|toolkit| release.variant.set_toolkit(toolkit.newest_of_its_ptx()));
+                if let Some(toolkit) = toolkit {
+                    release.variant.set_toolkit(toolkit.newest_of_its_ptx());
+                }
                 self.add_closures(package, &mut release, distribution, &python_of(&group[0].0)?)?;
                 release.facts.needs.retain(|library| !matches_any(&left_out, library));
                 release
@@ -91,7 +95,9 @@ impl Follower<'_> {
                     package.releases.extend(std::iter::once(release.clone()).chain(siblings));
                 }
             }
-            listed.source.into_iter().try_for_each(|source| add_header_source(package, version, source))?;
+            if let Some(source) = listed.source {
+                add_header_source(package, version, source)?;
+            }
         }
         if package.releases.len() == first {
             let names = text::join(self.rules.distributions.iter().map(|one| &one.name), " or ");
@@ -132,8 +138,8 @@ impl Follower<'_> {
         distribution: &Distribution,
         host: &Host,
     ) -> Result<()> {
-        let (is_cuda, is_exact) =
-            (release.variant.cuda, self.rules.python.as_ref().is_some_and(|own| own.exact_libraries));
+        let is_cuda = release.variant.cuda;
+        let is_exact = self.rules.python.as_ref().is_some_and(|own| own.exact_libraries);
         for rule in distribution.closures.iter().filter(|_| is_cuda) {
             let failure = || {
                 format!(
@@ -151,7 +157,9 @@ impl Follower<'_> {
             };
             let teller = libraries.iter().find(|(_, rule)| rule.tells_toolkit);
             let toolkit = teller.map(|(listed, _)| listed.version.parse::<CudaVersion>()).transpose()?;
-            toolkit.filter(|_| is_exact).into_iter().for_each(|toolkit| release.variant.set_toolkit(toolkit));
+            if is_exact && let Some(toolkit) = toolkit {
+                release.variant.set_toolkit(toolkit);
+            }
             let components = parallel::map(&libraries, |(listed, rule)| {
                 self.component(listed, rule, host, toolkit.or(release.variant.toolkit()))
             })?;
@@ -187,8 +195,8 @@ impl Follower<'_> {
             .wheel_for(host)
             .ok_or_else(|| Error::nothing_fits(format!("{} has no wheel for {host}", listed.name)))?;
         let mut component = self.measurer.remembered(artifact, (&rule.deciding, rule.quorum), |artifact, path| {
-            let (binaries, floor) =
-                (read_wheel(path)?.binaries, artifact.file.as_str().parse::<WheelName>()?.platform()?.glibc);
+            let binaries = read_wheel(path)?.binaries;
+            let floor = artifact.file.as_str().parse::<WheelName>()?.platform()?.glibc;
             let mut component = Component::new(listed.name.clone(), listed.version.parse()?, artifact);
             // The others include plugins, for networks and file systems that few machines have.
             component.facts = summarize(&Vec::from_iter(
@@ -200,14 +208,17 @@ impl Follower<'_> {
         // One wheel may serve several toolkits of a major.
         let own = (rule.compiles_kernels || rule.tells_toolkit).then(|| listed.version.parse()).transpose()?;
         component.cuda = own.or(toolkit.map(|toolkit| CudaVersion::new(toolkit.major, 0)));
-        let (licence, compiles_kernels) = (rule.licence.clone(), rule.compiles_kernels);
+        let licence = rule.licence.clone();
+        let compiles_kernels = rule.compiles_kernels;
         Ok((artifact.sha256, Component { licence, compiles_kernels, is_distribution: true, ..component }))
     }
 }
 
 /// Adds what only the spec knows.
 pub(super) fn complete(rules: &Upstream, release: &mut Release) {
-    release.python.iter_mut().zip(&rules.python).for_each(|(binding, own)| binding.adopt(own, &release.version));
+    if let (Some(binding), Some(own)) = (&mut release.python, &rules.python) {
+        binding.adopt(own, &release.version);
+    }
     let is_tried = release.platform.os == Some(Os::Linux)
         && release.platform.arch.as_ref().is_some_and(|arch| arch.as_str() == "x86_64");
     let unverified = match release.variant.cuda && !rules.run_on_gpu.contains(&release.build()) {

@@ -47,17 +47,19 @@ pub(super) fn near_misses(
     around: &[PathBuf],
     walk: &Walk,
 ) -> Result<Vec<PathBuf>> {
-    let (name, mut candidates) = (base_name(library), around.to_vec());
+    let name = base_name(library);
+    let mut candidates = around.to_vec();
     for folder in searched {
         candidates.extend(files_under(folder, 1)?);
     }
-    let (wanted, is_dll) = (stem(&name), name.ends_with(".dll"));
+    let wanted = stem(&name);
+    let is_dll = name.ends_with(".dll");
     let extends = |long: &str, short: &str| {
         short.len() > 2 && long.strip_prefix(short).is_some_and(|rest| rest.starts_with(['_', '-']))
     };
     let rank = |path: &PathBuf| {
-        let (other, is_loaded) =
-            (base_name(file_name(path)), || walk.nodes.iter().any(|node| real(&node.path) == real(path)));
+        let other = base_name(file_name(path));
+        let is_loaded = || walk.nodes.iter().any(|node| real(&node.path) == real(path));
         let own = stem(&other);
         let rank = [other == name, own == wanted, extends(&own, &wanted) || extends(&wanted, &own)]
             .iter()
@@ -69,7 +71,8 @@ pub(super) fn near_misses(
     };
     let mut ranked: Vec<_> = candidates.into_iter().filter_map(|path| Some((rank(&path)?, path))).collect();
     ranked.sort_by_key(|(rank, _)| *rank);
-    let (best, mut seen) = (ranked.first().map(|(rank, _)| *rank), BTreeSet::new());
+    let best = ranked.first().map(|(rank, _)| *rank);
+    let mut seen = BTreeSet::new();
     let distinct = ranked.into_iter().filter(|(rank, path)| Some(*rank) == best && seen.insert(real(path)));
     Ok(distinct.map(|(_, path)| real(&path)).take(MAX_NEAR_MISSES).collect())
 }

@@ -136,8 +136,9 @@ impl Examiner {
         let mut systems = BTreeMap::<(Os, Arch), Vec<PathBuf>>::new();
         for (path, binary) in self.binaries(files)? {
             let arch = binary.arches().iter().find(|arch| **arch == self.host.arch).or(binary.arches().first());
-            arch.into_iter()
-                .for_each(|arch| systems.entry((binary.os(), arch.clone())).or_default().push(path.clone()));
+            if let Some(arch) = arch {
+                systems.entry((binary.os(), arch.clone())).or_default().push(path.clone());
+            }
         }
         let has_hosts = systems.contains_key(&(self.host.os, self.host.arch.clone()));
         for ((os, arch), files) in systems {
@@ -162,7 +163,8 @@ impl Examiner {
         is_module: impl Fn(&Path) -> bool,
     ) -> Result<()> {
         self.around = files.iter().filter(|path| is_library(file_name(path))).cloned().collect();
-        let (loader, by_hand) = (loader.thorough(&self.library_path, Vec::new()), self.around.clone());
+        let loader = loader.thorough(&self.library_path, Vec::new());
+        let by_hand = self.around.clone();
         self.examine(&Group {
             loader: &loader,
             files: &by_hand,
@@ -238,14 +240,18 @@ impl Examiner {
                     Fault::new(FaultKind::MissingLibrary, path, detail, "use a build for this system's C library");
                 self.add(Fault { library: Some(absent.clone()), ..fault });
             }
-            walk.lacks.iter().try_for_each(|lack| self.explain(group.loader, &walk, lack))?;
+            for lack in walk.lacks.iter() {
+                self.explain(group.loader, &walk, lack)?;
+            }
             for position in 0..walk.nodes.len() {
                 let mut faults = self.wrongly_found(group.loader, &walk, position);
                 if self.judged.insert(walk.nodes[position].path.canonical()?) {
                     faults.extend(symbols::check(group, &walk, &program, position, (group.is_complete)(path, binary)));
                     faults.extend(gpu::check(&self.host, &walk.nodes[position]));
                 }
-                faults.into_iter().for_each(|fault| self.add(Fault { chain: walk.chain(position), ..fault }));
+                for fault in faults {
+                    self.add(Fault { chain: walk.chain(position), ..fault });
+                }
             }
         }
         Ok(())

@@ -9,7 +9,8 @@ use mlpkg_system::{files::file_name, loader::Node};
 use super::{Fault, FaultKind};
 
 pub(super) fn check(host: &Host, node: &Node) -> Option<Fault> {
-    let (name, driver) = (file_name(&node.path), host.cuda_driver());
+    let name = file_name(&node.path);
+    let driver = host.cuda_driver();
     let too_old = |toolkit: CudaVersion, floor: Option<mlpkg_index::Dotted>, what: &str| {
         let detail = format!("{name} {what} CUDA {toolkit}, and the host has {}", driver.as_ref()?);
         let wanted = floor.map_or_else(|| format!("one for CUDA {toolkit}"), |floor| format!("{floor} or newer"));

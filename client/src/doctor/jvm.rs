@@ -49,7 +49,8 @@ pub(super) fn entries(list: &str) -> Result<Vec<PathBuf>> {
 }
 
 pub(super) fn classpath_of(reporter: &dyn Reporter, pom: &Path) -> Result<Vec<PathBuf>> {
-    let (scratch, mut command) = (tempfile::tempdir()?, maven::command().hint("or give the jars with --classpath")?);
+    let scratch = tempfile::tempdir()?;
+    let mut command = maven::command().hint("or give the jars with --classpath")?;
     let file = scratch.path().join("classpath");
     reporter.status("Asking Maven for the classpath");
     command
@@ -70,11 +71,10 @@ struct Jar {
 }
 
 fn unpack(path: &Path, folder: &Path) -> Result<Jar> {
-    let (mut zip, mut jar) = (Members::of(BufReader::new(fs::File::open(path)?))?, Jar::default());
-    let (version, alias) = (
-        regex::bytes::Regex::new(r"(?m)^version=(?:\S*-)?(\d+\.\d[\d.]*)")?,
-        regex::bytes::Regex::new(r"([\w+-]+)[@.\d]*#([\w+-]+)")?,
-    );
+    let mut zip = Members::of(BufReader::new(fs::File::open(path)?))?;
+    let mut jar = Jar::default();
+    let version = regex::bytes::Regex::new(r"(?m)^version=(?:\S*-)?(\d+\.\d[\d.]*)")?;
+    let alias = regex::bytes::Regex::new(r"([\w+-]+)[@.\d]*#([\w+-]+)")?;
     for name in zip.names() {
         let is_version = name.starts_with("META-INF/maven/org.bytedeco/") && name.ends_with("/pom.properties");
         if is_library(file_name(name.as_ref())) {
@@ -82,7 +82,8 @@ fn unpack(path: &Path, folder: &Path) -> Result<Jar> {
             copy::make_parent(&to)?;
             zip.open(&name, |member| interrupt::copy(member, fs::File::create(&to)?, |_| {}))?;
         } else if is_version || (name.contains("/presets/") && name.ends_with(".class")) {
-            let (mut bytes, text) = (Vec::new(), |found: &[u8]| String::from_utf8_lossy(found).into_owned());
+            let mut bytes = Vec::new();
+            let text = |found: &[u8]| String::from_utf8_lossy(found).into_owned();
             zip.open(&name, |member| Ok(member.take(MAX_CLASS_SIZE).read_to_end(&mut bytes)?))?;
             jar.javacpp = jar.javacpp.or(version.captures(&bytes).filter(|_| is_version).map(|found| text(&found[1])));
             jar.aliases.extend(alias.captures_iter(&bytes).map(|found| (text(&found[1]), text(&found[2]))));
@@ -92,7 +93,8 @@ fn unpack(path: &Path, folder: &Path) -> Result<Jar> {
 }
 
 pub(super) fn examine(paths: &[PathBuf], examiner: &mut Examiner) -> Result<()> {
-    let (scratch, first) = (tempfile::tempdir()?, examiner.report.faults.len());
+    let scratch = tempfile::tempdir()?;
+    let first = examiner.report.faults.len();
     // Each gets a folder that is named as Java names a place in a jar.
     let folder_of = |position: usize| real(scratch.path()).join(format!("{position:05}!"));
     let mut jars = Vec::new();
@@ -115,17 +117,20 @@ pub(super) fn examine(paths: &[PathBuf], examiner: &mut Examiner) -> Result<()> 
     let folders: BTreeSet<PathBuf> = libraries.iter().filter_map(|path| Some(path.parent()?.to_owned())).collect();
     examiner.alone(&libraries, folders.into_iter().collect())?;
     for (position, path) in paths.iter().enumerate() {
-        let (unpacked, shown) = (folder_of(position).display().to_string(), format!("{}!", path.display()));
+        let unpacked = folder_of(position).display().to_string();
+        let shown = format!("{}!", path.display());
         for Fault { file, chain, near_misses, detail, fix, .. } in &mut examiner.report.faults[first..] {
-            chain
-                .iter_mut()
-                .chain(near_misses)
-                .chain([file])
-                .for_each(|path| *path = path.to_string_lossy().replace(&unpacked, &shown).into());
-            [detail, fix].into_iter().for_each(|text| *text = text.replace(&unpacked, &shown));
+            for path in chain.iter_mut().chain(near_misses).chain([file]) {
+                *path = path.to_string_lossy().replace(&unpacked, &shown).into();
+            }
+            for text in [detail, fix] {
+                *text = text.replace(&unpacked, &shown);
+            }
         }
     }
-    mixed(&jars).into_iter().for_each(|fault| examiner.add(fault));
+    for fault in mixed(&jars) {
+        examiner.add(fault);
+    }
     for (path, (_, feature)) in paths.iter().flat_map(|path| {
         CPU_WORDS
             .iter()
@@ -148,9 +153,9 @@ pub(super) fn examine(paths: &[PathBuf], examiner: &mut Examiner) -> Result<()> 
 /// Those that differ from most. In a tie the older counts, as the newer is the one that an upgrade let in.
 fn mixed(jars: &[(&PathBuf, Jar)]) -> Vec<Fault> {
     let mut by_version = BTreeMap::<&String, Vec<&PathBuf>>::new();
-    jars.iter()
-        .filter_map(|(path, jar)| Some((jar.javacpp.as_ref()?, *path)))
-        .for_each(|(version, path)| by_version.entry(version).or_default().push(path));
+    for (version, path) in jars.iter().filter_map(|(path, jar)| Some((jar.javacpp.as_ref()?, *path))) {
+        by_version.entry(version).or_default().push(path);
+    }
     // A preset's classes and its libraries come from one build, so presets outweigh JavaCPP's own jars.
     let weight = |paths: &[&PathBuf]| {
         (paths.iter().filter(|path| !file_name(path).starts_with("javacpp-")).count(), paths.len())

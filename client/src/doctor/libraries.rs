@@ -19,8 +19,11 @@ const LARGEST_STUB: u64 = 100_000;
 
 impl Examiner {
     pub(super) fn wrongly_found(&mut self, loader: &Loader, walk: &Walk, position: usize) -> Vec<Fault> {
-        let (node, mut faults) = (&walk.nodes[position], Vec::new());
-        let (name, path, variable) = (&node.name, node.path.display(), loader.path_variable());
+        let node = &walk.nodes[position];
+        let mut faults = Vec::new();
+        let name = &node.name;
+        let path = node.path.display();
+        let variable = loader.path_variable();
         let folder = node.path.parent().unwrap_or(&node.path).display();
         let is_twin =
             |own: &Path| [own, &node.path].map(|file| hash(file).ok()).windows(2).all(|pair| pair[0] == pair[1]);
@@ -65,7 +68,9 @@ impl Examiner {
         Lack { library, importer, searched }: &Lack,
     ) -> Result<()> {
         let file = &walk.nodes[*importer].path;
-        let (is_driver, is_local, user) = (cuda::is_driver_library(library), loader.is_local(), file_name(file));
+        let is_driver = cuda::is_driver_library(library);
+        let is_local = loader.is_local();
+        let user = file_name(file);
         // What belongs to another machine's system cannot be seen from here.
         let has_absolute_rpath = matches!(&*walk.nodes[*importer].binary, Binary::MachO(macho) if macho.rpath.iter().any(|folder| folder.starts_with('/')));
         let is_the_machines = is_driver

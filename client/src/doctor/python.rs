@@ -49,7 +49,8 @@ pub(super) fn examine(sources: &Sources<'_>, interpreter: &Interpreter, examiner
         let listed = || files.iter().filter(|path| is_meant_to_load(path) && !cuda::is_driver_library(file_name(path)));
         let known = listed().next().is_some().then(|| known_release(sources, distribution, examiner)).flatten();
         let binding = known.as_ref().and_then(|(_, release)| release.python.as_ref());
-        let (first, libraries) = (examiner.report.faults.len(), libraries_of(files));
+        let first = examiner.report.faults.len();
+        let libraries = libraries_of(files);
         let mut libraries = binding.map_or(libraries.clone(), |binding| check::always_opened(binding, &libraries));
         libraries.retain(|path| !FOR_CLUSTERS.iter().any(|start| file_name(path).starts_with(start)));
         // A binding may load its own libraries by hand, and those of what it uses. torchaudio does not declare torch.
@@ -72,7 +73,9 @@ pub(super) fn examine(sources: &Sources<'_>, interpreter: &Interpreter, examiner
             }
         }
         let Some((package, release)) = known else { continue };
-        known_faults(&site, distribution, &package, &release)?.into_iter().for_each(|fault| examiner.add(fault));
+        for fault in known_faults(&site, distribution, &package, &release)? {
+            examiner.add(fault);
+        }
         let brings = |library: &str| {
             let closure = release.closures.iter().flatten().filter_map(|hash| package.components.get(hash));
             closure
@@ -101,16 +104,17 @@ pub(super) fn examine(sources: &Sources<'_>, interpreter: &Interpreter, examiner
             let repair = requests.get(&one.name).or(requests.get(&other.name)).filter(|_| are_variants).cloned();
             let earlier =
                 examiner.report.faults.iter_mut().filter_map(|fault| fault.repair.as_mut().zip(repair.as_ref()));
-            earlier
-                .filter(|(own, new)| own.split('@').next() == new.split('@').next())
-                .for_each(|(own, new)| own.clone_from(new));
+            for (own, new) in earlier.filter(|(own, new)| own.split('@').next() == new.split('@').next()) {
+                own.clone_from(new);
+            }
             examiner.add(Fault { repair, ..fault });
         }
     }
 
     // conda's packages often list no files.
     let listed: BTreeSet<&PathBuf> = owned.iter().flat_map(|(_, files)| files).collect();
-    let (around, mut unowned) = (examiner.around.clone(), examiner.around.clone());
+    let around = examiner.around.clone();
+    let mut unowned = examiner.around.clone();
     unowned.retain(|path| !listed.contains(path));
     examiner.examine(&Group { loader: &loader, files: &unowned, by_hand: &around, is_complete })
 }
@@ -123,10 +127,9 @@ fn shared_folder(
     let tops: BTreeSet<_> = ours.iter().filter_map(top).collect();
     let theirs: BTreeSet<_> = theirs.iter().filter(|path| top(path).is_some_and(|top| tops.contains(&top))).collect();
     let mut shared = BTreeMap::<_, Vec<_>>::new();
-    ours.iter()
-        .filter(|path| theirs.contains(path))
-        .filter_map(|path| Some((top(path)?, path)))
-        .for_each(|(top, path)| shared.entry(top).or_default().push(path));
+    for (top, path) in ours.iter().filter(|path| theirs.contains(path)).filter_map(|path| Some((top(path)?, path))) {
+        shared.entry(top).or_default().push(path);
+    }
     let (folder, files) = shared
         .into_iter()
         .find(|(_, files)| files.len() > HARMLESS_OVERLAP || files.iter().any(|path| is_library(file_name(path))))?;
@@ -147,7 +150,8 @@ fn known_release(
     examiner: &mut Examiner,
 ) -> Option<(Package, Release)> {
     let base = distribution.name.as_str().rsplit_once('-').and_then(|(base, _)| base.parse().ok());
-    let (version, host) = (distribution.version.split('+').next()?, examiner.host.clone());
+    let version = distribution.version.split('+').next()?;
+    let host = examiner.host.clone();
     [Some(distribution.name.clone()), base].into_iter().flatten().find_map(|name| {
         let found = indexes::find(sources, &name)
             .inspect_err(|error| _ = examiner.report.warnings.insert(format!("known caps were not checked: {error}")));
@@ -175,7 +179,8 @@ fn known_faults(
     package: &Package,
     release: &Release,
 ) -> Result<Vec<Fault>> {
-    let (title, mut faults) = (format!("{} {}", distribution.name, distribution.version), Vec::new());
+    let title = format!("{} {}", distribution.name, distribution.version);
+    let mut faults = Vec::new();
     for cap in site.environment()?.active(release.python.iter().flat_map(|binding| &binding.caps)) {
         let installed = site.find(&Name::from(&cap.name));
         if let Some(found) = installed.filter(|found| !accepts(&cap, &found.version)) {

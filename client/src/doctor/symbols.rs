@@ -36,7 +36,8 @@ pub(super) fn check(group: &Group<'_>, walk: &Walk, program: &Walk, position: us
             && scope().all(|(_, other)| !other.exports.contains(*name))
     });
     let twins = missing.iter().filter(|name| name.starts_with("_Z")).take(20).find_map(|name| {
-        let (own, is_new) = (qualified_name(name), is_new_abi(name));
+        let own = qualified_name(name);
+        let is_new = is_new_abi(name);
         let is_twin =
             |export: &String| !own.is_empty() && is_new_abi(export) != is_new && qualified_name(export) == own;
         scope()
@@ -104,7 +105,8 @@ fn is_new_abi(symbol: &str) -> bool {
 
 /// `["ns", "f"]` of `_ZN2ns1fEi`.
 fn qualified_name(symbol: &str) -> Vec<&str> {
-    let (mut rest, mut parts) = (symbol.strip_prefix("_Z").unwrap_or_default(), Vec::new());
+    let mut rest = symbol.strip_prefix("_Z").unwrap_or_default();
+    let mut parts = Vec::new();
     let is_nested = rest.starts_with('N');
     rest = rest.trim_start_matches(['N', 'K']);
     loop {

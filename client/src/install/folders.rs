@@ -64,7 +64,8 @@ impl<'a> Folders<'a> {
             for (receipt, objection) in
                 receipts.iter().filter_map(|receipt| Some((receipt, folder.objection(receipt)?)))
             {
-                let (root, title) = (folder.root().display(), receipt.package.title());
+                let root = folder.root().display();
+                let title = receipt.package.title();
                 sources
                     .reporter
                     .warn(&format!("{root} holds {title}, but {objection}; each R needs a library of its own"));
@@ -203,7 +204,8 @@ impl<'a> Folders<'a> {
         package: &mut PackageOutcome,
         outcome: &mut Outcome,
     ) -> Result<()> {
-        let (sources, title) = (self.sources, core.resolved.title());
+        let sources = self.sources;
+        let title = core.resolved.title();
         let failure = || format!("cannot install {title} into {}", folder.root().display());
         let layout = folder.lay_out(sources, core, trees, &stage.path()).context(failure)?;
         let leaving = stage.add(sources.cache()?, core, &layout, self.options.reinstall).context(failure)?;

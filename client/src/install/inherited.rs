@@ -20,7 +20,8 @@ pub(super) fn check(cache: &Cache, step: &Step<'_>, tree: &Tree, host: &Host) ->
             binaries.extend(binary.filter(|binary| binary.os() == host.os).map(|binary| (path.to_string(), binary)));
         }
     }
-    let (mut own, mut measured) = (step.package.resolved.clone(), summarize(&binaries));
+    let mut own = step.package.resolved.clone();
+    let mut measured = summarize(&binaries);
     // A module's name ends in its Python's.
     let stem = |kernels: &KernelFile| kernels.file.split('.').next().map(str::to_owned);
     let deciding = own.release.facts.kernels.iter().map(|listed| {

@@ -58,7 +58,8 @@ pub struct PackageOutcome {
 impl PackageOutcome {
     fn new(choice: &Choice, target: Kind, environment: &Path, already_installed: bool) -> Self {
         let choice = Choice { r: choice.r.clone().filter(|_| target == Kind::R), ..choice.clone() };
-        let (environment, load_check) = (environment.to_owned(), LoadCheck::Skipped);
+        let environment = environment.to_owned();
+        let load_check = LoadCheck::Skipped;
         Self {
             choice,
             target,

@@ -43,7 +43,9 @@ fn component(
         }
         _ => {}
     }
-    licence.into_iter().for_each(|licence| own["licenses"] = json!([{"license": {"name": licence}}]));
+    if let Some(licence) = licence {
+        own["licenses"] = json!([{"license": {"name": licence}}]);
+    }
     own
 }
 
@@ -53,7 +55,8 @@ pub fn bill_of_materials(listed: &[Listed]) -> Value {
     let reference = |one: &Listed| format!("{}@{}", one.name, version_of(one));
     let installed =
         |name: &Name| listed.iter().find(|other| other.name == *name || other.distribution == name.as_str());
-    let (mut components, mut graph) = (BTreeMap::new(), BTreeMap::new());
+    let mut components = BTreeMap::new();
+    let mut graph = BTreeMap::new();
     for one @ Listed { materials, .. } in listed {
         let users = listed.iter().flat_map(|user| &user.materials.closure);
         let licence = materials

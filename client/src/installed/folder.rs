@@ -78,7 +78,8 @@ pub(super) fn verify(folder: &dyn Folder, names: &[Name], verified: &mut Verifie
         verified.faults.extend(damaged(folder)?);
     }
     for receipt in named(folder, names)? {
-        let (package, target) = (&receipt.package.name, folder.arguments());
+        let package = &receipt.package.name;
+        let target = folder.arguments();
         let fix = format!("mlpkg install {package}@{} --reinstall {target}", receipt.package.release.build());
         let mut report = |kind, file, detail| {
             verified.faults.push(Fault { kind, package: package.clone(), file, detail, fix: fix.clone() });

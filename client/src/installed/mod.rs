@@ -74,7 +74,9 @@ pub fn list(reporter: &dyn Reporter, destinations: &Destinations) -> Result<Vec<
 /// Each name must be in every target, or nothing is removed.
 pub fn uninstall(reporter: &dyn Reporter, destinations: &Destinations, names: &[Name]) -> Result<Vec<Change>> {
     let folders = destinations.existing_folders(reporter)?;
-    folders.iter().try_for_each(|folder| folder::named(&**folder, names).map(drop))?;
+    for folder in folders.iter() {
+        folder::named(&**folder, names).map(drop)?;
+    }
     let python = destinations.has_python().then(|| Interpreter::require(destinations.python.as_deref())).transpose()?;
     let mut staged =
         Vec::from_iter(python.as_ref().map(|python| python::uninstall(reporter, python, names)).transpose()?);

@@ -41,7 +41,8 @@ pub(super) fn list(reporter: &dyn Reporter, python: Option<&Path>) -> Result<Vec
         fault.warn(reporter);
     }
     let listed = site.own().filter_map(|found| {
-        let (receipt, resolved) = (found.receipt.as_ref()?, found.resolved());
+        let receipt = found.receipt.as_ref()?;
+        let resolved = found.resolved();
         let libraries = found.record().unwrap_or_default().into_iter().filter(|row| is_library(file_name(&row.path)));
         let native_files = libraries.filter_map(|row| {
             let path = row.path.strip_prefix(&interpreter.prefix).ok()?.to_string_lossy().replace('\\', "/");

@@ -110,7 +110,9 @@ impl Lock {
                 let name = resolved.name.clone();
                 let own =
                     resolved.release.artifacts.first().ok_or_else(|| Error::failed(format!("{name} has no file")))?;
-                let (build, request, file) = (resolved.release.build(), request.to_string(), own.file.clone());
+                let build = resolved.release.build();
+                let request = request.to_string();
+                let file = own.file.clone();
                 listed.push(PackageRow { name, build, request, file, sha256: own.sha256, record: key_of(&record) });
                 records.insert(key_of(&record), record);
             }
@@ -119,7 +121,9 @@ impl Lock {
             text += &rows("dependencies", dependencies.iter().map(|one| Row::new(one, folder)))?;
         }
         text += "\n# What the index said of each build: its kernels, its libraries and its load check.\n[records]\n";
-        records.iter().try_for_each(|(key, record)| Ok::<_, Error>(writeln!(text, "{key} = {}", inline(record)?)?))?;
+        for (key, record) in records.iter() {
+            writeln!(text, "{key} = {}", inline(record)?)?;
+        }
         Ok(text)
     }
 }

@@ -56,7 +56,8 @@ pub fn lock(
     check: bool,
 ) -> Result<Locked> {
     let folder = project::locate(folder, project::FILE)?;
-    let (project, file) = (Project::read(&folder)?, folder.join(file::FILE));
+    let project = Project::read(&folder)?;
+    let file = folder.join(file::FILE);
     let earlier = (file.exists() && !upgrade)
         .then(|| Lock::read(&file))
         .transpose()

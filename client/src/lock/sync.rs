@@ -68,9 +68,9 @@ pub fn sync(sources: &Sources<'_>, machine: &Machine<'_>, options: &SyncOptions)
     let entry = pick(lock.entries, &here, options.target.as_deref())?;
     if options.target.is_some() {
         sources.reporter.status(&format!("Syncing for {} ({})", entry.name, entry.host));
-        misfit(&entry, &here)
-            .into_iter()
-            .for_each(|why| sources.reporter.warn(&format!("{} is not for this machine: {why}", entry.name)));
+        if let Some(why) = misfit(&entry, &here) {
+            sources.reporter.warn(&format!("{} is not for this machine: {why}", entry.name));
+        }
         machine.overrides.take_gpus_of(&entry.host);
     }
 
@@ -103,8 +103,8 @@ fn solution_of(entry: &Entry, site: &Site<'_>, host: &Host) -> Result<Solution> 
 
 /// Why its files are of no use on `here`, whatever the GPUs.
 fn wrong_platform(entry: &Entry, here: &Host) -> Option<String> {
-    let (locked, series) =
-        (&entry.host, |host: &Host| host.python.as_ref().map(|python| (python.part(0), python.part(1))));
+    let locked = &entry.host;
+    let series = |host: &Host| host.python.as_ref().map(|python| (python.part(0), python.part(1)));
     if (locked.os, &locked.arch) != (here.os, &here.arch) {
         return Some(format!("it is for {} {}", locked.os, locked.arch));
     }
@@ -177,7 +177,8 @@ fn pick(mut entries: Vec<Entry>, here: &Host, target: Option<&str>) -> Result<En
 
 /// A registry that has a file by its hash is asked before upstream is.
 fn locate_files(sources: &Sources<'_>, entry: &Entry) -> Result<()> {
-    let (cache, mut locations) = (sources.cache()?, Vec::new());
+    let cache = sources.cache()?;
+    let mut locations = Vec::new();
     for trusted in &sources.settings()?.registries {
         locations
             .extend(Some(trusted.location()?).filter(|location| !network::is_offline() || !location.needs_network()));

@@ -91,7 +91,8 @@ impl Completion {
 
     /// Writes it into `folder`.
     pub(super) fn make(&self, sources: &Sources<'_>, folder: &Path) -> Result<(Shelved, PathBuf)> {
-        let (resolved, installer) = (&self.resolved, if self.shelf() == ShelfKind::R { "R" } else { "pip" });
+        let resolved = &self.resolved;
+        let installer = if self.shelf() == ShelfKind::R { "R" } else { "pip" };
         sources.reporter.status(&format!("Packing {} for plain {installer}", resolved.title()));
         let make = || {
             let artifacts = self.files();
@@ -127,7 +128,9 @@ fn wheel(
     python: Option<&Dotted>,
     folder: &Path,
 ) -> Result<PathBuf> {
-    let (cache, release, mut tree) = (sources.cache()?, &resolved.release, trees[0].clone());
+    let cache = sources.cache()?;
+    let release = &resolved.release;
+    let mut tree = trees[0].clone();
     let binding = release.python.as_ref().ok_or_else(|| Error::failed("it is not a wheel"))?;
     let info = trees[0]
         .files
@@ -177,7 +180,8 @@ fn wheel(
     let about = format!("Wheel-Version: 1.0\nGenerator: mlpkg\nRoot-Is-Purelib: false\nBuild: 1\n{listed}");
     tree.files.insert(format!("{info}/WHEEL").parse()?, cache.store_text(about)?);
 
-    let (stem, laid_out) = (format!("{}-{version}", resolved.name.as_str().replace('-', "_")), cache.scratch()?);
+    let stem = format!("{}-{version}", resolved.name.as_str().replace('-', "_"));
+    let laid_out = cache.scratch()?;
     cache.place_tree(&tree, |path| Ok(laid_out.path().join(path)))?;
     // The build number sets it above a wheel of mlpkg's own making with the same version.
     let path = folder.join(format!("{stem}-1-{tags}-{}.whl", platforms.join(".")));

@@ -28,7 +28,8 @@ fn named_part(package: &Package, requests: &[&Request]) -> Package {
 
 /// `requests`, and for each package that they need and that they do not name, every version that would do.
 fn with_dependencies(requests: &[Request], packages: &[Package]) -> Vec<Request> {
-    let (mut all, mut next) = (requests.to_vec(), 0);
+    let mut all = requests.to_vec();
+    let mut next = 0;
     while let Some(request) = all.get(next) {
         let mut needed = Vec::new();
         for part in packages
@@ -59,7 +60,8 @@ pub(super) fn copy(sources: &Sources<'_>, source: &Named, requests: &[Request], 
             .hint("name one that was added, or give its root.json with --root"));
     }
     let mut registry = source.open(sources, Timestamp::now())?;
-    let (mut contents, mut load) = (registry.held_contents()?, Load::default());
+    let mut contents = registry.held_contents()?;
+    let mut load = Load::default();
     let left_out = registry.contents()?.blobs().len() - contents.blobs().len();
     load.report.warnings.extend(
         (left_out > 0).then(|| {
@@ -86,7 +88,9 @@ pub(super) fn copy(sources: &Sources<'_>, source: &Named, requests: &[Request], 
             .hint("`mlpkg registry list REGISTRY` shows what it has"));
     }
 
-    let (requests, mut builds, mut upstream) = (&with_dependencies(requests, &contents.packages)[..], Vec::new(), 0);
+    let requests = &with_dependencies(requests, &contents.packages)[..];
+    let mut builds = Vec::new();
+    let mut upstream = 0;
     for package in contents.packages {
         let own: Vec<_> = requests.iter().filter(|request| request.name == package.name).collect();
         let part = match (requests, &own[..]) {
@@ -94,7 +98,9 @@ pub(super) fn copy(sources: &Sources<'_>, source: &Named, requests: &[Request], 
             (_, []) => continue,
             _ => named_part(&package, &own),
         };
-        part.artifacts().filter(|file| file.origin == Origin::Blob).for_each(|file| load.add(file, None, false));
+        for file in part.artifacts().filter(|file| file.origin == Origin::Blob) {
+            load.add(file, None, false);
+        }
         upstream += part.artifacts().filter(|file| file.origin != Origin::Blob).count();
         builds.extend(
             part.releases
@@ -106,7 +112,9 @@ pub(super) fn copy(sources: &Sources<'_>, source: &Named, requests: &[Request], 
     }
     for shelf in contents.shelves.values_mut() {
         shelf.files.retain(|file| file.made_from.as_ref().is_none_or(|owner| builds.contains(owner)));
-        shelf.files.iter().for_each(|file| load.add(&file.artifact, None, false));
+        for file in shelf.files.iter() {
+            load.add(&file.artifact, None, false);
+        }
     }
     builds.dedup();
     load.shelves = contents.shelves;

@@ -79,7 +79,9 @@ pub(super) fn gather(sources: &Sources<'_>, wanted: &Wanted, keys: &Keys, option
             gatherer.for_host(described, wanted, &earlier)?;
         }
     }
-    options.lock.iter().try_for_each(|file| super::locked::add(sources, &mut gatherer.load, existing, file))?;
+    if let Some(file) = &options.lock {
+        super::locked::add(sources, &mut gatherer.load, existing, file)?;
+    }
     for wheel in options.carry.iter().filter(|path| path.extension().is_some_and(|kind| kind == "whl")) {
         let file = wheels::describe(wheel)?;
         gatherer.load.shelve(
@@ -243,13 +245,13 @@ impl Gatherer<'_> {
         let (binding, resolved) = match &choice.action {
             Action::Binary { release, .. } => {
                 let resolved = selected.resolved.clone();
-                resolved.artifacts().into_iter().for_each(|file| self.load.add(file, None, false));
+                for file in resolved.artifacts() {
+                    self.load.add(file, None, false);
+                }
                 // A registry keeps the wheel itself beside its own packing of it.
-                release
-                    .artifacts
-                    .iter()
-                    .filter(|file| file.origin == Origin::Blob)
-                    .for_each(|file| self.load.add(file, None, false));
+                for file in release.artifacts.iter().filter(|file| file.origin == Origin::Blob) {
+                    self.load.add(file, None, false);
+                }
                 (&release.python, Some(resolved))
             }
             Action::Build(plan) => self.add_build(solver, plan).map(|()| (&plan.route.python, None))?,
@@ -266,7 +268,9 @@ impl Gatherer<'_> {
             .filter(|new| self.completions.iter().all(|earlier| earlier.question().ok() != new.question().ok()))
             && !self.has_answer(completion.shelf(), &completion.question()?)
         {
-            completion.parts().into_iter().for_each(|file| self.load.add(file, None, true));
+            for file in completion.parts() {
+                self.load.add(file, None, true);
+            }
             self.completions.push(completion);
         }
         Ok(())
@@ -283,7 +287,9 @@ impl Gatherer<'_> {
             .get(&kind)
             .and_then(|shelf| shelf.set(question))
             .filter(|files| files.iter().all(is_stored));
-        earlier.iter().flatten().for_each(|file| self.load.add(&file.artifact, None, false));
+        for file in earlier.iter().flatten() {
+            self.load.add(&file.artifact, None, false);
+        }
         earlier.is_some() || self.load.shelves.get(&kind).is_some_and(|shelf| shelf.sets.contains_key(question))
     }
 
@@ -344,7 +350,8 @@ impl Gatherer<'_> {
             Some(file) => (file.clone(), None),
             None if self.options.dry_run => (Artifact::pinned(name.parse()?, Sha256::of(commit), Origin::Blob), None),
             None => {
-                let (tree, path) = (self.new_folder()?, self.new_folder()?.join(name));
+                let tree = self.new_folder()?;
+                let path = self.new_folder()?.join(name);
                 fetch::source_tree(self.sources, std::slice::from_ref(git), None, &tree.join("source"))?;
                 owned::remove(&tree.join("source/.git"))?;
                 archive::write_tar(&tree, fs_err::File::create(&path)?)?;
@@ -378,7 +385,8 @@ impl Gatherer<'_> {
                 Error::failed("they are fetched by R, and there is none on PATH")
                     .hint("install R, or leave R out with --for python")
             })?;
-            let (sources, folder) = (own.sources, own.new_folder()?);
+            let sources = own.sources;
+            let folder = own.new_folder()?;
             let (description, tools) = match binding {
                 RBinding::Binary(binary) => (
                     sources.cache()?.path_of(&r::prebuilt(sources, &r.package, binary)?.files[&"DESCRIPTION".parse()?]),

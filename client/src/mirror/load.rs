@@ -137,7 +137,8 @@ impl Load {
 
     /// Counts the files that `to` lacks, and unless this is a dry run, brings them there. Returns all their sizes.
     pub(super) fn transfer(&mut self, sources: &Sources<'_>, options: &Options) -> Result<BTreeMap<Sha256, u64>> {
-        let (to, items) = (&options.to, Vec::from_iter(std::mem::take(&mut self.items).into_values()));
+        let to = &options.to;
+        let items = Vec::from_iter(std::mem::take(&mut self.items).into_values());
         let is_whole = |item: &Item, size: &u64| {
             !self.undescribed.contains(&item.artifact.sha256)
                 && [*size, Artifact::UNKNOWN_SIZE].contains(&item.artifact.size)
@@ -157,9 +158,11 @@ impl Load {
                 lacking.iter().fold(self.report.bytes, |sum, item| sum.saturating_add(item.artifact.size));
             return Ok(sizes);
         }
-        sizes.keys().try_for_each(|hash| to.keep_blob(*hash))?;
-        let (cache, python) =
-            (sources.cache()?, (!lacking.is_empty()).then(|| Interpreter::on_path().next()).flatten());
+        for hash in sizes.keys() {
+            to.keep_blob(*hash)?;
+        }
+        let cache = sources.cache()?;
+        let python = (!lacking.is_empty()).then(|| Interpreter::on_path().next()).flatten();
         let settings = python.as_ref().map(|python| IndexSettings::read(python, &self.index_options)).transpose()?;
         let pip = python.as_ref().zip(settings).map(|(python, settings)| Pip::new(python, cache, settings));
         let downloader = Downloader { sources, cache, pip: pip.as_ref() };
@@ -190,10 +193,9 @@ impl Load {
             sizes.insert(hash, size);
             let shelved =
                 self.shelves.values_mut().flat_map(|shelf| &mut shelf.files).find(|file| file.artifact.sha256 == hash);
-            shelved
-                .into_iter()
-                .zip(described)
-                .for_each(|(file, described)| *file = Shelved { artifact: file.artifact.as_blob(size), ..described });
+            for (file, described) in shelved.into_iter().zip(described) {
+                *file = Shelved { artifact: file.artifact.as_blob(size), ..described };
+            }
         }
         Ok(sizes)
     }
@@ -222,7 +224,8 @@ impl Load {
             }
             let mut kept = Vec::new();
             for (name, package) in &self.packages {
-                let (listed, mut package) = (draft.package(name)?, package.clone());
+                let listed = draft.package(name)?;
+                let mut package = package.clone();
                 let earlier: Vec<&Artifact> = listed.artifacts().filter(|file| file.origin == Origin::Blob).collect();
                 let held = |source: &Source| match source {
                     Source::Archive(file) => {
@@ -244,7 +247,9 @@ impl Load {
             }
             for (kind, shelf) in &self.shelves {
                 let listed = draft.shelf(*kind)?;
-                shelf.files.iter().for_each(|file| _ = listed.add(file.clone()));
+                for file in shelf.files.iter() {
+                    listed.add(file.clone());
+                }
                 listed.sets.extend(shelf.sets.clone());
             }
             Ok(kept)

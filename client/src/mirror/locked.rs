@@ -18,7 +18,9 @@ pub(super) fn add(sources: &Sources<'_>, load: &mut Load, existing: &Contents, f
             load.report.contents.push(format!("  {}", resolved.title()));
             load.packages.insert(resolved.name.clone(), indexes::require(sources, &resolved.name)?.package);
         }
-        entry.files().for_each(|file| load.add(file, None, false));
+        for file in entry.files() {
+            load.add(file, None, false);
+        }
         load.shelve_python(existing, &entry.dependencies);
         if entry.dependencies.iter().any(|one| !matches!(one.file, DependencyFile::Wheel(_))) {
             load.needs_uv(&entry.host);

@@ -116,10 +116,12 @@ fn edit(file: &Path, table: &[&str], constraints: Option<&Vec<String>>) -> Resul
         }
     }
     if let Some(constraints) = constraints {
-        let (start, text) = (marked.start(), text::decode(&marked.bytes)?);
+        let start = marked.start();
+        let text = text::decode(&marked.bytes)?;
         let entries: String =
             constraints.iter().map(|line| format!("    {}, {MARK}\n", toml::Value::from(line.as_str()))).collect();
-        let (document, whole) = (Document::parse(&text)?, format!("{KEY} = [\n{entries}]\n"));
+        let document = Document::parse(&text)?;
+        let whole = format!("{KEY} = [\n{entries}]\n");
         let own = table.iter().try_fold(document.as_item(), |item, name| item.get(name));
         let header = own.and_then(|own| own.as_table().filter(|own| !own.is_implicit())?.span());
         let (at, body) = match (own.and_then(|own| own.get(KEY)?.span()), header) {

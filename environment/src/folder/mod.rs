@@ -125,7 +125,8 @@ pub trait Folder {
     }
 
     fn read_receipts(&self) -> Result<Vec<(PathBuf, Option<Receipt>)>> {
-        let (root, mut receipts) = (glob::Pattern::escape(&self.root().to_string_lossy()), Vec::new());
+        let root = glob::Pattern::escape(&self.root().to_string_lossy());
+        let mut receipts = Vec::new();
         for pattern in self.receipt_patterns() {
             for path in glob::glob(&format!("{root}/{pattern}"))? {
                 let path = path?;

@@ -44,7 +44,9 @@ impl Receipt {
     /// A link is listed as the file that it leads to.
     pub(super) fn new(package: &ResolvedPackage, layout: &Layout) -> Self {
         let files = layout.tree.paths().filter_map(|path| Some((path.clone(), *layout.tree.file(path)?))).collect();
-        let (path, r, interface) = (layout.receipt.clone(), layout.r.clone(), layout.interface.clone());
+        let path = layout.receipt.clone();
+        let r = layout.r.clone();
+        let interface = layout.interface.clone();
         Self { format: Self::FORMAT, path, package: package.without_secrets(), r, interface, files }
     }
 

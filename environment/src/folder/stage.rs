@@ -38,7 +38,9 @@ impl<'a> Stage<'a> {
         let shared: BTreeSet<&Path> = self.receipts.iter().flat_map(Receipt::paths).map(AsRef::as_ref).collect();
         for receipt in &leaving {
             let own = self.folder.files_of(receipt)?.into_iter().filter(|path| !shared.contains(path.as_path()));
-            own.for_each(|path| self.transaction.remove(path));
+            for path in own {
+                self.transaction.remove(path);
+            }
         }
         Ok(leaving)
     }
@@ -47,7 +49,9 @@ impl<'a> Stage<'a> {
     pub fn add(&mut self, cache: &Cache, core: &Core, layout: &Layout, may_mend: bool) -> Result<Vec<Receipt>> {
         let receipt = Receipt::new(&core.resolved, layout);
         let leaving = self.remove(|old| old.path == receipt.path)?;
-        layout.cleared.iter().for_each(|path| self.transaction.remove(path.clone()));
+        for path in layout.cleared.iter() {
+            self.transaction.remove(path.clone());
+        }
         if self.folder.damaged_receipts()?.contains(&self.folder.root().join(&receipt.path)) {
             if !may_mend {
                 return Err(Error::nothing_fits(format!("its receipt, {}, is damaged", receipt.path))
@@ -89,7 +93,9 @@ impl<'a> Stage<'a> {
     }
 
     pub fn load_check(&self, machine: &Machine<'_>, core: &Core, layout: &Layout) -> Result<LoadCheck> {
-        let (stage, scratch, arch) = (self.path(), tempfile::tempdir()?, std::env::consts::ARCH.parse()?);
+        let stage = self.path();
+        let scratch = tempfile::tempdir()?;
+        let arch = std::env::consts::ARCH.parse()?;
         let tools =
             layout.tree.files.iter().filter(|(path, file)| file.executable && !is_library(file_name(path.as_ref())));
         let roots = layout.interface.libraries.iter().chain(tools.map(|(path, _)| path));
@@ -101,7 +107,9 @@ impl<'a> Stage<'a> {
         let gpu =
             may_use_gpu.then(|| machine.local(None)).transpose()?.and_then(|local| core.resolved.gpu_to_try(&local));
         let on_gpu = self.folder.load(core, layout, Trial { stage: &stage, stubs, gpu }).map_err(|mut error| {
-            error.causes.iter_mut().for_each(|cause| *cause = cause.replace(&stage.display().to_string(), ""));
+            for cause in error.causes.iter_mut() {
+                *cause = cause.replace(&stage.display().to_string(), "");
+            }
             error.hint(LoadCheck::hint(gpu.is_some()))
         })?;
         Ok(LoadCheck::passed(on_gpu, has_driver))

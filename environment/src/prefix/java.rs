@@ -15,7 +15,8 @@ use crate::{ResolvedPackage, folder::Trial, load_check::TIME_LIMIT, sdk::Interfa
 
 /// `trees` hold one jar each.
 pub(super) fn lay_out(resolved: &ResolvedPackage, trees: &[Tree]) -> Result<(Tree, Interface)> {
-    let (mut tree, mut jars) = (Tree::empty(), Vec::new());
+    let mut tree = Tree::empty();
+    let mut jars = Vec::new();
     for (artifact, own) in resolved.artifacts().iter().zip(trees) {
         let path: mlpkg_index::RelativePath =
             format!("share/java/{}/{}", resolved.name, artifact.file.file_name()).parse()?;

@@ -55,7 +55,8 @@ impl Folder for Prefix {
         // A debug build has its own generated headers and tools, under the same names.
         let folder = if core.resolved.release.variant.debug { "debug" } else { "." };
         let (own, interface) = sdk.for_prefix(sources.cache()?)?;
-        let (mut tree, interface) = (Tree::empty(), interface.under(folder)?);
+        let mut tree = Tree::empty();
+        let interface = interface.under(folder)?;
         tree.graft(folder, &own)?;
         for (path, text) in package_files::write(&core.resolved, &sdk.native, &interface)? {
             tree.files.insert(path.parse()?, sources.cache()?.store_text(text)?);
@@ -70,7 +71,9 @@ impl Folder for Prefix {
         let mut command = Command::new(std::env::current_exe()?);
         let core = layout.interface.libraries.first().map(|core| trial.stage.join(core));
         // Windows looks for what a DLL needs in the working folder, and not beside the DLL.
-        core.iter().filter_map(|core| core.parent()).for_each(|folder| _ = command.current_dir(folder));
+        for folder in core.iter().filter_map(|core| core.parent()) {
+            command.current_dir(folder);
+        }
         command.arg(LOAD_COMMAND).args(core);
         command.envs(trial.stubs.map(|folders| ("LD_LIBRARY_PATH", folders)));
         process::run(&mut command, Some(TIME_LIMIT), || {})?.success().context(|| "its library does not load")?;

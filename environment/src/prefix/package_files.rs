@@ -10,8 +10,8 @@ pub(super) fn write(
     native: &Native,
     interface: &Interface,
 ) -> Result<Vec<(String, String)>> {
-    let (name, version) =
-        (resolved.name.as_str(), resolved.release.version.to_string().replace('!', ".").parse::<Word>()?);
+    let name = resolved.name.as_str();
+    let version = resolved.release.version.to_string().replace('!', ".").parse::<Word>()?;
     let (configuration, suffix) = if resolved.release.variant.debug { ("debug", "-debug") } else { ("release", "") };
     let in_cmake = |file: &str| format!("lib/cmake/{name}/{file}");
     let pkg_config = format!(

@@ -38,7 +38,8 @@ impl<'a> Venv<'a> {
         let is_plain = executable.is_symlink() && executable.components().all(|part| part != Component::ParentDir);
         let prefix = executable.parent().filter(|_| is_plain)?.parent()?.canonical().ok()?;
         let read = |path: &Path| std::fs::read_to_string(path).ok();
-        let (settings, python) = (read(&prefix.join("pyvenv.cfg"))?, executable.canonical().ok()?);
+        let settings = read(&prefix.join("pyvenv.cfg"))?;
+        let python = executable.canonical().ok()?;
         let metadata = python.metadata().ok()?;
         let facts = (
             PROBE,

@@ -43,7 +43,8 @@ impl Staging<'_> {
     }
 
     fn write(&mut self, path: PathBuf, contents: impl AsRef<[u8]>, executable: bool) -> Result<()> {
-        let (staged, contents) = (self.transaction.add(&path)?, contents.as_ref());
+        let staged = self.transaction.add(&path)?;
+        let contents = contents.as_ref();
         self.pending.remove(&staged);
         fs::write(&staged, contents)?;
         set_mode(&staged, if executable { 0o755 } else { 0o644 })?;

@@ -35,7 +35,8 @@ pub(super) fn of_entry_points(interpreter: &Interpreter, listing: &str) -> Resul
     let is_dotted_name = |text: &str| {
         text.split('.').all(|part| !part.is_empty() && part.chars().all(|c| c.is_alphanumeric() || c == '_'))
     };
-    let (mut scripts, mut section) = (Vec::new(), "");
+    let mut scripts = Vec::new();
+    let mut section = "";
     for line in listing.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with(['#', ';'])) {
         if line.starts_with('[') {
             section = line;
@@ -71,7 +72,8 @@ fn launcher(interpreter: &Interpreter, source: &str, is_windowed: bool) -> Resul
     let name = format!("pip/_vendor/distlib/{}{machine}.exe", if is_windowed { 'w' } else { 't' });
     let installed = interpreter.sites.iter().find_map(|site| fs::read(site.join(&name)).ok());
     let bundled = || {
-        let (wheel, mut bytes) = (fs::File::open(interpreter.bundled_pips.first()?).ok()?, Vec::new());
+        let wheel = fs::File::open(interpreter.bundled_pips.first()?).ok()?;
+        let mut bytes = Vec::new();
         Members::of(BufReader::new(wheel)).ok()?.open(&name, |member| Ok(member.read_to_end(&mut bytes)?)).ok()?;
         Some(bytes)
     };

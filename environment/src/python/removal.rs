@@ -138,7 +138,8 @@ impl Site<'_> {
     fn drop_path_entries(&self, leaving: &[&Distribution], transaction: &mut Transaction) -> Result<()> {
         let entries: Vec<PathBuf> = leaving.iter().filter_map(|distribution| distribution.path_entry()).collect();
         let [site, _] = self.interpreter.folders()?;
-        let (list, site) = (site.join("easy-install.pth"), self.interpreter.prefix.join(site));
+        let list = site.join("easy-install.pth");
+        let site = self.interpreter.prefix.join(site);
         if !entries.is_empty()
             && let Some(text) = files::if_present(fs::read_to_string(self.interpreter.prefix.join(&list)))?
         {

@@ -44,7 +44,8 @@ pub(super) fn suits(file: &Shelved, version: &Dotted, platform: &str) -> bool {
 fn identify(description: &[u8]) -> Result<(RName, String, String)> {
     let required =
         |name| field(description, name).ok_or_else(|| Error::failed(format!("its DESCRIPTION has no {name}")));
-    let (name, version) = (required("Package")?.parse::<RName>()?, required("Version")?);
+    let name = required("Package")?.parse::<RName>()?;
+    let version = required("Version")?;
     version.replace('-', ".").parse::<Dotted>()?;
     let file = format!("{name}_{version}.tar.gz");
     Ok((name, version, file))
@@ -68,7 +69,8 @@ pub fn describe(path: &Path, artifact: Artifact) -> Result<Shelved> {
         // R's installer knows nothing of installed packages in a source repository, so these keep it to the right R.
         let (r, _) = built_for(&built)?;
         let others = shelved.fields.remove("Depends").map(|listed| format!(", {listed}")).unwrap_or_default();
-        let (major, minor) = (r.part(0), r.part(1));
+        let major = r.part(0);
+        let minor = r.part(1);
         shelved.fields.insert(
             "Depends".to_owned(),
             format!("R (>= {major}.{minor}.0), R (< {major}.{}.0){others}", minor.saturating_add(1)),

@@ -13,7 +13,8 @@ use crate::sdk::Sdk;
 
 /// The installed R package in an archive of conda's, or of `R CMD INSTALL --build`.
 pub fn package_in(archive: &Tree, package: &RName) -> Result<Tree> {
-    let (description, folders) = ("DESCRIPTION".parse()?, [format!("lib/R/library/{package}"), package.to_string()]);
+    let description = "DESCRIPTION".parse()?;
+    let folders = [format!("lib/R/library/{package}"), package.to_string()];
     let found = folders.iter().map(|folder| archive.within(folder)).find(|tree| tree.files.contains_key(&description));
     found.ok_or_else(|| Error::failed(format!("the archive holds no R package {package}")))
 }
@@ -27,7 +28,8 @@ pub fn prebuilt(sources: &Sources<'_>, package: &RName, binary: &RBinary) -> Res
 
 /// A prebuilt binding with its core inside, as one installed package that needs no mlpkg.
 pub fn completed(sources: &Sources<'_>, r: &RPackage, binary: &RBinary, sdk: &Sdk) -> Result<Tree> {
-    let (name, mut package) = (r.package.as_str(), prebuilt(sources, &r.package, binary)?);
+    let name = r.package.as_str();
+    let mut package = prebuilt(sources, &r.package, binary)?;
     let (core_files, interface) = sdk.flattened(name, r.library_dir.as_str())?;
     load_core_first(sources.cache()?, &mut package, name, |loader| {
         preloaded(loader, &interface, true, binary.on_load.as_deref())

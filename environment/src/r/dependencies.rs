@@ -53,7 +53,8 @@ impl Runtime {
         destination: &Path,
         jobs: u32,
     ) -> Result<Vec<Change>> {
-        let (mut command, script) = (self.about(needer, destination)?, include_str!("scripts/dependencies.R"));
+        let mut command = self.about(needer, destination)?;
+        let script = include_str!("scripts/dependencies.R");
         let search_path = text::join(self.search_path(libraries).map(Path::display), "\n");
         command.env("MLPKG_LIBRARIES", &search_path);
         let (names, needs): (Vec<_>, Vec<_>) =
@@ -69,7 +70,8 @@ impl Runtime {
             )));
         }
         let failure = || format!("cannot get the R packages that it needs: {}", text::list(&needs));
-        let (own, mut command) = (self.repository_of(sources, &names)?, self.about(needer, destination)?);
+        let own = self.repository_of(sources, &names)?;
+        let mut command = self.about(needer, destination)?;
         command.env("MLPKG_LIBRARIES", &search_path);
         match &own {
             Some(folder) => _ = command.env("MLPKG_R_REPOS", format!("file:{}", folder.path().display())),

@@ -94,7 +94,8 @@ impl<'a> Library<'a> {
     }
 
     fn check_replaceable(&self, package: &str) -> Result<()> {
-        let (root, folder) = (real(&self.root), self.root.join(package));
+        let root = real(&self.root);
+        let folder = self.root.join(package);
         if !folder.exists() || folder.join("mlpkg.json").exists() {
             return Ok(());
         }
@@ -149,7 +150,8 @@ impl Folder for Library<'_> {
     }
 
     fn objection(&self, receipt: &Receipt) -> Option<String> {
-        let (then, now) = (&receipt.r.as_ref()?.version, &self.runtime.version);
+        let then = &receipt.r.as_ref()?.version;
+        let now = &self.runtime.version;
         (!archive::is_same_series(then, now)).then(|| format!("it was installed for R {then}, and this is R {now}"))
     }
 
@@ -161,11 +163,14 @@ impl Folder for Library<'_> {
 
     fn lay_out(&self, sources: &Sources<'_>, core: &Core, trees: &[Tree], stage: &Path) -> Result<Layout> {
         let ((r, binding), cache, sdk) = (r_of(core)?, sources.cache()?, &core.sdk(sources, trees)?);
-        let (name, scratch) = (r.package.as_str(), cache.scratch()?);
+        let name = r.package.as_str();
+        let scratch = cache.scratch()?;
         // R keeps compiled code under `libs` by sub-architecture.
         let sub_architecture = if r.library_dir.as_str() == "libs" { &self.runtime.sub_architecture } else { "" };
         let (core_files, interface) = sdk.flattened(name, &format!("{}/{sub_architecture}", r.library_dir))?;
-        let (libraries, mut dependency_files, mut dependencies) = ([stage, &self.root], Tree::empty(), Vec::new());
+        let libraries = [stage, &self.root];
+        let mut dependency_files = Tree::empty();
+        let mut dependencies = Vec::new();
         let mut provide = |description: &Path, tools: Option<&[RName]>, destination: &Path| {
             if core.resolved.load_checked {
                 let jobs = self.compiler.map_or(1, BindingCompiler::jobs);
@@ -207,9 +212,9 @@ impl Folder for Library<'_> {
         let use_gpu = r.gpu_examples(&core.resolved.release.version);
         layout.r =
             Some(RBuild { package: r.package.clone(), version: self.runtime.version.clone(), compiled, use_gpu });
-        std::iter::once(name)
-            .chain(dependencies.iter().map(|added| added.name.as_str()))
-            .try_for_each(|name| self.clear(name, &mut layout))?;
+        for name in std::iter::once(name).chain(dependencies.iter().map(|added| added.name.as_str())) {
+            self.clear(name, &mut layout)?;
+        }
         Ok(Layout { dependencies, ..layout })
     }
 

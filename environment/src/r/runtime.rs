@@ -110,11 +110,14 @@ pub fn start(rscript: Option<&Path>) -> Result<Client> {
 impl Runtime {
     /// `library` counts where it is an renv project.
     pub fn find(rscript: Option<&Path>, library: Option<&Path>) -> Result<Self> {
-        let (is_named, rscript) = (rscript.is_some(), locate(rscript)?);
+        let is_named = rscript.is_some();
+        let rscript = locate(rscript)?;
         let project = library.filter(|folder| is_project(folder)).map(std::path::absolute).transpose()?;
         let probe = || {
             let mut command = launch(&rscript, &rscript)?;
-            project.iter().for_each(|folder| _ = command.current_dir(folder).env_remove("RENV_PROJECT"));
+            if let Some(folder) = &project {
+                command.current_dir(folder).env_remove("RENV_PROJECT");
+            }
             let facts = ask(&mut command, include_str!("scripts/probe.R"))?;
             let all =
                 |key: &'static str| facts.iter().filter(move |(name, _)| name == key).map(|(_, value)| value.clone());
@@ -171,7 +174,9 @@ impl Runtime {
     /// Rscript as the user starts it, with their mirrors and proxies.
     pub(super) fn with_profile(&self) -> Result<Client> {
         let mut command = launch(&self.rscript, &self.rscript)?;
-        self.project.iter().for_each(|folder| _ = command.current_dir(folder));
+        if let Some(folder) = &self.project {
+            command.current_dir(folder);
+        }
         Ok(command)
     }
 

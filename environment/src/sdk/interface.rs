@@ -65,7 +65,8 @@ impl Interface {
         let moved = |paths: &[RelativePath]| {
             paths.iter().map(|path| format!("./{folder}/{path}").parse()).collect::<Result<_>>()
         };
-        let (include, libraries) = (moved(&self.include)?, moved(&self.libraries)?);
+        let include = moved(&self.include)?;
+        let libraries = moved(&self.libraries)?;
         Ok(Self { include, libraries, import_libraries: moved(&self.import_libraries)?, ..self })
     }
 

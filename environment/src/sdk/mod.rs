@@ -75,7 +75,8 @@ fn companions<'a>(
 ) -> impl Iterator<Item = (&'a RelativePath, &'a CachedFile)> {
     let own_folder = resolved.release.python.as_ref().and_then(|binding| binding.library_dir.as_ref());
     tree.files.iter().filter(move |(path, _)| {
-        let (folder, name) = (folder_of(path), path.file_name());
+        let folder = folder_of(path);
+        let name = path.file_name();
         let is_near = folder == folder_of(core)
             || own_folder.is_some_and(|own| own.as_str() == folder)
             || [".libs", ".dylibs"].iter().any(|ending| folder.ends_with(ending));
@@ -88,7 +89,8 @@ fn companions<'a>(
 ///
 /// Most cores look there already. Another is changed once, in the cache, so that all environments still share one file.
 pub fn self_contained(cache: &Cache, resolved: &ResolvedPackage, wheel: &Tree) -> Result<Tree> {
-    let (core, mut changed) = (find_core(resolved, wheel.files.keys())?, wheel.clone());
+    let core = find_core(resolved, wheel.files.keys())?;
+    let mut changed = wheel.clone();
     let original = wheel.files[&core];
     let Some(elf) = read_elf(&cache.path_of(&original), Depth::Linking)? else { return Ok(changed) };
     let looks_beside =
@@ -150,7 +152,8 @@ impl Sdk {
 
     /// The files of a prefix, and how to use them.
     pub fn for_prefix(&self, cache: &Cache) -> Result<(Tree, Interface)> {
-        let (mut tree, mut interface) = (self.tree.clone(), self.interface()?);
+        let mut tree = self.tree.clone();
+        let mut interface = self.interface()?;
         windows::rearrange(cache, &mut tree, &mut interface).map(|()| (tree, interface))
     }
 
@@ -180,7 +183,8 @@ impl Sdk {
 }
 
 fn libraries_of_wheel(resolved: &ResolvedPackage, wheel: &Tree, licences: &str) -> Result<Tree> {
-    let (core, mut tree) = (find_core(resolved, wheel.files.keys())?, Tree::empty());
+    let core = find_core(resolved, wheel.files.keys())?;
+    let mut tree = Tree::empty();
     for (path, file) in companions(resolved, wheel, &core) {
         tree.files.insert(format!("lib/{}", path.file_name()).parse()?, *file);
     }
@@ -197,7 +201,8 @@ fn libraries_of_wheel(resolved: &ResolvedPackage, wheel: &Tree, licences: &str) 
 
 /// Each folder comes from the wheel, or from the source of the same version.
 fn headers(sources: &Sources<'_>, native: &Native, wheel: &Tree, own_folder: Option<&Path>) -> Result<Tree> {
-    let (cache, mut all) = (sources.cache()?, Tree::empty());
+    let cache = sources.cache()?;
+    let mut all = Tree::empty();
     let scratch = cache.scratch()?;
     if own_folder.is_none() && native.headers.iter().any(|headers| !headers.in_wheel) {
         fetch::source_tree(sources, &native.sources, Interpreter::on_path().next().as_ref(), scratch.path())?;

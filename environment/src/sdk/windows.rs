@@ -55,7 +55,8 @@ fn import_library(name: &str, dll: &Binary) -> Result<Vec<u8>> {
         private: false,
         constant: false,
     };
-    let (exports, mut archive) = (Vec::from_iter(names.into_iter().map(export)), Cursor::new(Vec::new()));
+    let exports = Vec::from_iter(names.into_iter().map(export));
+    let mut archive = Cursor::new(Vec::new());
     write_import_library(&mut archive, name, &exports, machine, false, false, &[])?;
     Ok(archive.into_inner())
 }

@@ -44,7 +44,9 @@ fn staged_change(root: &Path) -> Transaction {
     for path in ["s/a/one", "s/a/two", "s/file", "s/folder/x"] {
         transaction.remove(path.into());
     }
-    NEW[..4].iter().for_each(|(path, text)| fs::write(transaction.add(path.as_ref()).unwrap(), text).unwrap());
+    for (path, text) in NEW[..4].iter() {
+        fs::write(transaction.add(path.as_ref()).unwrap(), text).unwrap();
+    }
     transaction
 }
 
@@ -60,7 +62,8 @@ fn die_after(transaction: &Transaction, steps: usize) -> Result<()> {
 
 #[test]
 fn a_commit_gives_exactly_what_the_preview_showed() {
-    let (root, expected) = (tree_of(&OLD), tree_of(&NEW));
+    let root = tree_of(&OLD);
+    let expected = tree_of(&NEW);
     let mut transaction = staged_change(root.path());
     assert_eq!(snapshot(&transaction.preview("s".as_ref()).unwrap()), snapshot(&expected.path().join("s")));
     Transaction::commit(&mut [&mut transaction]).unwrap();
@@ -107,7 +110,8 @@ fn a_journal_of_format_1_is_undone() {
 #[test]
 fn a_link_to_a_folder_is_replaced_without_touching_what_it_leads_to() {
     for dies_after in [Some(0), Some(1), Some(2), None] {
-        let (root, shared) = (tree_of(&[]), tree_of(&[("inner/one", "shared")]));
+        let root = tree_of(&[]);
+        let shared = tree_of(&[("inner/one", "shared")]);
         std::os::unix::fs::symlink(shared.path(), root.path().join("a")).unwrap();
         let mut transaction = Transaction::begin(root.path(), &Silent).unwrap();
         transaction.remove("a".into());

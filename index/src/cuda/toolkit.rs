@@ -41,7 +41,8 @@ impl CudaVersion {
 
     /// The oldest toolkit that writes PTX of this ISA version.
     pub fn of_ptx_isa(isa: &Dotted) -> Self {
-        let (major, minor) = (isa.part(0), isa.part(1));
+        let major = isa.part(0);
+        let minor = isa.part(1);
         // Past the table, CUDA and its ISA are taken to keep step: 13.2 writes 9.2.
         let row = TOOLKITS.iter().find(|row| row.ptx_isa >= [major, minor]);
         row.map_or(Self::new(major.saturating_add(4), minor), |row| row.version)

@@ -27,7 +27,9 @@ impl Resolver<'_> {
         version: &Version,
         core: impl Iterator<Item = &'f Facts>,
     ) -> Verdict<Option<RBinding>> {
-        let (name, needs, host) = (&self.package.name, self.situation.needs, self.situation.host);
+        let name = &self.package.name;
+        let needs = self.situation.needs;
+        let host = self.situation.host;
         if needs.prefix && !self.package.suits_prefix() {
             let detail = format!("{name} has no C or C++ library for a prefix");
             return Reason::Variant.with_hint(detail, "leave out --prefix");

@@ -59,7 +59,9 @@ pub(super) fn fit(
 
     // Missing code comes first: no driver upgrade would cure it.
     for (owner, file, _) in &files {
-        gpus.iter().try_for_each(|gpu| serve(owner, file, gpu, gpus, None, os).map(drop))?;
+        for gpu in gpus.iter() {
+            serve(owner, file, gpu, gpus, None, os).map(drop)?;
+        }
     }
     for compiler in closure.iter().filter(|component| component.compiles_kernels) {
         if let Some(gpu) = gpus.iter().find(|gpu| compiler.cuda.is_some_and(|toolkit| toolkit.has_dropped(gpu.sm))) {

@@ -237,7 +237,8 @@ impl<'a> Resolver<'a> {
             let verdict = self.judge(&route.variant, |accelerator| self.source(route, accelerator));
             verdict.map_err(|objection| Box::new(Rejected::source(route, objection)))
         });
-        let (mut fitting, mut rejected) = (Vec::new(), Vec::new());
+        let mut fitting = Vec::new();
+        let mut rejected = Vec::new();
         for verdict in binaries.chain(sources) {
             match verdict {
                 Ok(choice) => fitting.push(choice),
@@ -348,7 +349,9 @@ impl<'a> Resolver<'a> {
             environment.check(&self.package.name, release, closure)?;
         }
         self.situation.check_reach(&release.artifacts)?;
-        closure.iter().try_for_each(|component| self.situation.check_reach(&component.artifacts))?;
+        for component in closure.iter() {
+            self.situation.check_reach(&component.artifacts)?;
+        }
         Ok(Choice {
             name: self.package.name.clone(),
             version: release.version.clone(),

@@ -71,12 +71,14 @@ pub struct Rejected {
 
 impl Rejected {
     pub(super) fn binary(release: &Release, Objection { reason, detail, hint }: Objection) -> Self {
-        let (version, variant) = (release.version.clone(), release.variant.clone());
+        let version = release.version.clone();
+        let variant = release.variant.clone();
         Self { version, variant, platform: release.platform.to_string(), action: "binary", reason, detail, hint }
     }
 
     pub(super) fn source(route: &SourceRoute, Objection { reason, detail, hint }: Objection) -> Self {
-        let (version, variant) = (route.version.clone(), route.variant.clone());
+        let version = route.version.clone();
+        let variant = route.variant.clone();
         Self { version, variant, platform: route.os.to_string(), action: "build", reason, detail, hint }
     }
 }
@@ -136,7 +138,8 @@ impl Serialize for Choice {
         }
         if let Action::Build(plan) = &self.action {
             let nvcc = plan.nvcc.as_ref().map(|nvcc| nvcc.version);
-            let (route, compiler) = (&plan.route, plan.compiler.to_string());
+            let route = &plan.route;
+            let compiler = plan.compiler.to_string();
             let build = serde_json::json!({
                 "verified": route.verified, "minutes": route.recipe.minutes, "compiler": compiler, "nvcc": nvcc,
             });
@@ -188,7 +191,9 @@ impl Resolver<'_> {
             .iter()
             .flat_map(|best| fitting.as_slice().iter().map(|other| self.outranked(best, other)))
             .collect();
-        selected.iter_mut().for_each(|best| best.passed_over = self.passed_over(best, &outranked, &rejected));
+        if let Some(best) = &mut selected {
+            best.passed_over = self.passed_over(best, &outranked, &rejected);
+        }
         let is_cuda = |choice: &Choice| choice.accelerator == Accelerator::Cuda;
         let passed_over = self.wanted[0] == Accelerator::Cuda && !selected.iter().any(is_cuda);
         let to_build =

@@ -34,7 +34,8 @@ pub struct BuildPlan {
 
 impl Resolver<'_> {
     pub(super) fn source(&self, route: &SourceRoute, accelerator: Accelerator) -> Verdict<Choice> {
-        let (host, asked) = (self.situation.host, &self.request.variant.named);
+        let host = self.situation.host;
+        let asked = &self.request.variant.named;
         platform::check_machine(Some(route.os), None, host)?;
         if accelerator == Accelerator::Cpu && !route.variant.is_cpu_only() {
             return Reason::Variant.because("it is a GPU build, and CPU is wanted");
@@ -105,7 +106,8 @@ impl Resolver<'_> {
 
     /// Everything but CUDA that stands in the way of `recipe`.
     fn machine_faults(&self, recipe: &Recipe) -> Vec<String> {
-        let (toolchain, is_windows) = (self.situation.toolchain, self.situation.host.os == Os::Windows);
+        let toolchain = self.situation.toolchain;
+        let is_windows = self.situation.host.os == Os::Windows;
         let folder = toolchain.folder.display().to_string();
         let mut faults = Vec::new();
         if toolchain.compilers.is_empty() {
@@ -147,7 +149,8 @@ impl Resolver<'_> {
 
     /// The best nvcc with a host compiler that it accepts, or what is wrong with the pair that came closest.
     fn choose_compilers(&self, recipe: &Recipe, variant: &Variant) -> Result<(Option<&Compiler>, &Nvcc), Vec<String>> {
-        let (host, toolchain) = (self.situation.host, self.situation.toolchain);
+        let host = self.situation.host;
+        let toolchain = self.situation.toolchain;
         let framework = self.framework();
         let followed = framework.and_then(|framework| Some((framework, framework.variant.as_ref()?)));
         if let Some((framework, built)) = followed.filter(|(_, built)| !built.cuda) {

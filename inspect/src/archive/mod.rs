@@ -90,7 +90,8 @@ fn special(path: &str) -> Error {
 /// The count in a zip64 end record, for which the `zip` crate would reserve memory at once. Other zips have few.
 fn declared_entries(file: &mut (impl Read + Seek)) -> Result<u64> {
     const ENDS_AND_COMMENT: u64 = 66 << 10;
-    let (size, mut end) = (file.seek(SeekFrom::End(0))?, Vec::new());
+    let size = file.seek(SeekFrom::End(0))?;
+    let mut end = Vec::new();
     file.seek(SeekFrom::Start(size.saturating_sub(ENDS_AND_COMMENT)))?;
     file.read_to_end(&mut end).and_then(|_| file.rewind())?;
     let record = end.windows(40).rfind(|record| record.starts_with(b"PK\x06\x06,\0\0\0\0\0\0\0"));
@@ -98,7 +99,8 @@ fn declared_entries(file: &mut (impl Read + Seek)) -> Result<u64> {
 }
 
 pub(crate) fn open_zip<R: Read + Seek>(mut file: R) -> Result<ZipArchive<Rationed<R>>> {
-    let (budget, left) = (size_budget(&mut file)?, Rc::new(Cell::new(MAX_ZIP_LISTING_SIZE)));
+    let budget = size_budget(&mut file)?;
+    let left = Rc::new(Cell::new(MAX_ZIP_LISTING_SIZE));
     if declared_entries(&mut file)? > MAX_ENTRIES as u64 {
         return Err(names::too_many());
     }
@@ -132,7 +134,9 @@ impl<V: FnMut(RelativePath, Entry<'_>) -> Result<()>> Walker<V> {
     fn zip(&mut self, mut zip: ZipArchive<impl Read + Seek>) -> Result<()> {
         for index in 0..zip.len() {
             let mut member = zip.by_index(index)?;
-            let (name, size, mode) = (member.name()?.into_owned(), member.size(), member.unix_mode().unwrap_or(0));
+            let name = member.name()?.into_owned();
+            let size = member.size();
+            let mode = member.unix_mode().unwrap_or(0);
             if member.is_dir() {
                 self.folder(&name)?;
             } else if mode & KIND == LINK_KIND {
@@ -157,7 +161,8 @@ impl<V: FnMut(RelativePath, Entry<'_>) -> Result<()>> Walker<V> {
                 return Err(Error::failed(format!("a header is larger than {} MB", MAX_TAR_HEADER_SIZE >> 20)));
             }
             let entry = entry?;
-            let (kind, name) = (entry.header().entry_type(), String::from_utf8(entry.path_bytes().into_owned())?);
+            let kind = entry.header().entry_type();
+            let name = String::from_utf8(entry.path_bytes().into_owned())?;
             if kind.is_pax_global_extensions() {
                 self.folder("")?;
             } else if kind.is_dir() {

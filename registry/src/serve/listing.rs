@@ -59,7 +59,8 @@ impl Latest {
     }
 
     pub(super) fn get(&self) -> Result<Arc<Listing>> {
-        let (now, mut known) = (stamp(&self.location)?, self.known.lock().unwrap_or_else(PoisonError::into_inner));
+        let now = stamp(&self.location)?;
+        let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
         if known.0 != now {
             *known = (now, Arc::new(Listing::read(&self.location)?));
         }

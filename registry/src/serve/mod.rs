@@ -123,7 +123,8 @@ async fn accept(server: Arc<Server>, listener: TcpListener, connections: &Gracef
             tokio::time::sleep(interrupt::POLL).await;
             continue;
         };
-        let (server, _) = (server.clone(), stream.set_nodelay(true));
+        let server = server.clone();
+        let _ = stream.set_nodelay(true);
         let connection = http1::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(HEAD_TIMEOUT)
@@ -166,9 +167,9 @@ fn tagged(request: &Request<()>, tag: &str, mut response: Response) -> Response 
     {
         *response.status_mut() = StatusCode::NOT_MODIFIED;
         *response.body_mut() = UnsyncBoxBody::default();
-        [header::CONTENT_LENGTH, header::CONTENT_RANGE]
-            .into_iter()
-            .for_each(|name| _ = response.headers_mut().remove(name));
+        for name in [header::CONTENT_LENGTH, header::CONTENT_RANGE] {
+            response.headers_mut().remove(name);
+        }
     }
     set(&mut response, header::ETAG, &tag);
     response

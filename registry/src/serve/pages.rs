@@ -75,7 +75,8 @@ pub(super) fn search(listing: &Listing, request: &Request<()>) -> Result<Respons
 }
 
 fn binaries_for(package: &Package, variant: VariantRequest, host: &Host) -> Result<Resolution> {
-    let (missing_clients, toolchain) = (&BTreeSet::new(), &Toolchain::default());
+    let missing_clients = &BTreeSet::new();
+    let toolchain = &Toolchain::default();
     let situation = Situation {
         host,
         environment: None,
@@ -181,7 +182,9 @@ pub(super) fn package(listing: &Listing, request: &Request<()>, name: &Name) -> 
     let Some(package) = listing.contents.packages.iter().find(|package| package.name == *name) else {
         return Ok(not_found());
     };
-    let (releases, picked, mut binaries) = (carried(package), query(request), package.clone());
+    let releases = carried(package);
+    let picked = query(request);
+    let mut binaries = package.clone();
     binaries.sources.clear();
     binaries.releases.retain(|release| !release.artifacts.is_empty());
     let mut platforms = BTreeSet::new();

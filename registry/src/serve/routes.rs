@@ -52,7 +52,8 @@ pub(super) async fn answer(server: &Arc<Server>, request: &Request<()>) -> Resul
             Err(_) => Ok(not_found()),
         },
         _ => {
-            let (server, request) = (server.clone(), request.clone());
+            let server = server.clone();
+            let request = request.clone();
             tokio::task::spawn_blocking(move || generate(&server, &request)).await?
         }
     }
@@ -67,7 +68,8 @@ fn generate(server: &Server, request: &Request<()>) -> Result<Response> {
         let code = if status == "ok" { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
         return Ok(whole(code, "application/json", json!({"status": status, "expires": expires}).to_string()));
     }
-    let (listing, name) = (listing?, parts.get(1).and_then(|name| name.parse::<Name>().ok()));
+    let listing = listing?;
+    let name = parts.get(1).and_then(|name| name.parse::<Name>().ok());
     Ok(match (&parts[..], name) {
         ([""], _) => pages::search(&listing, request)?,
         (["style.css"], _) => changing(request, "text/css; charset=utf-8", include_str!("templates/style.css")),

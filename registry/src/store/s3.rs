@@ -117,7 +117,8 @@ impl Bucket {
         self.run(path, async |client, key| {
             let size = client.head(&key).await?.size;
             http::retrying(async || {
-                let (mut file, mut pace) = (fs::OpenOptions::new().create(true).append(true).open(to)?, Pace::start());
+                let mut file = fs::OpenOptions::new().create(true).append(true).open(to)?;
+                let mut pace = Pace::start();
                 let position = file.metadata()?.len();
                 if position >= size {
                     return Ok(());
@@ -161,7 +162,8 @@ impl Store for Bucket {
     fn list(&self, folder: &str) -> Result<Vec<Listed>> {
         let top = self.key("")?;
         self.run(folder, async |client, key| {
-            let (mut objects, mut listed) = (client.list(Some(&key)), Vec::new());
+            let mut objects = client.list(Some(&key));
+            let mut listed = Vec::new();
             while let Some(object) = objects.next().await.transpose()? {
                 let path = object
                     .location
@@ -199,7 +201,8 @@ impl Store for Bucket {
         }
         self.run(path, async |client, key| {
             let mut upload = WriteMultipart::new_with_chunk_size(client.put_multipart(&key).await?, PART_SIZE);
-            let (mut file, mut piece) = (fs::File::open(file)?, vec![0; 1 << 20]);
+            let mut file = fs::File::open(file)?;
+            let mut piece = vec![0; 1 << 20];
             while let count @ 1.. = file.read(&mut piece)? {
                 upload.wait_for_capacity(PARTS_AT_ONCE).await?;
                 upload.write(&piece[..count]);

@@ -38,7 +38,8 @@ impl Cache {
     /// Unpacks an archive whose hash has been checked. `name` tells its format.
     pub fn unpack(&self, path: &Path, name: &str, hash: Sha256) -> Result<Tree> {
         let mut archive = BufReader::with_capacity(128 << 10, fs::File::open(path)?);
-        let (size, failure) = (archive.get_ref().metadata()?.len(), || format!("cannot unpack {name}"));
+        let size = archive.get_ref().metadata()?.len();
+        let failure = || format!("cannot unpack {name}");
         let unpacked = self.write_out(|visit| {
             // Java reads a jar as it is, and may well unpack it.
             if name.ends_with(".jar") {
@@ -83,7 +84,8 @@ impl Cache {
     }
 
     fn write(&self, pieces: Receiver<Piece>, give_back: &Sender<Vec<u8>>) -> Result<Vec<TempPath>> {
-        let (mut written, mut open) = (Vec::new(), None);
+        let mut written = Vec::new();
+        let mut open = None;
         let mut unflushed = 0..0;
         for piece in pieces {
             let mut file = open.take().map_or_else(|| files::temporary_in(self.scratch.path()), Ok)?;
@@ -184,7 +186,9 @@ fn decompress(
     buffers: &Receiver<Vec<u8>>,
     to: SyncSender<Piece>,
 ) -> Result<(Tree, Vec<(RelativePath, bool)>)> {
-    let (mut tree, mut names, mut spare) = (Tree::empty(), Vec::new(), None);
+    let mut tree = Tree::empty();
+    let mut names = Vec::new();
+    let mut spare = None;
     walk(&mut |path, entry| {
         match entry {
             Entry::Folder => tree.folders.push(path),
@@ -208,7 +212,8 @@ fn decompress(
 }
 
 fn hash(pieces: Receiver<Piece>, to: SyncSender<Piece>) -> Vec<(Sha256, u64)> {
-    let (mut hashes, mut hashing) = (Vec::new(), Hashing::new(()));
+    let mut hashes = Vec::new();
+    let mut hashing = Hashing::new(());
     for piece in pieces {
         match &piece {
             Piece::Bytes(buffer, count) => hashing.note(&buffer[..*count]),

@@ -25,7 +25,9 @@ pub(super) fn download(cache: &Cache, purl: &Purl, artifact: &Artifact, to: &Pat
     // apt gets a list and a state of its own. The suite's key may have expired; the spec's hash vouches for the file.
     let scratch = cache.scratch()?;
     let folder = scratch.path();
-    ["lists/partial", "cache", "parts"].iter().try_for_each(|name| fs::create_dir_all(folder.join(name)))?;
+    for name in ["lists/partial", "cache", "parts"].iter() {
+        fs::create_dir_all(folder.join(name))?;
+    }
     fs::write(
         folder.join("sources.list"),
         format!("deb-src [trusted=yes check-valid-until=no] {mirror} {suite} main\n"),

@@ -27,7 +27,8 @@ const PAUSE: Duration = Duration::from_millis(2);
 fn follow(file: fs::File, is_complete: &AtomicBool, to: SyncSender<Vec<u8>>) -> Result<(Sha256, u64)> {
     let mut hashing = Hashing::new(());
     loop {
-        let (was_complete, mut piece) = (is_complete.load(Ordering::Acquire), Vec::with_capacity(PIECE_SIZE));
+        let was_complete = is_complete.load(Ordering::Acquire);
+        let mut piece = Vec::with_capacity(PIECE_SIZE);
         match file.file().take(PIECE_SIZE as u64).read_to_end(&mut piece)? {
             0 if was_complete => return Ok(hashing.finish()),
             0 => thread::sleep(PAUSE),
@@ -62,7 +63,8 @@ pub(super) fn unpack_during(
     download: impl FnOnce() -> Result<()>,
 ) -> Result<Option<Tree>> {
     fs::OpenOptions::new().create(true).append(true).open(path)?;
-    let (file, is_complete) = (fs::File::open(path)?, &AtomicBool::new(false));
+    let file = fs::File::open(path)?;
+    let is_complete = &AtomicBool::new(false);
     let (to, pieces) = mpsc::sync_channel(PIECES_IN_FLIGHT);
     let unpack = move || {
         let mut stream = Received { pieces, piece: Cursor::default() };

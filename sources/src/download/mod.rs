@@ -35,7 +35,8 @@ pub struct Downloader<'a> {
 impl Downloader<'_> {
     /// Fetches several at once, the largest first. After a failure no new download starts.
     pub fn fetch_all(&self, artifacts: &[&Artifact]) -> Result<BTreeMap<Sha256, Tree>> {
-        let (mut trees, mut missing) = (BTreeMap::new(), Vec::new());
+        let mut trees = BTreeMap::new();
+        let mut missing = Vec::new();
         let artifacts = Vec::from_iter(artifacts.iter().map(|artifact| indexes::or_its_copy(self.sources, artifact)));
         for artifact in &artifacts {
             match self.cache.tree(artifact.sha256) {
@@ -43,9 +44,9 @@ impl Downloader<'_> {
                 None => missing.push(artifact),
             }
         }
-        missing.iter().try_for_each(|artifact| {
-            self.check_reachable(artifact).context(|| format!("cannot fetch {}", artifact.file))
-        })?;
+        for artifact in missing.iter() {
+            self.check_reachable(artifact).context(|| format!("cannot fetch {}", artifact.file))?;
+        }
         let jars = Vec::from_iter(missing.extract_if(.., |artifact| maven::coordinates_of(artifact).is_some()));
         trees.extend(self.with_jars(&jars, |jar, path| {
             Ok((jar.sha256, self.cache.unpack(path, jar.file.file_name(), jar.sha256)?))
@@ -64,7 +65,8 @@ impl Downloader<'_> {
         if jars.is_empty() {
             return Ok(Vec::new());
         }
-        let (scratch, label) = (self.cache.scratch()?, format!("{} through Maven", text::count(jars.len(), "jar")));
+        let scratch = self.cache.scratch()?;
+        let label = format!("{} through Maven", text::count(jars.len(), "jar"));
         let _progress =
             self.sources.reporter.progress(&label, jars.iter().map(|jar| jar.size).fold(0, u64::saturating_add));
         maven::download(self.cache, jars, scratch.path())?;
@@ -138,8 +140,10 @@ impl Downloader<'_> {
         artifact: &Artifact,
         attempt: impl Fn(&Path, &dyn Fn() -> Result<()>) -> Result<T>,
     ) -> Result<T> {
-        let (name, path) = (artifact.file.file_name(), self.download_path(artifact)?);
-        let (was_begun, progress) = (path.exists(), self.sources.reporter.progress(name, artifact.size));
+        let name = artifact.file.file_name();
+        let path = self.download_path(artifact)?;
+        let was_begun = path.exists();
+        let progress = self.sources.reporter.progress(name, artifact.size);
         let download = || self.download(artifact, &path, &progress);
         match attempt(&path, &download) {
             // The part kept from an earlier try may be the bad one.

@@ -48,7 +48,9 @@ pub fn source_tree(
 fn unpack(sources: &Sources<'_>, python: Option<&Interpreter>, artifact: &Artifact, to: &Path) -> Result<()> {
     let trees = archives::trees(sources, python, &[artifact])?;
     let tree = trees[&artifact.sha256].without_top_folder();
-    tree.folders.iter().try_for_each(|path| fs::create_dir_all(to.join(path)))?;
+    for path in tree.folders.iter() {
+        fs::create_dir_all(to.join(path))?;
+    }
     // A build may change any of its files.
     let mut placer = sources.cache()?.placer(LinkMode::Copy);
     for (path, file) in &tree.files {
@@ -58,7 +60,9 @@ fn unpack(sources: &Sources<'_>, python: Option<&Interpreter>, artifact: &Artifa
         copy::set_modified(&to.join(path), cache::seal())?;
     }
     // Every folder is made before any link, so nothing is ever written through one.
-    tree.links.keys().try_for_each(|path| copy::make_parent(&to.join(path)))?;
+    for path in tree.links.keys() {
+        copy::make_parent(&to.join(path))?;
+    }
     tree.links.iter().try_for_each(|(path, target)| copy::link(&to.join(target), &to.join(path)))
 }
 

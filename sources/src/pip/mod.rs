@@ -125,7 +125,8 @@ impl<'a> Pip<'a> {
 
     /// Fetches one pinned source archive. pip would go on to run its build backend, so a hook stops it.
     fn download_source(&self, purl: &Purl, artifact: &Artifact, scratch: &Path, to: &Path) -> Result<()> {
-        let (pin, hook) = (scratch.join("pin.txt"), scratch.join("hook"));
+        let pin = scratch.join("pin.txt");
+        let hook = scratch.join("hook");
         // Should the hook ever miss, the hash still keeps pip from running another file.
         fs::write(&pin, format!("{}=={} --hash=sha256:{}\n", purl.name, purl.version, artifact.sha256))?;
         files::write_atomically(&hook.join("sitecustomize.py"), include_bytes!("sitecustomize.py"))?;
@@ -151,7 +152,8 @@ impl<'a> Pip<'a> {
             return self.download_source(purl, artifact, scratch.path(), to);
         }
         let wheel: WheelName = artifact.file.file_name().parse()?;
-        let (pin, output) = (scratch.path().join("pin.txt"), scratch.path().join("output"));
+        let pin = scratch.path().join("pin.txt");
+        let output = scratch.path().join("output");
         // The hash also picks the file where a release has several that fit.
         fs::write(&pin, format!("{}=={} --hash=sha256:{}\n", purl.name, purl.version, artifact.sha256))?;
         let mut command = self.command()?;

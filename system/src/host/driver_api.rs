@@ -31,14 +31,19 @@ pub(super) fn probe() -> Option<GpuReport> {
 
         let list = || {
             let check = |status| if status == 0 { Ok(()) } else { Err(status) };
-            let (mut version, mut count, mut gpus) = (0, 0, Vec::new());
+            let mut version = 0;
+            let mut count = 0;
+            let mut gpus = Vec::new();
             match init(0) {
                 NO_DEVICE => {}
                 status => check(status).and_then(|()| check(get_count(&mut count)))?,
             }
             check(get_version(&mut version))?;
             for index in 0..count {
-                let (mut device, mut major, mut minor, mut name) = (0, 0, 0, [0_u8; 256]);
+                let mut device = 0;
+                let mut major = 0;
+                let mut minor = 0;
+                let mut name = [0_u8; 256];
                 check(get_device(&mut device, index))?;
                 check(get_attribute(&mut major, CAPABILITY_MAJOR, device))?;
                 check(get_attribute(&mut minor, CAPABILITY_MINOR, device))?;

@@ -51,7 +51,9 @@ pub(super) fn detect(reporter: &dyn Reporter) -> Result<GpuReport> {
             "it hangs: there was no answer within {timeout:?} (MLPKG_PROBE_TIMEOUT sets the wait)"
         )),
     });
-    report.warning.iter().for_each(|warning| reporter.warn(warning));
+    if let Some(warning) = &report.warning {
+        reporter.warn(warning);
+    }
     Ok(report)
 }
 

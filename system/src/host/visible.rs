@@ -21,7 +21,8 @@ pub(super) fn select(all: &[Gpu], filter: Option<&str>, by_bus: bool) -> Visible
     let Some(filter) = filter else {
         return Visible { gpus: ordered.into_iter().cloned().collect(), is_guess: false };
     };
-    let (mut gpus, mut is_guess) = (Vec::<&Gpu>::new(), false);
+    let mut gpus = Vec::<&Gpu>::new();
+    let mut is_guess = false;
     for entry in filter.split(',').map(str::trim) {
         let gpu = if let Ok(index) = entry.parse::<usize>() {
             is_guess |= mixed && !by_bus;

@@ -216,7 +216,8 @@ impl Loader {
                 if is_loaded || system::is_always_there(self.os, library) {
                     continue;
                 }
-                let (importer, mut searched) = (&walk.nodes[next], Vec::new());
+                let importer = &walk.nodes[next];
+                let mut searched = Vec::new();
                 let found = self.search(library, importer, root, &mut searched);
                 let found = found.or_else(|| {
                     let path = by_hand(library)?;
@@ -238,7 +239,8 @@ impl Loader {
 
     /// Follows each root's needs. Files that are not for this machine are passed over.
     pub fn closure(&self, roots: &[PathBuf]) -> LoadedLibraries {
-        let (mut closure, mut found) = (LoadedLibraries::default(), BTreeSet::new());
+        let mut closure = LoadedLibraries::default();
+        let mut found = BTreeSet::new();
         for Walk { nodes, lacks } in roots.iter().map(|root| self.walk(root, &|_| None)) {
             for lack in lacks {
                 closure.missing.entry(lack.library).or_insert_with(|| nodes[lack.importer].path.clone());

@@ -20,7 +20,8 @@ pub fn series(python: &Dotted) -> String {
 }
 
 pub fn markers(host: &Host) -> Result<MarkerEnvironment> {
-    let (python, arch) = (python_of(host)?, host.arch.as_str());
+    let python = python_of(host)?;
+    let arch = host.arch.as_str();
     let (os_name, sys_platform, platform_system, platform_machine) = match host.os {
         Os::Linux => ("posix", "linux", "Linux", arch),
         Os::MacOs => ("posix", "darwin", "Darwin", if arch == "aarch64" { "arm64" } else { arch }),

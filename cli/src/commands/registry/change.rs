@@ -28,7 +28,8 @@ pub(super) struct Signing<'a> {
 
 impl<'a> Signing<'a> {
     pub(super) fn new(args: SigningArgs, terminal: &'a Terminal) -> Result<Self> {
-        let (location, keys) = (args.registry.parse::<Location>()?, args.more.beside(args.keys));
+        let location = args.registry.parse::<Location>()?;
+        let keys = args.more.beside(args.keys);
         let expires = args.expires.unwrap_or_else(|| keys.default_expiry(&location, DEFAULT_DAYS));
         Ok(Self { location, keys, expires, terminal })
     }
@@ -81,7 +82,8 @@ impl<'a> Signing<'a> {
 
     pub(super) fn yank(&self, request: &Request, reason: Option<&str>) -> Result<()> {
         let releases = self.publisher()?.commit(self.expires, |draft| draft.yank(request, reason))?;
-        let (name, verb) = (&request.name, if reason.is_some() { "Yanked" } else { "Restored" });
+        let name = &request.name;
+        let verb = if reason.is_some() { "Yanked" } else { "Restored" };
         let entries = releases.iter().map(|release| {
             json!({"name": name, "version": release.version, "variant": release.variant, "platform": release.platform.to_string(), "yanked": reason})
         });

@@ -20,7 +20,8 @@ const DEFAULT_DAYS: i64 = 365;
 pub(crate) fn run(args: MirrorArgs, terminal: &Terminal) -> Result<()> {
     let sources = Sources::new(terminal, false)?;
     let wanted = wanted_of(&args.requests, &args.requirements)?;
-    let (to, gather) = (args.destination.parse::<Location>()?, args.gather);
+    let to = args.destination.parse::<Location>()?;
+    let gather = args.gather;
     let files: Vec<_> = if gather.host.is_empty() { vec![None] } else { gather.host.into_iter().map(Some).collect() };
     let hosts = files
         .into_iter()
@@ -44,7 +45,9 @@ pub(crate) fn run(args: MirrorArgs, terminal: &Terminal) -> Result<()> {
     };
     let mirrored = mirror::mirror(&sources, &wanted, &options)?;
     terminal.result(&mirrored, || describe(&mirrored))?;
-    mirrored.warnings.iter().for_each(|warning| terminal.warn(warning));
+    for warning in mirrored.warnings.iter() {
+        terminal.warn(warning);
+    }
     Ok(())
 }
 

@@ -38,7 +38,8 @@ pub(super) fn run(command: RegistryCommand, terminal: &Terminal) -> Result<()> {
         }
         RegistryCommand::Rotate { signing: args, finish: true, .. } => signing(args)?.rotate(None),
         RegistryCommand::Rotate { signing: args, role, count, threshold, add, .. } => {
-            let (count, threshold) = (count.map(usize::from), threshold.map(usize::from));
+            let count = count.map(usize::from);
+            let threshold = threshold.map(usize::from);
             let roles = role.iter().map(|role| role.to_lowercase()).collect();
             signing(args)?.rotate(Some(Rotation { roles, count, threshold, add, revoke: Vec::new() }))
         }

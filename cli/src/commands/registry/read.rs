@@ -35,7 +35,8 @@ pub(super) fn check(named: &Named, warn_until: Timestamp, terminal: &Terminal) -
         terminal.status("Checked against its own root; --root also shows whose it is.");
     }
     terminal.result(&checked, || {
-        let (packages, files) = (text::count(checked.packages, "package"), text::count(checked.blobs, "file"));
+        let packages = text::count(checked.packages, "package");
+        let files = text::count(checked.blobs, "file");
         let verdict = format!(
             "No faults in {packages} and {files} ({}), signed until {}",
             HumanBytes(checked.bytes),
@@ -43,7 +44,9 @@ pub(super) fn check(named: &Named, warn_until: Timestamp, terminal: &Terminal) -
         );
         describe_root(&checked.root).into_iter().chain(checked.faults.is_empty().then_some(verdict)).collect()
     })?;
-    checked.warnings.iter().for_each(|warning| terminal.warn(warning));
+    for warning in checked.warnings.iter() {
+        terminal.warn(warning);
+    }
     if checked.faults.is_empty() {
         return Ok(());
     }
@@ -60,7 +63,9 @@ pub(super) fn check(named: &Named, warn_until: Timestamp, terminal: &Terminal) -
 
 pub(super) fn list(named: &Named, terminal: &Terminal) -> Result<()> {
     let mut registry = named.open(&Sources::new(terminal, false)?, Timestamp::UNIX_EPOCH)?;
-    let (contents, mut entries, mut rows) = (registry.held_contents()?, Vec::new(), Vec::new());
+    let contents = registry.held_contents()?;
+    let mut entries = Vec::new();
+    let mut rows = Vec::new();
     let mut add = |kind: &str,
                    [name, version, variant, platform]: [String; 4],
                    size: Option<u64>,

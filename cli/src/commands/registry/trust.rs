@@ -27,15 +27,20 @@ pub(super) fn remove(name: &str, for_site: bool, terminal: &Terminal) -> Result<
 
 pub(super) fn list(terminal: &Terminal) -> Result<()> {
     let sources = Sources::new(terminal, false)?;
-    let (settings, mut report, mut rows) = (sources.settings()?, Vec::new(), Vec::new());
+    let settings = sources.settings()?;
+    let mut report = Vec::new();
+    let mut rows = Vec::new();
     for trusted in &settings.registries {
-        let (name, location, extends, site) =
-            (&trusted.name, trusted.address()?.to_string(), trusted.extends_catalog, trusted.is_the_sites);
+        let name = &trusted.name;
+        let location = trusted.address()?.to_string();
+        let extends = trusted.extends_catalog;
+        let site = trusted.is_the_sites;
         report.push(json!({"name": name, "location": location, "extends_catalog": extends, "site": site}));
         let notes = [site.then_some("pinned for every user"), extends.then_some("extends the catalog")];
         rows.push([name.to_string(), location, text::list(notes.into_iter().flatten())]);
     }
-    let (catalog, upstream) = (&settings.catalog_off_by, &settings.upstream_off_by);
+    let catalog = &settings.catalog_off_by;
+    let upstream = &settings.upstream_off_by;
     if rows.is_empty() {
         terminal.status(if catalog.is_none() {
             "No registry is added; the built-in catalog is in use."
@@ -44,7 +49,9 @@ pub(super) fn list(terminal: &Terminal) -> Result<()> {
         });
     }
     for (what, file) in [("the built-in catalog", catalog), ("upstream access", upstream)] {
-        file.iter().for_each(|file| terminal.status(&format!("{} turns {what} off.", file.display())));
+        if let Some(file) = &file {
+            terminal.status(&format!("{} turns {what} off.", file.display()));
+        }
     }
     terminal
         .result(&json!({"registries": report, "catalog": catalog.is_none(), "upstream": upstream.is_none()}), || {
