@@ -30,7 +30,8 @@ fn an_editable_project_gets_the_build_that_fits_and_follows_its_edits() {
     let lab = lab();
     Source::new("mine", "1").requires("core").extra("dev", "plain").save(&lab, "mine");
     lab.write("mine/wanted.txt", "-e .[dev]\n");
-    lab.mlpkg("install -r wanted.txt --python ../env").current_dir(lab.path("mine")).exits(0);
+    let mut install = lab.mlpkg("install -r wanted.txt --python ../env");
+    install.current_dir(lab.path("mine")).env("PIP_FIND_LINKS", "../pypi").exits(0);
     assert_eq!(lab.installed(), ["core-1+cu126", "mine-1", "plain-1"]);
     lab.write("mine/src/mine.py", "def main(): print('edited')");
     assert_eq!(lab.command("env/bin/mine").exits(0).stdout, "edited\n");
@@ -68,6 +69,11 @@ fn a_source_is_built_with_the_registrys_own_package() {
     lab.ok("install ext --python env");
     let built_with = lab.python("import core, ext_built; print(core.VERSION, *ext_built.WITH)");
     assert_eq!(built_with, "1+cu126 1+cpu 1");
+
+    fs::remove_dir_all(lab.path("env")).unwrap();
+    lab.venv(false);
+    lab.ok("install ext --python env --gpu sm90");
+    assert_eq!(lab.python("import ext_built; print(ext_built.WITH[0])"), "2+cpu", "the earlier build is not reused");
 }
 
 #[test]

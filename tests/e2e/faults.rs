@@ -1,6 +1,6 @@
 //! `kill -9` and a full disk, at each call by which a command changes a file.
 
-use std::{fmt::Debug, fs, path::PathBuf};
+use std::{cell::RefCell, collections::BTreeMap, fmt::Debug, fs, path::PathBuf};
 
 use mlpkg_index::{Sha256, text};
 
@@ -48,6 +48,28 @@ fn strike_each_step<T: PartialEq + Debug>(lab: &Lab, line: &str, folders: &[&str
     }
 }
 
+/// `state`, which is not run again on `files` that it has already passed and left as they were.
+fn once_for_each<T: Clone>(files: impl Fn() -> Vec<String>, state: impl Fn() -> T) -> impl Fn() -> T {
+    let passed = RefCell::new(BTreeMap::<Vec<String>, T>::new());
+    move || {
+        let before = files();
+        if let Some(known) = passed.borrow().get(&before) {
+            return known.clone();
+        }
+        let found = state();
+        if files() == before {
+            passed.borrow_mut().insert(before, found.clone());
+        }
+        found
+    }
+}
+
+/// Each file under `folders`, with its hash.
+fn hashed(lab: &Lab, folders: &[&str]) -> Vec<String> {
+    let files = folders.iter().flat_map(|folder| lab.files(folder));
+    Vec::from_iter(files.map(|path| format!("{} {}", path.display(), Sha256::of(fs::read(&path).unwrap()))))
+}
+
 /// `demo` 2 swaps a file for a folder, and needs another `helper`.
 fn with_two_releases() -> Lab {
     let lab = Lab::new();
@@ -62,11 +84,17 @@ fn with_two_releases() -> Lab {
 }
 
 fn strike_environment(lab: &Lab, line: &str) {
-    strike_each_step(lab, line, &["env", "home"], || {
-        lab.ok("verify --python env");
-        let describe = |(path, hash): (PathBuf, Option<Sha256>)| format!("{} {}", path.display(), text::list(hash));
-        Vec::from_iter(lab.snapshot().into_iter().map(describe))
-    });
+    let describe = |(path, hash): (PathBuf, Option<Sha256>)| format!("{} {}", path.display(), text::list(hash));
+    let files = || Vec::from_iter(lab.snapshot().into_iter().map(describe));
+    strike_each_step(
+        lab,
+        line,
+        &["env", "home"],
+        once_for_each(files, || {
+            lab.ok("verify --python env");
+            files()
+        }),
+    );
 }
 
 #[test]
@@ -92,13 +120,17 @@ fn in_an_uninstall() {
 
 /// The next command names only one of the two, and settles both.
 fn strike_two_targets(lab: &Lab, line: &str, next: &str) {
-    strike_each_step(lab, line, &["env", "sdk"], || {
-        lab.ok(next);
-        let files = ["env", "sdk"].into_iter().flat_map(|folder| lab.files(folder));
-        // A lock, and a stage that was never committed, wait for a command on that environment.
-        let installed = files.filter(|path| !path.to_string_lossy().contains(".mlpkg-work"));
-        Vec::from_iter(installed.map(|path| format!("{} {}", path.display(), Sha256::of(fs::read(&path).unwrap()))))
-    });
+    let files = || hashed(lab, &["env", "sdk"]);
+    strike_each_step(
+        lab,
+        line,
+        &["env", "sdk"],
+        once_for_each(files, || {
+            lab.ok(next);
+            // A lock, and a stage that was never committed, wait for a command on that environment.
+            Vec::from_iter(files().into_iter().filter(|file| !file.contains(".mlpkg-work")))
+        }),
+    );
 }
 
 fn with_a_build_for_two_targets() -> Project {

@@ -33,6 +33,7 @@ fn a_stated_gpu_takes_the_remembered_ones_place() {
     assert_eq!(install(&lab, "-U core --reinstall"), "core-2+cu126");
     assert_eq!(install(&lab, "-U core --gpu none"), "core-2+cpu");
     assert_eq!(install(&lab, "-U core"), "core-2+cpu");
+    lab.untouched(&mut lab.mlpkg("install core --gpu none,sm61 --python env"), 2).says("also `none`");
 }
 
 #[test]

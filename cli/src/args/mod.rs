@@ -356,15 +356,27 @@ pub(crate) struct NetworkArgs {
     pub(crate) offline: bool,
 }
 
+/// One value of `--gpu`. It is empty for `none`.
+#[derive(Clone, Copy)]
+pub(crate) struct GpuArg(pub(crate) Option<Sm>);
+
+impl std::str::FromStr for GpuArg {
+    type Err = mlpkg_index::Error;
+
+    fn from_str(text: &str) -> mlpkg_index::Result<Self> {
+        Ok(Self(if text.trim().eq_ignore_ascii_case("none") { None } else { Some(text.parse()?) }))
+    }
+}
+
 #[derive(Args)]
 #[command(next_help_heading = "Target host")]
 pub(crate) struct HostArgs {
     /// A host file, as `mlpkg host --json` writes it [env: MLPKG_HOST]
     #[arg(long, value_name = "FILE")]
     pub(crate) host: Option<PathBuf>,
-    /// The target's GPUs in place of the detected ones, as in sm61; repeatable
-    #[arg(long, value_name = "SM", value_delimiter = ',', value_parser = parsed::<Sm>)]
-    pub(crate) gpu: Vec<Sm>,
+    /// The target's GPUs in place of the detected ones, as in sm61, or `none`; repeatable
+    #[arg(long, value_name = "SM", value_delimiter = ',', value_parser = parsed::<GpuArg>)]
+    pub(crate) gpu: Vec<GpuArg>,
     /// The target's NVIDIA driver, as in 535.183
     #[arg(long, value_name = "VERSION", value_parser = parsed::<Dotted>)]
     pub(crate) driver: Option<Dotted>,

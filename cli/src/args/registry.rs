@@ -8,11 +8,11 @@ use std::{
 use clap::{Args, Subcommand, ValueEnum, builder::PossibleValuesParser};
 use jiff::{Span, Timestamp, ZonedDateTime, tz::TimeZone};
 use mlpkg_environment::Kind;
-use mlpkg_index::{Dotted, Name, Variant, cuda::Sm};
+use mlpkg_index::{Dotted, Name, Variant};
 use mlpkg_registry::{Keys, roots::ROLES};
 use mlpkg_sources::Named;
 
-use super::{RequirementArgs, parsed};
+use super::{GpuArg, RequirementArgs, parsed};
 
 /// A root has room for about a thousand keys.
 const MAX_KEYS: i64 = 32;
@@ -251,9 +251,9 @@ pub(crate) struct GatherArgs {
     /// A host file, as `mlpkg host --json` writes it; repeatable [default: MLPKG_HOST, or this machine]
     #[arg(long, value_name = "FILE")]
     pub(crate) host: Vec<PathBuf>,
-    /// The hosts' GPUs, as in sm61; repeatable
-    #[arg(long, value_name = "SM", value_delimiter = ',', value_parser = parsed::<Sm>)]
-    pub(crate) gpu: Vec<Sm>,
+    /// The hosts' GPUs, as in sm61, or `none`; repeatable
+    #[arg(long, value_name = "SM", value_delimiter = ',', value_parser = parsed::<GpuArg>)]
+    pub(crate) gpu: Vec<GpuArg>,
     /// The hosts' NVIDIA driver, as in 535.183
     #[arg(long, value_name = "VERSION", value_parser = parsed::<Dotted>)]
     pub(crate) driver: Option<Dotted>,

@@ -19,7 +19,7 @@ use clap::CommandFactory;
 use indicatif::HumanBytes;
 use mlpkg_builder::spec::Spec;
 use mlpkg_client::Wanted;
-use mlpkg_index::{Context, ErrorKind, HostOverrides, Result};
+use mlpkg_index::{Context, Error, ErrorKind, HostOverrides, Result};
 use mlpkg_sources::{Cache, Home, Sources};
 use mlpkg_system::{Secret, host::Machine, user_file};
 use serde_json::json;
@@ -81,7 +81,11 @@ fn overrides_of(args: &HostArgs) -> Result<HostOverrides> {
             .hint("`mlpkg host --json` writes one")?;
     }
     if !args.gpu.is_empty() {
-        described.set_gpus(&args.gpu);
+        let sms = Vec::from_iter(args.gpu.iter().filter_map(|gpu| gpu.0));
+        if !sms.is_empty() && sms.len() < args.gpu.len() {
+            return Err(Error::usage("--gpu names a GPU, and also `none`").hint("give only one of the two"));
+        }
+        described.set_gpus(&sms);
     }
     if let Some(driver) = &args.driver {
         described.set_driver(driver.clone());

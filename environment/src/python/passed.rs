@@ -20,8 +20,6 @@ use crate::WORK_FOLDER;
 
 /// A shell changes these by itself. Any other variable may steer a package.
 const BOOKKEEPING: [&str; 4] = ["_", "OLDPWD", "PWD", "SHLVL"];
-/// The host's facts stand for these.
-const NOT_FILES: [&str; 3] = ["/dev", "/proc", "/sys"];
 /// Small files are told by their contents, so that equal ones in two environments match.
 const MAX_HASHED_SIZE: u64 = 256 << 10;
 
@@ -114,8 +112,7 @@ impl<'a> Passed<'a> {
         let is_kept = |path: &PathBuf| {
             // Resolving a path looks at each directory on its way, whatever else that holds.
             let is_on_the_way = passed_over.iter().any(|folder| folder.starts_with(path));
-            let mut folders = passed_over.iter().map(PathBuf::as_path).chain(NOT_FILES.map(Path::new));
-            !is_on_the_way && !folders.any(|folder| path.starts_with(folder))
+            !is_on_the_way && !is_the_kernels(path) && !passed_over.iter().any(|folder| path.starts_with(folder))
         };
         let mut paths = BTreeSet::from_iter(read.iter().map(|path| files::real(path)).filter(is_kept));
         // Native code reads its package's files unseen, so all of those count.
@@ -130,6 +127,11 @@ impl<'a> Passed<'a> {
         let states = paths.iter().map(|path| (path.strip_prefix(prefix).unwrap_or(path), State::of(path)));
         self.cache.remember(Area::LoadChecks, self.key, &BTreeMap::from_iter(states))
     }
+}
+
+/// The host's facts stand for these. `/dev/shm` holds ordinary files, and on clusters whole environments.
+fn is_the_kernels(path: &Path) -> bool {
+    ["/dev", "/proc", "/sys"].iter().any(|folder| path.starts_with(folder)) && !path.starts_with("/dev/shm")
 }
 
 /// The names in a site folder, with a digest of each distribution's files and of each `.pth` file.

@@ -26,7 +26,7 @@ impl Uv<'_> {
         };
         // uv would take an earlier build of a directory unless its `pyproject.toml` has changed.
         let anew = matches!(source, DirectSource::Directory { .. }).then(|| format!("--reinstall-package={name}"));
-        self.build(line, source.sha256(), anew, constraints)
+        self.build(name, line, source.sha256(), anew, constraints)
     }
 
     /// The same for an index's source archive.
@@ -38,17 +38,20 @@ impl Uv<'_> {
         constraints: &[String],
     ) -> Result<Answer<Tree>> {
         let line = format!("{name}=={version} --hash=sha256:{hash}");
-        self.build(line, Some(hash), Some(format!("--no-binary={name}")), constraints)
+        self.build(name, line, Some(hash), Some(format!("--no-binary={name}")), constraints)
     }
 
     fn build(
         &self,
+        name: &Name,
         line: String,
         hash: Option<Sha256>,
         flag: Option<String>,
         constraints: &[String],
     ) -> Result<Answer<Tree>> {
-        let mut run = self.start("install", &self.settings().for_uv(None, &BTreeSet::new()), None)?;
+        let mut settings = self.settings().for_uv(None, &BTreeSet::new());
+        settings.insert("extra-build-variables".to_owned(), cache_key(name, constraints).into());
+        let mut run = self.start("install", &settings, None)?;
         run.pass("--requirements", &[line])?;
         run.pass("--build-constraints", constraints)?;
         run.command.args(["--no-deps", "--prefix=built", "--link-mode=copy"]).args(flag);
@@ -79,6 +82,15 @@ impl Uv<'_> {
         }
         Err(Error::failed(complaint(&finished)).hint("check the network, and the index settings of pip and uv"))
     }
+}
+
+/// uv keeps a built wheel by its source and its build variables, and not by its constraints. Without this variable,
+/// an extension that was compiled against one torch would be handed out for another.
+fn cache_key(name: &Name, constraints: &[String]) -> toml::Table {
+    // A registry's wheel lies in another temporary directory on each run.
+    let lasting = text::list(constraints.iter().filter_map(|line| line.rsplit('/').next()));
+    let variables = toml::Table::from_iter([("MLPKG_BUILT_WITH".to_owned(), Sha256::of(lasting).to_string().into())]);
+    toml::Table::from_iter([(name.to_string(), variables.into())])
 }
 
 /// Takes the files of a prefix back to their places in a wheel.

@@ -83,7 +83,8 @@ pub fn without_gpus(interpreter: Option<&Interpreter>) -> Result<Host> {
     host.python_abi = interpreter.and_then(|python| python.unusual_abi.clone());
     match host.os {
         Os::Linux => {
-            host.glibc = last_word_of("getconf", "GNU_LIBC_VERSION");
+            static GLIBC: OnceLock<Option<Dotted>> = OnceLock::new();
+            host.glibc = GLIBC.get_or_init(|| last_word_of("getconf", "GNU_LIBC_VERSION")).clone();
             host.musl = host.glibc.is_none().then(musl_version).flatten();
             let loader = Loader::for_program(interpreter.map(|python| python.executable.as_path()));
             host.glibcxx = loader.find("libstdc++.so.6").and_then(|library| library.newest_glibcxx_defined);

@@ -6,7 +6,7 @@ mod search;
 
 pub use patch::write_search_path;
 use std::{
-    cell::{OnceCell, RefCell},
+    cell::RefCell,
     collections::{BTreeMap, BTreeSet, HashMap},
     env,
     io::BufReader,
@@ -46,8 +46,6 @@ pub struct Loader {
     /// Libraries that whatever opens these files has loaded before.
     already_loaded: &'static [&'static str],
     depth: Depth,
-    /// The loader's cache, as `ldconfig` prints it.
-    cached: OnceCell<Vec<(String, PathBuf)>>,
     read: RefCell<HashMap<PathBuf, Rc<Binary>>>,
     /// The files of each folder, by their names in lower case.
     listed: RefCell<HashMap<PathBuf, HashMap<String, PathBuf>>>,
@@ -133,7 +131,6 @@ impl Loader {
             loaded_first: Vec::new(),
             already_loaded: &[],
             depth: Depth::Linking,
-            cached: OnceCell::new(),
             read: RefCell::default(),
             listed: RefCell::default(),
         };

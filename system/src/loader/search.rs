@@ -5,6 +5,7 @@ use std::{
     path::{Path, PathBuf},
     process::Command,
     rc::Rc,
+    sync::LazyLock,
 };
 
 use mlpkg_index::Os;
@@ -14,6 +15,9 @@ use super::{Loader, Node};
 use crate::{files::file_name, process};
 
 pub(super) const DEFAULT_FOLDERS: [&str; 4] = ["/lib64", "/usr/lib64", "/lib", "/usr/lib"];
+
+/// The loader's cache, as `ldconfig` prints it.
+static CACHED: LazyLock<Vec<(String, PathBuf)>> = LazyLock::new(read_cache);
 
 type Opened = (PathBuf, Rc<Binary>);
 
@@ -104,7 +108,7 @@ impl Loader {
         if self.os != Os::Linux || !cfg!(target_os = "linux") {
             return None;
         }
-        let mut cached = self.cached.get_or_init(read_cache).iter().filter(|(name, _)| name == library);
+        let mut cached = CACHED.iter().filter(|(name, _)| name == library);
         let multiarch = self.arch.iter().map(|arch| format!("/usr/lib/{arch}-linux-gnu").into());
         let defaults: Vec<PathBuf> = multiarch.chain(DEFAULT_FOLDERS.map(PathBuf::from)).collect();
         cached
