@@ -57,7 +57,7 @@ impl Checkout {
         }
         let names: Vec<_> = self.files.keys().map(|path| path.to_string_lossy()).collect();
         files::write_atomically(&list, &serde_json::to_vec(&names)?)?;
-        for path in self.folders.iter() {
+        for path in &self.folders {
             fs::create_dir_all(to.join(path))?;
         }
         for (path, hash) in &self.files {

@@ -64,7 +64,7 @@ mod tests {
             ("secret.h", ""),
         ];
         let at = |path: &str| folder.path().join(path);
-        for (path, text) in files.iter() {
+        for (path, text) in &files {
             mlpkg_system::files::write_atomically(&at(path), text.as_bytes()).unwrap();
         }
         bring(&at("own"), &at("own/third"), &[at("outside")]).unwrap();

@@ -83,7 +83,7 @@ impl<'a> Runner<'a> {
         for (placeholder, path) in paths {
             path.inspect(|path| values.set(placeholder, path));
         }
-        for name in ["build", "prefix", "tmp"].iter() {
+        for name in ["build", "prefix", "tmp"] {
             fs::create_dir_all(workspace.path(name))?;
         }
         let inherited = INHERITED.iter().filter_map(|name| Some(((*name).to_owned(), env::var_os(name)?)));
@@ -118,12 +118,12 @@ impl<'a> Runner<'a> {
         }
         self.set("CMAKE_BUILD_PARALLEL_LEVEL", self.values.get(Placeholder::Jobs).to_owned());
         self.set("MAKEFLAGS", format!("-j{}", self.values.get(Placeholder::Jobs)));
-        for name in ["TMPDIR", "TMP", "TEMP"].iter() {
+        for name in ["TMPDIR", "TMP", "TEMP"] {
             self.set(name, self.workspace.path("tmp"));
         }
         // Errors are found by their English words.
         for (name, value) in
-            [("LC_ALL", "C"), ("VSLANG", "1033"), ("PYTHONUTF8", "1"), ("PYTHONDONTWRITEBYTECODE", "1")].iter()
+            &[("LC_ALL", "C"), ("VSLANG", "1033"), ("PYTHONUTF8", "1"), ("PYTHONDONTWRITEBYTECODE", "1")]
         {
             self.set(name, value);
         }

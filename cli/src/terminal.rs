@@ -113,10 +113,10 @@ impl Terminal {
         // A parser may quote a whole line of its input.
         let clipped =
             |cause: &str| text::join(secret::mask(cause).lines().map(|line| format!("{line:.LONGEST_CAUSE$}")), "\n");
-        for cause in error.causes.iter() {
+        for cause in &error.causes {
             self.say("  - ", clipped(cause));
         }
-        for hint in error.hints.iter() {
+        for hint in &error.hints {
             self.hint(hint);
         }
         if self.json && !self.printed_data.load(Ordering::Relaxed) {

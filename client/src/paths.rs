@@ -8,8 +8,7 @@ use mlpkg_environment::{
     sdk::{self, Interface},
 };
 use mlpkg_index::{Error, Name, RelativePath, Result, text};
-use mlpkg_sources::download::maven;
-use mlpkg_system::Reporter;
+use mlpkg_sources::{Sources, download::maven};
 use serde::Serialize;
 
 use crate::installed::{folder, python};
@@ -80,9 +79,9 @@ impl Paths {
 }
 
 /// Where a prefix has both builds, `debug` picks the debug one.
-pub fn paths(reporter: &dyn Reporter, destinations: &Destinations, name: &Name, debug: bool) -> Result<Paths> {
-    let found = match (&destinations.existing_folders(reporter)?[..], destinations.has_python()) {
-        ([], _) => in_python(reporter, destinations.python.as_deref(), name)?,
+pub fn paths(sources: &Sources<'_>, destinations: &Destinations, name: &Name, debug: bool) -> Result<Paths> {
+    let found = match (&destinations.existing_folders(sources.reporter)?[..], destinations.has_python()) {
+        ([], _) => in_python(sources, destinations.python.as_deref(), name)?,
         ([only], false) => {
             let receipts = folder::named(&**only, std::slice::from_ref(name))?;
             let best = receipts.iter().max_by_key(|receipt| receipt.package.release.variant.debug == debug);
@@ -102,8 +101,8 @@ pub fn paths(reporter: &dyn Reporter, destinations: &Destinations, name: &Name, 
     Ok(found)
 }
 
-fn in_python(reporter: &dyn Reporter, environment: Option<&Path>, name: &Name) -> Result<Paths> {
-    let interpreter = python::open(reporter, environment)?;
+fn in_python(sources: &Sources<'_>, environment: Option<&Path>, name: &Name) -> Result<Paths> {
+    let interpreter = python::open(sources, environment)?;
     let site = Site::read(&interpreter)?;
     let found = python::installed_by_mlpkg(&site, name)?;
     if found.has_damaged_receipt {

@@ -28,24 +28,24 @@ impl Package {
             let changed: Vec<_> = list.drain(..).map(Source::Archive).filter_map(&change).collect();
             *list = archives(&changed).cloned().collect();
         };
-        for release in self.releases.iter_mut() {
+        for release in &mut self.releases {
             artifacts(&mut release.artifacts);
         }
         for component in self.components.values_mut() {
             artifacts(&mut component.artifacts);
         }
-        for part in self.native.iter_mut() {
+        for part in &mut self.native {
             sources(&mut part.sources);
         }
-        for route in self.sources.iter_mut() {
+        for route in &mut self.sources {
             sources(&mut route.recipe.sources);
         }
         self.sources.retain(|route| !route.recipe.sources.is_empty());
         if let Some(r) = &mut self.r {
-            for binary in r.binaries.iter_mut() {
+            for binary in &mut r.binaries {
                 artifacts(&mut binary.artifacts);
             }
-            for source in r.sources.iter_mut() {
+            for source in &mut r.sources {
                 sources(&mut source.sources);
             }
             r.sources.retain(|source| !source.sources.is_empty());

@@ -38,7 +38,7 @@ fn assert_refused(case: &Case, request: &str, host: Value, causes: &[&str]) {
     let resolution = case.resolve(request, host);
     assert!(resolution.selected.is_none());
     let refusal = resolution.refusal().to_string();
-    for cause in causes.iter() {
+    for cause in causes {
         assert!(refusal.contains(cause), "no {cause:?} in {refusal}");
     }
 }

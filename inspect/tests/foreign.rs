@@ -74,7 +74,7 @@ fn changes() -> impl Strategy<Value = Vec<(prop::sample::Index, u8)>> {
 }
 
 fn changed(mut bytes: Vec<u8>, changes: &[(prop::sample::Index, u8)]) -> Vec<u8> {
-    for (position, value) in changes.iter() {
+    for (position, value) in changes {
         *position.get_mut(&mut bytes) = *value;
     }
     bytes

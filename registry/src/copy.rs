@@ -84,7 +84,7 @@ pub fn commit(source: &mut Registry, to: &Location, is_filtered: bool) -> Result
     if carried(to)?.is_some() || is_filtered {
         write_carried(to, blobs)?;
     }
-    for (path, bytes) in roots.iter() {
+    for (path, bytes) in &roots {
         put_if_changed(to, path, bytes)?;
     }
     put_if_changed(to, layout::TIMESTAMP, &timestamp)

@@ -62,7 +62,7 @@ impl Publisher {
         let publisher =
             Self { location: location.clone(), keys: keys.clone(), keyring: Keyring::read(keys.folders())? };
         let current = publisher.current()?;
-        for name in ROLES[1..].iter() {
+        for name in &ROLES[1..] {
             publisher.keyring.require(name, writer::role(current.trusted().root(), name)?)?;
         }
         Ok(publisher)

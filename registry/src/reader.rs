@@ -305,7 +305,7 @@ impl Registry {
 
     /// All metadata and targets, verified, by their paths in the store.
     pub(crate) fn documents(&mut self) -> Result<BTreeMap<String, Vec<u8>>> {
-        for path in self.target_paths()?.iter() {
+        for path in &self.target_paths()? {
             self.target(path).map(drop)?;
         }
         Ok(self.fetched.lock().unwrap_or_else(PoisonError::into_inner).clone())

@@ -118,8 +118,8 @@ pub fn init(location: &Location, keys: &Keys, expires: Timestamp) -> Result<Stri
     let keyring = Keyring::read(keys.folders())?;
     let bytes = keys.root()?;
     let root = parse(&bytes)?;
-    for path in [layout::versioned("root", root.version), layout::ROOT.to_owned()].iter() {
-        store.put(path, &bytes)?;
+    for path in [layout::versioned("root", root.version), layout::ROOT.to_owned()] {
+        store.put(&path, &bytes)?;
     }
     if !(Writer { location, keys, keyring: &keyring, root: &root, current: None, expires }).commit(
         BTreeMap::new(),
@@ -312,7 +312,7 @@ fn put_in_force(
         let writer = Writer { location, keys, keyring, root: &root, current: Some(current.trusted()), expires };
         Ok(writer.commit(BTreeMap::new(), everything, &revision)?.then_some(()))
     })?;
-    for bytes in chain[1..].iter() {
+    for bytes in &chain[1..] {
         store.put(&layout::versioned("root", parse(bytes)?.version), bytes)?;
     }
     store.put(layout::ROOT, new)

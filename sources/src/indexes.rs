@@ -109,7 +109,7 @@ fn built_in(sources: &Sources<'_>, name: &Name) -> Result<Option<Package>> {
 pub fn find(sources: &Sources<'_>, name: &Name) -> Result<Option<Found>> {
     let mut found = find_in_indexes(sources, name)?;
     if let Some(spec) = sources.specs.iter().find(|spec| spec.name == *name) {
-        for Found { package, .. } in found.iter_mut() {
+        if let Some(Found { package, .. }) = &mut found {
             let mut own = spec.clone();
             own.inherit_sides(package);
             (package.sources, package.native, package.r) = (Vec::new(), own.native, own.r);

@@ -71,7 +71,7 @@ fn driver_stub(arch: &Arch, soname: &str, symbols: &BTreeSet<String>) -> Result<
         (14, 1),
         (0, 0),
     ];
-    for (tag, value) in dynamic.iter() {
+    for (tag, value) in &dynamic {
         body.put(&[(*tag, 8), (*value, 8)]);
     }
     let dynamic_size = dynamic.len() as u64 * 16;

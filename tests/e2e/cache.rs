@@ -20,10 +20,6 @@ use crate::{
 const AT_ONCE: usize = 16;
 const LARGE: usize = 2 << 20;
 
-fn venv(lab: &Lab, name: &str) {
-    lab.command("python3").args(["-m", "venv", "--without-pip", name]).exits(0);
-}
-
 fn with_library(name: &str) -> Wheel {
     Wheel::new(name, "1").file(&format!("{name}/libdata.so"), noise(LARGE))
 }
@@ -38,15 +34,15 @@ fn sixteen_installs_into_many_environments_download_once() {
     lab.publish(&with_library("demo").save(&lab, "."));
     let server = served(&lab, |_, _| Reply::Normal);
     let names = Vec::from_iter((0..AT_ONCE).map(|number| format!("env{number}")));
-    for name in names.iter() {
-        venv(&lab, name);
+    for name in &names {
+        lab.venv_in(name, false);
     }
     thread::scope(|scope| {
-        for name in names.iter() {
+        for name in &names {
             scope.spawn(|| lab.ok(&format!("install demo --python {}", *name)));
         }
     });
-    for name in names.iter() {
+    for name in &names {
         lab.ok(&format!("verify --python {name}")).says("No faults in 1 package");
     }
     assert_eq!(server.requests("blobs").len(), 1);
@@ -79,8 +75,8 @@ fn edit_unseen(path: &Path) {
 fn damaged_by(damage: impl Fn(&Lab)) {
     let lab = Lab::new();
     lab.publish(&with_library("demo").save(&lab, "."));
-    for name in ["env", "next"].iter() {
-        venv(&lab, name);
+    for name in ["env", "next"] {
+        lab.venv_in(name, false);
     }
     lab.ok("install demo --python env");
     damage(&lab);
@@ -123,7 +119,7 @@ fn environments_share_a_library_only_on_purpose() {
     lab.publish(&with_library("demo").save(&lab, "."));
     let library = |name: &str| file_in(&lab, name, "libdata.so").metadata().unwrap();
     let install = |name: &str, flags: &str| {
-        venv(&lab, name);
+        lab.venv_in(name, false);
         lab.ok(&format!("install demo --python {name} {flags}"));
         library(name)
     };
@@ -153,7 +149,7 @@ fn reinstall_ends_the_sharing_of_a_dependencys_library() {
     with_library("helper").save(&lab, "pypi");
     lab.publish(&Wheel::new("demo", "1").requires("helper").save(&lab, "."));
     for name in ["first", "second"] {
-        venv(&lab, name);
+        lab.venv_in(name, false);
         lab.ok(&format!("install demo --python {name} --link-mode hardlink"));
     }
     let links = || file_in(&lab, "first", "libdata.so").metadata().unwrap().nlink();
@@ -184,7 +180,7 @@ fn the_cache_is_private_under_any_umask() {
     let lab = Lab::new();
     lab.publish(&with_library("demo").save(&lab, "."));
     for name in ["first", "second"] {
-        venv(&lab, name);
+        lab.venv_in(name, false);
         let script = format!("umask 000 && \"$0\" install demo --python {name}");
         let said = lab.command("sh").args(["-c", &script, env!("CARGO_BIN_EXE_mlpkg")]).exits(0).stderr;
         assert_eq!((said.contains("Fetching"), said.contains("warning")), (name == "first", false), "{said}");
@@ -205,7 +201,7 @@ fn a_load_check_is_remembered_until_something_that_it_rests_on_changes() {
     let wheels = [Wheel::new("demo", "1").file("demo/__init__.py", code), Wheel::new("other", "1")];
     lab.publish(&wheels.map(|wheel| wheel.save(&lab, ".")).join(" "));
     let in_new = |name: &str| {
-        venv(&lab, name);
+        lab.venv_in(name, false);
         lab.mlpkg(&format!("install demo --python {name} --json"))
     };
     let is_remembered = |install: &mut std::process::Command| {
@@ -249,10 +245,10 @@ fn a_remembered_python_is_not_taken_for_one_that_is_laid_out_otherwise() {
     let lab = Lab::new();
     let entry_points = ("*.dist-info/entry_points.txt", "[console_scripts]\ndemo = demo:main\n");
     lab.publish(&Wheel::new("demo", "1").file(entry_points.0, entry_points.1).save(&lab, "."));
-    for name in ["first", "second", "third", "env"].iter() {
-        venv(&lab, name);
+    for name in ["first", "second", "third", "env"] {
+        lab.venv_in(name, false);
     }
-    for name in ["first", "second"].iter() {
+    for name in ["first", "second"] {
         lab.ok(&format!("install demo --python {name}"));
     }
     assert_eq!(lab.files("home/cache/v1/interpreters").len(), 1);

@@ -1,14 +1,24 @@
 //! `kill -9` and a full disk, at each call by which a command changes a file.
 
-use std::{cell::RefCell, collections::BTreeMap, fmt::Debug, fs, path::PathBuf};
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet},
+    fmt::Debug,
+    fs,
+};
 
 use mlpkg_index::{Sha256, text};
+use walkdir::{DirEntry, WalkDir};
 
 use crate::support::{Exits, Lab, project::Project, wheel::Wheel};
 
+const TEMPORARY: &str = "home/cache/v1/tmp";
+
 /// Runs `line` with a fault at its first step, then at its second, and so on, each time on `folders` as they are now.
 /// `state` is what the next command finds, which must be the old or the new. Run again, the command gives the new.
-fn strike_each_step<T: PartialEq + Debug>(lab: &Lab, line: &str, folders: &[&str], state: impl Fn() -> T) {
+fn strike_each_step<T: Clone + PartialEq + Debug>(lab: &Lab, line: &str, folders: &[&str], state: impl Fn() -> T) {
+    let state = once_for_each(|| listing(lab, folders), state);
+    let mut gone_on_from = BTreeSet::new();
     let old = state();
     fs::create_dir(lab.path("saved")).unwrap();
     lab.command("cp").arg("-a").args(folders).arg("saved").exits(0);
@@ -19,7 +29,7 @@ fn strike_each_step<T: PartialEq + Debug>(lab: &Lab, line: &str, folders: &[&str
         let mut olds = 0;
         let mut news = 0;
         for step in 0.. {
-            for folder in folders.iter() {
+            for folder in folders {
                 fs::remove_dir_all(lab.path(folder)).unwrap();
             }
             lab.command("cp").args(["-a", "saved/.", "."]).exits(0);
@@ -40,9 +50,14 @@ fn strike_each_step<T: PartialEq + Debug>(lab: &Lab, line: &str, folders: &[&str
                 continue;
             }
             olds += 1;
+            // Many steps leave the same files, and from those the command would only do the same again.
+            let has_leftovers = fs::read_dir(lab.path(TEMPORARY)).is_ok_and(|mut left| left.next().is_some());
+            if !gone_on_from.insert((listing(lab, folders), has_leftovers)) {
+                continue;
+            }
             lab.ok(line);
             assert_eq!(state(), new, "{fault}, then again");
-            assert_eq!(fs::read_dir(lab.path("home/cache/v1/tmp")).into_iter().flatten().count(), 0, "{fault}");
+            assert_eq!(fs::read_dir(lab.path(TEMPORARY)).into_iter().flatten().count(), 0, "{fault}");
         }
         assert!(olds > 5 && (news > 0 || kind == "full" || !folders.contains(&"env")), "{kind}: {olds}, {news}");
     }
@@ -64,10 +79,15 @@ fn once_for_each<T: Clone>(files: impl Fn() -> Vec<String>, state: impl Fn() -> 
     }
 }
 
-/// Each file under `folders`, with its hash.
-fn hashed(lab: &Lab, folders: &[&str]) -> Vec<String> {
-    let files = folders.iter().flat_map(|folder| lab.files(folder));
-    Vec::from_iter(files.map(|path| format!("{} {}", path.display(), Sha256::of(fs::read(&path).unwrap()))))
+/// All that lies under `folders`, each file with its hash. The cache's temporary files are never read by a later run.
+fn listing(lab: &Lab, folders: &[&str]) -> Vec<String> {
+    let entries = folders.iter().flat_map(|folder| WalkDir::new(lab.path(folder)).sort_by_file_name());
+    let lasting = entries.map(Result::unwrap).filter(|entry| !entry.path().starts_with(lab.path(TEMPORARY)));
+    let describe = |entry: DirEntry| {
+        let hash = entry.file_type().is_file().then(|| Sha256::of(fs::read(entry.path()).unwrap()));
+        format!("{} {}", entry.path().display(), text::list(hash))
+    };
+    lasting.map(describe).collect()
 }
 
 /// `demo` 2 swaps a file for a folder, and needs another `helper`.
@@ -84,17 +104,10 @@ fn with_two_releases() -> Lab {
 }
 
 fn strike_environment(lab: &Lab, line: &str) {
-    let describe = |(path, hash): (PathBuf, Option<Sha256>)| format!("{} {}", path.display(), text::list(hash));
-    let files = || Vec::from_iter(lab.snapshot().into_iter().map(describe));
-    strike_each_step(
-        lab,
-        line,
-        &["env", "home"],
-        once_for_each(files, || {
-            lab.ok("verify --python env");
-            files()
-        }),
-    );
+    strike_each_step(lab, line, &["env", "home"], || {
+        lab.ok("verify --python env");
+        listing(lab, &["env"])
+    });
 }
 
 #[test]
@@ -120,17 +133,13 @@ fn in_an_uninstall() {
 
 /// The next command names only one of the two, and settles both.
 fn strike_two_targets(lab: &Lab, line: &str, next: &str) {
-    let files = || hashed(lab, &["env", "sdk"]);
-    strike_each_step(
-        lab,
-        line,
-        &["env", "sdk"],
-        once_for_each(files, || {
-            lab.ok(next);
-            // A lock, and a stage that was never committed, wait for a command on that environment.
-            Vec::from_iter(files().into_iter().filter(|file| !file.contains(".mlpkg-work")))
-        }),
-    );
+    strike_each_step(lab, line, &["env", "sdk"], || {
+        lab.ok(next);
+        let files = ["env", "sdk"].into_iter().flat_map(|folder| lab.files(folder));
+        // A lock, and a stage that was never committed, wait for a command on that environment.
+        let installed = files.filter(|path| !path.to_string_lossy().contains(".mlpkg-work"));
+        Vec::from_iter(installed.map(|path| format!("{} {}", path.display(), Sha256::of(fs::read(&path).unwrap()))))
+    });
 }
 
 fn with_a_build_for_two_targets() -> Project {

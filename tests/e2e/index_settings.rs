@@ -68,7 +68,8 @@ impl Site {
 fn each_setting_counts_as_in_its_own_program() {
     const USER: &str = "user/config/pip/pip.conf";
     const MAIN: (&str, &str) = ("PIP_INDEX_URL", "URL/main");
-    let rows: [(&str, &[(&str, &str)], u8); 14] = [
+    type Variables<'a> = &'a [(&'a str, &'a str)];
+    let rows: [(&str, Variables<'_>, u8); 14] = [
         ("", &[(USER, "[global]\nindex-url = URL/main\nquiet = 1")], 2),
         ("", &[(USER, "[global]\nindex-url = URL/other"), ("env/pip.conf", "[global]\nindex_url = URL/main")], 2),
         ("", &[(USER, "\u{feff}[install]\r\nindex-url = URL/main\r\n[global]\r\nindex-url = URL/other")], 2),

@@ -63,7 +63,7 @@ fn zip_listing(lab: &Lab, count: u64) {
         put(&[b"PK\x01\x02", &[0; 24], &[8, 0], &[0; 16], format!("{number:08}").as_bytes()]);
     }
     put(&[b"PK\x06\x06", &44u64.to_le_bytes(), &[45, 0, 45, 0], &[0; 8]]);
-    for number in [count, count, size, start].iter() {
+    for number in [count, count, size, start] {
         put(&[&number.to_le_bytes()]);
     }
     put(&[b"PK\x06\x07", &[0; 4], &(start + size).to_le_bytes(), &1u32.to_le_bytes()]);

@@ -132,7 +132,7 @@ fn a_site_gets_over_a_restored_backup_by_adding_it_again() {
 fn nothing_that_is_there_is_disowned_or_collected() {
     let lab = published();
     let strays = ["reg/metadata/samples.csv", "reg/targets/labels.json", "reg/blobs/notes/a.txt"];
-    for path in strays.iter() {
+    for path in &strays {
         lab.write(path, "mine");
     }
     lab.ok("registry gc reg --older-than 0s");

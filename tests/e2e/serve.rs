@@ -126,7 +126,7 @@ fn two_hundred_downloads_fit_in_100_mb_and_outlive_a_shutdown() {
     let (server, (blob, bytes)) = (lab.serve("reg"), first_blob(&lab));
     // Each has begun before any is read on, so that all are held at once.
     let mut streams: Vec<_> = (0..200).map(|_| server.send(&blob, &[])).collect();
-    for stream in streams.iter_mut() {
+    for stream in &mut streams {
         stream.read_exact(&mut [0; 100_000]).unwrap();
     }
     let finish =

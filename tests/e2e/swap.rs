@@ -68,7 +68,7 @@ fn over_each_kind_of_egg() {
     for files in kinds {
         let lab = lab(false);
         let site = lab.site();
-        for (path, contents) in files.iter() {
+        for (path, contents) in files {
             lab.write(site.join(path), contents);
         }
         lab.write(site.join("easy-install.pth"), "./other.egg\n./demo-0.9-py3.egg\n");

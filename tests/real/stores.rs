@@ -128,7 +128,8 @@ fn pips_settings_for_tls_reach_uv() {
     let tls = "ssl; ssl_certificate web.pem; ssl_certificate_key web.key";
     let open = nginx(&lab, tls);
     let closed = nginx(&lab, &format!("{tls}; ssl_client_certificate ca.pem; ssl_verify_client on"));
-    let rows: [(&Daemon, &[(&str, &str)], i32); 5] = [
+    type Variables<'a> = &'a [(&'a str, &'a str)];
+    let rows: [(&Daemon, Variables<'_>, i32); 5] = [
         (&open, &[], 1),
         (&open, &[("PIP_TRUSTED_HOST", "127.0.0.1")], 0),
         (&open, &[("PIP_CERT", "ca.pem")], 0),

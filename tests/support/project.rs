@@ -63,7 +63,7 @@ pub(crate) struct Project {
 impl Project {
     pub(crate) fn new() -> Self {
         let lab = Lab::new();
-        for (path, text) in FILES.iter() {
+        for (path, text) in &FILES {
             lab.write(format!("demo-1.0/{path}"), text);
         }
         let server = Server::start(lab.path("pypi"), |_, _| Reply::Normal);

@@ -43,7 +43,8 @@ impl Wheel {
 
     /// Adds a library whose kernels are machine code for `sms`.
     pub(crate) fn kernels(self, lab: &Lab, path: &str, sms: &[u32]) -> Self {
-        static COMPILED: Mutex<BTreeMap<(String, Vec<u32>), Vec<u8>>> = Mutex::new(BTreeMap::new());
+        type Library = (String, Vec<u32>);
+        static COMPILED: Mutex<BTreeMap<Library, Vec<u8>>> = Mutex::new(BTreeMap::new());
         let name = path.rsplit('/').next().unwrap();
         let fatbin = container(&Vec::from_iter(sms.iter().map(|sm| (SASS, *sm, 0))));
         let mut compiled = COMPILED.lock().unwrap();

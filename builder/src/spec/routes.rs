@@ -41,7 +41,7 @@ impl Spec {
         let mut files = BTreeMap::new();
         // A mistake in [python] has its own line, and is no fault of a route.
         self.binding()?;
-        for part in self.builds.iter() {
+        for part in &self.builds {
             self.check_part(part, &mut files)?;
         }
         let mut routes: Vec<SourceRoute> = Vec::new();

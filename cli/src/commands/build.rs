@@ -35,7 +35,7 @@ pub(super) fn build(args: BuildArgs, terminal: &Terminal) -> Result<()> {
     };
     let written = build::build(&sources, &machine, request, &options)?;
     terminal.result(&written, || vec![format!("Wrote {} ({})", written.file.display(), HumanBytes(written.size))])?;
-    for warning in written.warnings.iter() {
+    for warning in &written.warnings {
         terminal.warn(warning);
     }
     Ok(())

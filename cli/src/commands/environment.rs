@@ -5,13 +5,14 @@ use std::collections::BTreeSet;
 use mlpkg_client::installed;
 use mlpkg_environment::Destinations;
 use mlpkg_index::{Error, Name, Result, text};
+use mlpkg_sources::Sources;
 use mlpkg_system::Reporter;
 use serde_json::json;
 
 use crate::terminal::{Terminal, table};
 
 pub(super) fn list(destinations: &Destinations, as_bill: bool, terminal: &Terminal) -> Result<()> {
-    let listed = installed::list(terminal, destinations)?;
+    let listed = installed::list(&Sources::new(terminal, true)?, destinations)?;
     if as_bill {
         let bill = installed::bill_of_materials(&listed);
         return terminal.result(&bill, || vec![format!("{bill:#}")]);
@@ -31,7 +32,7 @@ pub(super) fn list(destinations: &Destinations, as_bill: bool, terminal: &Termin
 }
 
 pub(super) fn uninstall(names: &[Name], destinations: &Destinations, terminal: &Terminal) -> Result<()> {
-    let removed = installed::uninstall(terminal, destinations, names)?;
+    let removed = installed::uninstall(&Sources::new(terminal, true)?, destinations, names)?;
     terminal.result(&json!({"removed": removed}), || {
         let lines = removed.iter().map(|gone| format!("Removed {} {}", gone.name, gone.version));
         lines.collect::<BTreeSet<_>>().into_iter().collect()
@@ -39,7 +40,7 @@ pub(super) fn uninstall(names: &[Name], destinations: &Destinations, terminal: &
 }
 
 pub(super) fn verify(names: &[Name], destinations: &Destinations, terminal: &Terminal) -> Result<()> {
-    let verified = installed::verify(terminal, destinations, names)?;
+    let verified = installed::verify(&Sources::new(terminal, true)?, destinations, names)?;
     terminal.result(&verified, || match &verified.faults[..] {
         [] => vec![format!(
             "No faults in {} ({})",

@@ -51,7 +51,7 @@ fn pip(args: &PipHookArgs, terminal: &Terminal) -> Result<()> {
         let lists = lists.into_iter().filter(|(_, list)| !list.is_empty());
         std::iter::once(title).chain(lists.map(|(start, list)| format!("  {start} {list}"))).collect()
     })?;
-    for warning in hooked.warnings.iter() {
+    for warning in &hooked.warnings {
         terminal.warn(warning);
     }
     Ok(())
@@ -70,7 +70,7 @@ fn r(project: Option<&Path>, rscript: Option<&Path>, remove: bool, terminal: &Te
             (true, false) => format!("{file} has no hook"),
         }]
     })?;
-    for warning in hooked.warnings.iter() {
+    for warning in &hooked.warnings {
         terminal.warn(warning);
     }
     Ok(())

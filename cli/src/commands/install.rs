@@ -69,10 +69,10 @@ pub(super) fn resolve(args: ResolveArgs, terminal: &Terminal) -> Result<()> {
 }
 
 pub(super) fn advise(warnings: &[String], hints: &[String], terminal: &Terminal) {
-    for warning in warnings.iter() {
+    for warning in warnings {
         terminal.warn(warning);
     }
-    for hint in hints.iter() {
+    for hint in hints {
         terminal.status(&format!("hint: {hint}"));
     }
 }

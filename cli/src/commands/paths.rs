@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use mlpkg_client::paths::{self, Paths};
 use mlpkg_index::{Error, Result, text};
+use mlpkg_sources::Sources;
 use mlpkg_system::Reporter;
 
 use crate::{
@@ -12,7 +13,7 @@ use crate::{
 };
 
 pub(super) fn show(args: PathsArgs, terminal: &Terminal) -> Result<()> {
-    let found = paths::paths(terminal, &args.environment.into(), &args.name, args.debug)?;
+    let found = paths::paths(&Sources::new(terminal, true)?, &args.environment.into(), &args.name, args.debug)?;
     let is_for_java = |format| matches!(format, PathsFormat::Classpath | PathsFormat::Maven);
     if args.format.is_some_and(|format| is_for_java(format) == found.classpath.is_empty()) {
         let (has, formats) = if found.classpath.is_empty() {
@@ -23,7 +24,7 @@ pub(super) fn show(args: PathsArgs, terminal: &Terminal) -> Result<()> {
         return Err(Error::usage(format!("{} has {has} jars", found.name)).hint(format!("give --format {formats}")));
     }
     terminal.result(&found, || args.format.map_or_else(|| describe(&found), |format| for_tool(&found, format)))?;
-    for warning in found.warnings.iter() {
+    for warning in &found.warnings {
         terminal.warn(warning);
     }
     Ok(())

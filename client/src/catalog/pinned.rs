@@ -43,7 +43,7 @@ pub(super) fn measure(measurer: &Measurer<'_>, package: &mut Package, spec: &Spe
         spec.apply(&mut release)?;
         if let Some(binding) = &mut release.python {
             binding.narrow_python(wheel.requires_python.as_ref());
-            for requirement in wheel.loosen.iter() {
+            for requirement in &wheel.loosen {
                 binding.loosen(requirement);
             }
         }

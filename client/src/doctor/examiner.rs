@@ -240,7 +240,7 @@ impl Examiner {
                     Fault::new(FaultKind::MissingLibrary, path, detail, "use a build for this system's C library");
                 self.add(Fault { library: Some(absent.clone()), ..fault });
             }
-            for lack in walk.lacks.iter() {
+            for lack in &walk.lacks {
                 self.explain(group.loader, &walk, lack)?;
             }
             for position in 0..walk.nodes.len() {

@@ -21,12 +21,7 @@ pub(super) fn folder_to_create(Installer { sources, options, .. }: Installer<'_>
 }
 
 pub(super) fn existing_python(Installer { sources, options, .. }: Installer<'_>) -> Result<Interpreter> {
-    let named = options.destinations.python.as_deref();
-    let python = match sources.cache() {
-        Ok(cache) => known::interpreter(cache, named),
-        // An install that is done already needs no cache.
-        Err(_) => Interpreter::require(named),
-    }?;
+    let python = known::interpreter(sources, options.destinations.python.as_deref())?;
     Transaction::settle(&python.prefix, sources.reporter)?;
     Ok(python)
 }

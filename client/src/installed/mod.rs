@@ -7,9 +7,10 @@ pub(crate) mod python;
 use std::path::{Path, PathBuf};
 
 use bill::Materials;
-use mlpkg_environment::{Change, Destinations, Kind, ResolvedPackage, Transaction};
+use mlpkg_environment::{Change, Destinations, Kind, ResolvedPackage, Transaction, python::known};
 use mlpkg_index::{Name, Result, Sha256, Variant};
-use mlpkg_system::{Reporter, files, interrupt, python::Interpreter};
+use mlpkg_sources::Sources;
+use mlpkg_system::{Reporter, files, interrupt};
 use serde::Serialize;
 
 use crate::pip_hook;
@@ -62,9 +63,10 @@ pub struct Verified {
     pub faults: Vec<Fault>,
 }
 
-pub fn list(reporter: &dyn Reporter, destinations: &Destinations) -> Result<Vec<Listed>> {
+pub fn list(sources: &Sources<'_>, destinations: &Destinations) -> Result<Vec<Listed>> {
+    let reporter = sources.reporter;
     let mut listed =
-        if destinations.has_python() { python::list(reporter, destinations.python.as_deref())? } else { Vec::new() };
+        if destinations.has_python() { python::list(sources, destinations.python.as_deref())? } else { Vec::new() };
     for folder in destinations.existing_folders(reporter)? {
         listed.extend(folder::list(reporter, &*folder)?);
     }
@@ -72,12 +74,14 @@ pub fn list(reporter: &dyn Reporter, destinations: &Destinations) -> Result<Vec<
 }
 
 /// Each name must be in every target, or nothing is removed.
-pub fn uninstall(reporter: &dyn Reporter, destinations: &Destinations, names: &[Name]) -> Result<Vec<Change>> {
+pub fn uninstall(sources: &Sources<'_>, destinations: &Destinations, names: &[Name]) -> Result<Vec<Change>> {
+    let reporter = sources.reporter;
     let folders = destinations.existing_folders(reporter)?;
-    for folder in folders.iter() {
+    for folder in &folders {
         folder::named(&**folder, names).map(drop)?;
     }
-    let python = destinations.has_python().then(|| Interpreter::require(destinations.python.as_deref())).transpose()?;
+    let python =
+        destinations.has_python().then(|| known::interpreter(sources, destinations.python.as_deref())).transpose()?;
     let mut staged =
         Vec::from_iter(python.as_ref().map(|python| python::uninstall(reporter, python, names)).transpose()?);
     for folder in &folders {
@@ -91,13 +95,13 @@ pub fn uninstall(reporter: &dyn Reporter, destinations: &Destinations, names: &[
 }
 
 /// Checks the named packages, or all that mlpkg installed.
-pub fn verify(reporter: &dyn Reporter, destinations: &Destinations, names: &[Name]) -> Result<Verified> {
+pub fn verify(sources: &Sources<'_>, destinations: &Destinations, names: &[Name]) -> Result<Verified> {
     let mut verified = if destinations.has_python() {
-        python::verify(reporter, destinations.python.as_deref(), names)?
+        python::verify(sources, destinations.python.as_deref(), names)?
     } else {
         Verified::default()
     };
-    for folder in destinations.existing_folders(reporter)? {
+    for folder in destinations.existing_folders(sources.reporter)? {
         folder::verify(&*folder, names, &mut verified)?;
     }
     Ok(verified)

@@ -4,10 +4,11 @@ use std::path::Path;
 
 use mlpkg_environment::{
     Change, Kind, Transaction,
-    python::{Distribution, Receipt, Site, check, record},
+    python::{Distribution, Receipt, Site, check, known, record},
 };
 use mlpkg_index::{Error, Name, Result, cuda};
 use mlpkg_inspect::is_library;
+use mlpkg_sources::Sources;
 use mlpkg_system::{
     Reporter,
     files::{self, file_name},
@@ -16,9 +17,9 @@ use mlpkg_system::{
 
 use super::{Fault, Listed, Materials, Verified, file_fault, libraries_of};
 
-pub(crate) fn open(reporter: &dyn Reporter, python: Option<&Path>) -> Result<Interpreter> {
-    let interpreter = Interpreter::require(python)?;
-    Transaction::settle(&interpreter.prefix, reporter)?;
+pub(crate) fn open(sources: &Sources<'_>, python: Option<&Path>) -> Result<Interpreter> {
+    let interpreter = known::interpreter(sources, python)?;
+    Transaction::settle(&interpreter.prefix, sources.reporter)?;
     Ok(interpreter)
 }
 
@@ -33,8 +34,9 @@ fn damage(distribution: &Distribution, interpreter: &Interpreter) -> Option<Faul
 }
 
 /// Everything that mlpkg put there, the ordinary dependencies last.
-pub(super) fn list(reporter: &dyn Reporter, python: Option<&Path>) -> Result<Vec<Listed>> {
-    let interpreter = open(reporter, python)?;
+pub(super) fn list(sources: &Sources<'_>, python: Option<&Path>) -> Result<Vec<Listed>> {
+    let reporter = sources.reporter;
+    let interpreter = open(sources, python)?;
     let site = Site::read(&interpreter)?;
     let environment = site.environment()?;
     for fault in site.own().filter_map(|found| damage(found, &interpreter)) {
@@ -109,8 +111,8 @@ pub(super) fn uninstall(
 }
 
 /// Checks the named packages, or all that mlpkg installed: files, libraries, requirements and shadows.
-pub(super) fn verify(reporter: &dyn Reporter, python: Option<&Path>, names: &[Name]) -> Result<Verified> {
-    let interpreter = open(reporter, python)?;
+pub(super) fn verify(sources: &Sources<'_>, python: Option<&Path>, names: &[Name]) -> Result<Verified> {
+    let interpreter = open(sources, python)?;
     let site = Site::read(&interpreter)?;
     let chosen: Vec<&Distribution> = match names {
         [] => site.own().filter(|found| found.is_mlpkgs()).collect(),

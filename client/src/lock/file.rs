@@ -121,7 +121,7 @@ impl Lock {
             text += &rows("dependencies", dependencies.iter().map(|one| Row::new(one, folder)))?;
         }
         text += "\n# What the index said of each build: its kernels, its libraries and its load check.\n[records]\n";
-        for (key, record) in records.iter() {
+        for (key, record) in &records {
             writeln!(text, "{key} = {}", inline(record)?)?;
         }
         Ok(text)

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use mlpkg_builder::Builder;
 use mlpkg_environment::{
     Destinations,
-    python::{Site, create},
+    python::{Site, create, known},
 };
 use mlpkg_index::{Artifact, Dotted, Error, Host, Origin, Result, ShelfKind, text};
 use mlpkg_sources::{Requirements, Sources, indexes};
@@ -57,7 +57,7 @@ pub fn sync(sources: &Sources<'_>, machine: &Machine<'_>, options: &SyncOptions)
     let python = if is_new {
         named_base.map(|base| Interpreter::require(Some(base)))
     } else {
-        Some(Interpreter::require(options.python.as_deref()))
+        Some(known::interpreter(sources, options.python.as_deref()))
     };
     let python = python.transpose()?;
     let mut machine = match &python {

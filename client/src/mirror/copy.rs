@@ -112,7 +112,7 @@ pub(super) fn copy(sources: &Sources<'_>, source: &Named, requests: &[Request], 
     }
     for shelf in contents.shelves.values_mut() {
         shelf.files.retain(|file| file.made_from.as_ref().is_none_or(|owner| builds.contains(owner)));
-        for file in shelf.files.iter() {
+        for file in &shelf.files {
             load.add(&file.artifact, None, false);
         }
     }

@@ -247,7 +247,7 @@ impl Load {
             }
             for (kind, shelf) in &self.shelves {
                 let listed = draft.shelf(*kind)?;
-                for file in shelf.files.iter() {
+                for file in &shelf.files {
                     listed.add(file.clone());
                 }
                 listed.sets.extend(shelf.sets.clone());

@@ -13,6 +13,7 @@ use super::{
 };
 
 #[derive(Clone)]
+#[expect(clippy::large_enum_variant, reason = "most picks are of the large kind")]
 pub(super) enum Pick {
     /// By its place among the package's offers.
     Offer(usize),

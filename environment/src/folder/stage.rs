@@ -49,7 +49,7 @@ impl<'a> Stage<'a> {
     pub fn add(&mut self, cache: &Cache, core: &Core, layout: &Layout, may_mend: bool) -> Result<Vec<Receipt>> {
         let receipt = Receipt::new(&core.resolved, layout);
         let leaving = self.remove(|old| old.path == receipt.path)?;
-        for path in layout.cleared.iter() {
+        for path in &layout.cleared {
             self.transaction.remove(path.clone());
         }
         if self.folder.damaged_receipts()?.contains(&self.folder.root().join(&receipt.path)) {
@@ -107,7 +107,7 @@ impl<'a> Stage<'a> {
         let gpu =
             may_use_gpu.then(|| machine.local(None)).transpose()?.and_then(|local| core.resolved.gpu_to_try(&local));
         let on_gpu = self.folder.load(core, layout, Trial { stage: &stage, stubs, gpu }).map_err(|mut error| {
-            for cause in error.causes.iter_mut() {
+            for cause in &mut error.causes {
                 *cause = cause.replace(&stage.display().to_string(), "");
             }
             error.hint(LoadCheck::hint(gpu.is_some()))

@@ -3,16 +3,16 @@
 use std::path::{Component, Path, PathBuf};
 
 use mlpkg_index::{Result, Sha256};
-use mlpkg_sources::{Cache, cache::Area};
+use mlpkg_sources::{Cache, Sources, cache::Area};
 use mlpkg_system::{
     files::{self, Canonical},
     python::{Interpreter, PROBE},
 };
 
-/// As `Interpreter::require`, for a command that uses the cache anyway.
-pub fn interpreter(cache: &Cache, python: Option<&Path>) -> Result<Interpreter> {
+/// As `Interpreter::require`. It needs no cache that works, as many commands need none otherwise.
+pub fn interpreter(sources: &Sources<'_>, python: Option<&Path>) -> Result<Interpreter> {
     let executable = Interpreter::locate(python)?;
-    let venv = Venv::of(cache, &executable);
+    let venv = sources.cache().ok().and_then(|cache| Venv::of(cache, &executable));
     if let Some(known) = venv.as_ref().and_then(Venv::recall) {
         return Ok(known);
     }

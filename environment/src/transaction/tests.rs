@@ -44,7 +44,7 @@ fn staged_change(root: &Path) -> Transaction {
     for path in ["s/a/one", "s/a/two", "s/file", "s/folder/x"] {
         transaction.remove(path.into());
     }
-    for (path, text) in NEW[..4].iter() {
+    for (path, text) in &NEW[..4] {
         fs::write(transaction.add(path.as_ref()).unwrap(), text).unwrap();
     }
     transaction

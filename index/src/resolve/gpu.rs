@@ -59,7 +59,7 @@ pub(super) fn fit(
 
     // Missing code comes first: no driver upgrade would cure it.
     for (owner, file, _) in &files {
-        for gpu in gpus.iter() {
+        for gpu in gpus {
             serve(owner, file, gpu, gpus, None, os).map(drop)?;
         }
     }

@@ -349,7 +349,7 @@ impl<'a> Resolver<'a> {
             environment.check(&self.package.name, release, closure)?;
         }
         self.situation.check_reach(&release.artifacts)?;
-        for component in closure.iter() {
+        for component in closure {
             self.situation.check_reach(&component.artifacts)?;
         }
         Ok(Choice {

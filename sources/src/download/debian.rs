@@ -25,7 +25,7 @@ pub(super) fn download(cache: &Cache, purl: &Purl, artifact: &Artifact, to: &Pat
     // apt gets a list and a state of its own. The suite's key may have expired; the spec's hash vouches for the file.
     let scratch = cache.scratch()?;
     let folder = scratch.path();
-    for name in ["lists/partial", "cache", "parts"].iter() {
+    for name in ["lists/partial", "cache", "parts"] {
         fs::create_dir_all(folder.join(name))?;
     }
     fs::write(

@@ -44,7 +44,7 @@ impl Downloader<'_> {
                 None => missing.push(artifact),
             }
         }
-        for artifact in missing.iter() {
+        for artifact in &missing {
             self.check_reachable(artifact).context(|| format!("cannot fetch {}", artifact.file))?;
         }
         let jars = Vec::from_iter(missing.extract_if(.., |artifact| maven::coordinates_of(artifact).is_some()));

@@ -48,7 +48,7 @@ pub fn source_tree(
 fn unpack(sources: &Sources<'_>, python: Option<&Interpreter>, artifact: &Artifact, to: &Path) -> Result<()> {
     let trees = archives::trees(sources, python, &[artifact])?;
     let tree = trees[&artifact.sha256].without_top_folder();
-    for path in tree.folders.iter() {
+    for path in &tree.folders {
         fs::create_dir_all(to.join(path))?;
     }
     // A build may change any of its files.

@@ -91,7 +91,9 @@ def main() -> None:
         "base_pips": base_pips(),
         "bundled_pips": bundled_pips(),
     }
-    print(json.dumps(report))
+    print(json.dumps(report), flush=True)
+    # Most commands wait for this, and tearing the modules down takes a fifth of its time.
+    os._exit(0)
 
 
 if __name__ == "__main__":

@@ -45,7 +45,7 @@ pub(crate) fn run(args: MirrorArgs, terminal: &Terminal) -> Result<()> {
     };
     let mirrored = mirror::mirror(&sources, &wanted, &options)?;
     terminal.result(&mirrored, || describe(&mirrored))?;
-    for warning in mirrored.warnings.iter() {
+    for warning in &mirrored.warnings {
         terminal.warn(warning);
     }
     Ok(())

@@ -44,7 +44,7 @@ pub(super) fn check(named: &Named, warn_until: Timestamp, terminal: &Terminal) -
         );
         describe_root(&checked.root).into_iter().chain(checked.faults.is_empty().then_some(verdict)).collect()
     })?;
-    for warning in checked.warnings.iter() {
+    for warning in &checked.warnings {
         terminal.warn(warning);
     }
     if checked.faults.is_empty() {

@@ -4,6 +4,7 @@ It runs under -S, so that nothing of the environment as it is now gets on the pa
 """
 
 import functools
+import gc
 import importlib
 import io
 import json
@@ -82,6 +83,8 @@ class OwnModules:
 
 
 def main() -> None:
+    # Importing a framework makes a million objects, and hardly any garbage.
+    gc.disable()
     # -I ignores PYTHONIOENCODING, and Windows would write in its code page.
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
