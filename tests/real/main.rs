@@ -48,6 +48,10 @@ fn lab() -> Lab {
 fn with_uv(lab: &Lab, line: &str) -> std::process::Command {
     let mut command = lab.mlpkg(line);
     command.env("PATH", format!("{}:{}", std::env::var("PATH").unwrap(), tool("venv/bin").display()));
+    // The hook asks uv which settings it reads, and reaches no index.
+    if line.starts_with("hook") {
+        command.env_remove("UV_NO_CONFIG");
+    }
     command
 }
 

@@ -109,7 +109,10 @@ impl Watch<'_> {
     fn assert_only_in_private_files(&self, line: &str) {
         let is_open = |entry: &walkdir::DirEntry| entry.metadata().unwrap().permissions().mode() & 0o044 != 0;
         let tops = [&self.lab().path(""), self.project.temporary.path()].map(Path::to_owned);
-        let entries = tops.iter().flat_map(|top| walkdir::WalkDir::new(top).min_depth(1));
+        // uv chooses the modes of the index pages that it keeps, so their directory must be closed.
+        let is_reached = |entry: &walkdir::DirEntry| entry.file_name() != "uv-cache" || is_open(entry);
+        let entries =
+            tops.iter().flat_map(|top| walkdir::WalkDir::new(top).min_depth(1).into_iter().filter_entry(is_reached));
         for entry in entries.map(Result::unwrap).filter(|entry| entry.file_type().is_file()) {
             let is_shown = is_open(&entry) || entry.path().extension() == Some("log".as_ref());
             let has_it = is_shown && String::from_utf8_lossy(&fs::read(entry.path()).unwrap()).contains(SECRET);

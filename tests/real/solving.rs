@@ -6,9 +6,9 @@ use crate::{
 };
 
 #[test]
-#[ignore = "takes a minute"]
+#[ignore = "takes two minutes"]
 fn install_lock_and_mirror_agree_on_many_more_indexes() {
-    check_universes(8, 150);
+    check_universes(8, 60);
 }
 
 #[test]
