@@ -10,9 +10,7 @@ use std::{
 use fs_err as fs;
 use mlpkg_index::{
     Artifact, Binding, Context, Error, Host, Origin, Os, Package, Placeholder, Release, Result, Sha256, SourceRoute,
-    Variant,
-    cuda::{Quorum, Runs},
-    text,
+    Variant, cuda::Quorum, text,
 };
 use mlpkg_inspect::{
     Binary, Metadata,
@@ -102,9 +100,13 @@ pub(crate) fn check_kernels(variant: &Variant, own: &[(String, Binary)]) -> Resu
         return Err(Error::failed("it was to be a CUDA build, and it has no GPU code").hint(hint));
     }
     for (name, kernels) in with_kernels {
-        let is_served = |sm| matches!(kernels.serve(sm, None, Quorum::NearlyAll), Ok(Runs::MachineCode(_)));
+        // Its own kernels are for one generation, and a library that is linked in may have general ones.
+        let is_served = |sm| {
+            let serving = kernels.0.iter().filter(|group| group.sass.iter().any(|own| own.machine_code_runs_on(sm)));
+            serving.map(|group| u64::from(group.count)).sum::<u64>() * 2 > kernels.count()
+        };
         if let Some(sm) = variant.sms.iter().find(|sm| !is_served(**sm)) {
-            let found = kernels.describe(Quorum::NearlyAll);
+            let found = kernels.describe(Quorum::General);
             return Err(Error::failed(format!("{name} has no kernels for {sm}: it has {found}")).hint(hint));
         }
     }

@@ -98,7 +98,7 @@ fn wanted<'a>(package: &'a Package, request: &Request, host: &Host) -> Vec<(&'a 
 fn covers(release: &Release, route: &SourceRoute, wanted: &Variant, host: &Host) -> bool {
     let has = &release.variant;
     let serves = |sm: &Sm| {
-        let mut files = release.facts.kernels.iter();
+        let mut files = mlpkg_index::deciding::kernel_files(&release.facts.kernels, *sm, None).into_iter();
         files.all(|file| matches!(file.fatbins.serve(*sm, None, file.quorum), Ok(Runs::MachineCode(_))))
     };
     release.version == route.version

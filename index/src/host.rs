@@ -161,6 +161,11 @@ impl Host {
         self.cpu_features.as_ref().is_some_and(|own| !later.chain([feature]).any(|feature| own.contains(feature)))
     }
 
+    /// From glibc 2.41, `dlopen` refuses a library that asks for one.
+    pub fn refuses_executable_stack(&self) -> bool {
+        self.glibc.as_ref().is_some_and(|glibc| *glibc >= Dotted::new(&[2, 41]))
+    }
+
     pub fn cuda_driver(&self) -> Option<Driver> {
         Driver::new(self.os, self.driver.clone(), self.cuda)
     }

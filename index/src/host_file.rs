@@ -116,6 +116,10 @@ impl HostOverrides {
         self.python.as_ref()?.as_ref()
     }
 
+    pub fn states_driver(&self) -> bool {
+        matches!(self.driver, Some(Some(_))) || matches!(self.cuda, Some(Some(_)))
+    }
+
     pub fn states_gpus(&self) -> bool {
         self.gpus.is_some()
     }

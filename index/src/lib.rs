@@ -20,6 +20,7 @@ mod artifact;
 mod carried;
 pub mod catalog;
 pub mod cuda;
+pub mod deciding;
 mod digest;
 mod dotted;
 mod error;

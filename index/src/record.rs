@@ -288,7 +288,10 @@ pub struct Facts {
     pub glibc: Option<Dotted>,
     #[serde(skip_serializing_if = "is_default")]
     pub glibcxx: Option<Dotted>,
-    /// The files that decide which GPUs it serves.
+    /// A library that asks for one.
+    #[serde(skip_serializing_if = "is_default")]
+    pub executable_stack: Option<String>,
+    /// The files among which are those that decide which GPUs it serves.
     #[serde(skip_serializing_if = "is_default")]
     pub kernels: Vec<KernelFile>,
 }

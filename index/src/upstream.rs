@@ -13,7 +13,7 @@ pub struct Upstream {
     /// A version need not have them all.
     #[serde(rename = "distribution")]
     pub distributions: Vec<Distribution>,
-    /// Patterns for its own files that decide which GPUs it serves. With none, all do.
+    /// Patterns for its own files that decide which GPUs it serves. With none, its main GPU library does.
     pub deciding: Vec<String>,
     /// The builds, as in `3.2.0+cu130`, whose kernels have been seen to run.
     pub run_on_gpu: Vec<String>,

@@ -179,3 +179,28 @@ proptest! {
         prop_assert_eq!(tokens.join(".").to_uppercase().parse::<Variant>().unwrap(), sorted.join("-").parse().unwrap());
     }
 }
+
+#[test]
+fn the_name_of_a_library_tells_its_toolkit_and_its_wheel() {
+    use mlpkg_index::cuda::{NvidiaLibrary, toolkit_of_library};
+    let rows = [
+        ("cudart64_92.dll", Some("9.2"), 9, None),
+        ("cublas64_100.dll", Some("10.0"), 10, None),
+        ("cublasLt64_12.dll", Some("12.0"), 12, Some("nvidia-cublas-cu12")),
+        ("libcudart-1a2b.so.11.0", Some("11.0"), 11, Some("nvidia-cuda-runtime-cu11")),
+        ("libcusparse.so.12", None, 13, Some("nvidia-cusparse")),
+        ("libcusparseLt.so.0", None, 13, Some("nvidia-cusparselt-cu13")),
+        ("libcurl.so.4", None, 12, None),
+    ];
+    for (name, toolkit, major, wheel) in rows {
+        assert_eq!(toolkit_of_library(name).map(|found| found.to_string()).as_deref(), toolkit, "{name}");
+        assert_eq!(NvidiaLibrary::of(name).and_then(|library| library.wheel(major)).as_deref(), wheel, "{name}");
+    }
+}
+
+#[test]
+fn sm_107_needs_nvcc_13_4() {
+    let compiles =
+        |toolkit: &str| toolkit.parse::<mlpkg_index::cuda::CudaVersion>().unwrap().compiles_for("107".parse().unwrap());
+    assert_eq!(["12.9", "13.3", "13.4", "13.5"].map(compiles), [false, false, true, true]);
+}

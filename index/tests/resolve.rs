@@ -67,6 +67,70 @@ fn a_target_that_few_fatbins_carry_is_not_support() {
     assert_eq!([61, 80, 90].map(|sm| case.outcome("demo", gpu(sm, "580"))), ["gpu-arch", "1+cu126 sm_80", "gpu-arch"]);
 }
 
+/// The outcome for sm_61, 75, 86, 90, 100 and 120, where each file has these fatbins.
+fn served_by(files: &[(&str, Value)]) -> String {
+    let files = Vec::from_iter(files.iter().map(|(name, fatbins)| json!({"file": name, "fatbins": fatbins})));
+    let case = Case::of([release("1", "cu126", json!({"facts": {"kernels": files}}))]);
+    let served =
+        [61, 75, 86, 90, 100, 120].into_iter().filter(|sm| case.outcome("demo", gpu(*sm, "580")) != "gpu-arch");
+    mlpkg_index::text::join(served, " ")
+}
+
+fn fatbins(groups: &[(u32, &str)]) -> Value {
+    groups.iter().map(|(count, sass)| json!({"count": count, "sass": Vec::from_iter(sass.split(' '))})).collect()
+}
+
+/// Those of onnxruntime-gpu 1.32.0.
+fn with_many_extras() -> Value {
+    fatbins(&[(227, "75 80 86 89 90a 120a"), (45, "80 86 89 90a 120a"), (48, "80 90a 120a"), (292, "90a"), (9, "120a")])
+}
+
+#[test]
+fn general_kernels_decide() {
+    let rows = [
+        (with_many_extras(), "75 86 90 120"),
+        (fatbins(&[(10, "75 80"), (500, "90a")]), "75 86"),
+        (fatbins(&[(10, "60 70 80 90"), (40, "100a 120a")]), "61 75 86 90"),
+        (fatbins(&[(3, "75"), (3, "80"), (4, "90")]), "75 86 90"),
+        (fatbins(&[(1, "75"), (40, "90")]), "90"),
+    ];
+    for (fatbins, expected) in rows {
+        assert_eq!(served_by(&[("core.so", fatbins.clone())]), expected, "{fatbins}");
+    }
+}
+
+#[test]
+fn a_gpu_that_only_most_general_kernels_serve_gets_a_note() {
+    let case = Case::of([release("1", "cu126", json!({"facts": kernels(with_many_extras())}))]);
+    let notes = |sm| case.resolve("demo", gpu(sm, "580")).warnings;
+    assert_eq!(notes(75), ["93 of its 320 general fatbins do not run on sm_75, so some features may fail"]);
+    assert!(notes(86).is_empty());
+}
+
+#[test]
+fn the_main_gpu_library_decides() {
+    let of = |count, sass| fatbins(&[(count, sass)]);
+    let rows = [
+        (vec![("p/_C.so", of(50, "75 80 90")), ("p/_hopper.so", of(300, "90a"))], "75 86 90"),
+        (vec![("p/_C.so", of(50, "75 80 90")), ("p/_C_attention.so", of(300, "80 90"))], "75 86 90"),
+        (vec![("p/core.so", of(50, "80 90")), ("p/helper.so", of(1, "60 70 80 90"))], "86 90"),
+        (vec![("p/k_cuda118.so", of(9, "60 70")), ("p/k_cuda130.so", of(9, "90 120"))], "61 75 90 120"),
+        (vec![("p/ampere.so", of(9, "80")), ("p/hopper.so", of(20, "90a"))], "86 90"),
+        (vec![("p/_C.so", of(5, "60 70 80")), ("p.libs/libcurand-1a.so.10", of(9, "75 80"))], "75 86"),
+        (vec![("p/_C.so", of(5, "60 70 80")), ("p.libs/libcusparseLt.so.0", of(99, "80 90"))], "61 75 86"),
+    ];
+    for (files, expected) in rows {
+        assert_eq!(served_by(&files), expected, "{files:?}");
+    }
+}
+
+#[test]
+fn an_executable_stack_rules_a_release_out_from_glibc_2_41() {
+    let asking = release("2", "cpu", json!({"facts": {"executable_stack": "libcore.so"}}));
+    let case = Case::of([release("1", "cpu", json!({})), asking]);
+    assert_eq!(["2.40", "2.41"].map(|glibc| case.outcome("demo", json!({"glibc": glibc}))), ["2+cpu", "1+cpu"]);
+}
+
 fn with_cudnn(closures: &[(&str, Value, Value)]) -> Case {
     let ids: Vec<_> = closures.iter().map(|(version, ..)| [Sha256::of(version)]).collect();
     let mut case = Case::of([merged(cuda("1", "cu115", json!({"sass": ["60", "75"]})), json!({"closures": ids}))]);

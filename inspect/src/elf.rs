@@ -8,14 +8,14 @@ use std::{
 use mlpkg_index::{Arch, Dotted, Error, Result, cuda::Kernels};
 use object::{
     Endianness, ReadCache, ReadRef, StringTable, elf,
-    read::elf::{Dyn, FileHeader, SectionHeader, Sym},
+    read::elf::{Dyn, FileHeader, ProgramHeader, SectionHeader, Sym},
 };
 use serde::Serialize;
 
 use crate::{
     Depth, Symbols,
     binary::{KernelReport, MAX_TABLE_SIZE, text},
-    fatbin,
+    fatbin, opened,
 };
 
 /// The second holds relocatable device code, which counts only where it was never linked into the first.
@@ -52,6 +52,9 @@ pub struct Elf {
     pub driver_symbols: BTreeSet<String>,
     pub uses_opencl: bool,
     pub is_python_module: bool,
+    pub has_executable_stack: bool,
+    /// NVIDIA's libraries that it names in its data, for `dlopen`. They are read with the symbols.
+    pub opens: BTreeSet<String>,
     pub kernels: Kernels,
     pub symbols: Symbols,
     /// The loader that starts it. It is read with the symbols.
@@ -75,10 +78,16 @@ impl Elf {
 
 fn read_class<H: FileHeader<Endian = Endianness>>(reader: impl Read + Seek, depth: Depth) -> Result<Elf> {
     let cache = ReadCache::new(reader);
-    let (mut facts, fatbins) =
+    let (mut facts, Ranges { fatbins, constants }) =
         read_tables::<H>(&cache, depth).map_err(|error| error.within("the ELF file is truncated or damaged"))?;
+    let mut reader = cache.into_inner();
+    if facts.symbols.imports.iter().any(|(name, _)| name == "dlopen")
+        && let Some((offset, size)) = constants
+    {
+        reader.seek(SeekFrom::Start(offset))?;
+        facts.opens = opened::nvidia_libraries_in(reader.by_ref().take(size))?;
+    }
     if depth >= Depth::Kernels {
-        let mut reader = cache.into_inner();
         for (offset, size) in fatbins {
             if facts.kernels.0.is_empty() {
                 reader.seek(SeekFrom::Start(offset))?;
@@ -89,16 +98,21 @@ fn read_class<H: FileHeader<Endian = Endianness>>(reader: impl Read + Seek, dept
     Ok(facts)
 }
 
-/// Returns the facts, and the offset and size of each fatbin section.
-fn read_tables<'a, H: FileHeader<Endian = Endianness>>(
-    data: impl ReadRef<'a>,
-    depth: Depth,
-) -> Result<(Elf, Vec<(u64, u64)>)> {
+/// The offset and size of each section that is too large to be read whole.
+struct Ranges {
+    fatbins: Vec<(u64, u64)>,
+    constants: Option<(u64, u64)>,
+}
+
+fn read_tables<'a, H: FileHeader<Endian = Endianness>>(data: impl ReadRef<'a>, depth: Depth) -> Result<(Elf, Ranges)> {
     let header = H::parse(data)?;
     let endian = header.endian()?;
     if header.shnum(endian, data)? as u64 > MAX_SECTIONS {
         return Err(Error::failed(format!("it has more than {MAX_SECTIONS} sections")));
     }
+    let mut segments = header.program_headers(endian, data).unwrap_or_default().iter();
+    let stack = segments.find(|segment| segment.p_type(endian) == elf::PT_GNU_STACK);
+    let has_executable_stack = stack.is_some_and(|segment| segment.p_flags(endian) & elf::PF_X == elf::PF_X);
     let sections = header.section_headers(endian, data)?;
     if sections.is_empty() {
         return Err(Error::failed("it has no section table"));
@@ -121,13 +135,14 @@ fn read_tables<'a, H: FileHeader<Endian = Endianness>>(
         return Err(Error::failed("the GPU code runs past the end of the file"));
     }
 
-    let mut facts = Elf { arch: arch(header, endian), ..Elf::default() };
+    let ranges = Ranges { fatbins, constants: named(b".rodata").and_then(|section| section.file_range(endian)) };
+    let mut facts = Elf { arch: arch(header, endian), has_executable_stack, ..Elf::default() };
     if let Some(section) = named(b".interp").filter(|_| depth == Depth::Symbols) {
         facts.interpreter = table(section)?.split(|byte| *byte == 0).next().filter(|name| !name.is_empty()).map(text);
     }
     // The first section is reserved, and some tools leave junk in it.
     let of_type = |kind| sections.iter().skip(1).find(|section| section.sh_type(endian) == kind);
-    let Some(dynamic) = of_type(elf::SHT_DYNAMIC) else { return Ok((facts, fatbins)) };
+    let Some(dynamic) = of_type(elf::SHT_DYNAMIC) else { return Ok((facts, ranges)) };
     let [symbols, needed, defined] = [elf::SHT_DYNSYM, elf::SHT_GNU_VERNEED, elf::SHT_GNU_VERDEF].map(of_type);
     let string_index = dynamic.sh_link(endian) as usize;
     // Filling the cache in file order spares a compressed stream from being rewound for each table.
@@ -208,7 +223,7 @@ fn read_tables<'a, H: FileHeader<Endian = Endianness>>(
             facts.driver_symbols.insert(text(name));
         }
     }
-    Ok((facts, fatbins))
+    Ok((facts, ranges))
 }
 
 fn arch<H: FileHeader<Endian = Endianness>>(header: &H, endian: Endianness) -> Option<Arch> {

@@ -22,6 +22,11 @@ const FLAG_FAMILY: u64 = 0x20_0000;
 /// The largest real libraries have about 20,000.
 const MAX_ENTRIES: u32 = 1_000_000;
 
+/// Whether a section whose first bytes are these has a container there, or padding.
+pub(crate) fn may_start_with(start: &[u8]) -> bool {
+    start.starts_with(&MAGIC.to_le_bytes()[..4]) || start.iter().all(|byte| *byte == 0)
+}
+
 /// Reads `size` bytes of containers from the reader's position.
 pub(crate) fn scan(reader: &mut (impl Read + Seek), size: u64) -> Result<Kernels> {
     let mut section = Section { reader, position: 0, entries: 0 };

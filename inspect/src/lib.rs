@@ -10,6 +10,7 @@ mod fatbin;
 mod macho;
 mod member;
 mod metadata;
+mod opened;
 mod packed;
 mod pe;
 mod summary;

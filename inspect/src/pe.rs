@@ -32,6 +32,8 @@ pub struct Pe {
     pub delayed: Vec<String>,
     pub symbols: Symbols,
     pub kernels: Kernels,
+    /// A packer has compressed its GPU code, so nothing can be told of that.
+    pub has_packed_kernels: bool,
 }
 
 impl Pe {
@@ -51,10 +53,16 @@ impl Pe {
             _ => read_tables::<pe::ImageNtHeaders64>(&cache, depth),
         };
         let (mut facts, fatbins) = tables().map_err(|error| error.within("the PE file is truncated or damaged"))?;
-        if let Some((offset, size)) = fatbins.filter(|_| depth >= Depth::Kernels) {
-            let mut reader = cache.into_inner();
-            reader.seek(SeekFrom::Start(offset.into()))?;
-            facts.kernels = fatbin::scan(&mut reader, size.into())?;
+        if depth >= Depth::Kernels
+            && let Some((offset, size)) = fatbins
+        {
+            let start = (&cache).read_bytes_at(offset.into(), size.min(8).into()).unwrap_or_default();
+            facts.has_packed_kernels = !fatbin::may_start_with(start);
+            if !facts.has_packed_kernels {
+                let mut reader = cache.into_inner();
+                reader.seek(SeekFrom::Start(offset.into()))?;
+                facts.kernels = fatbin::scan(&mut reader, size.into())?;
+            }
         }
         Ok(Some(facts))
     }

@@ -7,7 +7,7 @@ use mlpkg_index::{
     cuda::{self, CudaVersion},
 };
 
-use crate::{Binary, Elf, system};
+use crate::{Binary, Elf, is_library, system};
 
 fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
@@ -44,7 +44,11 @@ pub fn summarize(binaries: &[(String, Binary)]) -> Facts {
         let quorum = cuda::default_quorum(file_name(path));
         Some(KernelFile { file: path.clone(), quorum, fatbins: binary.kernels()?.clone() })
     });
+    let asks_for_stack = |(path, binary): &&(String, Binary)| {
+        is_library(path) && binary.as_elf().is_some_and(|elf| elf.has_executable_stack)
+    };
     Facts {
+        executable_stack: binaries.iter().find(asks_for_stack).map(|(path, _)| file_name(path).to_owned()),
         glibc: elves().filter_map(|elf| elf.glibc.clone()).max(),
         glibcxx: elves().filter_map(libstdcxx_floor).max().filter(|_| needs.contains("libstdc++.so.6")),
         needs,

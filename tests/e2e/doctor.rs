@@ -118,6 +118,49 @@ fn the_search_path_can_shadow_a_library_or_the_driver() {
 }
 
 #[test]
+fn one_shadowing_file_is_one_fault() {
+    let lab = Lab::new();
+    compile(&lab.path("site/f"), "libf.so.1", PROVIDER, &[], &[]);
+    compile(&lab.path("module"), "libf.so.1", "int f(void) { return 2; }", &[], &[]);
+    for name in ["a", "b"] {
+        let flags = ["-L../f", "-l:libf.so.1", "-Wl,--enable-new-dtags,-rpath,$ORIGIN/../f"];
+        compile(&lab.path("site").join(name), "libuser.so", USER, &[], &flags);
+    }
+    only(&lab, "site --library-path module", "shadowed-library");
+}
+
+#[test]
+fn every_way_in_which_the_loader_finds_a_library_counts() {
+    let lab = chain(&[]);
+    let move_to = |from: &str, to: &str| {
+        fs::create_dir_all(lab.path(to)).unwrap();
+        fs::rename(lab.path(from).join("libf.so.1"), lab.path(to).join("libf.so.1")).unwrap();
+    };
+    let mut place = "lib";
+    if cfg!(target_arch = "x86_64") {
+        place = "lib/glibc-hwcaps/x86-64-v2";
+        move_to("lib", place);
+        assert!(really_loads(&lab, "lib/libtop.so"));
+        lab.ok("doctor lib/libtop.so");
+    }
+    let by_platform = format!("lib/{}", std::env::consts::ARCH);
+    move_to(place, &by_platform);
+    only(&lab, "lib/libtop.so", "missing-library");
+    lab.mlpkg("doctor lib/libtop.so").env("LD_PRELOAD", format!("{by_platform}/libf.so.1")).exits(0);
+    let flags = [&format!("-L../{by_platform}"), "-l:libf.so.1", "-Wl,-rpath,$ORIGIN/$PLATFORM"];
+    compile(&lab.path("lib"), "libuser.so", USER, &[], &flags);
+    lab.ok("doctor lib/libtop.so");
+}
+
+#[test]
+fn packed_gpu_code_hides_no_missing_dll() {
+    let lab = Lab::new();
+    lab.write("win/core.dll", dll(&[("cublas64_100.dll", "sgemm")], "later.dll", "run", b"not a fatbin's header"));
+    assert_eq!(only(&lab, "win/core.dll", "missing-library")["library"], "cublas64_100.dll");
+    lab.mlpkg("doctor win/core.dll").exits(1).says("its GPU code is packed");
+}
+
+#[test]
 fn kernels_are_held_against_the_gpu_and_driver() {
     let lab = Lab::new();
     compile(&lab.path("."), "libk.so", "", &container(&[(SASS, 60, 0), (PTX, 80, 0)]), &[]);

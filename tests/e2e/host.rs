@@ -93,6 +93,40 @@ fn a_sick_driver_is_not_taken_for_no_gpu() {
 }
 
 #[test]
+fn one_lost_gpu_leaves_the_others_working() {
+    let lab = lab_with_driver();
+    let host = |sms| detect(&lab, "host --json").envs([("FAKE_SMS", sms), ("FAKE_LOST", "0")]).exits(0);
+    let found = host("61,90").says("GPU 0 is left out").json();
+    assert_eq!((sms(&found).as_str(), &found["driver_fault"]), ("90", &Value::Null));
+    assert!(host("61").json()["driver_fault"].is_string());
+}
+
+#[test]
+fn a_libcuda_of_another_release_is_tried() {
+    let lab = lab_with_driver();
+    lab.fake_driver("compat", &["libcuda.so.465.19.01"]);
+    std::os::unix::fs::symlink("libcuda.so.465.19.01", lab.path("compat/libcuda.so.1")).unwrap();
+    crate::support::fatbin::compile(
+        &lab.path("app"),
+        "libapp.so",
+        "",
+        &[],
+        &["-Wl,--no-as-needed,-L../driver,-l:libcuda.so.1"],
+    );
+    let run = |line: &str, variable: (&str, &str)| {
+        let mut command = detect(&lab, line);
+        command.envs([("LD_LIBRARY_PATH", "compat:driver"), ("FAKE_SMS", "75"), variable]);
+        command
+    };
+    let failing = ("FAKE_CU_INIT", "804");
+    run("host", failing).exits(0).says("error 804").says("compat off the loader's path");
+    run("resolve xgboost", failing).exits(3).says("error 804");
+    assert!(run("doctor app --json", failing).exits(1).stdout.contains("broken-driver"));
+    let working = run("host --json", ("FAKE_ORDER", "0")).exits(0).json();
+    assert_eq!((&working["driver_fault"], &working["cuda"]), (&Value::Null, &json!("11.4")));
+}
+
+#[test]
 fn wsl_keeps_the_driver_off_the_loaders_path() {
     let lab = Lab::new();
     lab.fake_driver("root/usr/lib/wsl/lib", &["libnvidia-ml.so.1"]);

@@ -12,6 +12,7 @@ mod catalog;
 mod claims;
 mod direct;
 mod doctor;
+mod doctor_packages;
 mod faults;
 mod formats;
 mod frameworks;

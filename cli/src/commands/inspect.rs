@@ -122,13 +122,14 @@ fn describe(binary: &Binary) -> Vec<String> {
             ("Mach-O", rows)
         }
     };
-    let kernels = binary
-        .kernels()
-        .map(|kernels| format!("{} ({} fatbins)", kernels.describe(Quorum::NearlyAll), kernels.count()));
+    let kernels =
+        binary.kernels().map(|kernels| format!("{} ({} fatbins)", kernels.describe(Quorum::General), kernels.count()));
+    let is_packed = matches!(binary, Binary::Pe(pe) if pe.has_packed_kernels);
+    let without_kernels = if is_packed { "packed, so it cannot be read" } else { "none" };
     let format = std::iter::once(format).chain(binary.arches().iter().map(|arch| arch.as_str()));
     let first = [("format", Some(text::list(format))), ("needs", Some(text::list(binary.needs())))];
     let last = [
-        ("CUDA code", kernels.or_else(|| Some("none".to_owned()))),
+        ("CUDA code", kernels.or_else(|| Some(without_kernels.to_owned()))),
         ("PTX ISA", binary.kernels().and_then(|kernels| Some(kernels.ptx_isa()?.to_string()))),
     ];
     facts(first.into_iter().chain(own).chain(last))

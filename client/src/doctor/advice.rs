@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeSet, path::PathBuf, sync::LazyLock};
 
-use mlpkg_index::{Package, Result, catalog, cuda};
+use mlpkg_index::{
+    Package, Result, catalog,
+    cuda::{self, CudaVersion, NvidiaLibrary},
+};
 use mlpkg_inspect::is_library;
 use mlpkg_system::{
     files::{file_name, real},
@@ -77,10 +80,22 @@ pub(super) fn near_misses(
     Ok(distinct.map(|(_, path)| real(&path)).take(MAX_NEAR_MISSES).collect())
 }
 
-pub(super) fn provider(library: &str) -> Result<Option<String>> {
+/// The CUDA that `library` is wanted for. Many have one name in several, so the importer's other needs tell.
+pub(super) fn toolkit_of(library: &str, walk: &Walk, importer: usize) -> Option<CudaVersion> {
+    let upwards = std::iter::successors(Some(importer), |node| walk.nodes[*node].importer);
+    let needs = upwards.flat_map(|node| walk.nodes[node].binary.needs()).map(String::as_str);
+    std::iter::once(library).chain(needs).find_map(cuda::toolkit_of_library)
+}
+
+pub(super) fn provider(library: &str, toolkit: Option<CudaVersion>) -> Result<Option<String>> {
+    let wheel = NvidiaLibrary::of(library).zip(toolkit).and_then(|(library, toolkit)| library.wheel(toolkit.major));
     let components = CATALOG.as_ref().map_err(Clone::clone)?.iter().flat_map(|package| package.components.values());
     let component = components
         .filter(|part| part.library_names().any(|name| name == library))
+        .filter(|part| {
+            wheel.as_ref().is_none_or(|wheel| part.name.as_str() == wheel || !part.name.as_str().starts_with("nvidia"))
+        })
+        .filter(|part| toolkit.zip(part.cuda).is_none_or(|(wanted, own)| wanted.major == own.major))
         .max_by_key(|part| (part.name.as_str().starts_with("nvidia"), part.version.pep440()));
     let of_system = OF_THE_SYSTEM.iter().find(|(name, ..)| *name == library);
     Ok(match (component, of_system) {
@@ -90,6 +105,6 @@ pub(super) fn provider(library: &str) -> Result<Option<String>> {
         }
         (_, Some((_, debian, fedora))) => Some(format!("{debian} with apt, or {fedora} with dnf")),
         (Some(part), _) => Some(format!("{} {}, which has it", part.name, part.version)),
-        (None, None) => None,
+        (None, None) => wheel.map(|wheel| format!("the {wheel} that has it")),
     })
 }

@@ -1,11 +1,16 @@
 //! Has the loader walk a set of files, and gathers the faults.
 
 use std::{
+    cell::Cell,
     collections::{BTreeMap, BTreeSet, HashSet},
     path::{Path, PathBuf},
 };
 
-use mlpkg_index::{Arch, Host, Os, Result, cuda, text};
+use mlpkg_index::{
+    Arch, Host, Os, Result,
+    cuda::{self, NvidiaLibrary},
+    text,
+};
 use mlpkg_inspect::{Binary, Depth, is_library};
 use mlpkg_system::{
     files::{Canonical, file_name, real},
@@ -13,26 +18,52 @@ use mlpkg_system::{
     loader::{Loader, read_binary},
 };
 
-use super::{Fault, FaultKind, Report, advice, gpu, symbols};
+use super::{Fault, FaultKind, Report, advice, glibc, gpu, symbols};
 
 pub(super) struct Examiner {
     pub(super) host: Host,
+    /// The user has named the driver, which so is another machine's.
+    pub(super) is_driver_described: bool,
     pub(super) library_path: Vec<PathBuf>,
     pub(super) report: Report,
     /// Every library of the place that is examined, among which near misses are looked for.
     pub(super) around: Vec<PathBuf>,
     /// The files whose symbols and kernels have been judged.
     judged: HashSet<PathBuf>,
+    said: BTreeSet<(FaultKind, String)>,
 }
 
 /// Files that are loaded together.
 pub(super) struct Group<'a> {
     pub(super) loader: &'a Loader,
     pub(super) files: &'a [PathBuf],
-    /// Libraries that their program may load by hand, wherever they lie.
-    pub(super) by_hand: &'a [PathBuf],
+    /// Libraries that their program may load by hand, wherever they lie. Most groups never need to know.
+    pub(super) by_hand: &'a dyn Fn() -> &'a ByHand,
+    /// They are one package's, so that only its main GPU library must serve the GPUs.
+    pub(super) is_package: bool,
     /// Whether all symbols of this file must be found, as against a plugin's of some unknown program.
     pub(super) is_complete: &'a dyn Fn(&Path, &Binary) -> bool,
+}
+
+pub(super) struct ByHand {
+    /// They may be loaded before the file that is linked to them.
+    pub(super) linked: Vec<PathBuf>,
+    /// Those of them that are also there for code that opens them by name.
+    pub(super) opened: Vec<PathBuf>,
+}
+
+impl ByHand {
+    pub(super) fn all(libraries: &[PathBuf]) -> Self {
+        Self { linked: libraries.to_vec(), opened: libraries.to_vec() }
+    }
+}
+
+impl Group<'_> {
+    pub(super) fn find(&self, library: &str, among: &[PathBuf]) -> Option<PathBuf> {
+        let wanted = advice::base_name(library);
+        let mut named = among.iter().filter(|path| advice::base_name(file_name(path)) == wanted);
+        named.find(|path| !cuda::is_driver_library(library) && self.loader.open(path).is_some()).cloned()
+    }
 }
 
 /// Files, and links to them.
@@ -75,21 +106,23 @@ impl Examiner {
     pub(super) fn new(host: Host, library_path: &[PathBuf]) -> Self {
         Self {
             host,
+            is_driver_described: false,
             library_path: library_path.to_vec(),
             report: Report::default(),
             around: Vec::new(),
             judged: HashSet::new(),
+            said: BTreeSet::new(),
         }
     }
 
     pub(super) fn finish(mut self) -> Report {
+        gpu::name_each_cause_once(&mut self.report.faults);
         self.report.faults.sort_by_key(|fault| fault.kind);
         self.report
     }
 
     pub(super) fn add(&mut self, fault: Fault) {
-        let is_same = |other: &Fault| (other.kind, &other.detail) == (fault.kind, &fault.detail);
-        if !self.report.faults.iter().any(is_same) {
+        if self.said.insert((fault.kind, fault.detail.clone())) {
             self.report.faults.push(Fault {
                 file: tidy(&fault.file),
                 chain: fault.chain.iter().map(|path| tidy(path)).collect(),
@@ -150,7 +183,14 @@ impl Examiner {
                 continue;
             }
             let loader = Loader::new(os, Some(arch)).thorough(&self.library_path, loaded_first.clone());
-            self.examine(&Group { loader: &loader, files: &files, by_hand, is_complete })?;
+            let by_hand = ByHand::all(by_hand);
+            self.examine(&Group {
+                loader: &loader,
+                files: &files,
+                by_hand: &|| &by_hand,
+                is_package: false,
+                is_complete,
+            })?;
         }
         Ok(())
     }
@@ -164,11 +204,12 @@ impl Examiner {
     ) -> Result<()> {
         self.around = files.iter().filter(|path| is_library(file_name(path))).cloned().collect();
         let loader = loader.thorough(&self.library_path, Vec::new());
-        let by_hand = self.around.clone();
+        let by_hand = ByHand::all(&self.around);
         self.examine(&Group {
             loader: &loader,
-            files: &by_hand,
-            by_hand: &by_hand,
+            files: &by_hand.linked,
+            by_hand: &|| &by_hand,
+            is_package: false,
             is_complete: &|path, _| is_module(path),
         })
     }
@@ -190,6 +231,9 @@ impl Examiner {
     }
 
     pub(super) fn examine(&mut self, group: &Group<'_>) -> Result<()> {
+        if group.files.is_empty() {
+            return Ok(());
+        }
         let (own, foreign): (Vec<_>, Vec<_>) =
             self.binaries(group.files)?.into_iter().partition(|(_, binary)| group.loader.loads(binary));
         if let Some((path, binary)) = foreign
@@ -206,11 +250,7 @@ impl Examiner {
             let soname = binary.as_elf().and_then(|elf| elf.soname.as_deref());
             soname.into_iter().chain([file_name(path)]).any(|name| needed.contains(&advice::base_name(name)))
         };
-        let by_hand = |library: &str| {
-            let mut named =
-                group.by_hand.iter().filter(|path| advice::base_name(file_name(path)) == advice::base_name(library));
-            named.find(|path| !cuda::is_driver_library(library) && group.loader.open(path).is_some()).cloned()
-        };
+        let mut is_glibc_blamed = false;
         let program = group.loader.program();
         let (libraries, roots): (Vec<_>, Vec<_>) = own.iter().partition(|(path, binary)| is_needed(path, binary));
         for (path, binary) in roots.into_iter().chain(libraries) {
@@ -218,6 +258,14 @@ impl Examiner {
             if is_needed(path, binary) && self.judged.contains(&path.canonical()?) {
                 continue;
             }
+            // An add-on takes all its symbols from its framework, however it is opened.
+            let is_add_on = Cell::new(false);
+            let by_hand = |library: &str| {
+                let found = group.find(library, &(group.by_hand)().linked)?;
+                let is_frameworks = !group.files.contains(&found) && NvidiaLibrary::of(library).is_none();
+                is_add_on.set(is_add_on.get() || (group.is_package && is_frameworks));
+                Some(found)
+            };
             // A program's own needs are met before any of its code runs, and count from where it really lies.
             let walk = match is_program(path, binary) {
                 true => group.loader.walk(&path.canonical()?, &|_| None),
@@ -243,16 +291,29 @@ impl Examiner {
             for lack in &walk.lacks {
                 self.explain(group.loader, &walk, lack)?;
             }
-            for position in 0..walk.nodes.len() {
+            let is_complete = is_add_on.get() || (group.is_complete)(path, binary);
+            for (position, node) in walk.nodes.iter().enumerate() {
+                interrupt::check()?;
                 let mut faults = self.wrongly_found(group.loader, &walk, position);
-                if self.judged.insert(walk.nodes[position].path.canonical()?) {
-                    faults.extend(symbols::check(group, &walk, &program, position, (group.is_complete)(path, binary)));
-                    faults.extend(gpu::check(&self.host, &walk.nodes[position]));
+                if self.judged.insert(node.path.canonical()?) {
+                    faults.extend(symbols::check(group, &walk, &program, position, is_complete));
+                    if faults.is_empty() && !is_glibc_blamed {
+                        faults.extend(glibc::too_old(&self.host, node));
+                        is_glibc_blamed = !faults.is_empty();
+                    }
+                    if !is_program(path, binary) {
+                        faults.extend(glibc::refused_stack(&self.host, node));
+                    }
+                    faults.extend(self.check_gpu_code(node, group.is_package));
+                    self.check_opened(group, &walk, position)?;
                 }
                 for fault in faults {
                     self.add(Fault { chain: walk.chain(position), ..fault });
                 }
             }
+        }
+        if group.is_package {
+            self.check_main_library(group);
         }
         Ok(())
     }

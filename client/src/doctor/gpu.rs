@@ -1,52 +1,111 @@
-//! Whether the GPU code of a loaded file runs on the host's GPUs and driver.
+//! Whether the GPU code of the loaded files runs on the host's GPUs and driver.
+
+use std::{collections::BTreeSet, path::Path};
 
 use mlpkg_index::{
-    Host,
-    cuda::{self, CudaVersion, Quorum, Support, Unserved},
+    Dotted, Gpu, Host, KernelFile,
+    cuda::{self, CudaVersion, Kernels, NvidiaLibrary, Support, Unserved},
+    deciding,
 };
+use mlpkg_inspect::Binary;
 use mlpkg_system::{files::file_name, loader::Node};
 
-use super::{Fault, FaultKind};
+use super::{
+    Fault, FaultKind,
+    examiner::{Examiner, Group},
+};
 
-pub(super) fn check(host: &Host, node: &Node) -> Option<Fault> {
-    let name = file_name(&node.path);
-    let driver = host.cuda_driver();
-    let too_old = |toolkit: CudaVersion, floor: Option<mlpkg_index::Dotted>, what: &str| {
-        let detail = format!("{name} {what} CUDA {toolkit}, and the host has {}", driver.as_ref()?);
-        let wanted = floor.map_or_else(|| format!("one for CUDA {toolkit}"), |floor| format!("{floor} or newer"));
-        Some(Fault::new(
-            FaultKind::OldDriver,
-            &node.path,
-            detail,
-            format!("upgrade the driver to {wanted}, or install a build for an older CUDA"),
-        ))
-    };
-    // NVIDIA's own libraries choose among their files and kernels as they run.
-    let kernels = node.binary.kernels().filter(|_| cuda::default_quorum(name) == Quorum::NearlyAll);
-    for (kernels, gpu) in kernels.into_iter().flat_map(|kernels| host.gpus.iter().map(move |gpu| (kernels, gpu))) {
-        match kernels.serve(gpu.sm, driver.as_ref(), Quorum::NearlyAll) {
-            Ok(_) => {}
-            Err(Unserved::NoCode) => {
-                let detail = format!("{name} has no kernels for {gpu}: it has {}", kernels.describe(Quorum::NearlyAll));
-                return Some(Fault::new(
-                    FaultKind::NoKernels,
-                    &node.path,
-                    detail,
-                    format!("install a build for {}; `mlpkg resolve NAME` looks for one", gpu.sm),
-                ));
-            }
-            Err(Unserved::PtxTooNew(toolkit) | Unserved::CompressionTooNew(toolkit)) => {
-                return too_old(
-                    toolkit,
-                    toolkit.own_driver(host.os),
-                    &format!("has code for {gpu} only in a form that needs"),
-                );
+impl Examiner {
+    /// A package's own files are left to `check_main_library`.
+    pub(super) fn check_gpu_code(&mut self, node: &Node, is_in_package: bool) -> Option<Fault> {
+        let name = file_name(&node.path);
+        let binary = &*node.binary;
+        if matches!(binary, Binary::Pe(pe) if pe.has_packed_kernels) {
+            self.report.warnings.insert(format!("cannot tell which GPUs {name} serves, as its GPU code is packed"));
+        }
+        let uses_driver = binary.kernels().is_some() || binary.needs().iter().any(|one| cuda::is_driver_library(one));
+        if uses_driver && let Some(fault) = &self.host.driver_fault {
+            let detail = format!("the NVIDIA driver is not working: {fault}");
+            let fix = "mend the driver, until `mlpkg host` shows no fault";
+            return Some(Fault::new(FaultKind::BrokenDriver, &node.path, detail, fix));
+        }
+        let decides = NvidiaLibrary::of(name).map_or(!is_in_package, |library| library.decides_gpus());
+        if decides { check_file(&self.host, &self.host.gpus, &node.path, binary) } else { None }
+    }
+
+    pub(super) fn check_main_library(&mut self, group: &Group<'_>) {
+        let mut files = Vec::new();
+        let mut binaries = Vec::new();
+        for path in group.files.iter().filter(|path| NvidiaLibrary::of(file_name(path)).is_none()) {
+            let Some(binary) = group.loader.open(path) else { continue };
+            if let Some(kernels) = binary.kernels() {
+                let file = file_name(path).to_owned();
+                files.push(KernelFile { quorum: cuda::default_quorum(&file), file, fatbins: kernels.clone() });
+                binaries.push((path, binary));
             }
         }
+        let host = &self.host;
+        let driver = host.cuda_driver();
+        let check = |gpu: Option<&Gpu>| {
+            // With no GPU there is still the driver to hold it against, and any generation picks the file.
+            let sm = gpu.map_or(cuda::generations()[0], |gpu| gpu.sm);
+            let main = *deciding::kernel_files(&files, sm, driver.as_ref()).first()?;
+            let (path, binary) = &binaries[files.iter().position(|file| file == main)?];
+            check_file(host, gpu.map(std::slice::from_ref).unwrap_or_default(), path, binary)
+        };
+        let fault = if host.gpus.is_empty() { check(None) } else { host.gpus.iter().find_map(|gpu| check(Some(gpu))) };
+        if let Some(fault) = fault {
+            self.add(fault);
+        }
     }
-    let by_library = node.binary.needs().iter().filter_map(|library| cuda::toolkit_of_library(library));
-    let by_ptx = kernels.and_then(|kernels| kernels.ptx_isa()).map(CudaVersion::of_ptx_isa);
-    let toolkit = by_library.chain(by_ptx).max().filter(|_| kernels.is_some())?;
-    (driver.as_ref()?.support(toolkit) == Support::None)
-        .then(|| too_old(toolkit, toolkit.oldest_driver(host.os), "was built with"))?
+}
+
+fn check_file(host: &Host, gpus: &[Gpu], path: &Path, binary: &Binary) -> Option<Fault> {
+    let kernels = binary.kernels()?;
+    if let Some(fault) = gpus.iter().find_map(|gpu| check_kernels(host, gpu, path, kernels)) {
+        return Some(fault);
+    }
+    let by_library = binary.needs().iter().filter_map(|library| cuda::toolkit_of_library(library));
+    let toolkit = by_library.chain(kernels.ptx_isa().map(CudaVersion::of_ptx_isa)).max()?;
+    if host.cuda_driver()?.support(toolkit) != Support::None {
+        return None;
+    }
+    old_driver(host, path, "was built with", toolkit, toolkit.oldest_driver(host.os))
+}
+
+fn check_kernels(host: &Host, gpu: &Gpu, path: &Path, kernels: &Kernels) -> Option<Fault> {
+    let name = file_name(path);
+    let quorum = cuda::default_quorum(name);
+    match kernels.serve(gpu.sm, host.cuda_driver().as_ref(), quorum).err()? {
+        Unserved::NoCode => {
+            let detail = format!("{name} has no kernels for {gpu}: it has {}", kernels.describe(quorum));
+            let fix = format!("install a build for {}; `mlpkg resolve NAME` looks for one", gpu.sm);
+            Some(Fault::new(FaultKind::NoKernels, path, detail, fix))
+        }
+        Unserved::PtxTooNew(toolkit) | Unserved::CompressionTooNew(toolkit) => {
+            let what = format!("has code for {gpu} only in a form that needs");
+            old_driver(host, path, &what, toolkit, toolkit.own_driver(host.os))
+        }
+    }
+}
+
+fn old_driver(host: &Host, path: &Path, what: &str, toolkit: CudaVersion, floor: Option<Dotted>) -> Option<Fault> {
+    let detail = format!("{} {what} CUDA {toolkit}, and the host has {}", file_name(path), host.cuda_driver()?);
+    let wanted = floor.map_or_else(|| format!("one for CUDA {toolkit}"), |floor| format!("{floor} or newer"));
+    let fix = format!("upgrade the driver to {wanted}, or install a build for an older CUDA");
+    Some(Fault::new(FaultKind::OldDriver, path, detail, fix))
+}
+
+/// NVIDIA's libraries come with their framework, so where that does not fit the host, they are no further cause.
+pub(super) fn name_each_cause_once(faults: &mut Vec<Fault>) {
+    let is_misfit = |fault: &Fault| matches!(fault.kind, FaultKind::NoKernels | FaultKind::OldDriver);
+    let library = |fault: &Fault| NvidiaLibrary::of(file_name(&fault.file));
+    let has_unfit_framework = faults.iter().any(|fault| is_misfit(fault) && library(fault).is_none());
+    let lacks_driver = faults.iter().any(|fault| fault.kind == FaultKind::MissingDriver);
+    let mut wheels = BTreeSet::new();
+    faults.retain(|fault| match library(fault) {
+        _ if fault.kind == FaultKind::BrokenDriver => !lacks_driver,
+        Some(library) if is_misfit(fault) => !has_unfit_framework && wheels.insert(library.part),
+        _ => true,
+    });
 }

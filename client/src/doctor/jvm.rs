@@ -51,7 +51,8 @@ pub(super) fn entries(list: &str) -> Result<Vec<PathBuf>> {
 pub(super) fn classpath_of(reporter: &dyn Reporter, pom: &Path) -> Result<Vec<PathBuf>> {
     let scratch = tempfile::tempdir()?;
     let mut command = maven::command().hint("or give the jars with --classpath")?;
-    let file = scratch.path().join("classpath");
+    // Maven fills these in, so that no module writes over another's.
+    let file = scratch.path().join("${project.groupId}-${project.artifactId}");
     reporter.status("Asking Maven for the classpath");
     command
         .args(["dependency:build-classpath", "--file"])
@@ -59,7 +60,15 @@ pub(super) fn classpath_of(reporter: &dyn Reporter, pom: &Path) -> Result<Vec<Pa
         .arg(format!("-Dmdep.outputFile={}", file.display()));
     maven::run(&mut command)
         .hint("mend the project until `mvn dependency:build-classpath` passes, or give the jars with --classpath")?;
-    Ok(std::env::split_paths(fs::read_to_string(file)?.trim()).filter(|entry| is_jar(entry)).collect())
+    let mut jars = Vec::new();
+    for module in files_under(scratch.path(), 1)? {
+        for entry in std::env::split_paths(fs::read_to_string(module)?.trim()) {
+            if is_jar(&entry) && !jars.contains(&entry) {
+                jars.push(entry);
+            }
+        }
+    }
+    Ok(jars)
 }
 
 #[derive(Default)]

@@ -1,21 +1,26 @@
 //! Names the cause where the loader lacks a library, or finds the wrong one.
 
-use std::path::Path;
+use std::{collections::BTreeSet, path::Path};
 
-use mlpkg_index::{Result, cuda, text};
+use mlpkg_index::{
+    Result,
+    cuda::{self, CudaVersion, NvidiaLibrary, Support},
+    text,
+};
 use mlpkg_inspect::{Binary, Depth};
 use mlpkg_system::{
-    files::{file_name, hash},
+    files::{file_name, hash, system_path},
     loader::{Lack, Loader, Walk, read_binary},
 };
 
 use super::{
     Fault, FaultKind, advice,
-    examiner::{Examiner, tidy},
+    examiner::{Examiner, Group, tidy},
 };
 
 /// The toolkit's stubs are about 60 kB, and a real driver is megabytes. WSL's is only a forwarder, so this stays low.
 const LARGEST_STUB: u64 = 100_000;
+const WSL_DRIVER: &str = "usr/lib/wsl/lib";
 
 impl Examiner {
     pub(super) fn wrongly_found(&mut self, loader: &Loader, walk: &Walk, position: usize) -> Vec<Fault> {
@@ -28,7 +33,7 @@ impl Examiner {
         let is_twin =
             |own: &Path| [own, &node.path].map(|file| hash(file).ok()).windows(2).all(|pair| pair[0] == pair[1]);
         if let Some(own) = node.hides.as_ref().filter(|own| !is_twin(own)) {
-            let detail = format!("{variable} has {path} loaded in place of {}", own.display());
+            let detail = format!("{variable} has {path} loaded in place of {}", tidy(own).display());
             faults.push(Fault::new(
                 FaultKind::ShadowedLibrary,
                 &node.path,
@@ -61,6 +66,48 @@ impl Examiner {
         faults.into_iter().map(|fault| Fault { library: Some(name.clone()), ..fault }).collect()
     }
 
+    /// NVIDIA's libraries that a file opens by name. Of several versions of one, any will do.
+    pub(super) fn check_opened(&mut self, group: &Group<'_>, walk: &Walk, position: usize) -> Result<()> {
+        let node = &walk.nodes[position];
+        let Some(elf) = node.binary.as_elf() else { return Ok(()) };
+        let opener = NvidiaLibrary::of(file_name(&node.path));
+        let named = Vec::from_iter(elf.opens.iter().filter_map(|name| Some((name, NvidiaLibrary::of(name)?))));
+        let lack_of = |name: &str| {
+            let lack = group.loader.lack_of(walk, position, name)?;
+            group.find(name, &(group.by_hand)().opened).is_none().then_some(lack)
+        };
+        let mut blamed = BTreeSet::new();
+        for (name, library) in &named {
+            // One of NVIDIA's cannot do without its own parts. Other code opens them only on a GPU.
+            let is_needed = match &opener {
+                Some(opener) => opener.part == library.part && !opener.is_version_of(library),
+                None => !self.host.gpus.is_empty(),
+            };
+            let mut versions = named.iter().filter(|(_, other)| other.is_version_of(library));
+            if is_needed
+                && library.is_needed_to_compute()
+                && versions.all(|(name, _)| lack_of(name).is_some())
+                && blamed.insert(library.part)
+                && let Some(lack) = lack_of(name)
+            {
+                self.explain(group.loader, walk, &lack)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Installing the library is in vain where the driver cannot run it.
+    fn driver_advice(&self, library: &str, toolkit: Option<CudaVersion>) -> String {
+        let advise = || {
+            NvidiaLibrary::of(library)?;
+            let toolkit = toolkit?;
+            let driver = self.host.cuda_driver().filter(|driver| driver.support(toolkit) == Support::None)?;
+            let floor = toolkit.oldest_driver(self.host.os)?;
+            Some(format!("; CUDA {} also needs driver {floor} or newer, and the host has {driver}", toolkit.major))
+        };
+        advise().unwrap_or_default()
+    }
+
     pub(super) fn explain(
         &mut self,
         loader: &Loader,
@@ -76,10 +123,11 @@ impl Examiner {
         let is_the_machines = is_driver
             || mlpkg_inspect::system::is_visual_cpp_runtime(library)
             || library.eq_ignore_ascii_case("opencl.dll");
-        if !is_local && (is_the_machines || library.starts_with('/') || has_absolute_rpath) {
+        let is_unseen = !is_local && (is_the_machines || library.starts_with('/') || has_absolute_rpath);
+        if is_unseen || (is_driver && self.is_driver_described) {
             self.report.warnings.insert(format!(
                 "the machine that runs it must have {}",
-                advice::provider(library)?.unwrap_or(library.clone())
+                advice::provider(library, None)?.unwrap_or(library.clone())
             ));
             return Ok(());
         }
@@ -95,6 +143,11 @@ impl Examiner {
         }
         let namesake = near_misses.iter().find(|path| advice::base_name(file_name(path)) == advice::base_name(library));
         let fault = match namesake.map(|path| (path, read_binary(path, Depth::Symbols))) {
+            _ if is_driver && system_path(WSL_DRIVER).join(library).exists() => {
+                let detail = format!("{library} is in /{WSL_DRIVER}, and {user} does not look there");
+                let fix = format!("put /{WSL_DRIVER} on LD_LIBRARY_PATH, or into /etc/ld.so.conf.d");
+                Fault::new(FaultKind::MissingDriver, file, detail, fix)
+            }
             _ if is_driver => {
                 let fix = "install the NVIDIA driver, or a build for the CPU; in a container, pass the GPU in";
                 Fault::new(
@@ -132,8 +185,9 @@ impl Examiner {
                 Fault::damaged(path, reason)
             }
             None => {
-                let fix = match (advice::provider(library)?, near_misses.first()) {
-                    (Some(provider), _) => format!("install {provider}"),
+                let toolkit = advice::toolkit_of(library, walk, *importer);
+                let fix = match (advice::provider(library, toolkit)?, near_misses.first()) {
+                    (Some(provider), _) => format!("install {provider}{}", self.driver_advice(library, toolkit)),
                     (None, Some(near)) => {
                         format!("install the build that has {library}, or a build of {user} for {}", file_name(near))
                     }

@@ -4,12 +4,13 @@
 //! |---|---|
 //! | `examiner` | Has the loader walk a set of files, and gathers the faults |
 //! | `libraries` | Why it lacks a library, or finds the wrong one |
-//! | `symbols`, `gpu` | The symbols and the GPU code of what it loaded |
+//! | `symbols`, `glibc`, `gpu` | The symbols, the needs of glibc and the GPU code of what it loaded |
 //! | `advice` | Near misses, and who provides a library |
 //! | `python`, `jvm` | What only a Python environment, or a classpath, can have wrong |
 
 mod advice;
 mod examiner;
+mod glibc;
 mod gpu;
 mod jvm;
 mod libraries;
@@ -44,10 +45,12 @@ pub enum FaultKind {
     MissingSymbolVersion,
     AbiMismatch,
     MissingSymbol,
+    ExecutableStack,
     PastCap,
     CpuFeature,
     DriverStub,
     MissingDriver,
+    BrokenDriver,
     NoKernels,
     OldDriver,
     MissingHeaders,
@@ -140,6 +143,7 @@ pub fn doctor(sources: &Sources<'_>, machine: &Machine<'_>, options: &Options) -
     }
     let interpreter = options.python().map(Interpreter::require).transpose()?;
     let mut examiner = Examiner::new(machine.target(interpreter.as_ref())?, &options.library_path);
+    examiner.is_driver_described = machine.overrides.states_driver();
     if let Some(interpreter) = &interpreter {
         python::examine(sources, interpreter, &mut examiner)?;
     }

@@ -58,7 +58,7 @@ pub(super) fn check(group: &Group<'_>, walk: &Walk, program: &Walk, position: us
             ..Fault::new(FaultKind::AbiMismatch, &node.path, detail, fix)
         });
     } else if is_complete && !missing.is_empty() {
-        for other in group.by_hand.iter().filter_map(|path| group.loader.open(path)) {
+        for other in (group.by_hand)().linked.iter().filter_map(|path| group.loader.open(path)) {
             missing.retain(|name| other.symbols().is_none_or(|symbols| !symbols.exports.contains(*name)));
         }
         let fix = format!("install the versions of its libraries that {user} was built against, or build it again");

@@ -11,15 +11,14 @@ use serde_with::SerializeDisplay;
 use super::{CudaVersion, Driver, Sm, Target, tables::ZSTD_TOOLKIT};
 use crate::{Dotted, text};
 
-/// "Nearly all": a library may hold a few fatbins that only one GPU generation ever launches.
-const NEARLY_ALL_PERCENT: u64 = 90;
-
 /// How many of a library's fatbins must serve a GPU.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Quorum {
+    /// Most of its general ones, which are those for more than one generation of GPUs.
     #[default]
-    NearlyAll,
+    #[serde(alias = "nearly-all")]
+    General,
     /// For libraries that pick among their kernels at run time.
     Any,
 }
@@ -67,6 +66,14 @@ pub enum Unserved {
 }
 
 impl FatbinGroup {
+    fn generations(&self) -> BTreeSet<u32> {
+        self.sass.iter().chain(&self.ptx).map(|target| target.sm.generation()).collect()
+    }
+
+    fn is_general(&self) -> bool {
+        self.generations().len() > 1
+    }
+
     fn serve(&self, gpu: Sm, driver: Option<&Driver>) -> Result<Runs, Unserved> {
         let too_new = |toolkit| driver.is_some_and(|driver| !driver.compiles_ptx_of(toolkit));
         let sass = self.sass.iter().rfind(|target| target.machine_code_runs_on(gpu));
@@ -85,16 +92,48 @@ impl FatbinGroup {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Kernels(pub Vec<FatbinGroup>);
 
-/// Targets, split by how many of a library's fatbins carry them.
+/// Targets, split by whether enough of a library's fatbins carry them.
 #[derive(Debug, Default)]
 pub struct TargetList {
     pub common: Vec<Target>,
     pub minority: Vec<Target>,
 }
 
+fn count<'a>(groups: impl IntoIterator<Item = &'a FatbinGroup>) -> u64 {
+    groups.into_iter().map(|group| u64::from(group.count)).sum()
+}
+
 impl Kernels {
     pub fn count(&self) -> u64 {
-        self.0.iter().map(|group| u64::from(group.count)).sum()
+        count(&self.0)
+    }
+
+    pub fn general_count(&self) -> u64 {
+        count(self.0.iter().filter(|group| group.is_general()))
+    }
+
+    /// The fatbins that decide, and how many of them a GPU needs.
+    ///
+    /// Beside general ones, those for one generation are extras, however many they are. With no general ones, each
+    /// generation has its own, and needs half as many as the best-served one has.
+    fn deciding(&self, quorum: Quorum) -> (Vec<&FatbinGroup>, u64) {
+        let general = Vec::from_iter(self.0.iter().filter(|group| group.is_general()));
+        if quorum == Quorum::Any {
+            return (self.0.iter().collect(), 1);
+        }
+        if !general.is_empty() {
+            return (general, self.general_count().div_ceil(2));
+        }
+        let mut shares = BTreeMap::<BTreeSet<u32>, u64>::new();
+        for group in &self.0 {
+            *shares.entry(group.generations()).or_default() += u64::from(group.count);
+        }
+        (self.0.iter().collect(), shares.into_values().max().unwrap_or_default().div_ceil(2))
+    }
+
+    /// How many of its general fatbins `gpu` cannot run.
+    pub fn general_lacking(&self, gpu: Sm, driver: Option<&Driver>) -> u64 {
+        count(self.0.iter().filter(|group| group.is_general() && group.serve(gpu, driver).is_err()))
     }
 
     pub fn sass(&self) -> TargetList {
@@ -110,27 +149,21 @@ impl Kernels {
     }
 
     fn targets(&self, kind: fn(&FatbinGroup) -> &BTreeSet<Target>) -> TargetList {
-        let mut carriers = BTreeMap::<Target, u64>::new();
-        for group in &self.0 {
-            for target in kind(group) {
-                *carriers.entry(*target).or_default() += u64::from(group.count);
-            }
-        }
-        let total = self.count();
-        let (minority, common) = carriers.keys().partition(|target| carriers[target] * 2 < total);
+        let (deciding, needed) = self.deciding(Quorum::General);
+        let is_common =
+            |target: &Target| count(deciding.iter().copied().filter(|group| kind(group).contains(target))) >= needed;
+        let all = BTreeSet::from_iter(self.0.iter().flat_map(kind).copied());
+        let (common, minority) = all.into_iter().partition(is_common);
         TargetList { common, minority }
     }
 
     /// The code that most kernels will run as on `gpu`. An unknown driver is taken to be new enough.
     pub fn serve(&self, gpu: Sm, driver: Option<&Driver>, quorum: Quorum) -> Result<Runs, Unserved> {
         let mut outcomes = BTreeMap::<Result<Runs, Unserved>, u64>::new();
-        for group in &self.0 {
+        let (deciding, needed) = self.deciding(quorum);
+        for group in deciding {
             *outcomes.entry(group.serve(gpu, driver)).or_default() += u64::from(group.count);
         }
-        let needed = match quorum {
-            Quorum::Any => 1,
-            Quorum::NearlyAll => (self.count() * NEARLY_ALL_PERCENT).div_ceil(100),
-        };
         // From the best outcome to the worst: the first at which the quorum is reached is the answer.
         let tier = |outcome: &Result<Runs, Unserved>| match outcome {
             Ok(Runs::MachineCode(_)) => 0,
@@ -142,7 +175,9 @@ impl Kernels {
         for level in 0..=2 {
             let at_level = || outcomes.iter().filter(|(outcome, _)| tier(outcome) == level);
             reached += at_level().map(|(_, count)| count).sum::<u64>();
-            if let Some((outcome, _)) = at_level().max_by_key(|(_, count)| **count).filter(|_| reached >= needed) {
+            if reached >= needed
+                && let Some((outcome, _)) = at_level().max_by_key(|(_, count)| **count)
+            {
                 return *outcome;
             }
         }

@@ -28,9 +28,10 @@ const fn row(
     Toolkit { version: CudaVersion::new(major, minor), linux_driver, windows_driver, ptx_isa, sms, newest_gcc, msvc }
 }
 
-/// Oldest first. NVIDIA lists no Windows driver for 13.x, so the branch stands in.
+/// Oldest first. NVIDIA lists no Windows driver for 13.x, so the branch stands in. The branches of 13.3 to 13.5
+/// are inferred from the versions of NVIDIA's NVML bindings.
 #[rustfmt::skip]
-pub(super) static TOOLKITS: [Toolkit; 27] = [
+pub(super) static TOOLKITS: [Toolkit; 30] = [
     row([9, 0],  ["384.81",    "385.54"], [6, 0], 30..=70,  6,  1600..=1911),
     row([9, 1],  ["390.46",    "391.29"], [6, 1], 30..=72,  6,  1600..=1911),
     row([9, 2],  ["396.26",    "397.44"], [6, 2], 30..=72,  7,  1600..=1913),
@@ -58,6 +59,9 @@ pub(super) static TOOLKITS: [Toolkit; 27] = [
     row([13, 0], ["580.65.06", "580"],    [9, 0], 75..=121, 15, 1920..=1949),
     row([13, 1], ["590.44.01", "590"],    [9, 1], 75..=121, 15, 1920..=1949),
     row([13, 2], ["595.45.04", "595"],    [9, 2], 75..=121, 15, 1920..=1959),
+    row([13, 3], ["610",       "610"],    [9, 3], 75..=121, 15, 1920..=1959),
+    row([13, 4], ["615",       "615"],    [9, 4], 75..=121, 16, 1920..=1959),
+    row([13, 5], ["620",       "620"],    [9, 5], 75..=121, 16, 1920..=1959),
 ];
 
 /// Minor-version compatibility: the CUDA major, and its oldest Linux and Windows driver.
@@ -68,7 +72,8 @@ pub(super) const MAJOR_FLOORS: [(u32, [&str; 2]); 3] =
 pub(super) const ZSTD_TOOLKIT: CudaVersion = CudaVersion::new(12, 4);
 
 /// GPUs that nvcc learned later than their neighbours in a toolkit's range.
-pub(super) const LATE_SMS: [(u32, CudaVersion); 2] = [(103, CudaVersion::new(12, 9)), (110, CudaVersion::new(13, 0))];
+pub(super) const LATE_SMS: [(u32, CudaVersion); 3] =
+    [(103, CudaVersion::new(12, 9)), (107, CudaVersion::new(13, 4)), (110, CudaVersion::new(13, 0))];
 
 pub(super) const TEGRA_SMS: [u32; 7] = [32, 53, 62, 72, 87, 101, 110];
 
@@ -85,6 +90,47 @@ pub(super) const LIBRARIES_SHARED_ACROSS_MAJORS: [&str; 6] =
 
 pub(super) const LIBRARIES_THAT_PICK_KERNELS: [&str; 6] =
     ["libcublas", "libcudnn", "libcufft", "libcusolver", "libcusparse", "libnccl"];
+
+/// Those whose kernels decide which GPUs their wheel serves. The others are for single features.
+pub(super) const DECIDING_LIBRARIES: [&str; 11] = [
+    "cublas",
+    "cublaslt",
+    "cudnn",
+    "cudnn_cnn",
+    "cudnn_cnn_infer",
+    "cudnn_ops",
+    "cudnn_ops_infer",
+    "curand",
+    "cusolver",
+    "cusparse",
+    "nccl",
+];
+
+/// How the name of a library begins, and its wheel's part in `nvidia-PART-cu12`. The first that matches counts.
+pub(super) const WHEELS: [(&str, &str); 16] = [
+    ("cublas", "cublas"),
+    ("cudart", "cuda-runtime"),
+    ("cudnn", "cudnn"),
+    ("cufft", "cufft"),
+    ("cufile", "cufile"),
+    ("cupti", "cuda-cupti"),
+    ("curand", "curand"),
+    ("cusolver", "cusolver"),
+    ("cusparselt", "cusparselt"),
+    ("cusparse", "cusparse"),
+    ("nccl", "nccl"),
+    ("npp", "npp"),
+    ("nvjitlink", "nvjitlink"),
+    ("nvjpeg", "nvjpeg"),
+    ("nvrtc", "cuda-nvrtc"),
+    ("nvshmem", "nvshmem"),
+];
+
+/// From CUDA 13, only the wheels that are no part of the toolkit have its major in their names.
+pub(super) const WHEELS_APART_FROM_TOOLKIT: [&str; 4] = ["cudnn", "cusparselt", "nccl", "nvshmem"];
+
+/// The wheels without which code that names their libraries computes nothing on a GPU.
+pub(super) const WHEELS_TO_COMPUTE: [&str; 6] = ["cublas", "cudnn", "cufft", "curand", "cusolver", "cusparse"];
 
 /// A library, and how the names begin of those that it opens as it works.
 pub(super) const COMPANIONS: [(&str, &str); 2] = [("libcudnn.so", "libcudnn_"), ("libnvrtc.so", "libnvrtc-builtins")];

@@ -24,6 +24,11 @@ impl Sm {
         self.0
     }
 
+    /// The major, but for Blackwell, which has three.
+    pub(super) fn generation(self) -> u32 {
+        if (100..130).contains(&self.0) { 10 } else { self.0 / 10 }
+    }
+
     /// Tegra chips share no machine code with their neighbours.
     fn is_in_family_of(self, older: Self) -> bool {
         let tegra = [self, older].iter().any(|sm| TEGRA_SMS.contains(&sm.0));

@@ -4,6 +4,7 @@ use super::{GpuPlan, Reason, Resolver, Verdict};
 use crate::{
     Accelerator, Component, Dotted, Gpu, KernelFile, Os, Variant,
     cuda::{CudaVersion, Driver, FatbinGroup, Kernels, Quorum, Runs, Support, Target, TargetSuffix, Unserved},
+    deciding,
 };
 
 /// What each GPU will run, and the warnings that go with it.
@@ -34,10 +35,18 @@ impl Resolver<'_> {
     }
 }
 
+/// The GPU code of a build's own files.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Measured<'a> {
+    pub(super) files: &'a [KernelFile],
+    /// A spec has picked them, so that each decides.
+    pub(super) are_picked: bool,
+}
+
 /// Where no kernels were `measured`, as in a build still to be made, the GPUs that `variant` names stand in.
 pub(super) fn fit(
     variant: &Variant,
-    measured: &[KernelFile],
+    measured: Measured<'_>,
     closure: &[&Component],
     gpus: &[Gpu],
     driver: Option<&Driver>,
@@ -45,22 +54,22 @@ pub(super) fn fit(
 ) -> Verdict<GpuFit> {
     let sass = variant.sms.iter().map(|sm| Target { sm: *sm, suffix: TargetSuffix::None }).collect();
     let fatbins = Kernels(vec![FatbinGroup { count: 1, sass, ..FatbinGroup::default() }]);
-    let named = [KernelFile { file: String::new(), quorum: Quorum::NearlyAll, fatbins }];
-    let own = if measured.is_empty() && !variant.sms.is_empty() { &named } else { measured };
-    let own = own.iter().map(|file| ("it".to_owned(), file, true));
-    let brought = closure.iter().flat_map(|component| {
-        component
-            .facts
-            .kernels
-            .iter()
-            .map(|file| (format!("its {} {}", component.name, component.version), file, false))
-    });
-    let files: Vec<_> = own.chain(brought).collect();
+    let named = [KernelFile { file: String::new(), quorum: Quorum::General, fatbins }];
+    let own = if measured.files.is_empty() && !variant.sms.is_empty() { &named } else { measured.files };
+    let files_for = |gpu: &Gpu| {
+        let own = if measured.are_picked { own.iter().collect() } else { deciding::kernel_files(own, gpu.sm, driver) };
+        let mut files = Vec::from_iter(own.into_iter().map(|file| ("it".to_owned(), file, true)));
+        for component in closure {
+            let owner = format!("its {} {}", component.name, component.version);
+            files.extend(component.facts.kernels.iter().map(|file| (owner.clone(), file, false)));
+        }
+        files
+    };
 
     // Missing code comes first: no driver upgrade would cure it.
-    for (owner, file, _) in &files {
-        for gpu in gpus {
-            serve(owner, file, gpu, gpus, None, os).map(drop)?;
+    for gpu in gpus {
+        for (owner, file, _) in files_for(gpu) {
+            serve(&owner, file, gpu, gpus, None, os)?;
         }
     }
     for compiler in closure.iter().filter(|component| component.compiles_kernels) {
@@ -76,7 +85,7 @@ pub(super) fn fit(
     let mut plans = Vec::new();
     for gpu in gpus {
         let mut plan = GpuPlan { sm: gpu.sm, name: gpu.name.clone(), runs: None };
-        for (owner, file, is_own) in &files {
+        for (owner, file, is_own) in &files_for(gpu) {
             let runs = serve(owner, file, gpu, gpus, driver, os)?;
             let is_ptx = matches!(runs, Runs::Ptx(_));
             if *is_own && (plan.runs.is_none() || is_ptx) {
@@ -87,6 +96,13 @@ pub(super) fn fit(
             );
             if is_ptx && !warnings.contains(&warning) {
                 warnings.push(warning);
+            }
+            let lacking = file.fatbins.general_lacking(gpu.sm, driver);
+            if *is_own && file.quorum == Quorum::General && lacking > 0 {
+                let all = file.fatbins.general_count();
+                warnings.push(format!(
+                    "{lacking} of its {all} general fatbins do not run on {gpu}, so some features may fail"
+                ));
             }
         }
         plans.push(plan);

@@ -341,7 +341,9 @@ impl<'a> Resolver<'a> {
         let r = self.binding(&release.version, facts())?;
         let (gpus, warnings) = match accelerator {
             Accelerator::Cuda => self.check_gpus(|gpus, driver| {
-                gpu::fit(&release.variant, &release.facts.kernels, closure, gpus, driver, host.os)
+                let are_picked = self.package.upstream.as_ref().is_some_and(|rules| !rules.deciding.is_empty());
+                let measured = gpu::Measured { files: &release.facts.kernels, are_picked };
+                gpu::fit(&release.variant, measured, closure, gpus, driver, host.os)
             })?,
             Accelerator::Cpu | Accelerator::OpenCl => Default::default(),
         };

@@ -30,6 +30,11 @@ pub(super) fn check_release<'a>(
     if platform.musl.is_some() && host.glibc.is_some() {
         return Reason::Libc.because("it needs musl, and the host has glibc");
     }
+    if host.refuses_executable_stack()
+        && let Some(file) = facts.clone().find_map(|facts| facts.executable_stack.as_ref())
+    {
+        return Reason::Libc.because(format!("its {file} asks for an executable stack, which glibc refuses from 2.41"));
+    }
     let floors = [
         (Reason::Os, "macOS ", platform.macos.as_ref(), &host.macos),
         (Reason::Libc, "glibc ", glibc, &host.glibc),

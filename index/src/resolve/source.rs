@@ -87,7 +87,8 @@ impl Resolver<'_> {
         let (mut gpus, mut warnings) = Default::default();
         if let Some(nvcc) = nvcc {
             variant.set_toolkit(nvcc.version);
-            (gpus, warnings) = self.check_gpus(|gpus, driver| gpu::fit(&variant, &[], &[], gpus, driver, host.os))?;
+            (gpus, warnings) = self
+                .check_gpus(|gpus, driver| gpu::fit(&variant, gpu::Measured::default(), &[], gpus, driver, host.os))?;
         }
         let plan = BuildPlan { route: route.clone(), compiler: compiler.clone(), nvcc: nvcc.cloned() };
         Ok(Choice {

@@ -11,7 +11,12 @@ use nvml_wrapper::{Nvml, error::NvmlError};
 use serde::{Deserialize, Serialize};
 
 use super::{driver_api, visible};
-use crate::{Reporter, files::system_path, process};
+use crate::{
+    Reporter,
+    files::{file_name, parent, real, system_path},
+    loader::Loader,
+    process,
+};
 
 /// The hidden subcommand that calls `probe_in_this_process`.
 pub const PROBE_COMMAND: &str = "probe-gpus";
@@ -60,7 +65,7 @@ pub(super) fn detect(reporter: &dyn Reporter) -> Result<GpuReport> {
 /// The report, as one line of JSON.
 pub fn probe_in_this_process() -> Result<String> {
     let report = match from_nvml() {
-        Some(Ok(report)) => report,
+        Some(Ok(report)) => with_foreign_libcuda_tried(report),
         // A Jetson's NVML is partial where it exists at all.
         Some(Err(fault)) => jetson().unwrap_or_else(|| GpuReport::broken(describe(&fault))),
         None => jetson().or_else(driver_api::probe).unwrap_or_else(|| match kernel_module_version() {
@@ -71,6 +76,29 @@ pub fn probe_in_this_process() -> Result<String> {
         }),
     };
     Ok(serde_json::to_string(&report)?)
+}
+
+/// NVML may answer while programs get the `libcuda` of another release, as a container's forward-compatibility copy.
+/// Starting CUDA is slow, so only such a one is tried.
+fn with_foreign_libcuda_tried(report: GpuReport) -> GpuReport {
+    let Some(library) = Loader::for_program(None).path_of("libcuda.so.1").map(|path| real(&path)) else {
+        return report;
+    };
+    let release = file_name(&library).strip_prefix("libcuda.so.").and_then(|version| version.parse::<Dotted>().ok());
+    let is_foreign = release.is_some_and(|release| release.part(0) > 1 && Some(release) != report.driver);
+    match is_foreign.then(driver_api::probe).flatten() {
+        Some(GpuReport { fault: Some(fault), .. }) => {
+            let folder = parent(&library).display();
+            let fault = format!(
+                "{fault}, as programs load {}, which is of another release; take {folder} off the loader's path",
+                library.display()
+            );
+            GpuReport { fault: Some(fault), ..report }
+        }
+        // Forward compatibility works here, and brings a newer CUDA.
+        Some(answer) => GpuReport { cuda: answer.cuda, ..report },
+        None => report,
+    }
 }
 
 /// Where the driver's library of this name may be: on the loader's path, or where WSL mounts it.
@@ -90,17 +118,28 @@ fn from_nvml() -> Option<Result<GpuReport, NvmlError>> {
     Some(nvml.and_then(|nvml| list(&nvml)))
 }
 
+fn gpu_at(nvml: &Nvml, index: u32) -> Result<Gpu, NvmlError> {
+    let device = nvml.device_by_index(index)?;
+    let capability = device.cuda_compute_capability()?;
+    let sm = Sm::new(capability.major.unsigned_abs(), capability.minor.unsigned_abs());
+    Ok(Gpu { name: device.name().ok(), sm, uuid: device.uuid().ok() })
+}
+
 fn list(nvml: &Nvml) -> Result<GpuReport, NvmlError> {
     let mut all = Vec::new();
+    let mut lost = Vec::new();
     for index in 0..nvml.device_count()? {
-        let device = match nvml.device_by_index(index) {
+        match gpu_at(nvml, index) {
+            Ok(gpu) => all.push(gpu),
             // A scheduler has given this one to another job.
-            Err(NvmlError::NoPermission) => continue,
-            device => device?,
-        };
-        let capability = device.cuda_compute_capability()?;
-        let sm = Sm::new(capability.major.unsigned_abs(), capability.minor.unsigned_abs());
-        all.push(Gpu { name: device.name().ok(), sm, uuid: device.uuid().ok() });
+            Err(NvmlError::NoPermission) => {}
+            Err(fault) => lost.push((index, fault)),
+        }
+    }
+    if all.is_empty()
+        && let Some((_, fault)) = lost.pop()
+    {
+        return Err(fault);
     }
     let filter = env::var("CUDA_VISIBLE_DEVICES").ok();
     let by_bus = env::var("CUDA_DEVICE_ORDER").is_ok_and(|order| order == "PCI_BUS_ID");
@@ -109,6 +148,7 @@ fn list(nvml: &Nvml) -> Result<GpuReport, NvmlError> {
         driver: nvml.sys_driver_version()?.parse().ok(),
         cuda: nvml.sys_cuda_driver_version().ok().map(cuda_version),
         gpus: seen.gpus,
+        warning: lost.first().map(|(index, fault)| format!("GPU {index} is left out: {}", describe(fault))),
         ..GpuReport::default()
     };
     if seen.is_guess {

@@ -178,9 +178,32 @@ impl Loader {
         binary.os() == self.os && self.arch.as_ref().is_some_and(|arch| binary.arches().contains(arch))
     }
 
-    /// The program itself, with its libraries.
+    /// The program itself, with its libraries and those of `LD_PRELOAD`.
     pub fn program(&self) -> Walk {
-        self.program.as_ref().map(|program| self.walk(program, &|_| None)).unwrap_or_default()
+        let mut walk = self.program.as_ref().map(|program| self.walk(program, &|_| None)).unwrap_or_default();
+        if self.os == Os::Linux && self.is_local() {
+            for entry in env::var("LD_PRELOAD").unwrap_or_default().split([':', ' ']) {
+                let path = if entry.contains('/') { Some(entry.into()) } else { self.path_of(entry) };
+                let nodes = path.map(|path| self.walk(&path, &|_| None).nodes).unwrap_or_default();
+                walk.nodes.extend(nodes.into_iter().map(|node| Node { importer: None, ..node }));
+            }
+        }
+        walk
+    }
+
+    pub fn path_of(&self, library: &str) -> Option<PathBuf> {
+        Some(self.open_for_elf(library, &self.program_rpath)?.0)
+    }
+
+    /// `None` if a `dlopen` of `library` by that node would find it.
+    pub fn lack_of(&self, walk: &Walk, importer: usize, library: &str) -> Option<Lack> {
+        let has_soname = |node: &Node| node.binary.as_elf().is_some_and(|elf| elf.soname.as_deref() == Some(library));
+        if walk.loaded_as(library).is_some() || walk.nodes.iter().any(has_soname) {
+            return None;
+        }
+        let mut searched = Vec::new();
+        let found = self.search(library, &walk.nodes[importer], &walk.nodes[0].path, &mut searched);
+        found.is_none().then(|| Lack { library: library.to_owned(), importer, searched })
     }
 
     pub fn find(&self, library: &str) -> Option<Elf> {

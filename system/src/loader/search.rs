@@ -89,8 +89,15 @@ impl Loader {
 
     fn first_in(&self, name: &str, folders: &[PathBuf]) -> Option<Opened> {
         folders.iter().find_map(|folder| {
-            let path = if self.os == Os::Windows { self.in_any_case(name, folder)? } else { folder.join(name) };
-            Some((path.clone(), self.open(&path)?))
+            let paths = match self.os {
+                Os::Windows => Vec::from_iter(self.in_any_case(name, folder)),
+                Os::MacOs => vec![folder.join(name)],
+                Os::Linux => {
+                    let tuned = cpu_levels().into_iter().map(|level| folder.join("glibc-hwcaps").join(level));
+                    tuned.chain([folder.clone()]).map(|folder| folder.join(name)).collect()
+                }
+            };
+            paths.into_iter().find_map(|path| Some((path.clone(), self.open(&path)?)))
         })
     }
 
@@ -117,6 +124,19 @@ impl Loader {
     }
 }
 
+/// The subfolders of `glibc-hwcaps` that this CPU may use, the best first.
+fn cpu_levels() -> Vec<&'static str> {
+    #[cfg(target_arch = "x86_64")]
+    let levels = [
+        (is_x86_feature_detected!("avx512f"), "x86-64-v4"),
+        (is_x86_feature_detected!("avx2"), "x86-64-v3"),
+        (is_x86_feature_detected!("sse4.2"), "x86-64-v2"),
+    ];
+    #[cfg(not(target_arch = "x86_64"))]
+    let levels: [(bool, &str); 0] = [];
+    levels.into_iter().filter_map(|(is_usable, level)| is_usable.then_some(level)).collect()
+}
+
 /// The folders that a file's libraries inherit from it.
 pub(super) fn own_rpath(path: &Path, binary: &Binary) -> Vec<PathBuf> {
     match binary {
@@ -135,14 +155,21 @@ pub(super) fn expand(file: &Path, folders: &[String]) -> Vec<PathBuf> {
         Some(rest) => origin.join(rest.trim_start_matches('/')),
         None => folder.into(),
     };
-    // What `$LIB` stands for differs from one distribution to the next.
-    let with_lib = |folder: &String| {
-        let choices = [format!("lib/{}-linux-gnu", env::consts::ARCH), "lib64".to_owned(), "lib".to_owned()];
-        let mut forms = choices.map(|lib| folder.replace("${LIB}", &lib).replace("$LIB", &lib)).to_vec();
-        forms.dedup();
-        forms
-    };
-    folders.iter().flat_map(with_lib).map(|folder| expand(&folder)).collect()
+    // What these stand for differs with the distribution and the CPU.
+    let multiarch = format!("lib/{}-linux-gnu", env::consts::ARCH);
+    let with_libs = with_each(folders, "LIB", &[&multiarch, "lib64", "lib"]);
+    with_each(&with_libs, "PLATFORM", &[env::consts::ARCH, "haswell"]).iter().map(expand).collect()
+}
+
+fn with_each(folders: &[String], variable: &str, values: &[&str]) -> Vec<String> {
+    let mut forms = Vec::new();
+    for folder in folders {
+        let fill =
+            |value: &&str| folder.replace(&format!("${{{variable}}}"), value).replace(&format!("${variable}"), value);
+        forms.extend(values.iter().map(fill));
+    }
+    forms.dedup();
+    forms
 }
 
 fn read_cache() -> Vec<(String, PathBuf)> {

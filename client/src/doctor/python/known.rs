@@ -1,0 +1,70 @@
+//! What the indexes know of an installed distribution.
+
+use mlpkg_environment::python::{Distribution, Site};
+use mlpkg_index::{Name, Native, Package, Release, Result, requirement::accepts, resolve::Environment};
+use mlpkg_sources::{Sources, indexes};
+
+use crate::doctor::{Fault, FaultKind, examiner::Examiner};
+
+/// The release that an index lists for this distribution, which may have a variant in its name.
+pub(super) fn release(
+    sources: &Sources<'_>,
+    distribution: &Distribution,
+    examiner: &mut Examiner,
+) -> Option<(Package, Release)> {
+    let base = distribution.name.as_str().rsplit_once('-').and_then(|(base, _)| base.parse().ok());
+    let version = distribution.version.split('+').next()?;
+    let host = examiner.host.clone();
+    [Some(distribution.name.clone()), base].into_iter().flatten().find_map(|name| {
+        let found = indexes::find(sources, &name)
+            .inspect_err(|error| _ = examiner.report.warnings.insert(format!("known caps were not checked: {error}")));
+        let package = found.ok()??.package;
+        let is_it = |release: &&Release| {
+            let is_here = release.platform.os.is_none_or(|os| os == host.os)
+                && release.platform.arch.as_ref().is_none_or(|arch| *arch == host.arch);
+            let is_named = match (distribution.resolved(), distribution.version.split_once('+')) {
+                (Some(resolved), _) => resolved.release.variant == release.variant,
+                (None, Some((_, local))) => local.parse().is_ok_and(|variant| release.variant == variant),
+                (None, None) => {
+                    release.python.as_ref().is_some_and(|binding| binding.distribution == distribution.name)
+                }
+            };
+            is_here && is_named && release.version.to_string() == version
+        };
+        let release = package.releases.iter().find(is_it)?.clone();
+        Some((package, release))
+    })
+}
+
+pub(super) fn faults(
+    site: &Site<'_>,
+    distribution: &Distribution,
+    package: &Package,
+    release: &Release,
+) -> Result<Vec<Fault>> {
+    let title = format!("{} {}", distribution.name, distribution.version);
+    let mut faults = Vec::new();
+    let environment = Environment::new(site.interpreter.markers.clone(), Vec::new());
+    for cap in environment.active(release.python.iter().flat_map(|binding| &binding.caps)) {
+        let installed = site.find(&Name::from(&cap.name));
+        if let Some(found) = installed.filter(|found| !accepts(&cap, &found.version)) {
+            let detail = format!("{title} works only with {cap}, and {} {} is installed", found.name, found.version);
+            faults.push(Fault::new(FaultKind::PastCap, &found.path, detail, format!("pip install \"{cap}\"")));
+        }
+    }
+    for headers in
+        Native::merge(&package.native, &release.version, |_| false)?.headers.iter().filter(|headers| headers.in_wheel)
+    {
+        let folders: Vec<_> = headers.from.iter().map(|folder| distribution.site().join(folder)).collect();
+        if let Some(folder) = folders.first().filter(|_| !folders.iter().any(|folder| folder.exists())) {
+            let detail = format!("{title} has no headers in {}, where its add-ons look for them", folder.display());
+            faults.push(Fault::new(
+                FaultKind::MissingHeaders,
+                folder,
+                detail,
+                format!("if you built it yourself: mlpkg install {} --from DIR", package.name),
+            ));
+        }
+    }
+    Ok(faults)
+}

@@ -1,0 +1,105 @@
+//! An environment's distributions with their libraries, and which of them go together in a process.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+    sync::LazyLock,
+};
+
+use mlpkg_environment::python::{Distribution, Site};
+use mlpkg_index::{Name, Result, cuda::CudaVersion};
+use mlpkg_inspect::is_library;
+use mlpkg_system::{files::file_name, interrupt};
+use regex::Regex;
+
+use super::imports;
+use crate::doctor::examiner::ByHand;
+
+/// NVIDIA's own way to find its wheels.
+const PATHFINDER: &str = "cuda-pathfinder";
+
+static STATED_CUDA: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r#"(?m)^cuda\b[^=\n]*= *['"](\d+\.\d+)"#).expect("the pattern is valid"));
+
+pub(super) struct Member<'a> {
+    pub(super) distribution: &'a Distribution,
+    pub(super) files: Vec<PathBuf>,
+    pub(super) libraries: Vec<PathBuf>,
+}
+
+pub(super) struct Members<'a> {
+    pub(super) all: Vec<Member<'a>>,
+    by_name: BTreeMap<&'a Name, usize>,
+    by_package: BTreeMap<String, usize>,
+}
+
+pub(super) fn libraries_among(files: &[PathBuf]) -> Vec<PathBuf> {
+    files.iter().filter(|path| is_library(file_name(path)) && path.is_file()).cloned().collect()
+}
+
+impl<'a> Members<'a> {
+    pub(super) fn read(site: &'a Site<'_>) -> Result<Self> {
+        let mut members = Self { all: Vec::new(), by_name: BTreeMap::new(), by_package: BTreeMap::new() };
+        for (position, distribution) in site.distributions.iter().enumerate() {
+            interrupt::check()?;
+            let files = distribution.files()?;
+            for name in distribution.resolved().map(|own| &own.name).into_iter().chain([&distribution.name]) {
+                members.by_name.entry(name).or_insert(position);
+            }
+            let folders = files.iter().filter(|path| path.ends_with("__init__.py")).filter_map(|path| path.parent());
+            for folder in folders.filter(|folder| folder.parent() == Some(distribution.site())) {
+                members.by_package.insert(file_name(folder).to_owned(), position);
+            }
+            members.all.push(Member { distribution, libraries: libraries_among(&files), files });
+        }
+        Ok(members)
+    }
+
+    fn required_by(&self, position: usize) -> Vec<usize> {
+        let distribution = self.all[position].distribution;
+        let declared = distribution.requires.iter().map(|needed| Name::from(&needed.name));
+        let brought = distribution.resolved().into_iter().flat_map(|own| &own.closure).map(|part| part.name.clone());
+        declared.chain(brought).filter_map(|name| self.by_name.get(&name).copied()).collect()
+    }
+
+    /// Directly or through others, and under any extra.
+    fn with_requirements(&self, mut users: Vec<usize>) -> BTreeSet<usize> {
+        let mut reached = BTreeSet::new();
+        while let Some(user) = users.pop() {
+            if reached.insert(user) {
+                users.extend(self.required_by(user));
+            }
+        }
+        reached
+    }
+
+    /// A binding may load its own libraries by hand, and those of what it uses, declared or not.
+    pub(super) fn by_hand(&self, position: usize) -> ByHand {
+        let member = &self.all[position];
+        let imports = imports::of(member.distribution.site(), &member.files, &member.libraries);
+        let imported = imports.packages.iter().filter_map(|name| self.by_package.get(name).copied());
+        let imported = self.with_requirements(imported.filter(|other| *other != position).collect());
+        let required = self.with_requirements(vec![position]);
+        let libraries_of = |others: Vec<&usize>| {
+            let others = others.into_iter().filter(|other| **other != position);
+            let all = std::iter::once(member).chain(others.map(|other| &self.all[*other]));
+            Vec::from_iter(all.flat_map(|one| one.libraries.clone()))
+        };
+        let linked = libraries_of(required.union(&imported).collect());
+        let finds_wheels = imports.names_nvidia
+            || required.iter().any(|other| self.all[*other].distribution.name.as_str() == PATHFINDER);
+        let opened = if finds_wheels { linked.clone() } else { libraries_of(imported.iter().collect()) };
+        ByHand { linked, opened }
+    }
+
+    /// The framework that it requires, and the CUDA that this was built with.
+    pub(super) fn framework_of(&self, position: usize) -> Option<(&'a Distribution, CudaVersion)> {
+        self.required_by(position).into_iter().find_map(|other| {
+            let Member { distribution, files, .. } = &self.all[other];
+            let is_it =
+                |path: &&PathBuf| path.ends_with("version.py") && path.ancestors().nth(2) == Some(distribution.site());
+            let source = fs_err::read_to_string(files.iter().find(is_it)?).ok()?;
+            Some((*distribution, STATED_CUDA.captures(&source)?[1].parse().ok()?))
+        })
+    }
+}

@@ -1,0 +1,168 @@
+//! A Python environment: each distribution's libraries, and what the indexes know of it.
+
+mod imports;
+mod known;
+mod members;
+mod overlap;
+
+use std::{
+    cell::OnceCell,
+    collections::{BTreeMap, BTreeSet},
+    path::{Path, PathBuf},
+};
+
+use members::{Member, Members, libraries_among};
+use mlpkg_environment::python::{Site, check};
+use mlpkg_index::{Name, Package, Release, Result, cuda, deciding, text};
+use mlpkg_inspect::Binary;
+use mlpkg_sources::Sources;
+use mlpkg_system::{files::file_name, interrupt, loader::Loader, python::Interpreter};
+
+use super::{
+    Fault, FaultKind,
+    examiner::{ByHand, Examiner, Group, files_under, is_meant_to_load},
+};
+
+/// What installing a known build again cures.
+const REPAIRABLE: [FaultKind; 4] =
+    [FaultKind::DamagedFile, FaultKind::MissingLibrary, FaultKind::PastCap, FaultKind::MissingHeaders];
+
+fn is_complete(_: &Path, binary: &Binary) -> bool {
+    binary.as_elf().is_some_and(|elf| elf.is_python_module)
+}
+
+pub(super) fn examine(sources: &Sources<'_>, interpreter: &Interpreter, examiner: &mut Examiner) -> Result<()> {
+    let site = Site::read(interpreter)?;
+    let loader = Loader::for_program(Some(&interpreter.executable)).thorough(&examiner.library_path, Vec::new());
+    let members = Members::read(&site)?;
+    let all = interpreter.sites.iter().map(|folder| files_under(folder, usize::MAX)).collect::<Result<Vec<_>>>()?;
+    examiner.around = libraries_among(&all.concat());
+
+    let mut requests = BTreeMap::new();
+    for (position, member) in members.all.iter().enumerate() {
+        interrupt::check()?;
+        let distribution = member.distribution;
+        let known = listed(member).next().and_then(|_| known::release(sources, distribution, examiner));
+        let first = examiner.report.faults.len();
+        let files = always_loaded(&members, position, known.as_ref().map(|(_, release)| release), examiner);
+        let by_hand = OnceCell::new();
+        let by_hand = &|| by_hand.get_or_init(|| members.by_hand(position));
+        examiner.examine(&Group {
+            loader: &loader,
+            files: &files,
+            by_hand,
+            is_package: true,
+            is_complete: &is_complete,
+        })?;
+        // Whether a driver is needed is for the framework to say, which may leave these libraries unopened.
+        if distribution.name.as_str().starts_with("nvidia-") {
+            let lacks_driver = |fault: &mut Fault| fault.kind == FaultKind::MissingDriver;
+            examiner.report.faults.extract_if(first.., lacks_driver).for_each(drop);
+        }
+        for path in listed(member).filter(|path| !path.exists()) {
+            if examiner.report.faults[first..].iter().all(|fault| fault.library.as_deref() != Some(file_name(path))) {
+                examiner.add(Fault::damaged(path, format!("{} lists it, and it is gone", distribution.name)));
+            }
+        }
+        let Some((package, release)) = known else { continue };
+        for fault in known::faults(&site, distribution, &package, &release)? {
+            examiner.add(fault);
+        }
+        offer_repair(&mut examiner.report.faults[first..], member, &package, &release);
+        requests.insert(&distribution.name, format!("{}@{}", package.name, release.version));
+    }
+    report_overlaps(&members, &requests, examiner)?;
+
+    // conda's packages often list no files.
+    let listed = BTreeSet::from_iter(members.all.iter().flat_map(|member| &member.libraries));
+    let by_hand = ByHand::all(&examiner.around);
+    let files = Vec::from_iter(by_hand.linked.iter().filter(|path| !listed.contains(path)).cloned());
+    examiner.examine(&Group {
+        loader: &loader,
+        files: &files,
+        by_hand: &|| &by_hand,
+        is_package: false,
+        is_complete: &is_complete,
+    })
+}
+
+/// The libraries that it says it has, whether or not they are there.
+fn listed<'a>(member: &'a Member<'_>) -> impl Iterator<Item = &'a PathBuf> {
+    member.files.iter().filter(|path| is_meant_to_load(path) && !cuda::is_driver_library(file_name(path)))
+}
+
+/// Its libraries without the optional plugins. Of alternatives for several CUDA versions, its framework's is loaded.
+fn always_loaded(
+    members: &Members<'_>,
+    position: usize,
+    release: Option<&Release>,
+    examiner: &mut Examiner,
+) -> Vec<PathBuf> {
+    let Member { distribution, libraries, .. } = &members.all[position];
+    let mut loaded = match release.and_then(|release| release.python.as_ref()) {
+        Some(binding) => check::always_opened(binding, libraries),
+        None => libraries.clone(),
+    };
+    loaded.retain(|path| !deciding::is_optional_plugin(distribution.name.as_str(), file_name(path)));
+    let toolkit_of = |path: &PathBuf| deciding::toolkit_of_alternative(file_name(path));
+    let offered = BTreeSet::from_iter(loaded.iter().filter_map(toolkit_of));
+    if offered.len() < 2 {
+        return loaded;
+    }
+    let mut chosen = None;
+    if let Some((framework, wanted)) = members.framework_of(position) {
+        let of_major = offered.iter().filter(|own| own.major == wanted.major);
+        chosen = of_major.min_by_key(|own| (**own > wanted, own.minor.abs_diff(wanted.minor))).copied();
+        let detail = format!(
+            "{} {} has no library for the CUDA {wanted} (cuda{}{}) of {} {}, but only for {}",
+            distribution.name,
+            distribution.version,
+            wanted.major,
+            wanted.minor,
+            framework.name,
+            framework.version,
+            text::list(&offered)
+        );
+        if chosen.is_none() && !examiner.host.gpus.is_empty() {
+            let fix = format!("install a release of {} that has one", distribution.name);
+            examiner.add(Fault::new(FaultKind::MissingLibrary, &distribution.path, detail, fix));
+        } else if chosen != Some(wanted) {
+            // Some releases then take the nearest, and others fail.
+            examiner.report.warnings.insert(detail);
+        }
+    }
+    loaded.retain(|path| toolkit_of(path).is_none_or(|own| Some(own) == chosen));
+    loaded
+}
+
+fn offer_repair(faults: &mut [Fault], member: &Member<'_>, package: &Package, release: &Release) {
+    let brings = |library: &str| {
+        let closure = release.closures.iter().flatten().filter_map(|hash| package.components.get(hash));
+        let own = member.files.iter().map(|path| file_name(path));
+        closure.flat_map(|part| part.library_names()).chain(own).any(|name| name == library)
+    };
+    let was_lost = |library: &str| listed(member).any(|path| file_name(path) == library && !path.exists());
+    for fault in faults.iter_mut().filter(|fault| REPAIRABLE.contains(&fault.kind)) {
+        let library = fault.library.as_deref();
+        fault.repair = library.is_none_or(brings).then(|| format!("{}@{}", package.name, release.build()));
+        if library.is_some_and(was_lost) {
+            fault.fix = format!("install {} again, which had it", member.distribution.name);
+        }
+    }
+}
+
+/// `requests` has, for each known distribution, the request for its release in any variant.
+fn report_overlaps(members: &Members<'_>, requests: &BTreeMap<&Name, String>, examiner: &mut Examiner) -> Result<()> {
+    for ([first, second], fault) in overlap::faults(&members.all)? {
+        let are_variants = first.name.as_str().split('-').next() == second.name.as_str().split('-').next();
+        let repair =
+            if are_variants { requests.get(&second.name).or(requests.get(&first.name)).cloned() } else { None };
+        // Of two variants, the resolver picks the one that fits the host, for all of that package's repairs.
+        let earlier = examiner.report.faults.iter_mut().filter_map(|fault| fault.repair.as_mut().zip(repair.as_ref()));
+        for (own, new) in earlier.filter(|(own, new)| own.split('@').next() == new.split('@').next()) {
+            own.clone_from(new);
+        }
+        examiner.add(Fault { repair, ..fault });
+    }
+    Ok(())
+}

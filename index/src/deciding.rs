@@ -1,0 +1,97 @@
+//! Which of a package's native files count, where no spec says so.
+
+use crate::{
+    KernelFile,
+    cuda::{CudaVersion, Driver, NvidiaLibrary, Runs, Sm},
+};
+
+/// A file that is named after one of these is opened only where the user asks for that back end.
+const BACK_ENDS: [&str; 17] = [
+    "cusparselt",
+    "cutensor",
+    "ffmpeg",
+    "hip",
+    "migraphx",
+    "mpich",
+    "omppool",
+    "openmpi",
+    "openvino",
+    "rdma",
+    "rocm",
+    "sox",
+    "sycl",
+    "tbbbind",
+    "tbbpool",
+    "tensorrt",
+    "xpu",
+];
+/// NVSHMEM opens each only on a cluster that has what it needs.
+const FOR_CLUSTERS: [&str; 2] = ["nvshmem_bootstrap_", "nvshmem_transport_"];
+const STRAY_FOLDERS: [&str; 8] = ["benchmarks", "build", "doc", "docs", "examples", "scripts", "test", "tests"];
+
+fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+fn stem(path: &str) -> &str {
+    file_name(path).split('.').next().unwrap_or_default()
+}
+
+fn words(file_name: &str) -> impl Iterator<Item = &str> {
+    file_name.split(|c: char| !c.is_ascii_alphanumeric())
+}
+
+/// Whether `package` works without this file of its own.
+pub fn is_optional_plugin(package: &str, file_name: &str) -> bool {
+    let name = file_name.to_lowercase();
+    let is_back_end = |word: &str| BACK_ENDS.contains(&word) && !package.contains(word);
+    FOR_CLUSTERS.iter().any(|start| name.starts_with(start))
+        || words(&name).any(|word| is_back_end(word.trim_end_matches(|c: char| c.is_ascii_digit())))
+}
+
+/// The CUDA that one of several alternatives is for, as in `libcore_cuda126.so`.
+pub fn toolkit_of_alternative(file_name: &str) -> Option<CudaVersion> {
+    words(file_name).find_map(|word| {
+        let digits = word.strip_prefix("cuda").or_else(|| word.strip_prefix("cu"))?;
+        let (major, minor) = digits.split_at_checked(2)?;
+        let minor = if minor.is_empty() { 0 } else { minor.parse().ok()? };
+        Some(CudaVersion::new(major.parse().ok()?, minor))
+    })
+}
+
+/// Those among one package's `files` that must serve `gpu`: its main GPU library, and NVIDIA's that it carries.
+pub fn kernel_files<'a>(files: &'a [KernelFile], gpu: Sm, driver: Option<&Driver>) -> Vec<&'a KernelFile> {
+    let nvidias = |file: &KernelFile| NvidiaLibrary::of(file_name(&file.file));
+    let own = Vec::from_iter(files.iter().filter(|file| nvidias(file).is_none()));
+    let carried = files.iter().filter(|file| nvidias(file).is_some_and(|library| library.decides_gpus()));
+    main_library(&own, gpu, driver).into_iter().chain(carried).collect()
+}
+
+/// The one with the most general kernels, or else the alternative to it that serves `gpu` best.
+fn main_library<'a>(files: &[&'a KernelFile], gpu: Sm, driver: Option<&Driver>) -> Option<&'a KernelFile> {
+    // `_C_attention.so` adds a feature to `_C.so`.
+    let is_extra = |file: &KernelFile| {
+        let mut rests = files.iter().filter_map(|other| stem(&file.file).strip_prefix(stem(&other.file)));
+        rests.any(|rest| rest.starts_with(['_', '-']))
+    };
+    let bases = Vec::from_iter(files.iter().copied().filter(|file| !is_extra(file)));
+    let main = *bases.iter().max_by_key(|file| (file.fatbins.general_count(), file.fatbins.count()))?;
+    let without_digits = |file: &KernelFile| stem(&file.file).replace(|c: char| c.is_ascii_digit(), "");
+    // Where no file has general kernels, each is for its own GPUs.
+    let is_alternative =
+        |file: &&KernelFile| main.fatbins.general_count() == 0 || without_digits(file) == without_digits(main);
+    let rank = |file: &&KernelFile| match file.fatbins.serve(gpu, driver, file.quorum) {
+        Ok(Runs::MachineCode(_)) => 0,
+        Ok(Runs::Ptx(_)) => 1,
+        Err(_) => 2,
+    };
+    std::iter::once(main).chain(bases.into_iter().filter(is_alternative)).min_by_key(rank)
+}
+
+/// Whether a wheel has this file by mistake. `path` counts from site-packages.
+pub fn is_stray(path: &str) -> bool {
+    match path.split_once('/') {
+        Some((top, _)) => STRAY_FOLDERS.contains(&top),
+        None => path == "setup.py" || ![".py", ".so", ".pyd", ".pth"].iter().any(|ending| path.ends_with(ending)),
+    }
+}
