@@ -90,7 +90,12 @@ pub fn resolve(
     Ok(Resolved::Ordinary(Box::new(OrdinaryResolution {
         selected: Change { name: name.to_string(), version: solution.version_of(&name).unwrap_or_default() },
         dependencies: others.map(|one| Change { name: one.name.to_string(), version: one.version.clone() }).collect(),
-        warnings: solution.packages.iter().flat_map(|package| package.resolution.warnings.clone()).collect(),
+        warnings: solution
+            .packages
+            .iter()
+            .flat_map(|package| package.resolution.warnings.clone())
+            .chain(solution.warnings.clone())
+            .collect(),
         packages: solution.packages.into_iter().map(|package| package.choice).collect(),
         held_back: solution.held_back,
     })))

@@ -49,9 +49,9 @@ pub fn is_optional_plugin(package: &str, file_name: &str) -> bool {
         || words(&name).any(|word| is_back_end(word.trim_end_matches(|c: char| c.is_ascii_digit())))
 }
 
-/// The CUDA that one of several alternatives is for, as in `libcore_cuda126.so`.
-pub fn toolkit_of_alternative(file_name: &str) -> Option<CudaVersion> {
-    words(file_name).find_map(|word| {
+/// The CUDA that one of several alternatives is for, as in `libcore_cuda126.so` or `cu12/core.so`.
+pub fn toolkit_of_alternative(path: &str) -> Option<CudaVersion> {
+    words(path).find_map(|word| {
         let digits = word.strip_prefix("cuda").or_else(|| word.strip_prefix("cu"))?;
         let (major, minor) = digits.split_at_checked(2)?;
         let minor = if minor.is_empty() { 0 } else { minor.parse().ok()? };

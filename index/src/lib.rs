@@ -28,6 +28,7 @@ mod host;
 mod host_file;
 mod name;
 mod native;
+pub mod overlap;
 mod python;
 mod r;
 mod recipe;

@@ -9,7 +9,7 @@ use mlpkg_index::{
 
 use crate::{Binary, Elf, is_library, system};
 
-fn file_name(path: &str) -> &str {
+pub(crate) fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
 

@@ -19,6 +19,7 @@ mod frameworks;
 mod host;
 mod index_settings;
 mod install;
+mod judging;
 mod keys;
 mod limits;
 mod lock;

@@ -24,7 +24,7 @@ use std::{
 
 use examiner::{Examiner, files_under};
 use mlpkg_environment::{Destinations, Kind};
-use mlpkg_index::{Context, Error, Request, Result};
+use mlpkg_index::{Context, Error, Result};
 use mlpkg_inspect::Depth;
 use mlpkg_sources::Sources;
 use mlpkg_system::{Reporter, files::file_name, host::Machine, loader, python::Interpreter};
@@ -103,7 +103,10 @@ pub struct Report {
 
 impl Report {
     pub fn repairs(&self) -> BTreeSet<&str> {
-        self.faults.iter().filter_map(|fault| fault.repair.as_deref()).collect()
+        let all = BTreeSet::from_iter(self.faults.iter().filter_map(|fault| fault.repair.as_deref()));
+        // Where a package must move to another release, installing this one again is moot.
+        let is_moot = |request: &&str| request.split_once('@').is_some_and(|(name, _)| all.contains(name));
+        all.iter().copied().filter(|request| !is_moot(request)).collect()
     }
 }
 
@@ -209,13 +212,13 @@ pub fn repair(
     options: &Options,
     report: &Report,
 ) -> Result<install::Outcome> {
-    let requests = report.repairs().into_iter().map(str::parse).collect::<Result<Vec<Request>>>()?;
+    let requests = Vec::from_iter(report.repairs().into_iter().map(str::to_owned));
     let destinations =
         Destinations { python: options.python().flatten().map(Path::to_owned), ..Destinations::default() };
     install::install(
         sources,
         machine,
-        &Wanted::of(requests),
+        &Wanted::parse(&requests, ".".as_ref())?,
         &install::Options { destinations, reinstall: true, ..install::Options::default() },
     )
 }

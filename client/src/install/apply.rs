@@ -18,7 +18,7 @@ use super::{
     options::{Installer, Options},
     outcome::Outcome,
     plan::{Plan, Step},
-    staging,
+    staging, variants,
 };
 use crate::pip_hook;
 
@@ -71,7 +71,8 @@ impl Installer<'_> {
                 || fetching::fetch(&uv, site, plan, host, listed, self.options.no_deps),
                 || modules.is_empty() || check::origins(interpreter, &modules).is_ok_and(|found| found.is_empty()),
             );
-            let fetched = fetched?;
+            let mut fetched = fetched?;
+            variants::settle(self.sources, site, plan, host, &mut fetched)?;
             for change in &mut outcome.dependencies {
                 if let Some((_, version)) = fetched.built.get(&change.name.parse()?) {
                     change.version.clone_from(version);

@@ -24,6 +24,7 @@ mod plan;
 mod pythons;
 mod staging;
 mod target;
+mod variants;
 
 pub(crate) use builds::LocalBuilds;
 pub use flow::install;

@@ -116,7 +116,7 @@ impl Outcome {
             outcome.packages.push(PackageOutcome::new(&choice, Kind::Python, environment, step.kept.is_some()));
             outcome.warnings.extend(step.package.resolution.warnings.clone());
         }
-        outcome.warnings.extend(plan.warnings.clone());
+        outcome.warnings.extend(plan.solution.warnings.iter().chain(&plan.warnings).cloned());
         outcome.hints = plan.fresh().flat_map(|step| step.package.resolution.hints.clone()).collect();
         outcome.held_back.clone_from(&plan.solution.held_back);
         let change = |name: &Name, version: &String| Change { name: name.to_string(), version: version.clone() };

@@ -42,7 +42,7 @@ pub(super) fn solve_entry(
         ..Problem::new(&wanted, host.clone(), Scope::Whole, python)
     };
     let solution = solve(sources, &problem)?.or_error()?;
-    let mut warnings = solution.held_back;
+    let mut warnings = [solution.held_back, solution.warnings].concat();
     let mut packages = Vec::new();
     for mut package in solution.packages {
         if package.resolved.release.python.is_none() {

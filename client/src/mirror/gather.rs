@@ -207,7 +207,7 @@ impl Gatherer<'_> {
                 self.load.report.warnings.extend(package.resolution.warnings.clone());
                 self.load.packages.insert(package.choice.name.clone(), found.package.clone());
             }
-            self.load.report.warnings.extend(solution.held_back.clone());
+            self.load.report.warnings.extend(solution.held_back.iter().chain(&solution.warnings).cloned());
             self.add_ordinary(&solution, &solver.host);
             if solution.dependencies.iter().any(|one| !matches!(one.file, DependencyFile::Wheel(_))) {
                 self.add_tools(solver, BUILD_BACKENDS.iter().map(|name| name.parse()).collect::<Result<_, _>>()?)?;

@@ -92,6 +92,7 @@ pub(super) fn solution(solver: &Solver<'_>, round: &Round<'_>, picks: &Picks) ->
         .packages
         .sort_by_key(|package| package.found.as_ref().is_some_and(|found| found.package.framework().is_some()));
     solution.held_back = explain::held_back(solver, round, picks)?;
+    solution.held_back.extend(explain::passed_over(round, picks));
     solution.needs_uv = solver.has_asked();
     name_indexes(solver, round, &mut solution)?;
     Ok(solution)
@@ -129,14 +130,19 @@ fn package(solver: &Solver<'_>, round: &Round<'_>, picks: &Picks, offer: &Offer)
 }
 
 /// The file that a chosen build's record vouches for.
-fn library_file(round: &Round<'_>, picks: &Picks, name: &Name, version: &str) -> Option<Artifact> {
+pub(super) fn library_file(round: &Round<'_>, picks: &Picks, name: &Name, version: &str) -> Option<Artifact> {
     let mut parts = round.chosen(picks).flat_map(Offer::libraries);
     let is_it =
         |part: &&Component| part.name == *name && part.version.pep440().is_some_and(|own| own.to_string() == version);
     clients::pick(&parts.find(is_it)?.artifacts).cloned()
 }
 
-fn file_of(solver: &Solver<'_>, round: &Round<'_>, picks: &Picks, listed: &Listed) -> Result<DependencyFile> {
+pub(super) fn file_of(
+    solver: &Solver<'_>,
+    round: &Round<'_>,
+    picks: &Picks,
+    listed: &Listed,
+) -> Result<DependencyFile> {
     let name = &listed.name;
     let wanted = &round.problem.wanted.requirements;
     if let Some(source) = &listed.direct {

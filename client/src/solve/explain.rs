@@ -16,7 +16,7 @@ use pep440_rs::Version;
 
 use super::{
     candidates::Candidates,
-    lessons::Lessons,
+    lessons::{Lessons, Misfit},
     offer::{self, Offer, Tier},
     picks::{Pick, Picks},
     query::{self, Round, Tiers},
@@ -46,7 +46,7 @@ fn plain(why: &str) -> String {
     })
 }
 
-fn requests_of(roots: &Roots) -> String {
+pub(super) fn requests_of(roots: &Roots) -> String {
     let all = roots.described();
     let more = all.len().saturating_sub(SHOWN_REQUESTS);
     text::list(all.into_values().take(SHOWN_REQUESTS).chain((more > 0).then(|| format!("and {more} more"))))
@@ -67,6 +67,17 @@ pub(super) fn gave_up(roots: &Roots, lessons: &Lessons, rounds: usize) -> Error 
     Error::nothing_fits(format!("no set of packages was found for {} in {rounds} steps", requests_of(roots)))
         .because(format!("these were ruled out on the way: {}", text::list(&lessons.exclusions)))
         .hint("give the versions that you want")
+}
+
+/// The refusal where each release that the requests allow was passed over.
+pub(super) fn misfits(round: &Round<'_>, misfits: &[&Misfit]) -> Error {
+    let names = text::list(BTreeSet::from_iter(misfits.iter().map(|misfit| &misfit.name)));
+    let host = &round.problem.host;
+    let error =
+        Error::nothing_fits(format!("no set of packages for {} runs on this host ({host})", requests_of(round.roots)))
+            .because_of(misfits.iter().map(|misfit| format!("{} {}: {}", misfit.name, misfit.version, misfit.why)))
+            .hint(format!("allow or name another version of {names}"));
+    if host.gpus.is_empty() { error } else { error.hint("to compute on the CPU alone, add --gpu none") }
 }
 
 pub(super) fn measured_enough(round: &Round<'_>, name: &Name, measured: &[Artifact]) -> Result<Error> {
@@ -258,10 +269,22 @@ fn one_line(why: &str) -> String {
     if line.chars().count() > LONGEST_REASON { format!("{line:.LONGEST_REASON$}…") } else { line.to_owned() }
 }
 
+/// A line for each package of which a wheel was passed over.
+pub(super) fn passed_over(round: &Round<'_>, picks: &Picks) -> Vec<String> {
+    let mut named = BTreeSet::new();
+    let firsts = round.lessons.misfits_in_force().filter(|misfit| named.insert(&misfit.name));
+    let describe = |Misfit { name, version, why, .. }: &Misfit| match round.version_in(picks, name) {
+        Some(chosen) => format!("{name} {chosen}: {version} was passed over: {why}"),
+        None => format!("{name} was left out: {why}"),
+    };
+    firsts.map(describe).collect()
+}
+
 /// A line for each named ordinary package that is older than its request allows.
 pub(super) fn held_back(solver: &Solver<'_>, round: &Round<'_>, picks: &Picks) -> Result<Vec<String>> {
     let problem = round.problem;
     let is_free = |name: &Name| match picks.get(name) {
+        _ if round.lessons.misfits_in_force().any(|misfit| misfit.name == *name) => false,
         Some(Pick::Listed(listed)) => problem.earlier_versions.get(name) != Some(&listed.version),
         Some(Pick::Installed(_)) => problem.strategy.upgrade,
         _ => false,

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use mlpkg_index::{Artifact, Name, Request};
+use mlpkg_sources::MetadataWheel;
 use pep440_rs::Version;
 
 #[derive(Default, PartialEq)]
@@ -26,11 +27,31 @@ pub(super) struct Lessons {
     pub(super) ordinary_libraries: BTreeSet<(Name, Version)>,
     /// Source archives that a hash vouches for. uv would run one before checking that, so it sees only its name.
     pub(super) hashed_sources: BTreeMap<Name, (Version, Artifact)>,
+    /// Wheels with no record that were passed over, in that order.
+    pub(super) misfits: Vec<Misfit>,
+    /// Dependencies of which no release serves the GPU. Their misfits no longer count.
+    pub(super) tolerated: BTreeSet<Name>,
+    /// Wheels with one more requirement, on the builds of their framework that they go with.
+    pub(super) ties: Vec<MetadataWheel>,
+}
+
+#[derive(PartialEq)]
+pub(super) struct Misfit {
+    pub(super) name: Name,
+    pub(super) version: String,
+    /// Of its download.
+    pub(super) size: u64,
+    pub(super) why: String,
+    pub(super) constraint: String,
 }
 
 impl Lessons {
     pub(super) fn is_empty(&self) -> bool {
         *self == Self::default()
+    }
+
+    pub(super) fn misfits_in_force(&self) -> impl Iterator<Item = &Misfit> {
+        self.misfits.iter().filter(|misfit| !self.tolerated.contains(&misfit.name))
     }
 
     pub(super) fn add(&mut self, more: Self) {
@@ -43,5 +64,8 @@ impl Lessons {
         self.library_versions.extend(more.library_versions);
         self.ordinary_libraries.extend(more.ordinary_libraries);
         self.hashed_sources.extend(more.hashed_sources);
+        self.misfits.extend(more.misfits);
+        self.tolerated.extend(more.tolerated);
+        self.ties.extend(more.ties);
     }
 }

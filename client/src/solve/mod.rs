@@ -12,7 +12,7 @@
 //! | `query`, `picks`, `build_inputs` | One question to uv; its answer; what uv may build sources with |
 //! | `solver` | Puts questions to uv, and widens the offers until there is an answer |
 //! | `search`, `checks`, `lessons` | The rounds; what each checks, and what it learns |
-//! | `measure` | A release that its record lacks |
+//! | `measure`, `judging` | A release that its record lacks; the wheels that have no record |
 //! | `explain`, `assemble` | Why nothing fits, or a package was held back; the `Solution` |
 
 mod assemble;
@@ -21,6 +21,7 @@ mod candidates;
 mod checks;
 mod explain;
 mod installed;
+mod judging;
 mod lessons;
 mod measure;
 mod offer;

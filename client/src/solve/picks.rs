@@ -33,7 +33,10 @@ impl Round<'_> {
     /// The first choice of each package, if those suit each other. uv would come to the same, so it is not needed.
     pub(super) fn first_choices(&self) -> Result<Option<Picks>> {
         let has_ordinary = !self.roots.ordinary.is_empty() || !self.roots.direct.is_empty();
-        if (has_ordinary && !self.problem.strategy.no_deps) || !self.lessons.open_ended.is_empty() {
+        if (has_ordinary && !self.problem.strategy.no_deps)
+            || !self.lessons.open_ended.is_empty()
+            || self.lessons.misfits_in_force().next().is_some()
+        {
             return Ok(None);
         }
         let installed = self.installed();

@@ -111,6 +111,11 @@ impl<'a> Round<'a> {
         }
         query.requirements.extend(self.roots.ordinary.iter().chain(&self.package_roots()?).map(ToString::to_string));
         query.constraints.extend(self.lessons.exclusions.iter().cloned());
+        query.known.extend(self.lessons.ties.iter().cloned());
+        for misfit in self.lessons.misfits_in_force() {
+            query.constraints.push(misfit.constraint.clone());
+            query.wheels_only.insert(misfit.name.to_string());
+        }
 
         let is_unread = |name: &Name| {
             let is_ordinary = self.roots.is_direct(name)

@@ -16,6 +16,7 @@ use super::{
     checks::{check_bystanders, check_libraries},
     explain,
     installed::{already_solved, spare_libraries},
+    judging::Judging,
     lessons::Lessons,
     measure,
     offer::Tier,
@@ -24,7 +25,7 @@ use super::{
     query::{Round, Tiers},
     records::Records,
     roots::Roots,
-    solution::Solved,
+    solution::{Solution, Solved},
     solver::Solver,
 };
 
@@ -192,11 +193,18 @@ impl<'a> Search<'a> {
         let solved = match answer {
             Answer::Found(picks) => {
                 self.check(&round, &picks, &mut learned)?;
-                learned
-                    .is_empty()
-                    .then(|| assemble::solution(&self.solver, &round, &picks))
-                    .transpose()?
-                    .map(Solved::Found)
+                let mut warnings = Vec::new();
+                if learned.is_empty() && self.problem.scope != Scope::Records {
+                    warnings =
+                        Judging { solver: &self.solver, round: &round, picks: &picks, learned: &mut learned, warnings }
+                            .run()?;
+                }
+                match learned.is_empty() {
+                    true => {
+                        Some(Solved::Found(Solution { warnings, ..assemble::solution(&self.solver, &round, &picks)? }))
+                    }
+                    false => None,
+                }
             }
             Answer::Refused(why) => self.refuse(&round, &why, &mut learned)?,
         };
@@ -216,6 +224,10 @@ impl<'a> Search<'a> {
             if !learned.is_empty() {
                 return Ok(None);
             }
+        }
+        let misfits = Vec::from_iter(round.lessons.misfits_in_force());
+        if unfit.is_none() && !misfits.is_empty() {
+            return Ok(Some(Solved::refused(explain::misfits(round, &misfits), false)));
         }
         let blamed = match unfit {
             Some(solved) => Some(solved),

@@ -15,6 +15,8 @@ pub(crate) struct Solution {
     pub(crate) dependencies: Vec<Dependency>,
     /// A line for each named one of those that is not the newest.
     pub(crate) held_back: Vec<String>,
+    /// On the wheels that have no record.
+    pub(crate) warnings: Vec<String>,
     /// Whether it took uv to find it.
     pub(crate) needs_uv: bool,
 }

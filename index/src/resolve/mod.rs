@@ -1,6 +1,7 @@
 //! Chooses the build of a package that will run on a host, and says why each other one lost.
 //!
 //! `platform`, `gpu`, `environment`, `binding` and `source` each hold one family of rules; `report` words the outcome.
+//! `wheel` holds a wheel with no record to those rules.
 
 mod binding;
 mod environment;
@@ -8,6 +9,7 @@ mod gpu;
 mod platform;
 mod report;
 mod source;
+mod wheel;
 
 use std::{borrow::Cow, cmp::Reverse, collections::BTreeSet};
 
@@ -15,6 +17,7 @@ pub use binding::Needs;
 pub use environment::{Environment, Installed};
 pub use report::{GpuPlan, Outranked, Reason, Rejected, Resolution};
 pub use source::{BuildPlan, BuildPolicy};
+pub use wheel::{Fit, NativeCode, Part};
 
 use crate::{
     Accelerator, Artifact, Component, Dotted, Ecosystem, Host, Name, Origin, Package, RBinding, Release, Request,

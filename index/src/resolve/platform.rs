@@ -23,6 +23,26 @@ pub(super) fn check_release<'a>(
     host: &Host,
 ) -> Verdict {
     let platform = &release.platform;
+    check_libc(platform, facts, host)?;
+    let lacking = text::list(platform.cpu_features.iter().filter(|feature| host.lacks_cpu_feature(feature)));
+    if !lacking.is_empty() {
+        return Reason::CpuFeature.because(format!("it needs a CPU with {lacking}"));
+    }
+    if let Some(binding) = &release.python {
+        check_python(binding.requires_python.as_ref(), host)?;
+        if let Some(python) = host.python.as_ref().filter(|_| !binding.has_tag_for(host)) {
+            return Reason::Python
+                .because(format!("it is built for {}, and the host has Python {python}", text::list(&binding.tags)));
+        }
+    }
+    check_interpreter(Reason::R, "R", release.requires_r.as_ref(), host.r.as_ref())
+}
+
+pub(super) fn check_libc<'a>(
+    platform: &Platform,
+    facts: impl Iterator<Item = &'a Facts> + Clone,
+    host: &Host,
+) -> Verdict {
     let glibc = facts.clone().filter_map(|facts| facts.glibc.as_ref()).chain(&platform.glibc).max();
     if glibc.is_some() && host.musl.is_some() {
         return Reason::Libc.because("it needs glibc, and the host has musl");
@@ -51,18 +71,7 @@ pub(super) fn check_release<'a>(
             return reason.because(format!("it needs {what}{floor} or newer, and the host has {found}"));
         }
     }
-    let lacking = text::list(platform.cpu_features.iter().filter(|feature| host.lacks_cpu_feature(feature)));
-    if !lacking.is_empty() {
-        return Reason::CpuFeature.because(format!("it needs a CPU with {lacking}"));
-    }
-    if let Some(binding) = &release.python {
-        check_python(binding.requires_python.as_ref(), host)?;
-        if let Some(python) = host.python.as_ref().filter(|_| !binding.has_tag_for(host)) {
-            return Reason::Python
-                .because(format!("it is built for {}, and the host has Python {python}", text::list(&binding.tags)));
-        }
-    }
-    check_interpreter(Reason::R, "R", release.requires_r.as_ref(), host.r.as_ref())
+    Ok(())
 }
 
 /// Of one wheel's siblings, the one for the host's Python. Where there is none, one that names all their tags.

@@ -81,7 +81,7 @@ impl Uv<'_> {
         let python = self.pip.interpreter;
         let settings = self.settings().for_uv(None, wheels_only);
         let asked = (requirements, constraints, overrides, preferences, offered, no_deps, host, settings.get("index"));
-        let key = Sha256::of(format!("{asked:?} {:?} {:?}", python.markers, python.unusual_abi));
+        let key = Sha256::of(format!("{asked:?} {:?} {:?} {:?}", query.known, python.markers, python.unusual_abi));
         let is_by_name = requirements.iter().all(|line| !line.contains(":/"));
         if network::is_offline()
             && is_by_name

@@ -26,6 +26,8 @@ use super::{
 /// What installing a known build again cures.
 const REPAIRABLE: [FaultKind; 4] =
     [FaultKind::DamagedFile, FaultKind::MissingLibrary, FaultKind::PastCap, FaultKind::MissingHeaders];
+/// What another release may cure.
+const MISFITS: [FaultKind; 3] = [FaultKind::NoKernels, FaultKind::OldDriver, FaultKind::ExecutableStack];
 
 fn is_complete(_: &Path, binary: &Binary) -> bool {
     binary.as_elf().is_some_and(|elf| elf.is_python_module)
@@ -64,6 +66,7 @@ pub(super) fn examine(sources: &Sources<'_>, interpreter: &Interpreter, examiner
                 examiner.add(Fault::damaged(path, format!("{} lists it, and it is gone", distribution.name)));
             }
         }
+        offer_other_release(&mut examiner.report.faults[first..], member, known.as_ref().map(|(package, _)| package));
         let Some((package, release)) = known else { continue };
         for fault in known::faults(&site, distribution, &package, &release)? {
             examiner.add(fault);
@@ -104,7 +107,9 @@ fn always_loaded(
         None => libraries.clone(),
     };
     loaded.retain(|path| !deciding::is_optional_plugin(distribution.name.as_str(), file_name(path)));
-    let toolkit_of = |path: &PathBuf| deciding::toolkit_of_alternative(file_name(path));
+    let toolkit_of = |path: &PathBuf| {
+        deciding::toolkit_of_alternative(&path.strip_prefix(distribution.site()).ok()?.to_string_lossy())
+    };
     let offered = BTreeSet::from_iter(loaded.iter().filter_map(toolkit_of));
     if offered.len() < 2 {
         return loaded;
@@ -126,13 +131,24 @@ fn always_loaded(
         if chosen.is_none() && !examiner.host.gpus.is_empty() {
             let fix = format!("install a release of {} that has one", distribution.name);
             examiner.add(Fault::new(FaultKind::MissingLibrary, &distribution.path, detail, fix));
-        } else if chosen != Some(wanted) {
+        } else if chosen != Some(wanted) && offered.iter().any(|own| own.minor > 0) {
             // Some releases then take the nearest, and others fail.
             examiner.report.warnings.insert(detail);
         }
     }
     loaded.retain(|path| toolkit_of(path).is_none_or(|own| Some(own) == chosen));
     loaded
+}
+
+/// The solve finds the release that runs. What came from a path or a URL is on no index, and NVIDIA's follow their users.
+fn offer_other_release(faults: &mut [Fault], member: &Member<'_>, package: Option<&Package>) {
+    let own = member.distribution;
+    if own.path.join("direct_url.json").exists() || own.name.as_str().starts_with("nvidia-") {
+        return;
+    }
+    for fault in faults.iter_mut().filter(|fault| MISFITS.contains(&fault.kind)) {
+        fault.repair = Some(package.map_or(&own.name, |package| &package.name).to_string());
+    }
 }
 
 fn offer_repair(faults: &mut [Fault], member: &Member<'_>, package: &Package, release: &Release) {

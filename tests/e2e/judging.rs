@@ -1,0 +1,200 @@
+//! Wheels that no catalog or registry lists are judged too. The host is an sm_61 with driver 570.
+
+use crate::support::{
+    Exits, Lab,
+    fatbin::{SASS, compile, container},
+    wheel::Wheel,
+};
+
+fn lab() -> Lab {
+    let lab = Lab::new();
+    lab.write("host.json", r#"{"gpus": [61], "driver": "570"}"#);
+    lab.venv(false);
+    lab
+}
+
+fn for_gpus(lab: &Lab, name: &str, version: &str, sms: &[u32]) -> Wheel {
+    Wheel::new(name, version).kernels(lab, &format!("{name}/libcore.so"), sms)
+}
+
+/// It serves every GPU, and is linked to the runtime of that CUDA.
+fn linked_to(lab: &Lab, name: &str, version: &str, major: u32) -> Wheel {
+    let runtime = format!("libcudart.so.{major}");
+    compile(&lab.path("c"), &runtime, "", &[], &[]);
+    let flags = ["-Wl,--no-as-needed", &format!("-l:{runtime}")];
+    let library = compile(&lab.path("c"), "libcore.so", "", &container(&[(SASS, 60, 0), (SASS, 90, 0)]), &flags);
+    Wheel::new(name, version).file(&format!("{name}/libcore.so"), library)
+}
+
+fn index(lab: &Lab, wheels: impl IntoIterator<Item = Wheel>) {
+    for wheel in wheels {
+        wheel.save(lab, "pypi");
+    }
+}
+
+/// What `requests` come to in a new environment.
+#[track_caller]
+fn installed(lab: &Lab, requests: &str) -> String {
+    std::fs::remove_dir_all(lab.path("env")).unwrap();
+    lab.venv(false);
+    lab.ok(&format!("install {requests} --python env"));
+    lab.installed().join(" ")
+}
+
+#[test]
+fn a_wheel_that_will_not_run_is_passed_over() {
+    let lab = lab();
+    index(
+        &lab,
+        [
+            for_gpus(&lab, "tool", "1", &[60, 70]),
+            for_gpus(&lab, "tool", "2", &[75, 80]),
+            linked_to(&lab, "tool", "3", 13),
+        ],
+    );
+    lab.ok("install tool --python env --dry-run").says("tool 1: 3 was passed over: it needs driver 580 or newer");
+    for (arguments, expected) in
+        [("", "tool-1"), ("--gpu sm86", "tool-2"), ("--driver 580", "tool-3"), ("--gpu none", "tool-3")]
+    {
+        assert_eq!(installed(&lab, &format!("tool {arguments}")), expected, "{arguments}");
+    }
+    lab.write("mlpkg.toml", "packages = ['tool']");
+    lab.ok("lock");
+    assert!(lab.read("mlpkg.lock").contains("tool-1-py3"));
+    lab.ok("resolve tool").says("tool 1");
+}
+
+#[test]
+fn a_named_one_of_which_none_runs_is_refused() {
+    let lab = lab();
+    index(&lab, ["1", "2"].map(|version| for_gpus(&lab, "tool", version, &[75, 80])));
+    let ran = lab.untouched(&mut lab.mlpkg("install tool --python env"), 3);
+    ran.says("tool 2: no kernels for sm_61").says("tool 1: no kernels").says("--gpu none");
+    assert_eq!(installed(&lab, "tool --gpu none"), "tool-2");
+}
+
+#[test]
+fn stepping_back_is_bounded() {
+    let lab = lab();
+    index(
+        &lab,
+        (1..=15).map(|version| for_gpus(&lab, "tool", &version.to_string(), if version == 1 { &[60] } else { &[90] })),
+    );
+    lab.mlpkg("install tool --python env").exits(3).says("tool 3: no kernels").says("steps back no further");
+    assert_eq!(installed(&lab, "tool<3"), "tool-1");
+}
+
+#[test]
+fn a_dependency_steps_back_and_never_holds_its_user_back() {
+    let lab = lab();
+    let users = [Wheel::new("app", "1"), Wheel::new("app", "2").requires("kernels").requires("hopper==1")];
+    index(&lab, users);
+    index(
+        &lab,
+        [
+            for_gpus(&lab, "kernels", "1", &[60]),
+            for_gpus(&lab, "kernels", "2", &[80]),
+            for_gpus(&lab, "hopper", "1", &[90]),
+        ],
+    );
+    lab.ok("install app --python env").says("warning: hopper 1 will not use the GPU");
+    assert_eq!(lab.installed(), ["app-2", "hopper-1", "kernels-1"]);
+}
+
+#[test]
+fn an_installed_dependency_that_will_not_run_gives_way() {
+    let lab = lab();
+    lab.unpack(for_gpus(&lab, "kernels", "2", &[80]));
+    index(
+        &lab,
+        [
+            Wheel::new("app", "1").requires("kernels"),
+            for_gpus(&lab, "kernels", "1", &[60]),
+            for_gpus(&lab, "kernels", "2", &[80]),
+        ],
+    );
+    lab.ok("install app --python env");
+    assert_eq!(lab.installed(), ["app-1", "kernels-1"]);
+}
+
+#[test]
+fn a_companion_and_its_framework_come_to_one_cuda_major() {
+    let lab = lab();
+    lab.write("host.json", r#"{"gpus": [61], "driver": "580"}"#);
+    let frames = [("1", 12), ("2", 13)].map(|(version, major)| {
+        let frame = linked_to(&lab, "frame", &format!("{version}+cu{major}0"), major);
+        frame.file("frame/__init__.py", "").save(&lab, ".")
+    });
+    lab.publish(&frames.join(" "));
+    index(&lab, [linked_to(&lab, "audio", "1", 12), linked_to(&lab, "audio", "2", 13)]);
+    let chosen = |requests: &str| {
+        let mut install = lab.mlpkg(&format!("install {requests} --python env --dry-run --json"));
+        let outcome = install.exits(0).json();
+        format!("frame {} audio {}", outcome["packages"][0]["version"], outcome["dependencies"][0]["version"])
+            .replace('"', "")
+    };
+    assert_eq!(chosen("frame audio"), "frame 2 audio 2");
+    assert_eq!(chosen("frame audio==1"), "frame 1 audio 1");
+    assert_eq!(chosen("frame==1 audio"), "frame 1 audio 1");
+    lab.mlpkg("install frame==1 audio==2 --python env").exits(3).says("it needs libcudart.so.13 of CUDA 13");
+}
+
+#[test]
+fn nvidias_wheels_for_two_majors_do_not_share_a_file() {
+    let lab = lab();
+    for major in ["12", "13"] {
+        Wheel::new(&format!("nvidia_nccl_cu{major}"), "2")
+            .file("nvidia/nccl/lib/libnccl.so.2", major)
+            .save(&lab, "pypi");
+        Wheel::new("either", major).requires(&format!("nvidia-nccl-cu{major}")).save(&lab, "pypi");
+    }
+    Wheel::new("older", "1").requires("nvidia-nccl-cu12").save(&lab, "pypi");
+    assert_eq!(installed(&lab, "either older"), "either-12 nvidia_nccl_cu12-2 older-1");
+    lab.untouched(&mut lab.mlpkg("install either==13 older --python env --dry-run"), 3).says("libnccl.so.2");
+}
+
+#[test]
+fn two_wheels_with_one_file() {
+    let rows = [
+        ("shared/core.py", ["same", "same"], 0),
+        ("shared/core.py", ["one", "two"], 3),
+        ("shared/__init__.py", ["", "# a namespace"], 0),
+        ("tests/test_core.py", ["one", "two"], 0),
+    ];
+    for (path, contents, code) in rows {
+        let lab = lab();
+        index(
+            &lab,
+            ["one", "two"].into_iter().zip(contents).map(|(name, text)| Wheel::new(name, "1").file(path, text)),
+        );
+        lab.mlpkg("install one two --python env").exits(code);
+    }
+}
+
+#[test]
+fn the_variant_for_gpus_stands_for_the_plain_one() {
+    let lab = lab();
+    lab.venv_in("checked", true);
+    let build = |name, version, device: &str| {
+        Wheel::new(name, version).file("engine/__init__.py", format!("DEVICE = {device:?}"))
+    };
+    index(&lab, [build("engine", "1", "cpu"), build("engine", "2", "cpu"), build("engine_gpu", "1", "gpu")]);
+    index(&lab, [Wheel::new("speech", "1").requires("engine"), Wheel::new("newest", "1").requires("engine>=2")]);
+    lab.ok("install speech engine-gpu --python checked").says("engine-gpu stands for engine");
+    lab.command("checked/bin/python").args(["-m", "pip", "check"]).exits(0);
+    lab.ok("verify --python checked");
+    lab.ok("doctor checked");
+    assert_eq!(installed(&lab, "engine-gpu speech"), "engine-1 engine_gpu-1 speech-1");
+    assert_eq!(lab.python("import engine; print(engine.DEVICE)"), "gpu");
+    lab.mlpkg("install newest engine-gpu --python fresh --create").exits(3).says("must be of one version");
+}
+
+#[test]
+fn the_doctor_repairs_by_a_solve() {
+    let lab = lab();
+    lab.unpack(for_gpus(&lab, "tool", "2", &[75, 80]));
+    index(&lab, [for_gpus(&lab, "tool", "1", &[60, 70]), for_gpus(&lab, "tool", "2", &[75, 80])]);
+    lab.untouched(&mut lab.mlpkg("doctor env"), 1).says("--fix repairs 1");
+    lab.ok("doctor env --fix").says("No faults");
+    assert_eq!(lab.installed(), ["tool-1"]);
+}
