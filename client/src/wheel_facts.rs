@@ -4,7 +4,11 @@ use std::{collections::BTreeMap, io::BufReader, path::PathBuf};
 
 use fs_err as fs;
 use mlpkg_environment::python::{Distribution, record};
-use mlpkg_index::{Artifact, Host, Name, Result, Sha256, deciding, overlap::CodeFiles, resolve::NativeCode};
+use mlpkg_index::{
+    Artifact, Host, Name, Result, Sha256,
+    overlap::{self, CodeFiles},
+    resolve::NativeCode,
+};
 use mlpkg_inspect::{Binary, Depth, Metadata, Wheel, is_library};
 use mlpkg_sources::{
     Cache,
@@ -16,7 +20,7 @@ use mlpkg_system::{interrupt, parallel};
 use serde::{Deserialize, Serialize};
 
 /// Raise it when the same files come to other facts.
-const METHOD: u32 = 1;
+const METHOD: u32 = 2;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct WheelFacts {
@@ -60,7 +64,12 @@ pub(crate) fn of_tree(cache: &Cache, name: &Name, tree: &Tree, host: &Host) -> R
         }
         files.extend(in_site(path.as_str()).map(|place| (place.to_owned(), (cache.path_of(file), file.sha256))));
     }
-    let facts = WheelFacts { requires, ..measure(name, files, host)? };
+    let mut facts = WheelFacts { requires, ..measure(name, files, host)? };
+    // One that always requires NVIDIA's wheels finds them too.
+    let is_nvidias = |line: &&String| line.starts_with("nvidia-") || line.starts_with("cuda-toolkit");
+    if facts.requires.iter().filter(is_nvidias).any(|line| !line.contains("extra ==")) {
+        facts.code.unsupplied.clear();
+    }
     cache.remember(Area::Measured, key(tree.archive, host), &facts)?;
     Ok(facts)
 }
@@ -91,7 +100,7 @@ pub(crate) fn of_installed(cache: &Cache, found: &Distribution, host: &Host) -> 
 }
 
 /// Where a file of a wheel comes to lie under site-packages, if it does.
-fn in_site(path: &str) -> Option<&str> {
+pub(crate) fn in_site(path: &str) -> Option<&str> {
     match path.split_once('/') {
         Some((top, rest)) if top.ends_with(".data") => rest.strip_prefix("purelib/").or(rest.strip_prefix("platlib/")),
         _ => Some(path),
@@ -99,7 +108,7 @@ fn in_site(path: &str) -> Option<&str> {
 }
 
 fn is_code(place: &str) -> bool {
-    (place.ends_with(".py") || is_library(place)) && !deciding::is_stray(place)
+    (place.ends_with(".py") || is_library(place)) && !overlap::is_always_stray(place)
 }
 
 /// Many distributions share a namespace, each with an `__init__.py` that does nothing else.
@@ -117,7 +126,7 @@ fn measure(name: &Name, files: BTreeMap<String, (PathBuf, Sha256)>, host: &Host)
             continue;
         }
         if is_library(&place) {
-            let read = || Binary::read(BufReader::new(fs::File::open(&path)?), Depth::Kernels);
+            let read = || Binary::read(BufReader::new(fs::File::open(&path)?), Depth::Opened);
             match read() {
                 Ok(Some(binary)) if binary.os() == host.os && binary.arches().contains(&host.arch) => {
                     libraries.push((place.clone(), binary));

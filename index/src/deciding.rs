@@ -27,7 +27,6 @@ const BACK_ENDS: [&str; 17] = [
 ];
 /// NVSHMEM opens each only on a cluster that has what it needs.
 const FOR_CLUSTERS: [&str; 2] = ["nvshmem_bootstrap_", "nvshmem_transport_"];
-const STRAY_FOLDERS: [&str; 8] = ["benchmarks", "build", "doc", "docs", "examples", "scripts", "test", "tests"];
 
 fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
@@ -86,12 +85,4 @@ fn main_library<'a>(files: &[&'a KernelFile], gpu: Sm, driver: Option<&Driver>) 
         Err(_) => 2,
     };
     std::iter::once(main).chain(bases.into_iter().filter(is_alternative)).min_by_key(rank)
-}
-
-/// Whether a wheel has this file by mistake. `path` counts from site-packages.
-pub fn is_stray(path: &str) -> bool {
-    match path.split_once('/') {
-        Some((top, _)) => STRAY_FOLDERS.contains(&top),
-        None => path == "setup.py" || ![".py", ".so", ".pyd", ".pth"].iter().any(|ending| path.ends_with(ending)),
-    }
 }

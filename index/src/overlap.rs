@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use crate::{Name, Sha256};
 
+const STRAY_FOLDERS: [&str; 8] = ["benchmarks", "build", "doc", "docs", "examples", "scripts", "test", "tests"];
+
 /// A wheel's modules and libraries, by their place under site-packages.
 pub type CodeFiles = BTreeMap<String, Sha256>;
 
@@ -13,6 +15,27 @@ pub enum Overlap {
     Variants,
     /// With a file that each would have its own way.
     Clash(String),
+}
+
+fn top(path: &str) -> &str {
+    path.split(['/', '.']).next().unwrap_or(path)
+}
+
+/// Whether no wheel means to have a file of this path, which counts from site-packages.
+pub fn is_always_stray(path: &str) -> bool {
+    match path.split_once('/') {
+        Some((folder, _)) => STRAY_FOLDERS.contains(&folder),
+        None => path == "setup.py" || ![".py", ".so", ".pyd", ".pth"].iter().any(|ending| path.ends_with(ending)),
+    }
+}
+
+/// Whether the wheel `name`, whose files are `all`, has this one by mistake. Such is also a module that is not named
+/// after it, and is a small part of it.
+pub fn is_stray<'a>(name: &Name, path: &str, all: impl Iterator<Item = &'a str> + Clone) -> bool {
+    let modules = all.filter(|other| other.ends_with(".py"));
+    let is_small = || modules.clone().filter(|other| top(other) == top(path)).count() * 10 < modules.clone().count();
+    let is_its_own = name.as_str().contains(top(path).to_lowercase().replace('_', "-").trim_matches('-'));
+    is_always_stray(path) || (path.ends_with(".py") && !is_its_own && is_small())
 }
 
 /// Each pair among `wheels` that cannot both have their files, by their positions.
@@ -41,7 +64,12 @@ fn of((name, ours): (&Name, &CodeFiles), (other, theirs): (&Name, &CodeFiles)) -
         return Some(Overlap::Variants);
     }
     // A plugin may ship its package's `__init__.py`.
-    let is_clash = |path: &&String| ours[*path] != theirs[*path] && !path.ends_with("/__init__.py");
+    let is_clash = |path: &&String| {
+        let is_stray_in = |name, files: &CodeFiles| is_stray(name, path, files.keys().map(String::as_str));
+        ours[*path] != theirs[*path]
+            && !path.ends_with("/__init__.py")
+            && !(is_stray_in(name, ours) && is_stray_in(other, theirs))
+    };
     shared.into_iter().find(is_clash).cloned().map(Overlap::Clash)
 }
 

@@ -22,6 +22,8 @@ pub enum Depth {
     /// Only what the loader needs to find libraries.
     Linking,
     Kernels,
+    /// The libraries that it opens by name.
+    Opened,
     Symbols,
 }
 

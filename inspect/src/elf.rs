@@ -53,7 +53,8 @@ pub struct Elf {
     pub uses_opencl: bool,
     pub is_python_module: bool,
     pub has_executable_stack: bool,
-    /// NVIDIA's libraries that it names in its data, for `dlopen`. They are read with the symbols.
+    pub calls_dlopen: bool,
+    /// NVIDIA's libraries that it names in its data, for `dlopen`.
     pub opens: BTreeSet<String>,
     pub kernels: Kernels,
     pub symbols: Symbols,
@@ -81,7 +82,8 @@ fn read_class<H: FileHeader<Endian = Endianness>>(reader: impl Read + Seek, dept
     let (mut facts, Ranges { fatbins, constants }) =
         read_tables::<H>(&cache, depth).map_err(|error| error.within("the ELF file is truncated or damaged"))?;
     let mut reader = cache.into_inner();
-    if facts.symbols.imports.iter().any(|(name, _)| name == "dlopen")
+    if depth >= Depth::Opened
+        && facts.calls_dlopen
         && let Some((offset, size)) = constants
     {
         reader.seek(SeekFrom::Start(offset))?;
@@ -217,6 +219,7 @@ fn read_tables<'a, H: FileHeader<Endian = Endianness>>(data: impl ReadRef<'a>, d
             Depth::Symbols if !symbol.is_weak() && !name.is_empty() => facts.symbols.imports.push((text(name), None)),
             _ => {}
         }
+        facts.calls_dlopen |= name == b"dlopen";
         facts.uses_opencl |= name == b"clGetPlatformIDs";
         facts.is_python_module |= name.starts_with(b"PyInit_") && !symbol.is_undefined(endian);
         if symbol.is_undefined(endian) && is_driver_function(name) {

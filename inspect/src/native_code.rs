@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use mlpkg_index::{
+    Os,
     cuda::{self, CudaVersion, NvidiaLibrary},
     deciding,
     resolve::{NativeCode, Part},
 };
 
-use crate::{Binary, summarize, summary::file_name, variant_of};
+use crate::{Binary, summarize, summary::file_name, system, variant_of};
 
 /// `libraries` are those of the distribution `name`, by their paths.
 pub fn native_code(name: &str, mut libraries: Vec<(String, Binary)>) -> NativeCode {
@@ -30,10 +31,35 @@ pub fn native_code(name: &str, mut libraries: Vec<(String, Binary)>) -> NativeCo
         part.facts.needs.retain(|library| cuda::is_driver_library(library) || !contained.contains(library));
         match toolkit {
             Some(toolkit) => code.alternatives.push((toolkit, part)),
-            None => code.core = part,
+            None => {
+                code.unsupplied = unsupplied(name, &libraries, &part.facts.needs, &contained);
+                code.core = part;
+            }
         }
     }
     code
+}
+
+/// Empty for NVIDIA's own wheels, and for an add-on, whose framework has loaded those libraries before it.
+fn unsupplied(
+    name: &str,
+    libraries: &[(String, Binary)],
+    needs: &BTreeSet<String>,
+    contained: &BTreeSet<String>,
+) -> BTreeSet<String> {
+    let is_the_systems = |library: &str| {
+        cuda::is_driver_library(library)
+            || system::is_usually_there(Os::Linux, library)
+            || library.starts_with("libgomp.")
+    };
+    let mut linked = BTreeSet::from_iter(needs.iter().filter(|library| !is_the_systems(library)).cloned());
+    if name.starts_with("nvidia-") || linked.iter().any(|library| NvidiaLibrary::of(library).is_none()) {
+        return BTreeSet::new();
+    }
+    let opened = libraries.iter().filter_map(|(_, binary)| binary.as_elf()).flat_map(|elf| &elf.opens);
+    let is_needed = |name: &&String| NvidiaLibrary::of(name).is_some_and(|library| library.is_needed_to_compute());
+    linked.extend(opened.filter(is_needed).filter(|name| !contained.contains(*name)).cloned());
+    linked
 }
 
 /// Its modules and its GPU code, with what they are linked to. Where it has no module, it opens all by hand.

@@ -135,6 +135,7 @@ fn a_lock_names_the_index_of_each_file() {
     site.mlpkg("lock", &settings).exits(0);
     let text = site.lab.read("mlpkg.lock");
     assert!(text.contains(r#"index = "team""#) && !text.contains("127.0.0.1"), "{text}");
+    site.lab.ok("cache clean");
     site.mlpkg("sync --python env", &[]).exits(1).says("the index `team`");
     site.mlpkg("sync --python env", &settings).exits(0);
     assert_eq!(site.lab.installed(), ["plain-1.1+local"]);

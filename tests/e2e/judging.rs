@@ -172,6 +172,75 @@ fn two_wheels_with_one_file() {
 }
 
 #[test]
+fn of_a_stray_file_the_first_stays() {
+    let lab = lab();
+    for name in ["one", "two", "three"] {
+        let wheel = Wheel::new(name, "1").file("tests/data.txt", name).file("build_backend.py", name);
+        (0..20).fold(wheel, |wheel, number| wheel.file(&format!("{name}/part{number}.py"), "")).save(&lab, "pypi");
+    }
+    lab.ok("install two one --python env").says("two and one both have the stray file build_backend.py");
+    lab.ok("install three --python env").says("that of one is kept");
+    assert_eq!(["tests/data.txt", "build_backend.py"].map(|path| lab.read(lab.site().join(path))), ["one", "one"]);
+    lab.ok("verify --python env");
+}
+
+/// `speech` opens cuBLAS 12 by name. Of NVIDIA's wheels for that, the newer has dropped sm_61.
+fn with_speech() -> Lab {
+    let lab = lab();
+    let source = "#include <dlfcn.h>\nint start(void) { return dlopen(\"libcublas.so.12\", RTLD_NOW) != 0; }";
+    let core = compile(&lab.path("c"), "libcore.so", source, &[], &[]);
+    let code = "import ctypes, os\nFOUND = ctypes.CDLL(os.path.dirname(__file__) + '/libcore.so').start()";
+    Wheel::new("speech", "1").file("speech/libcore.so", core).file("speech/__init__.py", code).save(&lab, "pypi");
+    for (version, sms) in [("12.0", [60, 70]), ("12.99", [75, 80])] {
+        let cublas = Wheel::new("nvidia_cublas_cu12", version).kernels(&lab, "nvidia/cublas/lib/libcublas.so.12", &sms);
+        cublas.save(&lab, "pypi");
+    }
+    lab
+}
+
+#[test]
+fn nvidias_libraries_are_brought_and_found_by_name() {
+    let lab = with_speech();
+    let is_found = || lab.python("import speech; print(speech.FOUND)") == "1";
+    assert_eq!(installed(&lab, "speech --gpu none"), "speech-1");
+    assert!(!is_found());
+    lab.mlpkg("doctor env").exits(1).says("libcublas.so.12 is missing");
+    lab.ok("doctor env --fix").says("No faults");
+    assert_eq!(installed(&lab, "speech --gpu sm86"), "nvidia_cublas_cu12-12.99 speech-1");
+    assert_eq!(installed(&lab, "speech"), "nvidia_cublas_cu12-12.0 speech-1");
+    assert!(is_found());
+    assert_eq!(lab.python("import sys; print('ctypes' in sys.modules)"), "False");
+    lab.ok("verify --python env");
+    lab.ok("uninstall speech --python env");
+    assert!(!format!("{:?}", lab.files("env")).contains("preload"));
+
+    lab.write("mlpkg.toml", "packages = ['speech']");
+    lab.ok("lock");
+    lab.ok("cache clean");
+    lab.ok("sync --python env");
+    assert!(is_found());
+}
+
+#[test]
+fn a_mirror_carries_the_libraries_that_were_brought() {
+    let lab = with_speech();
+    lab.ok("mirror usb speech --host host.json --for python --keys keys");
+    std::fs::remove_dir_all(lab.path("pypi")).unwrap();
+    lab.ok("cache clean");
+    lab.ok("registry add usb usb --root usb/root.json");
+    assert_eq!(installed(&lab, "speech --offline"), "nvidia_cublas_cu12-12.0 speech-1");
+    assert_eq!(lab.python("import speech; print(speech.FOUND)"), "1");
+}
+
+#[test]
+fn where_nvidias_wheels_cannot_be_had_the_system_must_have_the_libraries() {
+    let lab = with_speech();
+    lab.write("none.txt", "nvidia-cublas-cu12<1");
+    lab.ok("install speech -c none.txt --python env").says("the system must have those libraries");
+    lab.mlpkg("install speech --reinstall --driver 470 --python env").exits(3).says("the libraries of CUDA 12");
+}
+
+#[test]
 fn the_variant_for_gpus_stands_for_the_plain_one() {
     let lab = lab();
     lab.venv_in("checked", true);

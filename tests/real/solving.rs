@@ -15,7 +15,7 @@ fn install_lock_and_mirror_agree_on_many_more_indexes() {
 #[ignore = "asks the real index"]
 fn a_server_steps_back_to_a_torch_that_the_driver_runs() {
     let lab = lab();
-    let line = "install vllm --gpu sm90 --driver 570.133.07 --python env --create --dry-run";
+    let line = "resolve vllm --gpu sm90 --driver 570.133.07";
     lab.ok(line).says("is newer, and was passed over: it needs torch").says("+cu128");
 }
 

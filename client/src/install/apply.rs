@@ -14,11 +14,11 @@ use mlpkg_sources::{Requirements, uv::Uv};
 use mlpkg_system::{Reporter, host, parallel, python::Interpreter};
 
 use super::{
-    fetching,
+    amend, fetching,
     options::{Installer, Options},
     outcome::Outcome,
     plan::{Plan, Step},
-    staging, variants,
+    staging,
 };
 use crate::pip_hook;
 
@@ -72,7 +72,7 @@ impl Installer<'_> {
                 || modules.is_empty() || check::origins(interpreter, &modules).is_ok_and(|found| found.is_empty()),
             );
             let mut fetched = fetched?;
-            variants::settle(self.sources, site, plan, host, &mut fetched)?;
+            outcome.warnings.extend(amend::all(self.sources, site, plan, host, &mut fetched.archives)?);
             for change in &mut outcome.dependencies {
                 if let Some((_, version)) = fetched.built.get(&change.name.parse()?) {
                     change.version.clone_from(version);

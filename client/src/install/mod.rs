@@ -8,8 +8,10 @@
 //! | `builds` | Builds from a spec, until the solution holds only binaries |
 //! | `plan`, `extraneous` | What stays, goes and comes; what a sync takes out |
 //! | `apply`, `fetching`, `staging`, `inherited` | Fetches, stages, checks and commits a plan in Python |
+//! | `amend` | Changes ordinary wheels on their way in, so that they work together |
 //! | `folders` | The same for an R library and a prefix |
 
+mod amend;
 mod apply;
 mod builds;
 mod extraneous;
@@ -24,7 +26,6 @@ mod plan;
 mod pythons;
 mod staging;
 mod target;
-mod variants;
 
 pub(crate) use builds::LocalBuilds;
 pub use flow::install;

@@ -31,8 +31,10 @@ pub(super) struct Lessons {
     pub(super) misfits: Vec<Misfit>,
     /// Dependencies of which no release serves the GPU. Their misfits no longer count.
     pub(super) tolerated: BTreeSet<Name>,
-    /// Wheels with one more requirement, on the builds of their framework that they go with.
+    /// Wheels with more requirements than they declare: on builds of their framework, or on NVIDIA's wheels.
     pub(super) ties: Vec<MetadataWheel>,
+    /// NVIDIA's wheels to look for in a mirror, though no requirement leads to them.
+    pub(super) undeclared: BTreeSet<Name>,
 }
 
 #[derive(PartialEq)]
@@ -66,6 +68,8 @@ impl Lessons {
         self.hashed_sources.extend(more.hashed_sources);
         self.misfits.extend(more.misfits);
         self.tolerated.extend(more.tolerated);
+        self.ties.retain(|old| more.ties.iter().all(|new| (&new.name, &new.version) != (&old.name, &old.version)));
         self.ties.extend(more.ties);
+        self.undeclared.extend(more.undeclared);
     }
 }

@@ -118,6 +118,7 @@ impl<'a> Search<'a> {
             };
             let candidates = survey.run(&self.lessons.reached)?;
             self.solver.prepare(&self.roots, &candidates);
+            self.solver.also_need(&self.lessons.undeclared);
             if !are_hashes_checked {
                 self.solver.guard_hashed(&self.roots, &mut self.lessons)?;
                 are_hashes_checked = true;

@@ -108,6 +108,19 @@ impl<'a> Solver<'a> {
         Ok(&self.open()?.0)
     }
 
+    pub(super) fn uses_shelves(&self) -> bool {
+        self.uv.get().is_some_and(|(_, shelved)| shelved.is_some())
+    }
+
+    /// Has the next question take these from the registries too.
+    pub(super) fn also_need(&mut self, names: &BTreeSet<Name>) {
+        let (needed, _) = self.needed.get_mut();
+        if !names.is_subset(needed) {
+            needed.extend(names.iter().cloned());
+            self.uv.take();
+        }
+    }
+
     pub(super) fn has_asked(&self) -> bool {
         self.has_asked.get()
     }
@@ -115,8 +128,7 @@ impl<'a> Solver<'a> {
     /// Whether a Python index might have had what was missing.
     pub(super) fn asked_registries_alone(&self) -> bool {
         let is_closed = network::require_upstream().is_err() && self.has_asked();
-        self.problem.scope != Scope::Records
-            && (is_closed || self.uv.get().is_some_and(|(_, shelved)| shelved.is_some()))
+        self.problem.scope != Scope::Records && (is_closed || self.uses_shelves())
     }
 
     /// `file` as a registry lists it, if it came from one.

@@ -17,7 +17,7 @@ pub use binding::Needs;
 pub use environment::{Environment, Installed};
 pub use report::{GpuPlan, Outranked, Reason, Rejected, Resolution};
 pub use source::{BuildPlan, BuildPolicy};
-pub use wheel::{Fit, NativeCode, Part};
+pub use wheel::{Fit, NativeCode, Part, Supply};
 
 use crate::{
     Accelerator, Artifact, Component, Dotted, Ecosystem, Host, Name, Origin, Package, RBinding, Release, Request,

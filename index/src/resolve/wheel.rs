@@ -1,13 +1,15 @@
 //! Holds a wheel that has no record to the same rules as a build that has one.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
+use pep508_rs::Requirement;
 use serde::{Deserialize, Serialize};
 
 use super::{Objection, Reason, Verdict, gpu, platform};
 use crate::{
     Facts, Host, Variant,
-    cuda::{self, CudaVersion},
+    cuda::{self, CudaVersion, NvidiaLibrary},
+    requirement,
 };
 
 /// What was measured in some of a wheel's libraries.
@@ -24,6 +26,15 @@ pub struct NativeCode {
     pub core: Part,
     /// Of these its framework's CUDA picks one.
     pub alternatives: Vec<(CudaVersion, Part)>,
+    /// NVIDIA's libraries that it loads, and leaves to the system to have.
+    pub unsupplied: BTreeSet<String>,
+}
+
+/// NVIDIA's wheels for one CUDA major that supply what a wheel loads.
+pub struct Supply {
+    pub cuda_major: u32,
+    pub libraries: Vec<String>,
+    pub requirements: Vec<Requirement>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -52,6 +63,31 @@ impl NativeCode {
             Ok(notes) => Fit::Runs(notes),
             Err(Objection { reason, detail, .. }) => Fit::WillNotRun(reason, detail),
         }
+    }
+
+    /// One for each CUDA major that it can work with, the newest first.
+    pub fn supplies(&self) -> Vec<Supply> {
+        let major_of = |library: &String| Some(cuda::toolkit_of_library(library)?.major);
+        let majors = match self.linked_major() {
+            Some((major, _)) => BTreeSet::from([major]),
+            None => self.unsupplied.iter().filter_map(major_of).collect(),
+        };
+        let supply = |cuda_major| {
+            let mut libraries = Vec::new();
+            let mut ranges = BTreeMap::new();
+            for library in
+                self.unsupplied.iter().filter(|library| major_of(library).is_none_or(|own| own == cuda_major))
+            {
+                let wheel = NvidiaLibrary::of(library)?.wheel(cuda_major)?;
+                // A wheel has the major of its libraries, but for cuFile's, which stay at 0.
+                let version = library.split_once(".so.")?.1.split('.').next()?;
+                ranges.insert(wheel, if version == "0" { String::new() } else { format!("=={version}.*") });
+                libraries.push(library.clone());
+            }
+            let requirements = ranges.iter().map(|(wheel, range)| requirement::parse(&format!("{wheel}{range}")).ok());
+            Some(Supply { cuda_major, libraries, requirements: requirements.collect::<Option<_>>()? })
+        };
+        majors.into_iter().rev().filter_map(supply).filter(|supply| !supply.libraries.is_empty()).collect()
     }
 
     /// The CUDA major that it is linked to, with a library that shows it. `None` unless there is just one.

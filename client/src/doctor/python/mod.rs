@@ -13,7 +13,11 @@ use std::{
 
 use members::{Member, Members, libraries_among};
 use mlpkg_environment::python::{Site, check};
-use mlpkg_index::{Name, Package, Release, Result, cuda, deciding, text};
+use mlpkg_index::{
+    Name, Package, Release, Result,
+    cuda::{self, NvidiaLibrary},
+    deciding, text,
+};
 use mlpkg_inspect::Binary;
 use mlpkg_sources::Sources;
 use mlpkg_system::{files::file_name, interrupt, loader::Loader, python::Interpreter};
@@ -66,7 +70,8 @@ pub(super) fn examine(sources: &Sources<'_>, interpreter: &Interpreter, examiner
                 examiner.add(Fault::damaged(path, format!("{} lists it, and it is gone", distribution.name)));
             }
         }
-        offer_other_release(&mut examiner.report.faults[first..], member, known.as_ref().map(|(package, _)| package));
+        let package = known.as_ref().map(|(package, _)| package);
+        offer_other_release(&mut examiner.report.faults[first..], member, package, !examiner.host.gpus.is_empty());
         let Some((package, release)) = known else { continue };
         for fault in known::faults(&site, distribution, &package, &release)? {
             examiner.add(fault);
@@ -141,12 +146,16 @@ fn always_loaded(
 }
 
 /// The solve finds the release that runs. What came from a path or a URL is on no index, and NVIDIA's follow their users.
-fn offer_other_release(faults: &mut [Fault], member: &Member<'_>, package: Option<&Package>) {
+fn offer_other_release(faults: &mut [Fault], member: &Member<'_>, package: Option<&Package>, has_gpus: bool) {
     let own = member.distribution;
     if own.path.join("direct_url.json").exists() || own.name.as_str().starts_with("nvidia-") {
         return;
     }
-    for fault in faults.iter_mut().filter(|fault| MISFITS.contains(&fault.kind)) {
+    // An install brings those for a GPU.
+    let lacks_nvidias = |fault: &Fault| {
+        fault.kind == FaultKind::MissingLibrary && fault.library.as_deref().and_then(NvidiaLibrary::of).is_some()
+    };
+    for fault in faults.iter_mut().filter(|fault| MISFITS.contains(&fault.kind) || (has_gpus && lacks_nvidias(fault))) {
         fault.repair = Some(package.map_or(&own.name, |package| &package.name).to_string());
     }
 }
@@ -160,7 +169,9 @@ fn offer_repair(faults: &mut [Fault], member: &Member<'_>, package: &Package, re
     let was_lost = |library: &str| listed(member).any(|path| file_name(path) == library && !path.exists());
     for fault in faults.iter_mut().filter(|fault| REPAIRABLE.contains(&fault.kind)) {
         let library = fault.library.as_deref();
-        fault.repair = library.is_none_or(brings).then(|| format!("{}@{}", package.name, release.build()));
+        if library.is_none_or(brings) {
+            fault.repair = Some(format!("{}@{}", package.name, release.build()));
+        }
         if library.is_some_and(was_lost) {
             fault.fix = format!("install {} again, which had it", member.distribution.name);
         }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use mlpkg_environment::python::Distribution;
-use mlpkg_index::{Result, deciding, text};
+use mlpkg_index::{Result, overlap, text};
 use mlpkg_inspect::is_library;
 use mlpkg_system::{files::file_name, interrupt};
 
@@ -26,7 +26,7 @@ pub(super) fn faults<'a>(members: &[Member<'a>]) -> Result<Vec<([&'a Distributio
             let first = *owners.entry(path).or_insert(position);
             let inside = path.strip_prefix(member.distribution.site());
             if first != position
-                && inside.is_ok_and(|inside| !deciding::is_stray(&inside.to_string_lossy().replace('\\', "/")))
+                && inside.is_ok_and(|inside| !overlap::is_always_stray(&inside.to_string_lossy().replace('\\', "/")))
             {
                 shared.entry([first, position]).or_default().push(path);
             }
@@ -34,6 +34,16 @@ pub(super) fn faults<'a>(members: &[Member<'a>]) -> Result<Vec<([&'a Distributio
     }
     let mut faults = Vec::new();
     for (pair, paths) in shared {
+        let is_stray = |position: usize, path: &Path| {
+            let Member { distribution, files, .. } = &members[position];
+            let inside = |path: &Path| Some(path.strip_prefix(distribution.site()).ok()?.to_str()?.replace('\\', "/"));
+            let all = Vec::from_iter(files.iter().filter_map(|file| inside(file)));
+            inside(path)
+                .is_some_and(|path| overlap::is_stray(&distribution.name, &path, all.iter().map(String::as_str)))
+        };
+        if paths.len() <= HARMLESS && paths.iter().all(|path| pair.iter().all(|position| is_stray(*position, path))) {
+            continue;
+        }
         let pair = pair.map(|position| members[position].distribution);
         faults.extend(fault(pair, paths)?.map(|fault| (pair, fault)));
     }

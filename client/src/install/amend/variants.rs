@@ -1,0 +1,56 @@
+//! Lets one build of a package stand for another, as `NAME-gpu` does for `NAME`. Both would write the same files.
+
+use mlpkg_environment::python::Distribution;
+use mlpkg_index::{
+    Host, Name, Result,
+    overlap::{self, Overlap},
+};
+use mlpkg_sources::Sources;
+
+use super::{Incoming, declare};
+use crate::wheel_facts;
+
+/// Takes the files out of each wheel for which another stands. Its metadata stays, for those that require it.
+pub(super) fn settle(
+    sources: &Sources<'_>,
+    wheels: &mut [Incoming<'_>],
+    staying: &[&Distribution],
+    host: &Host,
+) -> Result<()> {
+    let cache = sources.cache()?;
+    for position in 0..wheels.len() {
+        let Incoming { name, version, ref tree } = wheels[position];
+        // The solve has given variants one version, and their names begin alike.
+        let may_be_variant = |other: &Name, its_version: &str| {
+            name != other
+                && version == its_version
+                && name.as_str().split('-').next() == other.as_str().split('-').next()
+        };
+        let mut others = Vec::new();
+        for other in wheels.iter().filter(|other| may_be_variant(other.name, other.version)) {
+            others.push((other.name, wheel_facts::of_tree(cache, other.name, &other.tree, host)?.files));
+        }
+        for other in staying.iter().filter(|other| may_be_variant(&other.name, &other.version)) {
+            others.push((&other.name, wheel_facts::of_installed(cache, other, host)?.files));
+        }
+        if others.is_empty() {
+            continue;
+        }
+        let own = wheel_facts::of_tree(cache, name, tree, host)?.files;
+        others.retain(|(other, files)| {
+            let overlaps = overlap::among(&[(name, &own), (other, files)]);
+            overlaps.iter().any(|(_, overlap)| *overlap == Overlap::Variants)
+                && overlap::rank(other, files) > overlap::rank(name, &own)
+        });
+        if let Some((greater, _)) = others.iter().max_by_key(|(other, files)| overlap::rank(other, files)) {
+            let tree = &mut wheels[position].tree;
+            tree.files.retain(|path, _| {
+                let is_metadata = path.as_str().split('/').next().is_some_and(|top| top.ends_with(".dist-info"));
+                is_metadata && path.file_name() != "entry_points.txt"
+            });
+            declare(cache, tree, &[format!("{greater}=={version}")])?;
+            sources.reporter.status(&format!("{greater} stands for {name}, as both have the same modules"));
+        }
+    }
+    Ok(())
+}

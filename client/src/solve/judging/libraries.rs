@@ -1,0 +1,142 @@
+//! Ties a wheel to its framework's CUDA major, and to NVIDIA's wheels that it needs and does not require.
+//!
+//! A tie is one more requirement of that very release, so it goes when the release does.
+
+use std::collections::BTreeSet;
+
+use mlpkg_index::{
+    Name, Result,
+    cuda::{self, CudaVersion, Support},
+    requirement::{self, accepts},
+    resolve::{Reason, Supply},
+    text,
+};
+use mlpkg_sources::MetadataWheel;
+use pep508_rs::Requirement;
+
+use super::{Judging, Wheel};
+use crate::solve::{offer::Offer, query};
+
+impl<'a> Judging<'a, '_> {
+    /// The build in the set that `wheel` goes with: one that it requires, or else any for CUDA.
+    pub(super) fn framework_of(&self, wheel: &Wheel<'_>) -> Option<(&'a Offer, CudaVersion)> {
+        let with_toolkit = |offer: &'a Offer| Some((offer, offer.as_installed().variant?.toolkit()?));
+        let is_required = |name: &Name| {
+            wheel
+                .facts
+                .requires
+                .iter()
+                .flat_map(|line| requirement::parse(line))
+                .any(|one| Name::from(&one.name) == *name)
+        };
+        // One that has CUDA linked in statically sets no major for the process.
+        let is_linked = |offer: &&Offer| {
+            let names_toolkit = |library: &String| cuda::toolkit_of_library(library).is_some();
+            is_required(&offer.wheel.name)
+                || offer.choice().is_none_or(|choice| choice.release().facts.needs.iter().any(names_toolkit))
+        };
+        let builds = self.round.chosen(self.picks).filter(is_linked).filter_map(with_toolkit);
+        builds.min_by_key(|(offer, _)| !is_required(&offer.wheel.name))
+    }
+
+    /// `wheel` with its ties so far and `more`. `None` if it has those already.
+    fn tied(&self, wheel: &Wheel<'_>, more: &[Requirement]) -> Result<Option<MetadataWheel>> {
+        let version = wheel.version.parse()?;
+        let earlier = self.round.lessons.ties.iter().find(|tie| tie.name == *wheel.name && tie.version == version);
+        let mut requires = match earlier {
+            Some(tie) if more.iter().all(|one| tie.requires.contains(one)) => return Ok(None),
+            Some(tie) => tie.requires.clone(),
+            None => wheel.facts.requires.iter().map(|line| requirement::parse(line)).collect::<Result<_>>()?,
+        };
+        requires.extend_from_slice(more);
+        Ok(Some(MetadataWheel { name: wheel.name.clone(), version, requires }))
+    }
+
+    /// Returns whether it is linked to no other CUDA major than its framework. That would rule out only the pair.
+    pub(super) fn check_framework(&mut self, wheel: &Wheel<'_>) -> Result<bool> {
+        let Some((major, library)) = wheel.facts.code.linked_major() else { return Ok(true) };
+        let Some((framework, toolkit)) = self.framework_of(wheel) else { return Ok(true) };
+        // NVIDIA's wheels of two majors can share an environment, unless their files clash.
+        let requires_its_own =
+            wheel.facts.requires.iter().any(|line| line.starts_with("nvidia-") && !line.contains("extra =="));
+        if toolkit.major == major || wheel.name.as_str().starts_with("nvidia-") || requires_its_own {
+            return Ok(true);
+        }
+        let name = &framework.wheel.name;
+        let candidates = &self.round.candidates[name];
+        let is_of_major = |offer: &&Offer| offer.as_installed().cuda_major == Some(major);
+        let suitable = BTreeSet::from_iter(candidates.offers.iter().filter(is_of_major).map(Offer::public_version));
+        if !suitable.is_empty()
+            && wheel.file.is_some()
+            && !self.round.lessons.tolerated.contains(wheel.name)
+            && let Some(tie) =
+                self.tied(wheel, &[requirement::parse(&query::within(name, &suitable, &candidates.found.package))?])?
+            && self.has_set_with(&tie, false)?
+        {
+            self.learned.ties.push(tie);
+            return Ok(false);
+        }
+        let version = framework.public_version();
+        let why = format!("it needs {library} of CUDA {major}, and {name} {version} is for CUDA {}", toolkit.major);
+        self.pass_over(wheel, Reason::Dependency, why)?;
+        Ok(false)
+    }
+
+    /// Only a wheel that mlpkg installs can be made to find them.
+    pub(super) fn bring_libraries(&mut self, wheel: &Wheel<'_>) -> Result<()> {
+        let problem = self.round.problem;
+        if problem.host.gpus.is_empty() || problem.strategy.no_deps || wheel.file.is_none() {
+            return Ok(());
+        }
+        let driver = problem.host.cuda_driver();
+        let is_runnable = |supply: &Supply| {
+            driver.as_ref().is_none_or(|driver| driver.support(CudaVersion::new(supply.cuda_major, 0)) != Support::None)
+        };
+        let is_met = |one: &Requirement| {
+            self.round.version_in(self.picks, &Name::from(&one.name)).is_some_and(|version| accepts(one, &version))
+        };
+        let supplies = wheel.facts.code.supplies();
+        if supplies.iter().any(|supply| is_runnable(supply) && supply.requirements.iter().all(is_met)) {
+            return Ok(());
+        }
+        let names = supplies.iter().flat_map(|supply| &supply.requirements).map(|one| Name::from(&one.name));
+        let undeclared = Vec::from_iter(names.filter(|name| !self.round.lessons.undeclared.contains(name)));
+        if self.solver.uses_shelves() && !undeclared.is_empty() {
+            self.learned.undeclared.extend(undeclared);
+            return Ok(());
+        }
+        for supply in supplies.iter().filter(|supply| is_runnable(supply)) {
+            // A file with hashes lists all that may be installed.
+            if !problem.wanted.requirements.requires_hashes
+                && let Some(tie) = self.tied(wheel, &supply.requirements)?
+                && self.has_set_with(&tie, true)?
+            {
+                self.learned.ties.push(tie);
+                return Ok(());
+            }
+        }
+        let Some(oldest) = supplies.last() else { return Ok(()) };
+        if !is_runnable(oldest) {
+            let why =
+                format!("it opens the libraries of CUDA {}, which the host's driver cannot run", oldest.cuda_major);
+            return self.pass_over(wheel, Reason::Driver, why);
+        }
+        self.warnings.push(format!(
+            "{} {} needs {} on a GPU, and {} cannot be added; the system must have those libraries",
+            wheel.name,
+            wheel.version,
+            text::list(&oldest.libraries),
+            text::list(&oldest.requirements)
+        ));
+        Ok(())
+    }
+
+    /// Whether there is a set that has the release of `tie`.
+    fn has_set_with(&self, tie: &MetadataWheel, keeps_requests: bool) -> Result<bool> {
+        let mut query = self.trial(&tie.name, keeps_requests)?;
+        query.known.retain(|known| (&known.name, &known.version) != (&tie.name, &tie.version));
+        query.known.push(tie.clone());
+        query.requirements.push(format!("{}=={}", tie.name, tie.version));
+        Ok(self.solver.compile(&query)?.found().is_some())
+    }
+}
