@@ -1,4 +1,4 @@
-"""mlpkg beside uv and pip, in one run: `python3 benches/speed.py [installs] [planning] [memory] [scale]`.
+"""mlpkg beside uv and pip, in one run: `python3 benches/speed.py [installs] [planning] [memory] [scale] [doctor]`.
 
 It needs Linux, Python 3.10, cargo, PyPI and 12 GB in the folder for temporary files. Each figure is the median
 of runs in which the tools take turns. It exits 1 if a goal is missed.
@@ -273,8 +273,28 @@ def scale() -> None:
         compare(f"Publishing there: {work}", own, 2, {"at a tenth": tenth})
 
 
+def doctor() -> None:
+    """Each distribution has a library and twenty modules, and requires the one before it."""
+    Path("empty.c").touch()
+    run("cc", "-shared", "empty.c", "-o", "libempty.so")
+    for count in (1000, 100):
+        run(sys.executable, "-m", "venv", "--without-pip", f"with-{count}")
+        site = next(Path(f"with-{count}").glob("lib/*/site-packages"))
+        for number in range(count):
+            info = site / f"p{number}-1.dist-info"
+            files = [f"p{number}/libp{number}.so", *(f"p{number}/m{part}.py" for part in range(20))]
+            for folder in (info, site / f"p{number}"):
+                folder.mkdir()
+            for file in files:
+                shutil.copy("libempty.so" if file.endswith(".so") else "empty.c", site / file)
+            (info / "METADATA").write_text(f"Name: p{number}\nVersion: 1\nRequires-Dist: p{max(number - 1, 0)}\n")
+            (info / "RECORD").write_text("".join(f"{file},,\n" for file in [*files, f"{info.name}/RECORD"]))
+    own, tenth = in_turns(9, *(functools.partial(run, MLPKG, "doctor", f"with-{count}") for count in (1000, 100)))
+    compare("`doctor` on 1,000 distributions", own, 10, {"at a tenth": tenth})
+
+
 def main() -> None:
-    parts = {part.__name__: part for part in (installs, planning, memory, scale)}
+    parts = {part.__name__: part for part in (installs, planning, memory, scale, doctor)}
     if not parts.keys() >= set(sys.argv[1:]):
         sys.exit(__doc__)
     if "MLPKG" not in os.environ:

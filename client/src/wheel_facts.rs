@@ -6,8 +6,10 @@ use fs_err as fs;
 use mlpkg_environment::python::{Distribution, record};
 use mlpkg_index::{
     Artifact, Host, Name, Result, Sha256,
+    cuda::NvidiaLibrary,
     overlap::{self, CodeFiles},
-    resolve::NativeCode,
+    requirement,
+    resolve::{NativeCode, Supply},
 };
 use mlpkg_inspect::{Binary, Depth, Metadata, Wheel, is_library};
 use mlpkg_sources::{
@@ -17,10 +19,11 @@ use mlpkg_sources::{
     uv::Uv,
 };
 use mlpkg_system::{interrupt, parallel};
+use pep508_rs::{MarkerTree, Requirement};
 use serde::{Deserialize, Serialize};
 
 /// Raise it when the same files come to other facts.
-const METHOD: u32 = 2;
+const METHOD: u32 = 1;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct WheelFacts {
@@ -29,6 +32,38 @@ pub(crate) struct WheelFacts {
     pub(crate) requires: Vec<String>,
     /// The libraries that could not be read.
     pub(crate) unreadable: Vec<String>,
+}
+
+impl WheelFacts {
+    /// NVIDIA's wheels among its extras, each with its library and its CUDA major.
+    pub(crate) fn optional_libraries(&self) -> Vec<(Requirement, NvidiaLibrary, u32)> {
+        let lines = self.requires.iter().filter(|line| line.starts_with("nvidia-") && line.contains("extra =="));
+        let describe = |one: Requirement| {
+            let (library, major) = NvidiaLibrary::of_wheel(one.name.as_ref())?;
+            Some((Requirement { marker: MarkerTree::TRUE, ..one }, library, major))
+        };
+        lines.flat_map(|line| requirement::parse(line)).filter_map(describe).collect()
+    }
+
+    /// One that always requires NVIDIA's wheels finds them too.
+    pub(crate) fn requires_nvidias(&self) -> bool {
+        let is_nvidias = |line: &&String| line.starts_with("nvidia-") || line.starts_with("cuda-toolkit");
+        self.requires.iter().filter(is_nvidias).any(|line| !line.contains("extra =="))
+    }
+
+    /// Code may put a library's name together as it runs, so its extras tell of more.
+    pub(crate) fn supplies(&self) -> Vec<Supply> {
+        let mut supplies = if self.requires_nvidias() { Vec::new() } else { self.code.supplies() };
+        for supply in &mut supplies {
+            for (requirement, library, major) in self.optional_libraries() {
+                let is_new = supply.requirements.iter().all(|known| known.name != requirement.name);
+                if is_new && major == supply.cuda_major && library.is_needed_to_compute() {
+                    supply.requirements.push(requirement);
+                }
+            }
+        }
+        supplies
+    }
 }
 
 /// A wheel may hold libraries for several systems.
@@ -64,12 +99,7 @@ pub(crate) fn of_tree(cache: &Cache, name: &Name, tree: &Tree, host: &Host) -> R
         }
         files.extend(in_site(path.as_str()).map(|place| (place.to_owned(), (cache.path_of(file), file.sha256))));
     }
-    let mut facts = WheelFacts { requires, ..measure(name, files, host)? };
-    // One that always requires NVIDIA's wheels finds them too.
-    let is_nvidias = |line: &&String| line.starts_with("nvidia-") || line.starts_with("cuda-toolkit");
-    if facts.requires.iter().filter(is_nvidias).any(|line| !line.contains("extra ==")) {
-        facts.code.unsupplied.clear();
-    }
+    let facts = WheelFacts { requires, ..measure(name, files, host)? };
     cache.remember(Area::Measured, key(tree.archive, host), &facts)?;
     Ok(facts)
 }
@@ -100,7 +130,7 @@ pub(crate) fn of_installed(cache: &Cache, found: &Distribution, host: &Host) -> 
 }
 
 /// Where a file of a wheel comes to lie under site-packages, if it does.
-pub(crate) fn in_site(path: &str) -> Option<&str> {
+fn in_site(path: &str) -> Option<&str> {
     match path.split_once('/') {
         Some((top, rest)) if top.ends_with(".data") => rest.strip_prefix("purelib/").or(rest.strip_prefix("platlib/")),
         _ => Some(path),

@@ -2,7 +2,7 @@
 
 use crate::{
     KernelFile,
-    cuda::{CudaVersion, Driver, NvidiaLibrary, Runs, Sm},
+    cuda::{CudaVersion, Driver, NvidiaLibrary, Runs, Sm, TargetSuffix},
 };
 
 /// A file that is named after one of these is opened only where the user asks for that back end.
@@ -66,23 +66,44 @@ pub fn kernel_files<'a>(files: &'a [KernelFile], gpu: Sm, driver: Option<&Driver
     main_library(&own, gpu, driver).into_iter().chain(carried).collect()
 }
 
-/// The one with the most general kernels, or else the alternative to it that serves `gpu` best.
-fn main_library<'a>(files: &[&'a KernelFile], gpu: Sm, driver: Option<&Driver>) -> Option<&'a KernelFile> {
-    // `_C_attention.so` adds a feature to `_C.so`.
-    let is_extra = |file: &KernelFile| {
-        let mut rests = files.iter().filter_map(|other| stem(&file.file).strip_prefix(stem(&other.file)));
-        rests.any(|rest| rest.starts_with(['_', '-']))
+/// The package's other GPU libraries that do not serve `gpu`, apart from extras and alternatives.
+pub fn unserved<'a>(files: &'a [KernelFile], gpu: Sm, driver: Option<&Driver>) -> Vec<&'a str> {
+    let own = Vec::from_iter(files.iter().filter(|file| NvidiaLibrary::of(file_name(&file.file)).is_none()));
+    let serves = |file: &KernelFile| file.fatbins.serve(gpu, driver, file.quorum).is_ok();
+    let is_for_one_gpu = |file: &KernelFile| {
+        file.fatbins.general_count() == 0
+            && file.fatbins.sass().common.iter().all(|own| own.suffix != TargetSuffix::None)
     };
-    let bases = Vec::from_iter(files.iter().copied().filter(|file| !is_extra(file)));
-    let main = *bases.iter().max_by_key(|file| (file.fatbins.general_count(), file.fatbins.count()))?;
-    let without_digits = |file: &KernelFile| stem(&file.file).replace(|c: char| c.is_ascii_digit(), "");
-    // Where no file has general kernels, each is for its own GPUs.
-    let is_alternative =
-        |file: &&KernelFile| main.fatbins.general_count() == 0 || without_digits(file) == without_digits(main);
+    let has_alternative = |file: &KernelFile| own.iter().any(|other| are_alternatives(file, other) && serves(other));
+    let lacking = own.iter().filter(|file| !is_extra(file, &own) && !is_for_one_gpu(file) && !has_alternative(file));
+    lacking.map(|file| file_name(&file.file)).collect()
+}
+
+/// `_C_attention.so` adds a feature to `_C.so`.
+fn is_extra(file: &KernelFile, all: &[&KernelFile]) -> bool {
+    let mut rests = all.iter().filter_map(|other| stem(&file.file).strip_prefix(stem(&other.file)));
+    rests.any(|rest| rest.starts_with(['_', '-']))
+}
+
+fn are_alternatives(one: &KernelFile, other: &KernelFile) -> bool {
+    let letters = |file: &KernelFile| stem(&file.file).replace(|c: char| c.is_ascii_digit(), "");
+    letters(one) == letters(other)
+}
+
+/// The one with the most general GPU code, or else the alternative to it that serves `gpu` best.
+fn main_library<'a>(files: &[&'a KernelFile], gpu: Sm, driver: Option<&Driver>) -> Option<&'a KernelFile> {
+    let weight = |file: &&KernelFile| {
+        let all = file.fatbins.count().max(1);
+        let size = file.size.unwrap_or(all);
+        (u128::from(size) * u128::from(file.fatbins.general_count()) / u128::from(all), size)
+    };
+    let main = files.iter().copied().filter(|file| !is_extra(file, files)).max_by_key(weight)?;
+    // Where it has no general kernels, each file is for its own GPUs.
+    let is_alternative = |file: &&KernelFile| main.fatbins.general_count() == 0 || are_alternatives(file, main);
     let rank = |file: &&KernelFile| match file.fatbins.serve(gpu, driver, file.quorum) {
         Ok(Runs::MachineCode(_)) => 0,
         Ok(Runs::Ptx(_)) => 1,
         Err(_) => 2,
     };
-    std::iter::once(main).chain(bases.into_iter().filter(is_alternative)).min_by_key(rank)
+    std::iter::once(main).chain(files.iter().copied().filter(is_alternative)).min_by_key(rank)
 }

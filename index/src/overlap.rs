@@ -5,6 +5,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use crate::{Name, Sha256};
 
 const STRAY_FOLDERS: [&str; 8] = ["benchmarks", "build", "doc", "docs", "examples", "scripts", "test", "tests"];
+const STRAY_MODULES: [&str; 6] =
+    ["__init__.py", "build_backend.py", "conftest.py", "noxfile.py", "setup.py", "versioneer.py"];
 
 /// A wheel's modules and libraries, by their place under site-packages.
 pub type CodeFiles = BTreeMap<String, Sha256>;
@@ -25,7 +27,9 @@ fn top(path: &str) -> &str {
 pub fn is_always_stray(path: &str) -> bool {
     match path.split_once('/') {
         Some((folder, _)) => STRAY_FOLDERS.contains(&folder),
-        None => path == "setup.py" || ![".py", ".so", ".pyd", ".pth"].iter().any(|ending| path.ends_with(ending)),
+        None => {
+            STRAY_MODULES.contains(&path) || ![".py", ".so", ".pyd", ".pth"].iter().any(|ending| path.ends_with(ending))
+        }
     }
 }
 

@@ -308,6 +308,9 @@ pub struct KernelFile {
     #[serde(default, skip_serializing_if = "is_default")]
     pub quorum: Quorum,
     pub fatbins: Kernels,
+    /// Of its GPU code. Only a wheel with no record has it measured.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub size: Option<u64>,
 }
 
 /// Native libraries from one upstream file, such as cuDNN, that are installed beside a framework's own.

@@ -115,6 +115,7 @@ fn the_main_gpu_library_decides() {
         (vec![("p/_C.so", of(50, "75 80 90")), ("p/_C_attention.so", of(300, "80 90"))], "75 86 90"),
         (vec![("p/core.so", of(50, "80 90")), ("p/helper.so", of(1, "60 70 80 90"))], "86 90"),
         (vec![("p/k_cuda118.so", of(9, "60 70")), ("p/k_cuda130.so", of(9, "90 120"))], "61 75 90 120"),
+        (vec![("p/_C.so", of(6, "80 86")), ("p/_C_90a.so", of(8, "90a"))], "86 90"),
         (vec![("p/ampere.so", of(9, "80")), ("p/hopper.so", of(20, "90a"))], "86 90"),
         (vec![("p/_C.so", of(5, "60 70 80")), ("p.libs/libcurand-1a.so.10", of(9, "75 80"))], "75 86"),
         (vec![("p/_C.so", of(5, "60 70 80")), ("p.libs/libcusparseLt.so.0", of(99, "80 90"))], "61 75 86"),
@@ -122,6 +123,22 @@ fn the_main_gpu_library_decides() {
     for (files, expected) in rows {
         assert_eq!(served_by(&files), expected, "{files:?}");
     }
+}
+
+#[test]
+fn the_size_of_its_gpu_code_tells_the_main_library_and_the_others_give_a_note() {
+    let outcome = |sizes: [u64; 2]| {
+        let files = json!([
+            {"file": "p/helper.so", "fatbins": fatbins(&[(10, "80 90 120")]), "size": sizes[0]},
+            {"file": "p/core.so", "fatbins": fatbins(&[(1, "80 90")]), "size": sizes[1]},
+        ]);
+        Case::of([release("1", "cu126", json!({"facts": {"kernels": files}}))]).resolve("demo", gpu(120, "580"))
+    };
+    assert_eq!(outcome([1_000, 9_000]).rejected[0].reason, Reason::GpuArch);
+    assert_eq!(
+        outcome([9_000, 1_000]).warnings,
+        ["the GPU code of core.so does not run on sm_120, so some features may fail"]
+    );
 }
 
 #[test]

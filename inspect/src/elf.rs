@@ -57,6 +57,7 @@ pub struct Elf {
     /// NVIDIA's libraries that it names in its data, for `dlopen`.
     pub opens: BTreeSet<String>,
     pub kernels: Kernels,
+    pub kernels_size: Option<u64>,
     pub symbols: Symbols,
     /// The loader that starts it. It is read with the symbols.
     pub interpreter: Option<String>,
@@ -94,6 +95,7 @@ fn read_class<H: FileHeader<Endian = Endianness>>(reader: impl Read + Seek, dept
             if facts.kernels.0.is_empty() {
                 reader.seek(SeekFrom::Start(offset))?;
                 facts.kernels = fatbin::scan(&mut reader, size)?;
+                facts.kernels_size = Some(size);
             }
         }
     }

@@ -28,6 +28,10 @@ pub fn native_code(name: &str, mut libraries: Vec<(String, Binary)>) -> NativeCo
     for (toolkit, libraries) in parts {
         let libraries = always_loaded(libraries);
         let mut part = Part { facts: summarize(&libraries), toolkit: variant_of(&libraries).toolkit() };
+        for file in &mut part.facts.kernels {
+            let own = libraries.iter().find(|(path, _)| *path == file.file);
+            file.size = own.and_then(|(_, binary)| binary.as_elf()?.kernels_size);
+        }
         part.facts.needs.retain(|library| cuda::is_driver_library(library) || !contained.contains(library));
         match toolkit {
             Some(toolkit) => code.alternatives.push((toolkit, part)),

@@ -42,7 +42,7 @@ pub fn summarize(binaries: &[(String, Binary)]) -> Facts {
         needs.filter(|library| cuda::is_driver_library(library) || !contained.contains(library)).collect();
     let kernels = binaries.iter().filter_map(|(path, binary)| {
         let quorum = cuda::default_quorum(file_name(path));
-        Some(KernelFile { file: path.clone(), quorum, fatbins: binary.kernels()?.clone() })
+        Some(KernelFile { file: path.clone(), quorum, fatbins: binary.kernels()?.clone(), size: None })
     });
     let asks_for_stack = |(path, binary): &&(String, Binary)| {
         is_library(path) && binary.as_elf().is_some_and(|elf| elf.has_executable_stack)

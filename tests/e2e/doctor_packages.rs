@@ -113,6 +113,10 @@ fn an_optional_plugin_or_an_extra_is_never_blamed() {
             "{name}"
         );
     }
+    for (name, expected) in [("addon_frame24.so", 0), ("addon_frame210.so", 1)] {
+        let app = Wheel::new("app", "1").file(&format!("app/{name}"), &plugin);
+        assert_eq!(faults(&lab, vec![Wheel::new("frame", "2.10.1"), app], "").len(), expected, "{name}");
+    }
     let its_purpose = Wheel::new("tensorrt_bindings", "1").file("tensorrt/tensorrt.so", &plugin);
     assert_eq!(faults(&lab, vec![its_purpose], ""), ["missing-library libabsent.so.1"]);
 

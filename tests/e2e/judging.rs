@@ -222,6 +222,18 @@ fn nvidias_libraries_are_brought_and_found_by_name() {
 }
 
 #[test]
+fn the_libraries_of_an_extra_are_found_by_names_that_are_made_at_run_time() {
+    let lab = with_speech();
+    let code = "import ctypes\nctypes.CDLL('lib%s.so.%d' % ('cublas', 12))";
+    for_gpus(&lab, "flow", "1", &[60, 70])
+        .extra("cuda", "nvidia-cublas-cu12")
+        .file("flow/__init__.py", code)
+        .save(&lab, "pypi");
+    assert_eq!(installed(&lab, "flow[cuda]"), "flow-1 nvidia_cublas_cu12-12.0");
+    lab.python("import flow");
+}
+
+#[test]
 fn a_mirror_carries_the_libraries_that_were_brought() {
     let lab = with_speech();
     lab.ok("mirror usb speech --host host.json --for python --keys keys");

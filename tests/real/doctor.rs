@@ -95,6 +95,26 @@ fn long_conda_forges_caffe_lacks_its_opencv() {
 
 #[test]
 #[ignore = "needs Maven"]
+fn every_module_of_a_maven_project_is_examined() {
+    let lab = lab();
+    let pom = |name: &str, rest: &str| {
+        format!(
+            "<project><modelVersion>4.0.0</modelVersion><groupId>t</groupId><artifactId>{name}</artifactId><version>1</version>{rest}</project>"
+        )
+    };
+    let dependency = "<dependencies><dependency><groupId>org.bytedeco</groupId><artifactId>javacpp</artifactId>\
+                      <version>1.5.7</version><classifier>windows-x86_64</classifier></dependency></dependencies>";
+    lab.write(
+        "pom.xml",
+        pom("all", "<packaging>pom</packaging><modules><module>a</module><module>b</module></modules>"),
+    );
+    lab.write("a/pom.xml", pom("a", dependency));
+    lab.write("b/pom.xml", pom("b", ""));
+    assert!(lab.ok("doctor pom.xml --json").json()["binaries"].as_u64() > Some(0));
+}
+
+#[test]
+#[ignore = "needs Maven"]
 fn long_nd4js_windows_jars_are_sound_until_another_javacpp_joins() {
     let lab = lab();
     let pom = |javacpp: &str| {

@@ -12,6 +12,7 @@ mod following;
 mod foreign_files;
 mod frameworks;
 mod java;
+mod judging;
 mod long;
 mod long_builds;
 mod mirrors;

@@ -35,6 +35,9 @@ fn long_vllm_for_an_h100_with_an_older_driver() {
     lab.ok("install vllm --gpu sm90 --driver 570.133.07 --python env --create");
     assert_eq!(lab.python("import torch, vllm; print(torch.version.cuda)"), "12.8");
     lab.pip("check");
+    for gpu in ["sm80", "sm90"] {
+        lab.ok(&format!("doctor env --gpu {gpu} --driver 570.133.07"));
+    }
 }
 
 #[test]

@@ -40,7 +40,8 @@ impl Examiner {
             let Some(binary) = group.loader.open(path) else { continue };
             if let Some(kernels) = binary.kernels() {
                 let file = file_name(path).to_owned();
-                files.push(KernelFile { quorum: cuda::default_quorum(&file), file, fatbins: kernels.clone() });
+                let size = binary.as_elf().and_then(|elf| elf.kernels_size);
+                files.push(KernelFile { quorum: cuda::default_quorum(&file), file, fatbins: kernels.clone(), size });
                 binaries.push((path, binary));
             }
         }

@@ -182,9 +182,8 @@ fn modules(plan: &Plan<'_>) -> Vec<String> {
 
 /// The install stands whether or not this can be found out.
 pub(super) fn shadows(interpreter: &Interpreter, plan: &Plan<'_>) -> Vec<String> {
-    if plan.steps.is_empty() {
-        return Vec::new();
+    match check::shadows(interpreter, &modules(plan)) {
+        Ok(found) => found.into_values().collect(),
+        Err(error) => vec![format!("could not look for copies that shadow this install: {error}")],
     }
-    check::shadows(interpreter, &modules(plan))
-        .unwrap_or_else(|error| vec![format!("could not look for copies that shadow this install: {error}")])
 }

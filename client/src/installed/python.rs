@@ -121,6 +121,8 @@ pub(super) fn verify(sources: &Sources<'_>, python: Option<&Path>, names: &[Name
     let environment = site.environment()?;
     let target = Kind::Python.arguments(&interpreter.prefix);
     let mut verified = Verified { packages: chosen.len(), files: 0, faults: Vec::new() };
+    let bindings = chosen.iter().filter_map(|found| found.resolved()?.release.python.as_ref());
+    let shadows = check::shadows(&interpreter, &Vec::from_iter(bindings.flat_map(|binding| binding.imports.clone())))?;
     for distribution in chosen {
         if let Some(fault) = damage(distribution, &interpreter) {
             verified.faults.push(fault);
@@ -191,7 +193,9 @@ pub(super) fn verify(sources: &Sources<'_>, python: Option<&Path>, names: &[Name
                 report("requirement", None, mismatch, &format!("mlpkg install {package} {target}"));
             }
             let in_user_site = site.shadowing(&environment.active(&distribution.requires))?;
-            for shadow in check::shadows(&interpreter, &binding.imports)?.into_iter().chain(in_user_site) {
+            let is_own = |top: &str| binding.imports.iter().any(|module| module.split('.').next() == Some(top));
+            let own = shadows.iter().filter(|(top, _)| is_own(top)).map(|(_, shadow)| shadow.clone());
+            for shadow in own.chain(in_user_site) {
                 report("shadowed", None, shadow, "remove the other copy");
             }
         }

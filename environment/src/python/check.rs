@@ -119,8 +119,11 @@ pub fn origins(interpreter: &Interpreter, modules: &[String]) -> Result<BTreeMap
     found.map(|(module, path)| Ok((module.to_owned(), String::from_utf8(hex::decode(path)?)?.into()))).collect()
 }
 
-/// Describes each module for which the user's `import` finds another copy first.
-pub fn shadows(interpreter: &Interpreter, modules: &[String]) -> Result<Vec<String>> {
+/// Each top module for which the user's `import` finds another copy first, with a description.
+pub fn shadows(interpreter: &Interpreter, modules: &[String]) -> Result<BTreeMap<String, String>> {
+    if modules.is_empty() {
+        return Ok(BTreeMap::new());
+    }
     let is_ours = |module: &str, origin: &Path| {
         let folder = origin.parent().and_then(|folder| folder.canonical().ok());
         folder
@@ -129,10 +132,11 @@ pub fn shadows(interpreter: &Interpreter, modules: &[String]) -> Result<Vec<Stri
     };
     let foreign = origins(interpreter, modules)?.into_iter().filter(|(module, origin)| !is_ours(module, origin));
     let describe = |(module, origin): (String, PathBuf)| {
-        format!(
+        let said = format!(
             "another copy shadows this install: `import {module}` finds {} first; remove it, or take it off PYTHONPATH",
             origin.display()
-        )
+        );
+        (module, said)
     };
     Ok(foreign.map(describe).collect())
 }

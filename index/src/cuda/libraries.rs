@@ -20,6 +20,23 @@ impl NvidiaLibrary {
         Some(Self { stem: stem.to_owned(), part })
     }
 
+    /// The main library of the wheel `name`, and the CUDA major that this is for.
+    pub fn of_wheel(name: &str) -> Option<(Self, u32)> {
+        let name = name.strip_prefix("nvidia-")?;
+        let (part, major) =
+            name.rsplit_once("-cu").and_then(|(part, major)| Some((part, major.parse().ok()?))).unwrap_or((name, 13));
+        let (stem, part) = tables::WHEELS.iter().find(|(_, known)| *known == part)?;
+        Some((Self { stem: (*stem).to_owned(), part }, major))
+    }
+
+    /// A pattern for its file, under the `nvidia` directory of an environment.
+    pub fn pattern(&self, cuda_major: u32) -> String {
+        let has_own_folder = cuda_major < 13 || tables::WHEELS_APART_FROM_TOOLKIT.contains(&self.part);
+        let folder = if has_own_folder { self.part.replace('-', "_") } else { format!("cu{cuda_major}") };
+        let stem = self.stem.replace("jitlink", "JitLink").replace("sparselt", "sparseLt");
+        format!("{folder}/lib/lib{stem}.so.*")
+    }
+
     pub fn decides_gpus(&self) -> bool {
         tables::DECIDING_LIBRARIES.contains(&self.stem.as_str())
     }

@@ -4,7 +4,7 @@ use super::{GpuPlan, Reason, Resolver, Verdict};
 use crate::{
     Accelerator, Component, Dotted, Gpu, KernelFile, Os, Variant,
     cuda::{CudaVersion, Driver, FatbinGroup, Kernels, Quorum, Runs, Support, Target, TargetSuffix, Unserved},
-    deciding,
+    deciding, text,
 };
 
 /// What each GPU will run, and the warnings that go with it.
@@ -54,7 +54,7 @@ pub(super) fn fit(
 ) -> Verdict<GpuFit> {
     let sass = variant.sms.iter().map(|sm| Target { sm: *sm, suffix: TargetSuffix::None }).collect();
     let fatbins = Kernels(vec![FatbinGroup { count: 1, sass, ..FatbinGroup::default() }]);
-    let named = [KernelFile { file: String::new(), quorum: Quorum::General, fatbins }];
+    let named = [KernelFile { file: String::new(), quorum: Quorum::General, fatbins, size: None }];
     let own = if measured.files.is_empty() && !variant.sms.is_empty() { &named } else { measured.files };
     let files_for = |gpu: &Gpu| {
         let own = if measured.are_picked { own.iter().collect() } else { deciding::kernel_files(own, gpu.sm, driver) };
@@ -104,6 +104,13 @@ pub(super) fn fit(
                     "{lacking} of its {all} general fatbins do not run on {gpu}, so some features may fail"
                 ));
             }
+        }
+        let unserved = deciding::unserved(own, gpu.sm, driver);
+        if !unserved.is_empty() {
+            warnings.push(format!(
+                "the GPU code of {} does not run on {gpu}, so some features may fail",
+                text::list(unserved)
+            ));
         }
         plans.push(plan);
     }

@@ -92,6 +92,17 @@ impl<'a> Members<'a> {
         ByHand { linked, opened }
     }
 
+    /// Whether it is named after another release of an installed distribution, as `addon_frame24.so` beside frame 2.10.
+    pub(super) fn is_for_another_release(&self, file_name: &str) -> bool {
+        let is_other = |word: &str| {
+            let name = word.trim_end_matches(|c: char| c.is_ascii_digit());
+            let installed = self.all[*self.by_name.get(&name.parse::<Name>().ok()?)?].distribution;
+            let series = String::from_iter(installed.version.split('.').take(2));
+            Some(word.len() > name.len() + 1 && word[name.len()..] != series)
+        };
+        file_name.split(|c: char| !c.is_ascii_alphanumeric()).any(|word| is_other(word) == Some(true))
+    }
+
     /// The framework that it requires, and the CUDA that this was built with.
     pub(super) fn framework_of(&self, position: usize) -> Option<(&'a Distribution, CudaVersion)> {
         self.required_by(position).into_iter().find_map(|other| {

@@ -112,6 +112,7 @@ fn always_loaded(
         None => libraries.clone(),
     };
     loaded.retain(|path| !deciding::is_optional_plugin(distribution.name.as_str(), file_name(path)));
+    loaded.retain(|path| !members.is_for_another_release(file_name(path)));
     let toolkit_of = |path: &PathBuf| {
         deciding::toolkit_of_alternative(&path.strip_prefix(distribution.site()).ok()?.to_string_lossy())
     };

@@ -22,11 +22,14 @@ class Preloader:
 
 
 def load(libraries: "list[str]") -> "list[str]":
-    """Returns those that fail. The package says so in its own words, if it comes to need one."""
+    """Each is a pattern. Returns those that fail.
+
+    The package says so in its own words, if it comes to need one.
+    """
     import ctypes
     import glob
 
-    wheels = os.path.join(glob.escape(os.path.dirname(__file__)), "nvidia", "*", "lib")
+    wheels = os.path.join(glob.escape(os.path.dirname(__file__)), "nvidia")
     failed = []
     for library in libraries:
         for path in sorted(glob.glob(os.path.join(wheels, library)))[:1]:

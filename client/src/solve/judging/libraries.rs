@@ -57,9 +57,7 @@ impl<'a> Judging<'a, '_> {
         let Some((major, library)) = wheel.facts.code.linked_major() else { return Ok(true) };
         let Some((framework, toolkit)) = self.framework_of(wheel) else { return Ok(true) };
         // NVIDIA's wheels of two majors can share an environment, unless their files clash.
-        let requires_its_own =
-            wheel.facts.requires.iter().any(|line| line.starts_with("nvidia-") && !line.contains("extra =="));
-        if toolkit.major == major || wheel.name.as_str().starts_with("nvidia-") || requires_its_own {
+        if toolkit.major == major || wheel.name.as_str().starts_with("nvidia-") || wheel.facts.requires_nvidias() {
             return Ok(true);
         }
         let name = &framework.wheel.name;
@@ -95,7 +93,7 @@ impl<'a> Judging<'a, '_> {
         let is_met = |one: &Requirement| {
             self.round.version_in(self.picks, &Name::from(&one.name)).is_some_and(|version| accepts(one, &version))
         };
-        let supplies = wheel.facts.code.supplies();
+        let supplies = wheel.facts.supplies();
         if supplies.iter().any(|supply| is_runnable(supply) && supply.requirements.iter().all(is_met)) {
             return Ok(());
         }
