@@ -23,7 +23,7 @@ use pep508_rs::{MarkerTree, Requirement};
 use serde::{Deserialize, Serialize};
 
 /// Raise it when the same files come to other facts.
-const METHOD: u32 = 1;
+const METHOD: u32 = 2;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct WheelFacts {
@@ -47,8 +47,21 @@ impl WheelFacts {
 
     /// One that always requires NVIDIA's wheels finds them too.
     pub(crate) fn requires_nvidias(&self) -> bool {
-        let is_nvidias = |line: &&String| line.starts_with("nvidia-") || line.starts_with("cuda-toolkit");
-        self.requires.iter().filter(is_nvidias).any(|line| !line.contains("extra =="))
+        let always =
+            self.requires.iter().filter(|line| !line.contains("extra ==")).flat_map(|line| requirement::parse(line));
+        always.map(|one| Name::from(&one.name)).any(|name| is_nvidia_library(&name))
+    }
+
+    /// The patterns of the libraries to load before it is imported, and the requirements that it then has.
+    pub(crate) fn preloads(&self, is_met: impl Fn(&Requirement) -> bool) -> (Vec<String>, Vec<Requirement>) {
+        let supply = self.supplies().into_iter().find(|supply| supply.requirements.iter().all(&is_met));
+        let named = supply.iter().flat_map(|supply| &supply.libraries).filter(|name| name.is_ascii());
+        let mut libraries = Vec::from_iter(named.map(|name| format!("*/lib/{name}")));
+        if !self.code.core.facts.kernels.is_empty() && !self.requires_nvidias() {
+            let present = self.optional_libraries().into_iter().filter(|(requirement, ..)| is_met(requirement));
+            libraries.extend(present.map(|(_, library, major)| library.pattern(major)));
+        }
+        (libraries, supply.map(|supply| supply.requirements).unwrap_or_default())
     }
 
     /// Code may put a library's name together as it runs, so its extras tell of more.
@@ -64,6 +77,11 @@ impl WheelFacts {
         }
         supplies
     }
+}
+
+/// Whether it is one of NVIDIA's wheels of libraries, or the package that gathers them.
+pub(crate) fn is_nvidia_library(name: &Name) -> bool {
+    name.as_str() == "cuda-toolkit" || NvidiaLibrary::of_wheel(name.as_str()).is_some()
 }
 
 /// A wheel may hold libraries for several systems.
@@ -116,13 +134,14 @@ pub(crate) fn of_installed(cache: &Cache, found: &Distribution, host: &Host) -> 
     for row in found.record()? {
         let Ok(place) = row.path.strip_prefix(found.site()) else { continue };
         let place = place.to_string_lossy().replace('\\', "/");
-        if is_code(&place) {
+        if is_code(&found.name, &place) {
             let hash = record::parse_hash(&row.hash);
             is_hashed &= hash.is_some();
             files.insert(place, (row.path.clone(), hash.unwrap_or(contents)));
         }
     }
-    let facts = measure(&found.name, files, host)?;
+    let requires = found.requires.iter().map(ToString::to_string).collect();
+    let facts = WheelFacts { requires, ..measure(&found.name, files, host)? };
     if is_hashed && facts.unreadable.is_empty() {
         cache.remember(Area::Measured, key(contents, host), &facts)?;
     }
@@ -137,12 +156,12 @@ fn in_site(path: &str) -> Option<&str> {
     }
 }
 
-fn is_code(place: &str) -> bool {
-    (place.ends_with(".py") || is_library(place)) && !overlap::is_always_stray(place)
+fn is_code(name: &Name, place: &str) -> bool {
+    (place.ends_with(".py") || is_library(place)) && !overlap::is_always_stray(name, place)
 }
 
 /// Many distributions share a namespace, each with an `__init__.py` that does nothing else.
-fn declares_namespace(source: &str) -> bool {
+pub(crate) fn declares_namespace(source: &str) -> bool {
     let mut statements = source.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
     source.contains("extend_path") || source.contains("declare_namespace") || statements.next().is_none()
 }
@@ -150,7 +169,7 @@ fn declares_namespace(source: &str) -> bool {
 fn measure(name: &Name, files: BTreeMap<String, (PathBuf, Sha256)>, host: &Host) -> Result<WheelFacts> {
     let mut facts = WheelFacts::default();
     let mut libraries = Vec::new();
-    for (place, (path, hash)) in files.into_iter().filter(|(place, _)| is_code(place)) {
+    for (place, (path, hash)) in files.into_iter().filter(|(place, _)| is_code(name, place)) {
         interrupt::check()?;
         if place.ends_with("/__init__.py") && fs::read_to_string(&path).is_ok_and(|text| declares_namespace(&text)) {
             continue;

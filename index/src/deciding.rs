@@ -6,13 +6,14 @@ use crate::{
 };
 
 /// A file that is named after one of these is opened only where the user asks for that back end.
-const BACK_ENDS: [&str; 17] = [
+const BACK_ENDS: [&str; 18] = [
     "cusparselt",
     "cutensor",
     "ffmpeg",
     "hip",
     "migraphx",
     "mpich",
+    "musl",
     "omppool",
     "openmpi",
     "openvino",

@@ -23,14 +23,15 @@ fn top(path: &str) -> &str {
     path.split(['/', '.']).next().unwrap_or(path)
 }
 
-/// Whether no wheel means to have a file of this path, which counts from site-packages.
-pub fn is_always_stray(path: &str) -> bool {
-    match path.split_once('/') {
+/// Whether, by its path alone, the wheel `name` does not mean to have this file. The path counts from site-packages.
+pub fn is_always_stray(name: &Name, path: &str) -> bool {
+    let is_litter = match path.split_once('/') {
         Some((folder, _)) => STRAY_FOLDERS.contains(&folder),
         None => {
             STRAY_MODULES.contains(&path) || ![".py", ".so", ".pyd", ".pth"].iter().any(|ending| path.ends_with(ending))
         }
-    }
+    };
+    is_litter && name.as_str() != top(path)
 }
 
 /// Whether the wheel `name`, whose files are `all`, has this one by mistake. Such is also a module that is not named
@@ -39,7 +40,34 @@ pub fn is_stray<'a>(name: &Name, path: &str, all: impl Iterator<Item = &'a str> 
     let modules = all.filter(|other| other.ends_with(".py"));
     let is_small = || modules.clone().filter(|other| top(other) == top(path)).count() * 10 < modules.clone().count();
     let is_its_own = name.as_str().contains(top(path).to_lowercase().replace('_', "-").trim_matches('-'));
-    is_always_stray(path) || (path.ends_with(".py") && !is_its_own && is_small())
+    is_always_stray(name, path) || (path.ends_with(".py") && !is_its_own && is_small())
+}
+
+/// Builds of one package have names that begin alike. NVIDIA's wheels for two CUDA majors do too, and share their
+/// paths, but neither can stand for the other.
+pub fn may_be_variants(name: &Name, other: &Name) -> bool {
+    let family = name.as_str().split('-').next();
+    name != other && family == other.as_str().split('-').next() && family != Some("nvidia")
+}
+
+fn is_init(path: &str) -> bool {
+    path.ends_with("/__init__.py")
+}
+
+/// They have the same top modules, and most of the smaller one's files. A plugin shares only `__init__.py` files.
+fn have_same_modules(ours: &CodeFiles, theirs: &CodeFiles) -> bool {
+    let tops = |files: &CodeFiles| {
+        let paths = files.keys().filter(|path| !path.contains(".libs/") && !path.starts_with("_mlpkg_"));
+        BTreeSet::from_iter(paths.map(|path| top(path).to_owned()))
+    };
+    let has_modules = ours
+        .keys()
+        .chain(theirs.keys())
+        .any(|path| path.ends_with(".py") && !is_init(path) && !path.starts_with("_mlpkg_"));
+    let counts = |path: &&String| if has_modules { !is_init(path) } else { is_init(path) };
+    let shared = ours.keys().filter(counts).filter(|path| theirs.contains_key(*path)).count();
+    let smaller = ours.keys().filter(counts).count().min(theirs.keys().filter(counts).count());
+    shared * 2 > smaller && (tops(ours).is_subset(&tops(theirs)) || tops(theirs).is_subset(&tops(ours)))
 }
 
 /// Each pair among `wheels` that cannot both have their files, by their positions.
@@ -60,21 +88,20 @@ pub fn among(wheels: &[(&Name, &CodeFiles)]) -> Vec<([usize; 2], Overlap)> {
 }
 
 fn of((name, ours): (&Name, &CodeFiles), (other, theirs): (&Name, &CodeFiles)) -> Option<Overlap> {
-    let shared = Vec::from_iter(ours.keys().filter(|path| theirs.contains_key(*path)));
-    let family = name.as_str().split('-').next();
-    // NVIDIA's wheels for two CUDA majors share their paths, and neither can stand for the other.
-    let are_related = family == other.as_str().split('-').next() && family != Some("nvidia");
-    if are_related && shared.len() * 2 > ours.len().min(theirs.len()) {
+    if may_be_variants(name, other) && have_same_modules(ours, theirs) {
         return Some(Overlap::Variants);
     }
-    // A plugin may ship its package's `__init__.py`.
     let is_clash = |path: &&String| {
         let is_stray_in = |name, files: &CodeFiles| is_stray(name, path, files.keys().map(String::as_str));
-        ours[*path] != theirs[*path]
-            && !path.ends_with("/__init__.py")
+        // A plugin may ship its package's `__init__.py`, and then has files of its own beside it.
+        let folder = path.trim_end_matches("__init__.py");
+        let is_a_plugins =
+            || is_init(path) && ours.keys().chain(theirs.keys()).any(|own| own != *path && own.starts_with(folder));
+        theirs.get(*path).is_some_and(|hash| *hash != ours[*path])
+            && !is_a_plugins()
             && !(is_stray_in(name, ours) && is_stray_in(other, theirs))
     };
-    shared.into_iter().find(is_clash).cloned().map(Overlap::Clash)
+    ours.keys().find(is_clash).cloned().map(Overlap::Clash)
 }
 
 /// Of two variants, the greater stands for both: the one for GPUs, which computes on the CPU too, and else the fuller.

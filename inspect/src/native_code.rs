@@ -3,13 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use mlpkg_index::{
-    Os,
     cuda::{self, CudaVersion, NvidiaLibrary},
     deciding,
     resolve::{NativeCode, Part},
 };
 
-use crate::{Binary, summarize, summary::file_name, system, variant_of};
+use crate::{Binary, summarize, summary::file_name, variant_of};
 
 /// `libraries` are those of the distribution `name`, by their paths.
 pub fn native_code(name: &str, mut libraries: Vec<(String, Binary)>) -> NativeCode {
@@ -51,13 +50,11 @@ fn unsupplied(
     needs: &BTreeSet<String>,
     contained: &BTreeSet<String>,
 ) -> BTreeSet<String> {
-    let is_the_systems = |library: &str| {
-        cuda::is_driver_library(library)
-            || system::is_usually_there(Os::Linux, library)
-            || library.starts_with("libgomp.")
-    };
-    let mut linked = BTreeSet::from_iter(needs.iter().filter(|library| !is_the_systems(library)).cloned());
-    if name.starts_with("nvidia-") || linked.iter().any(|library| NvidiaLibrary::of(library).is_none()) {
+    // A system's library has a version in its name, and a framework's has none.
+    let is_a_frameworks = |library: &String| library.ends_with(".so") || library.contains("framework");
+    let (mut linked, others): (BTreeSet<String>, BTreeSet<String>) =
+        needs.iter().cloned().partition(|library| NvidiaLibrary::of(library).is_some());
+    if name.starts_with("nvidia-") || others.iter().any(is_a_frameworks) {
         return BTreeSet::new();
     }
     let opened = libraries.iter().filter_map(|(_, binary)| binary.as_elf()).flat_map(|elf| &elf.opens);
@@ -66,17 +63,17 @@ fn unsupplied(
     linked
 }
 
-/// Its modules and its GPU code, with what they are linked to. Where it has no module, it opens all by hand.
+/// Its modules and its GPU code, with what they are linked to. Where it has no module, it opens by hand those that lie
+/// where a package keeps its libraries. Deeper ones are tools and data.
 fn always_loaded(libraries: Vec<(String, Binary)>) -> Vec<(String, Binary)> {
     let is_module = |binary: &Binary| binary.as_elf().is_some_and(|elf| elf.is_python_module);
-    if !libraries.iter().any(|(_, binary)| is_module(binary)) {
-        return libraries;
-    }
+    let has_modules = libraries.iter().any(|(_, binary)| is_module(binary));
+    let is_by_hand = |path: &str| !has_modules && path.replacen("/lib/", "/", 1).matches('/').count() <= 1;
     let uses_cuda = |binary: &Binary| {
         binary.kernels().is_some() || binary.needs().iter().any(|library| cuda::toolkit_of_library(library).is_some())
     };
     let (mut loaded, mut rest): (Vec<_>, Vec<_>) =
-        libraries.into_iter().partition(|(_, binary)| is_module(binary) || uses_cuda(binary));
+        libraries.into_iter().partition(|(path, binary)| is_module(binary) || uses_cuda(binary) || is_by_hand(path));
     let mut next = 0;
     while let Some(needs) = loaded.get(next).map(|(_, binary)| binary.needs().to_vec()) {
         loaded.extend(rest.extract_if(.., |(path, _)| needs.iter().any(|library| library == file_name(path))));

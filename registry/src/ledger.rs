@@ -8,27 +8,13 @@ use mlpkg_index::{Context, Error, Result, Sha256, text};
 use mlpkg_system::files;
 use serde::{Deserialize, Serialize};
 
-use crate::{Keys, Location, Registry, layout};
+use crate::{Keys, Location, Registry, layout, roots};
 
 #[derive(Serialize, Deserialize)]
 struct Signed {
     format: u32,
     /// Of the timestamp.
     version: u64,
-}
-
-/// For a place without a timestamp: fails if the rest of a registry is there, which a new index would disown.
-pub(crate) fn require_no_index(location: &Location) -> Result<()> {
-    if location
-        .store()?
-        .list("targets")?
-        .iter()
-        .any(|file| matches!(layout::entry_at(&file.path), Some(layout::Entry::Target(_))))
-    {
-        return Err(Error::failed(format!("{location} holds a registry that lacks its {}", layout::TIMESTAMP))
-            .hint("copy that file from a backup or a mirror; if a copy was cut short, run it again"));
-    }
-    Ok(())
 }
 
 impl Keys {
@@ -78,7 +64,7 @@ impl Keys {
     /// The registry as these keys vouch for it.
     pub(crate) fn open(&self, location: &Location) -> Result<Registry> {
         if !location.is_registry()? {
-            require_no_index(location)?;
+            roots::require_no_index(location)?;
             return Err(Error::failed(format!("{location} is not a registry"))
                 .hint("name a registry's folder or bucket; `mlpkg registry init` makes one"));
         }
@@ -94,7 +80,7 @@ impl Keys {
 
     /// The version of the registry's newest root, where that is an earlier one of these keys.
     pub(crate) fn root_behind(&self, location: &Location) -> Result<Option<u64>> {
-        let newest = crate::roots::parse(&self.root()?)?.version;
+        let newest = roots::parse(&self.root()?)?.version;
         for version in (1..=newest).rev() {
             if let Some(served) = location.read(&layout::versioned("root", version), layout::MAX_ROOT_SIZE)? {
                 return Ok((version < newest && fs::read(self.root_file(version)).is_ok_and(|own| own == served))

@@ -18,7 +18,7 @@ use sigstore_tuf::{Metadata, Root, TrustedMetadataSet};
 use crate::{
     Keys, Location, crypto,
     keys::{Key, Keyring, envelope},
-    layout, ledger,
+    layout,
     publisher::until_first,
     writer::{self, Writer, document, long_expiry},
 };
@@ -76,6 +76,20 @@ pub(crate) fn parse(bytes: &[u8]) -> Result<Root> {
     Ok(Metadata::<Root>::from_slice(bytes).context(|| "it is not a TUF root")?.into_signed())
 }
 
+/// For a place without a timestamp: fails if the rest of a registry is there, which a new index would disown.
+pub(crate) fn require_no_index(location: &Location) -> Result<()> {
+    if location
+        .store()?
+        .list("targets")?
+        .iter()
+        .any(|file| matches!(layout::entry_at(&file.path), Some(layout::Entry::Target(_))))
+    {
+        return Err(Error::failed(format!("{location} holds a registry that lacks its {}", layout::TIMESTAMP))
+            .hint("copy that file from a backup or a mirror; if a copy was cut short, run it again"));
+    }
+    Ok(())
+}
+
 /// A new root key goes to the first folder that lies apart, if there is one.
 fn generate(keys: &Keys, role: &str) -> Result<Key> {
     Key::generate(keys.apart.first().filter(|_| role == "root").unwrap_or(&keys.folder), role)
@@ -89,14 +103,14 @@ pub fn init(location: &Location, keys: &Keys, expires: Timestamp) -> Result<Stri
         || Error::failed(format!("{location} is already a registry")).hint("publish to it, or name another place");
     keys.require_outside(location)?;
     if !location.is_registry()? {
-        ledger::require_no_index(location)?;
+        require_no_index(location)?;
         location.require_unused()?;
     }
     let _lock = store.lock()?;
     if location.is_registry()? {
         return Err(already());
     }
-    ledger::require_no_index(location)?;
+    require_no_index(location)?;
     if !keys.folder.join(layout::ROOT).exists() {
         // It may be a disk that is not mounted.
         if let Some(folder) = keys.apart.iter().find(|folder| !files::real(folder).parent().is_some_and(Path::is_dir)) {

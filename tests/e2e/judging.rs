@@ -160,6 +160,7 @@ fn two_wheels_with_one_file() {
         ("shared/core.py", ["one", "two"], 3),
         ("shared/__init__.py", ["", "# a namespace"], 0),
         ("tests/test_core.py", ["one", "two"], 0),
+        ("shared/__init__.py", ["one", "two"], 3),
     ];
     for (path, contents, code) in rows {
         let lab = lab();
@@ -178,7 +179,7 @@ fn of_a_stray_file_the_first_stays() {
         let wheel = Wheel::new(name, "1").file("tests/data.txt", name).file("build_backend.py", name);
         (0..20).fold(wheel, |wheel, number| wheel.file(&format!("{name}/part{number}.py"), "")).save(&lab, "pypi");
     }
-    lab.ok("install two one --python env").says("two and one both have the stray file build_backend.py");
+    lab.ok("install two one --python env").says("two and one both have build_backend.py");
     lab.ok("install three --python env").says("that of one is kept");
     assert_eq!(["tests/data.txt", "build_backend.py"].map(|path| lab.read(lab.site().join(path))), ["one", "one"]);
     lab.ok("verify --python env");
@@ -278,4 +279,127 @@ fn the_doctor_repairs_by_a_solve() {
     lab.untouched(&mut lab.mlpkg("doctor env"), 1).says("--fix repairs 1");
     lab.ok("doctor env --fix").says("No faults");
     assert_eq!(lab.installed(), ["tool-1"]);
+}
+
+fn with_variants() -> Lab {
+    let lab = lab();
+    for version in ["1", "2"] {
+        for name in ["engine", "engine_gpu"] {
+            Wheel::new(name, version).file("engine/core.py", format!("BUILD = '{name} {version}'")).save(&lab, "pypi");
+        }
+    }
+    Wheel::new("app", "1").requires("engine").save(&lab, "pypi");
+    lab
+}
+
+fn build(lab: &Lab) -> String {
+    lab.ok("verify --python env");
+    lab.python("import engine.core; print(engine.core.BUILD)")
+}
+
+#[test]
+fn variants_follow_each_other_through_later_installs() {
+    let lab = with_variants();
+    for first in ["engine-gpu==1", "engine==1"] {
+        installed(&lab, first);
+        lab.ok("install app --python env");
+        lab.ok("install engine-gpu==1 --python env");
+        assert_eq!(build(&lab), "engine_gpu 1", "{first}");
+    }
+    lab.ok("install engine-gpu --upgrade --python env");
+    assert_eq!(build(&lab), "engine_gpu 2");
+    assert_eq!(lab.installed(), ["app-1", "engine-2", "engine_gpu-2"]);
+}
+
+#[test]
+fn a_sync_makes_a_stand_in_and_makes_it_whole_again() {
+    let lab = with_variants();
+    for (packages, expected) in [("'app'", "engine 2"), ("'app', 'engine-gpu'", "engine_gpu 2"), ("'app'", "engine 2")]
+    {
+        lab.write("mlpkg.toml", format!("packages = [{packages}]"));
+        lab.ok("lock");
+        lab.ok("sync --python env");
+        assert_eq!(build(&lab), expected);
+        assert_eq!(lab.ok("sync --python env --json").json()["changed"], false);
+    }
+}
+
+#[test]
+fn a_packages_own_file_outranks_a_plugins_and_a_stray_one() {
+    let lab = lab();
+    let host = Wheel::new("host", "1").file("host/core.py", "").file("host/plugins/__init__.py", "A = 1");
+    let plugin = Wheel::new("host_s3", "2").file("host/__init__.py", "").file("host/plugins/__init__.py", "B");
+    index(&lab, [host, plugin.file("host/plugins/s3.py", "").requires("host")]);
+    index(&lab, [Wheel::new("aaa", "1").file("build/__init__.py", "STRAY = 1"), Wheel::new("build", "1")]);
+    lab.ok("install host-s3 aaa build --python env").says("that of build is kept");
+    assert_eq!(lab.python("import build, host.plugins.s3; print(host.VERSION, build.VERSION)"), "1 1");
+    lab.ok("verify --python env");
+
+    let clashing = ["one", "two"].map(|name| Wheel::new(name, "1").file("module.py", name).save(&lab, "."));
+    lab.untouched(lab.mlpkg("install --python env").args(clashing), 3).says("their own module.py");
+}
+
+#[test]
+fn only_a_library_that_is_always_loaded_must_suit_glibc() {
+    let lab = lab();
+    lab.write("host.json", r#"{"gpus": [61], "driver": "570", "glibc": "2.17"}"#);
+    let recent = compile(
+        &lab.path("c"),
+        "lib.so",
+        "#include <unistd.h>\nint f(void *to) { return getentropy(to, 1); }",
+        &[],
+        &[],
+    );
+    index(&lab, [Wheel::new("debugger", "1").file("debugger/tools/attach/lib.so", &recent)]);
+    assert_eq!(installed(&lab, "debugger"), "debugger-1");
+    index(
+        &lab,
+        [
+            Wheel::new("dep", "3").file("dep/lib.so", &recent),
+            for_gpus(&lab, "dep", "2", &[90]),
+            Wheel::new("app", "1").requires("dep"),
+        ],
+    );
+    assert_eq!(installed(&lab, "app"), "app-1 dep-2");
+}
+
+#[test]
+fn what_was_installed_for_the_cpu_is_judged_again_for_a_gpu() {
+    let lab = with_speech();
+    index(&lab, [for_gpus(&lab, "tool", "1", &[60]), for_gpus(&lab, "tool", "2", &[90])]);
+    installed(&lab, "speech tool --gpu none");
+    for name in ["speech", "tool"] {
+        lab.ok(&format!("install {name} --python env"));
+    }
+    assert_eq!(lab.installed(), ["nvidia_cublas_cu12-12.0", "speech-1", "tool-1"]);
+    assert_eq!(lab.python("import speech; print(speech.FOUND)"), "1");
+    lab.ok("install speech tool --python env").says("has all that was asked for");
+
+    lab.write(
+        "mlpkg.toml",
+        "packages = ['speech']\n[hosts]\ncpu = { gpus = [] }\ngpu = { gpus = [61], driver = '570' }",
+    );
+    lab.ok("lock");
+    for (target, found) in [("cpu", "0"), ("gpu", "1")] {
+        lab.ok(&format!("sync --python env --target {target}"));
+        assert_eq!(lab.python("import speech; print(speech.FOUND)"), found);
+        assert_eq!(lab.site().join("_mlpkg_preload_speech.pth").exists(), target == "gpu");
+    }
+}
+
+#[test]
+fn nvidias_wheels_leave_with_the_release_that_needed_them() {
+    let lab = lab();
+    for (version, major) in [("1", 11), ("2", 12)] {
+        linked_to(&lab, "tool", version, major).requires("nvidia-ml-py").save(&lab, "pypi");
+        let name = format!("libcudart.so.{major}");
+        let runtime = Wheel::new(&format!("nvidia_cuda_runtime_cu{major}"), &format!("{major}.0"));
+        let runtime =
+            runtime.file(&format!("nvidia/cuda_runtime/lib/{name}"), std::fs::read(lab.path("c").join(&name)).unwrap());
+        runtime.file("nvidia/__init__.py", "").file("nvidia/cuda_runtime/include/cuda.h", name).save(&lab, "pypi");
+    }
+    Wheel::new("nvidia_ml_py", "1").file("nvidia/__init__.py", "").save(&lab, "pypi");
+    assert_eq!(installed(&lab, "tool==1"), "nvidia_cuda_runtime_cu11-11.0 nvidia_ml_py-1 tool-1");
+    lab.ok("install tool --upgrade --python env");
+    assert_eq!(lab.installed(), ["nvidia_cuda_runtime_cu12-12.0", "nvidia_ml_py-1", "tool-2"]);
 }

@@ -56,8 +56,9 @@ impl Planted<'_> {
         let tops = PLACES.iter().map(|name| self.lab().path(name));
         let is_new = |entry: &walkdir::DirEntry| {
             let name = entry.file_name().to_string_lossy();
-            // pip's own directories are many, and mlpkg has no business there.
-            let is_passed_over = ["v7", "0123456789ab", "pip", "setuptools", "pkg_resources"].contains(&&*name);
+            // The directories of pip and uv are many, and mlpkg has no business there.
+            let is_passed_over =
+                ["v7", "0123456789ab", "pip", "uv-cache", "setuptools", "pkg_resources"].contains(&&*name);
             entry.file_type().is_dir() && !is_passed_over && (entry.depth() == 0 || !is_private(entry.path()))
         };
         let walks =

@@ -108,7 +108,6 @@ fn describe_ordinary(resolution: &OrdinaryResolution) -> Vec<String> {
     let OrdinaryResolution { selected, packages, dependencies, held_back, .. } = resolution;
     let others = text::count(packages.len() + dependencies.len(), "other package");
     let mut lines = vec![format!("{} {}, with {others}", selected.name, selected.version)];
-    lines.push("  cannot tell whether its own code runs on this host: no index has facts about it".to_owned());
     lines.extend(held_back.iter().map(|line| format!("  {line}")));
     for choice in packages {
         lines.push(format!("{} {} ({})", choice.name, choice.build(), choice.accelerator));

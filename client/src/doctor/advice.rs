@@ -12,7 +12,7 @@ use mlpkg_system::{
     loader::Walk,
 };
 
-use super::examiner::{files_under, is_python_module};
+use super::files::{base_name, files_under, is_python_module};
 
 const MAX_NEAR_MISSES: usize = 3;
 /// A library, and its package on Debian and Ubuntu, then on Fedora.
@@ -29,12 +29,6 @@ const OF_THE_SYSTEM: [(&str, &str, &str); 9] = [
 ];
 
 static CATALOG: LazyLock<Result<Vec<Package>>> = LazyLock::new(catalog::packages);
-
-/// Without its folder, and for a DLL without its letter case.
-pub(super) fn base_name(library: &str) -> String {
-    let name = library.rsplit('/').next().unwrap_or(library);
-    Some(name.to_lowercase()).filter(|lower| lower.ends_with(".dll")).unwrap_or_else(|| name.to_owned())
-}
 
 /// `openblas` of `libopenblas.so.0`, `cudnn` of `cudnn64_8.dll`.
 pub(super) fn stem(name: &str) -> String {

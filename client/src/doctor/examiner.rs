@@ -6,19 +6,21 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use mlpkg_index::{
-    Arch, Host, Os, Result,
-    cuda::{self, NvidiaLibrary},
-    text,
-};
+use mlpkg_index::{Arch, Host, Os, Result, cuda::NvidiaLibrary, text};
 use mlpkg_inspect::{Binary, Depth, is_library};
 use mlpkg_system::{
-    files::{Canonical, file_name, real},
+    files::{Canonical, file_name},
     interrupt,
     loader::{Loader, read_binary},
 };
 
-use super::{Fault, FaultKind, Report, advice, glibc, gpu, symbols};
+use super::{
+    Fault, FaultKind, Report,
+    files::{base_name, bundled_beside, files_under, is_meant_to_load, is_program, is_python_module, tidy},
+    glibc,
+    group::{ByHand, Group},
+    symbols,
+};
 
 pub(super) struct Examiner {
     pub(super) host: Host,
@@ -31,75 +33,6 @@ pub(super) struct Examiner {
     /// The files whose symbols and kernels have been judged.
     judged: HashSet<PathBuf>,
     said: BTreeSet<(FaultKind, String)>,
-}
-
-/// Files that are loaded together.
-pub(super) struct Group<'a> {
-    pub(super) loader: &'a Loader,
-    pub(super) files: &'a [PathBuf],
-    /// Libraries that their program may load by hand, wherever they lie. Most groups never need to know.
-    pub(super) by_hand: &'a dyn Fn() -> &'a ByHand,
-    /// They are one package's, so that only its main GPU library must serve the GPUs.
-    pub(super) is_package: bool,
-    /// Whether all symbols of this file must be found, as against a plugin's of some unknown program.
-    pub(super) is_complete: &'a dyn Fn(&Path, &Binary) -> bool,
-}
-
-pub(super) struct ByHand {
-    /// They may be loaded before the file that is linked to them.
-    pub(super) linked: Vec<PathBuf>,
-    /// Those of them that are also there for code that opens them by name.
-    pub(super) opened: Vec<PathBuf>,
-}
-
-impl ByHand {
-    pub(super) fn all(libraries: &[PathBuf]) -> Self {
-        Self { linked: libraries.to_vec(), opened: libraries.to_vec() }
-    }
-}
-
-impl Group<'_> {
-    pub(super) fn find(&self, library: &str, among: &[PathBuf]) -> Option<PathBuf> {
-        let wanted = advice::base_name(library);
-        let mut named = among.iter().filter(|path| advice::base_name(file_name(path)) == wanted);
-        named.find(|path| !cuda::is_driver_library(library) && self.loader.open(path).is_some()).cloned()
-    }
-}
-
-/// Files, and links to them.
-pub(super) fn files_under(folder: &Path, depth: usize) -> Result<Vec<PathBuf>> {
-    let entries = walkdir::WalkDir::new(folder).max_depth(depth).sort_by_file_name().into_iter().filter_map(Result::ok);
-    entries.filter(|entry| entry.path().is_file()).map(|entry| interrupt::check().map(|()| entry.into_path())).collect()
-}
-
-/// Without the `..` of a search path, and still under its own name if it is a link.
-pub(super) fn tidy(path: &Path) -> PathBuf {
-    path.parent().map_or_else(|| path.to_owned(), |folder| real(folder).join(file_name(path)))
-}
-
-/// By its name, unless it is one of the linker's scripts that go by such names.
-pub(super) fn is_meant_to_load(path: &Path) -> bool {
-    let name = file_name(path).trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
-    let is_script =
-        |bytes: Vec<u8>| ["INPUT", "GROUP"].iter().any(|word| String::from_utf8_lossy(&bytes).contains(word));
-    is_library(name)
-        && !name.contains(".so.")
-        && !name.starts_with("._")
-        && !mlpkg_system::user_file::read(path).is_ok_and(is_script)
-}
-
-pub(super) fn is_python_module(path: &Path) -> bool {
-    [".cpython-", ".abi3."].iter().any(|mark| file_name(path).contains(mark))
-}
-
-/// Where a wheel keeps the libraries of the package that `path` lies in.
-fn bundled_beside(path: &Path) -> Result<Vec<PathBuf>> {
-    let folders = path.ancestors().map(|folder| folder.with_file_name(format!("{}.libs", file_name(folder))));
-    Ok(folders.map(|folder| files_under(&folder, 1)).collect::<Result<Vec<_>>>()?.concat())
-}
-
-fn is_program(path: &Path, binary: &Binary) -> bool {
-    !is_library(file_name(path)) && binary.as_elf().is_some_and(|elf| elf.soname.is_none())
 }
 
 impl Examiner {
@@ -116,7 +49,7 @@ impl Examiner {
     }
 
     pub(super) fn finish(mut self) -> Report {
-        gpu::name_each_cause_once(&mut self.report.faults);
+        name_each_cause_once(&mut self.report.faults);
         self.report.faults.sort_by_key(|fault| fault.kind);
         self.report
     }
@@ -245,10 +178,10 @@ impl Examiner {
         self.report.binaries += own.len();
         // A library is judged as its importer finds it, with the search path that it inherits there.
         let needed: BTreeSet<String> =
-            own.iter().flat_map(|(_, binary)| binary.needs()).map(|name| advice::base_name(name)).collect();
+            own.iter().flat_map(|(_, binary)| binary.needs()).map(|name| base_name(name)).collect();
         let is_needed = |path: &Path, binary: &Binary| {
             let soname = binary.as_elf().and_then(|elf| elf.soname.as_deref());
-            soname.into_iter().chain([file_name(path)]).any(|name| needed.contains(&advice::base_name(name)))
+            soname.into_iter().chain([file_name(path)]).any(|name| needed.contains(&base_name(name)))
         };
         let mut is_glibc_blamed = false;
         let program = group.loader.program();
@@ -317,4 +250,18 @@ impl Examiner {
         }
         Ok(())
     }
+}
+
+/// NVIDIA's libraries come with their framework, so where that does not fit the host, they are no further cause.
+fn name_each_cause_once(faults: &mut Vec<Fault>) {
+    let is_misfit = |fault: &Fault| matches!(fault.kind, FaultKind::NoKernels | FaultKind::OldDriver);
+    let library = |fault: &Fault| NvidiaLibrary::of(file_name(&fault.file));
+    let has_unfit_framework = faults.iter().any(|fault| is_misfit(fault) && library(fault).is_none());
+    let lacks_driver = faults.iter().any(|fault| fault.kind == FaultKind::MissingDriver);
+    let mut wheels = BTreeSet::new();
+    faults.retain(|fault| match library(fault) {
+        _ if fault.kind == FaultKind::BrokenDriver => !lacks_driver,
+        Some(library) if is_misfit(fault) => !has_unfit_framework && wheels.insert(library.part),
+        _ => true,
+    });
 }

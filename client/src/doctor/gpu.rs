@@ -1,6 +1,6 @@
 //! Whether the GPU code of the loaded files runs on the host's GPUs and driver.
 
-use std::{collections::BTreeSet, path::Path};
+use std::path::Path;
 
 use mlpkg_index::{
     Dotted, Gpu, Host, KernelFile,
@@ -10,10 +10,7 @@ use mlpkg_index::{
 use mlpkg_inspect::Binary;
 use mlpkg_system::{files::file_name, loader::Node};
 
-use super::{
-    Fault, FaultKind,
-    examiner::{Examiner, Group},
-};
+use super::{Fault, FaultKind, examiner::Examiner, group::Group};
 
 impl Examiner {
     /// A package's own files are left to `check_main_library`.
@@ -95,18 +92,4 @@ fn old_driver(host: &Host, path: &Path, what: &str, toolkit: CudaVersion, floor:
     let wanted = floor.map_or_else(|| format!("one for CUDA {toolkit}"), |floor| format!("{floor} or newer"));
     let fix = format!("upgrade the driver to {wanted}, or install a build for an older CUDA");
     Some(Fault::new(FaultKind::OldDriver, path, detail, fix))
-}
-
-/// NVIDIA's libraries come with their framework, so where that does not fit the host, they are no further cause.
-pub(super) fn name_each_cause_once(faults: &mut Vec<Fault>) {
-    let is_misfit = |fault: &Fault| matches!(fault.kind, FaultKind::NoKernels | FaultKind::OldDriver);
-    let library = |fault: &Fault| NvidiaLibrary::of(file_name(&fault.file));
-    let has_unfit_framework = faults.iter().any(|fault| is_misfit(fault) && library(fault).is_none());
-    let lacks_driver = faults.iter().any(|fault| fault.kind == FaultKind::MissingDriver);
-    let mut wheels = BTreeSet::new();
-    faults.retain(|fault| match library(fault) {
-        _ if fault.kind == FaultKind::BrokenDriver => !lacks_driver,
-        Some(library) if is_misfit(fault) => !has_unfit_framework && wheels.insert(library.part),
-        _ => true,
-    });
 }

@@ -16,10 +16,7 @@ use mlpkg_system::{
     interrupt,
 };
 
-use super::{
-    Fault, FaultKind, advice,
-    examiner::{Examiner, files_under},
-};
+use super::{Fault, FaultKind, advice, examiner::Examiner, files::files_under};
 
 const MAX_CLASS_SIZE: u64 = 1 << 20;
 /// A word of a classifier, and the CPU feature that it stands for.

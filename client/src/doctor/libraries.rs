@@ -15,7 +15,9 @@ use mlpkg_system::{
 
 use super::{
     Fault, FaultKind, advice,
-    examiner::{Examiner, Group, tidy},
+    examiner::Examiner,
+    files::{base_name, tidy},
+    group::Group,
 };
 
 /// The toolkit's stubs are about 60 kB, and a real driver is megabytes. WSL's is only a forwarder, so this stays low.
@@ -141,7 +143,7 @@ impl Examiner {
         if self.report.faults.iter().any(|fault| fault.library.as_ref() == Some(library) && is_same_cause(fault)) {
             return Ok(());
         }
-        let namesake = near_misses.iter().find(|path| advice::base_name(file_name(path)) == advice::base_name(library));
+        let namesake = near_misses.iter().find(|path| base_name(file_name(path)) == base_name(library));
         let fault = match namesake.map(|path| (path, read_binary(path, Depth::Symbols))) {
             _ if is_driver && system_path(WSL_DRIVER).join(library).exists() => {
                 let detail = format!("{library} is in /{WSL_DRIVER}, and {user} does not look there");

@@ -3,6 +3,7 @@
 //! | module | job |
 //! |---|---|
 //! | `examiner` | Has the loader walk a set of files, and gathers the faults |
+//! | `files`, `group` | The files of a place; those that are loaded together |
 //! | `libraries` | Why it lacks a library, or finds the wrong one |
 //! | `symbols`, `glibc`, `gpu` | The symbols, the needs of glibc and the GPU code of what it loaded |
 //! | `advice` | Near misses, and who provides a library |
@@ -10,8 +11,10 @@
 
 mod advice;
 mod examiner;
+mod files;
 mod glibc;
 mod gpu;
+mod group;
 mod jvm;
 mod libraries;
 mod python;
@@ -22,7 +25,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use examiner::{Examiner, files_under};
+use examiner::Examiner;
+use files::files_under;
 use mlpkg_environment::{Destinations, Kind};
 use mlpkg_index::{Context, Error, Result};
 use mlpkg_inspect::Depth;
@@ -198,7 +202,7 @@ fn examine_path(reporter: &dyn Reporter, path: &Path, has_python: bool, examiner
         examiner.report.warnings.extend((!examiner.report.faults.is_empty()).then(|| note.to_owned()));
         return Ok(());
     }
-    if matches!(loader::read_binary(path, Depth::Linking), Ok(None)) && !examiner::is_meant_to_load(path) {
+    if matches!(loader::read_binary(path, Depth::Linking), Ok(None)) && !files::is_meant_to_load(path) {
         return Err(Error::usage("it is no library, program, jar, pom.xml or folder")
             .hint("`mlpkg inspect` looks into wheels and other archives"));
     }

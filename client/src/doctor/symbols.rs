@@ -7,7 +7,7 @@ use mlpkg_system::{
     loader::{Node, Walk},
 };
 
-use super::{Fault, FaultKind, examiner::Group};
+use super::{Fault, FaultKind, group::Group};
 
 /// An interpreter gives these to its modules.
 const OF_AN_INTERPRETER: [&str; 2] = ["Py", "_Py"];

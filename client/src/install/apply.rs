@@ -72,7 +72,7 @@ impl Installer<'_> {
                 || modules.is_empty() || check::origins(interpreter, &modules).is_ok_and(|found| found.is_empty()),
             );
             let mut fetched = fetched?;
-            outcome.warnings.extend(amend::all(self.sources, site, plan, host, &mut fetched.archives)?);
+            outcome.warnings.extend(amend::all(self.sources, site, plan, host, &mut fetched)?);
             for change in &mut outcome.dependencies {
                 if let Some((_, version)) = fetched.built.get(&change.name.parse()?) {
                     change.version.clone_from(version);

@@ -8,6 +8,7 @@ use mlpkg_index::{Host, Result};
 use mlpkg_sources::Requirements;
 
 use super::{
+    amend,
     options::Installer,
     outcome::Outcome,
     plan::Plan,
@@ -25,7 +26,8 @@ pub(crate) fn install_locked(
     let Installer { sources, machine, options, .. } = installer;
     let fill = |site: &Site<'_>, transaction: Option<&mut Transaction>| {
         let host = machine.target_here(Some(site.interpreter))?;
-        let solution = solution_for(site, &host)?;
+        let mut solution = solution_for(site, &host)?;
+        solution.again = amend::outdated(sources, site, &solution, &host)?;
         let plan = Plan::new(site, &solution, false, true)?;
         let Some(transaction) = transaction else { return installer.preview(site, &plan, listed) };
         target::remember(machine, &host, &solution, &mut [&mut *transaction])?;

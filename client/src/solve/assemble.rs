@@ -93,6 +93,7 @@ pub(super) fn solution(solver: &Solver<'_>, round: &Round<'_>, picks: &Picks) ->
         .sort_by_key(|package| package.found.as_ref().is_some_and(|found| found.package.framework().is_some()));
     solution.held_back = explain::held_back(solver, round, picks)?;
     solution.held_back.extend(explain::passed_over(round, picks));
+    solution.again.clone_from(&round.lessons.again);
     solution.needs_uv = solver.has_asked();
     name_indexes(solver, round, &mut solution)?;
     Ok(solution)

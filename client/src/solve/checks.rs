@@ -52,7 +52,10 @@ pub(super) fn check_bystanders(round: &Round<'_>, picks: &Picks, learned: &mut L
                 let version = round.version_in(picks, &Name::from(&one.name));
                 is_upheld(Some(site), one) && version.is_some_and(|version| !accepts(one, &version))
             });
-        learned.bystanders.extend((clashes || is_broken).then(|| found.name.clone()));
+        if clashes || is_broken {
+            let lesson = if found.stood_for_by().is_some() { &mut learned.variants } else { &mut learned.bystanders };
+            lesson.insert(found.name.clone());
+        }
     }
     Ok(())
 }

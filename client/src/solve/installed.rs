@@ -7,15 +7,16 @@ use mlpkg_environment::{
 use mlpkg_index::{
     Host, Name, Request, Result, VariantRequest,
     requirement::{self, accepts},
-    resolve::{Environment, Resolution},
+    resolve::{Environment, Fit, Resolution},
 };
-use mlpkg_sources::{Requirements, Sources, indexes};
+use mlpkg_sources::{Cache, Requirements, Sources, indexes};
 use pep508_rs::Requirement;
 
 use super::{
     problem::Problem,
     solution::{Selected, Solution},
 };
+use crate::wheel_facts;
 
 /// The build that mlpkg installed for `request`, if it is whole and answers that on `host`. This reads no index.
 pub(crate) fn keepable<'a>(
@@ -79,10 +80,26 @@ pub(crate) fn already_solved(sources: &Sources<'_>, problem: &Problem<'_>) -> Re
         if found.is_damaged() || (found.receipt.is_none() && indexes::request_for(sources, &for_pip)?.is_some()) {
             return Ok(None);
         }
+        if !problem.host.gpus.is_empty() && sources.cache().is_ok_and(|cache| is_unfit(cache, found, &problem.host)) {
+            return Ok(None);
+        }
         needed.push(for_pip);
     }
     let constraints = environment.active(&listed.constraints);
     Ok((problem.strategy.no_deps || site.unmet(&environment, &needed, &constraints).is_empty()).then_some(solution))
+}
+
+/// Whether an ordinary package will not run on `host`, or has not been given NVIDIA's libraries.
+fn is_unfit(cache: &Cache, found: &Distribution, host: &Host) -> bool {
+    wheel_facts::of_installed(cache, found, host).is_ok_and(|facts| {
+        matches!(facts.code.fit(host, None), Fit::WillNotRun(..))
+            || (may_be_laid_out_anew(found) && !facts.supplies().is_empty())
+    })
+}
+
+/// Only what mlpkg took from an index can be had again as it is.
+pub(super) fn may_be_laid_out_anew(found: &Distribution) -> bool {
+    found.receipt.as_ref().is_some_and(|receipt| receipt.direct.is_none() && receipt.file.ends_with(".whl"))
 }
 
 /// NVIDIA's libraries that nothing but `packages` needs, each with its CUDA major and one of those packages. They must

@@ -35,6 +35,10 @@ pub(super) struct Lessons {
     pub(super) ties: Vec<MetadataWheel>,
     /// NVIDIA's wheels to look for in a mirror, though no requirement leads to them.
     pub(super) undeclared: BTreeSet<Name>,
+    /// Installed packages that join the solve, as another build of theirs is in it.
+    pub(super) variants: BTreeSet<Name>,
+    /// Installed packages that must be laid out anew: as a stand-in, or with a preloader.
+    pub(super) again: BTreeSet<Name>,
 }
 
 #[derive(PartialEq)]
@@ -44,6 +48,8 @@ pub(super) struct Misfit {
     /// Of its download.
     pub(super) size: u64,
     pub(super) why: String,
+    /// It would not even load.
+    pub(super) is_fatal: bool,
     pub(super) constraint: String,
 }
 
@@ -53,7 +59,7 @@ impl Lessons {
     }
 
     pub(super) fn misfits_in_force(&self) -> impl Iterator<Item = &Misfit> {
-        self.misfits.iter().filter(|misfit| !self.tolerated.contains(&misfit.name))
+        self.misfits.iter().filter(|misfit| misfit.is_fatal || !self.tolerated.contains(&misfit.name))
     }
 
     pub(super) fn add(&mut self, more: Self) {
@@ -71,5 +77,7 @@ impl Lessons {
         self.ties.retain(|old| more.ties.iter().all(|new| (&new.name, &new.version) != (&old.name, &old.version)));
         self.ties.extend(more.ties);
         self.undeclared.extend(more.undeclared);
+        self.variants.extend(more.variants);
+        self.again.extend(more.again);
     }
 }

@@ -58,7 +58,10 @@ pub(super) fn labelled(version: &str, label: &str) -> Option<Version> {
 
 /// An installed package. A URL among its requirements counts as a bare name, as uv takes none from a wheel.
 pub(super) fn installed_wheel(name: &Name, found: &Distribution) -> Option<MetadataWheel> {
+    // A stand-in's pin is mlpkg's own, and follows wherever the other build goes.
+    let other_build = found.stood_for_by();
     let by_name = |one: &Requirement| match one.version_or_url {
+        _ if other_build == Some(Name::from(&one.name)) => Requirement { version_or_url: None, ..one.clone() },
         Some(pep508_rs::VersionOrUrl::Url(_)) => Requirement { version_or_url: None, ..one.clone() },
         _ => one.clone(),
     };

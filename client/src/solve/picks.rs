@@ -33,10 +33,10 @@ impl Round<'_> {
     /// The first choice of each package, if those suit each other. uv would come to the same, so it is not needed.
     pub(super) fn first_choices(&self) -> Result<Option<Picks>> {
         let has_ordinary = !self.roots.ordinary.is_empty() || !self.roots.direct.is_empty();
-        if (has_ordinary && !self.problem.strategy.no_deps)
-            || !self.lessons.open_ended.is_empty()
-            || self.lessons.misfits_in_force().next().is_some()
-        {
+        let lessons = self.lessons;
+        let has_judged =
+            lessons.misfits_in_force().next().is_some() || !lessons.variants.is_empty() || !lessons.again.is_empty();
+        if (has_ordinary && !self.problem.strategy.no_deps) || !lessons.open_ended.is_empty() || has_judged {
             return Ok(None);
         }
         let installed = self.installed();

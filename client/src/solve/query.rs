@@ -80,7 +80,9 @@ impl<'a> Round<'a> {
         let mut wheels = BTreeMap::new();
         for found in self.problem.site.iter().flat_map(|site| &site.distributions) {
             let is_named = self.roots.names_ordinary(&found.name);
-            let must_go = self.roots.is_direct(&found.name) || (is_named && self.problem.strategy.reinstall);
+            let must_go = self.roots.is_direct(&found.name)
+                || self.lessons.again.contains(&found.name)
+                || (is_named && self.problem.strategy.reinstall);
             if !must_go && self.package_of(&found.name).is_none() && !wheels.contains_key(&found.name) {
                 wheels.extend(offer::installed_wheel(&found.name, found).map(|wheel| (found.name.clone(), wheel)));
             }
@@ -112,6 +114,10 @@ impl<'a> Round<'a> {
         query.requirements.extend(self.roots.ordinary.iter().chain(&self.package_roots()?).map(ToString::to_string));
         query.constraints.extend(self.lessons.exclusions.iter().cloned());
         query.known.extend(self.lessons.ties.iter().cloned());
+        query.requirements.extend(self.lessons.variants.iter().map(Name::to_string));
+        for found in self.lessons.again.iter().filter_map(|name| site.as_ref()?.find(name)) {
+            query.preferences.insert(found.name.clone(), found.version.clone());
+        }
         for misfit in self.lessons.misfits_in_force() {
             query.constraints.push(misfit.constraint.clone());
             query.wheels_only.insert(misfit.name.to_string());

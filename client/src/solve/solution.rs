@@ -1,5 +1,7 @@
 //! The answer of a solve: each package with its file, and why it is that one.
 
+use std::collections::BTreeSet;
+
 use mlpkg_environment::ResolvedPackage;
 use mlpkg_index::{
     Artifact, Error, Name, Request, Result,
@@ -15,6 +17,8 @@ pub(crate) struct Solution {
     pub(crate) dependencies: Vec<Dependency>,
     /// A line for each named one of those that is not the newest.
     pub(crate) held_back: Vec<String>,
+    /// The dependencies that are installed again, even if the environment has that very file.
+    pub(crate) again: BTreeSet<Name>,
     /// On the wheels that have no record.
     pub(crate) warnings: Vec<String>,
     /// Whether it took uv to find it.

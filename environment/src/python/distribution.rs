@@ -38,6 +38,8 @@ pub struct Distribution {
 }
 
 impl Distribution {
+    pub const STAND_IN_FILE: &str = "mlpkg-stand-in";
+
     /// `None` if `path` is no distribution.
     pub(super) fn read(path: PathBuf) -> Result<Option<Self>> {
         let Some((stem, kind)) = file_name(&path).rsplit_once('.') else { return Ok(None) };
@@ -66,6 +68,21 @@ impl Distribution {
         let receipt = receipt.context(|| format!("cannot read the receipt in {}", path.display()))?.flatten();
         let has_damaged_receipt = stored.is_some() && receipt.is_none();
         Ok(Some(Self { name, version, requires, receipt, has_damaged_receipt, path }))
+    }
+
+    /// The build that has its files, where only its metadata was installed.
+    pub fn stood_for_by(&self) -> Option<Name> {
+        self.receipt.as_ref()?;
+        fs::read_to_string(self.path.join(Self::STAND_IN_FILE)).ok()?.parse().ok()
+    }
+
+    /// The module that loads NVIDIA's libraries for the distribution `name`.
+    pub fn preloader_of(name: &Name) -> String {
+        format!("_mlpkg_preload_{}", name.as_str().replace('-', "_"))
+    }
+
+    pub fn has_preloader(&self) -> bool {
+        self.site().join(format!("{}.pth", Self::preloader_of(&self.name))).exists()
     }
 
     pub fn is_mlpkgs(&self) -> bool {

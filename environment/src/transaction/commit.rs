@@ -3,49 +3,15 @@
 //! Each has a journal of its own, and whoever finds one undoes its steps. For one environment, deleting the journal is
 //! the commit. For several, it is the rename by which the first one's journal becomes the decision for all.
 
-use std::path::{Path, PathBuf};
-
 use fs_err as fs;
 use mlpkg_index::{Context, Error, Result, text};
 use mlpkg_system::{Reporter, files, parallel};
-use serde::{Deserialize, Serialize};
 
 use super::{
-    FLUSHERS, Transaction, WORK_FOLDER,
-    journal::Journal,
-    tree::{JOURNAL, Tree},
+    FLUSHERS, Transaction,
+    journal::{DECISION, Group, Journal},
+    tree::Tree,
 };
-
-const DECISION: &str = "mlpkg-committed-";
-
-/// The environments of one command.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(super) struct Group {
-    id: u64,
-    roots: Vec<PathBuf>,
-}
-
-impl Group {
-    fn decision(&self) -> PathBuf {
-        let first = self.roots.first().map_or(Path::new(""), PathBuf::as_path);
-        first.join(WORK_FOLDER).join(format!("{DECISION}{}.json", self.id))
-    }
-
-    /// One whose journal cannot be read may be waiting too.
-    fn is_awaited_by(&self, root: &Path) -> bool {
-        match Journal::read(&root.join(WORK_FOLDER).join(JOURNAL)) {
-            Ok(journal) => journal.is_some_and(|journal| journal.group.as_ref() == Some(self)),
-            Err(_) => true,
-        }
-    }
-
-    /// Deletes the decision once no environment needs it.
-    fn close(&self) {
-        if !self.roots.iter().any(|root| self.is_awaited_by(root)) {
-            let _ = std::fs::remove_file(self.decision());
-        }
-    }
-}
 
 /// A commit that can still be taken back.
 pub struct Committed(pub(super) Vec<Journal>);

@@ -11,9 +11,42 @@ use mlpkg_index::{Context, Error, Result, text};
 use mlpkg_system::files;
 use serde::{Deserialize, Serialize};
 
-use super::{WORK_FOLDER, commit::Group, tree::Tree};
+use super::{
+    WORK_FOLDER,
+    tree::{JOURNAL, Tree},
+};
 
 const FORMAT: u32 = 2;
+pub(super) const DECISION: &str = "mlpkg-committed-";
+
+/// The environments of one command.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Group {
+    pub(super) id: u64,
+    pub(super) roots: Vec<PathBuf>,
+}
+
+impl Group {
+    pub(super) fn decision(&self) -> PathBuf {
+        let first = self.roots.first().map_or(Path::new(""), PathBuf::as_path);
+        first.join(WORK_FOLDER).join(format!("{DECISION}{}.json", self.id))
+    }
+
+    /// One whose journal cannot be read may be waiting too.
+    pub(super) fn is_awaited_by(&self, root: &Path) -> bool {
+        match Journal::read(&root.join(WORK_FOLDER).join(JOURNAL)) {
+            Ok(journal) => journal.is_some_and(|journal| journal.group.as_ref() == Some(self)),
+            Err(_) => true,
+        }
+    }
+
+    /// Deletes the decision once no environment needs it.
+    pub(super) fn close(&self) {
+        if !self.roots.iter().any(|root| self.is_awaited_by(root)) {
+            let _ = std::fs::remove_file(self.decision());
+        }
+    }
+}
 
 /// Tells a staged file from any other that has since come to lie at its path.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]

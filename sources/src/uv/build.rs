@@ -4,6 +4,7 @@ use std::{collections::BTreeSet, path::Path};
 
 use mlpkg_index::{Error, Name, Result, Sha256, text};
 use mlpkg_inspect::Wheel;
+use mlpkg_system::{files, owned};
 use pep508_rs::Requirement;
 
 use super::{
@@ -62,7 +63,15 @@ impl Uv<'_> {
                 None => Ok(Answer::Refused(complaint(&finished))),
             };
         }
-        let mut tree = as_wheel(&self.sources.cache()?.store_folder(&run.folder.path().join("built"))?)?;
+        let built = run.folder.path().join("built");
+        // It has the URL with its query, which may be a secret. Staging writes one without.
+        for entry in walkdir::WalkDir::new(&built) {
+            let path = entry?.into_path();
+            if path.ends_with("direct_url.json") && files::parent(&path).extension() == Some("dist-info".as_ref()) {
+                owned::remove(&path)?;
+            }
+        }
+        let mut tree = as_wheel(&self.sources.cache()?.store_folder(&built)?)?;
         let contents = text::list(tree.files.values().map(|file| file.sha256));
         tree.archive = hash.unwrap_or_else(|| Sha256::of(contents));
         Ok(Answer::Found(tree))

@@ -6,7 +6,7 @@ use std::ffi::{CStr, c_char, c_int, c_uint};
 use libloading::Library;
 use mlpkg_index::{Gpu, cuda::Sm};
 
-use super::gpus::{GpuReport, cuda_version, library_candidates};
+use super::driver::{GpuReport, cuda_version, library_candidates};
 
 const STUB_LIBRARY: c_int = 34;
 const NO_DEVICE: c_int = 100;

@@ -1,16 +1,18 @@
 //! Asks the NVIDIA driver for its version and GPUs. That happens in a child process, as a sick driver can hang or crash.
 
-use std::{env, ffi::OsString, process::Command, time::Duration};
+use std::{env, process::Command, time::Duration};
 
 use fs_err as fs;
 use mlpkg_index::{
     Dotted, Error, Gpu, Result,
-    cuda::{self, CudaVersion, Sm},
+    cuda::{self, Sm},
 };
 use nvml_wrapper::{Nvml, error::NvmlError};
-use serde::{Deserialize, Serialize};
 
-use super::{driver_api, visible};
+use super::{
+    driver::{GpuReport, cuda_version, kernel_module_version, library_candidates},
+    driver_api, visible,
+};
 use crate::{
     Reporter,
     files::{file_name, parent, real, system_path},
@@ -22,21 +24,6 @@ use crate::{
 pub const PROBE_COMMAND: &str = "probe-gpus";
 /// Without persistence mode, a large server takes several seconds to wake its GPUs.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(15);
-
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub(super) struct GpuReport {
-    pub(super) driver: Option<Dotted>,
-    pub(super) cuda: Option<CudaVersion>,
-    pub(super) fault: Option<String>,
-    pub(super) gpus: Vec<Gpu>,
-    pub(super) warning: Option<String>,
-}
-
-impl GpuReport {
-    pub(super) fn broken(fault: impl ToString) -> Self {
-        Self { fault: Some(fault.to_string()), driver: kernel_module_version(), ..Self::default() }
-    }
-}
 
 pub(super) fn detect(reporter: &dyn Reporter) -> Result<GpuReport> {
     let timeout = match env::var("MLPKG_PROBE_TIMEOUT") {
@@ -101,15 +88,6 @@ fn with_foreign_libcuda_tried(report: GpuReport) -> GpuReport {
     }
 }
 
-/// Where the driver's library of this name may be: on the loader's path, or where WSL mounts it.
-pub(super) fn library_candidates(linux: &str, windows: &str) -> Vec<OsString> {
-    if cfg!(windows) {
-        vec![windows.into()]
-    } else {
-        vec![linux.into(), system_path("usr/lib/wsl/lib").join(linux).into()]
-    }
-}
-
 /// `None` if there is no NVML.
 fn from_nvml() -> Option<Result<GpuReport, NvmlError>> {
     let candidates = library_candidates("libnvidia-ml.so.1", "nvml.dll");
@@ -166,11 +144,6 @@ fn list(nvml: &Nvml) -> Result<GpuReport, NvmlError> {
     Ok(report)
 }
 
-/// The driver gives 12060 for 12.6.
-pub(super) fn cuda_version(number: i32) -> CudaVersion {
-    CudaVersion::new(number.unsigned_abs() / 1000, number.unsigned_abs() % 1000 / 10)
-}
-
 fn describe(fault: &NvmlError) -> String {
     match fault {
         NvmlError::DriverNotLoaded => {
@@ -181,11 +154,6 @@ fn describe(fault: &NvmlError) -> String {
         }
         other => format!("NVML reports: {other}"),
     }
-}
-
-fn kernel_module_version() -> Option<Dotted> {
-    let banner = fs::read_to_string(system_path("proc/driver/nvidia/version")).ok()?;
-    banner.lines().next()?.split_whitespace().filter(|word| word.contains('.')).find_map(|word| word.parse().ok())
 }
 
 /// A Jetson's driver versions do not follow the table, so only the CUDA version that it reports is kept.

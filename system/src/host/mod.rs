@@ -1,13 +1,14 @@
 //! Detects the host. Every fact can be overridden by a host file or a flag.
 
+mod driver;
 mod driver_api;
 mod gpus;
 mod visible;
 
 use std::{collections::BTreeSet, env::consts, path::Path, process::Command, sync::OnceLock};
 
+use driver::GpuReport;
 use fs_err as fs;
-use gpus::GpuReport;
 use mlpkg_index::{Dotted, Error, Host, HostOverrides, Os, Result};
 
 use crate::{

@@ -13,7 +13,7 @@ use mlpkg_system::{files::file_name, interrupt};
 use regex::Regex;
 
 use super::imports;
-use crate::doctor::examiner::ByHand;
+use crate::{doctor::group::ByHand, wheel_facts::is_nvidia_library};
 
 /// NVIDIA's own way to find its wheels.
 const PATHFINDER: &str = "cuda-pathfinder";
@@ -80,14 +80,26 @@ impl<'a> Members<'a> {
         let imported = imports.packages.iter().filter_map(|name| self.by_package.get(name).copied());
         let imported = self.with_requirements(imported.filter(|other| *other != position).collect());
         let required = self.with_requirements(vec![position]);
+        let mut frameworks = self.required_by(position);
+        frameworks.retain(|other| !is_nvidia_library(&self.all[*other].distribution.name));
+        frameworks.extend(&imported);
+        let of_others = self.with_requirements(frameworks);
         let libraries_of = |others: Vec<&usize>| {
             let others = others.into_iter().filter(|other| **other != position);
             let all = std::iter::once(member).chain(others.map(|other| &self.all[*other]));
             Vec::from_iter(all.flat_map(|one| one.libraries.clone()))
         };
-        let linked = libraries_of(required.union(&imported).collect());
         let finds_wheels = imports.names_nvidia
+            || member.distribution.resolved().is_some()
+            || is_nvidia_library(&member.distribution.name)
             || required.iter().any(|other| self.all[*other].distribution.name.as_str() == PATHFINDER);
+        // Nothing loads NVIDIA's wheels unasked, but a framework that requires them does.
+        let is_loaded = |other: &&usize| {
+            let is_its_own =
+                |other: &usize| is_nvidia_library(&self.all[*other].distribution.name) && !of_others.contains(other);
+            finds_wheels || !is_its_own(other)
+        };
+        let linked = libraries_of(required.union(&imported).filter(is_loaded).collect());
         let opened = if finds_wheels { linked.clone() } else { libraries_of(imported.iter().collect()) };
         ByHand { linked, opened }
     }

@@ -24,7 +24,9 @@ use mlpkg_system::{files::file_name, interrupt, loader::Loader, python::Interpre
 
 use super::{
     Fault, FaultKind,
-    examiner::{ByHand, Examiner, Group, files_under, is_meant_to_load},
+    examiner::Examiner,
+    files::{files_under, is_meant_to_load},
+    group::{ByHand, Group},
 };
 
 /// What installing a known build again cures.

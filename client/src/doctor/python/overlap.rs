@@ -26,7 +26,9 @@ pub(super) fn faults<'a>(members: &[Member<'a>]) -> Result<Vec<([&'a Distributio
             let first = *owners.entry(path).or_insert(position);
             let inside = path.strip_prefix(member.distribution.site());
             if first != position
-                && inside.is_ok_and(|inside| !overlap::is_always_stray(&inside.to_string_lossy().replace('\\', "/")))
+                && inside.is_ok_and(|inside| {
+                    !overlap::is_always_stray(&member.distribution.name, &inside.to_string_lossy().replace('\\', "/"))
+                })
             {
                 shared.entry([first, position]).or_default().push(path);
             }

@@ -1,18 +1,22 @@
 //! Changes ordinary wheels on their way in. It goes by their files alone, so that a sync does as an install does.
 
 mod preload;
-mod strays;
+mod shared;
 mod variants;
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
 use mlpkg_environment::python::{Distribution, Site};
-use mlpkg_index::{Host, Name, Result, Sha256};
+use mlpkg_index::{Host, Name, Result, overlap, requirement::accepts, resolve::Environment};
 use mlpkg_inspect::Wheel;
 use mlpkg_sources::{Cache, Sources, cache::Tree};
+use pep508_rs::Requirement;
 
-use super::plan::Plan;
-use crate::solve::DependencyFile;
+use super::{fetching::Fetched, plan::Plan};
+use crate::{
+    solve::{DependencyFile, Solution},
+    wheel_facts,
+};
 
 struct Incoming<'a> {
     name: &'a Name,
@@ -26,7 +30,7 @@ pub(super) fn all(
     site: &Site<'_>,
     plan: &Plan<'_>,
     host: &Host,
-    archives: &mut BTreeMap<Sha256, Tree>,
+    fetched: &mut Fetched,
 ) -> Result<Vec<String>> {
     let mut wheels = Vec::new();
     for dependency in &plan.incoming {
@@ -34,21 +38,56 @@ pub(super) fn all(
             wheels.push(Incoming {
                 name: &dependency.name,
                 version: &dependency.version,
-                tree: archives[&file.sha256].clone(),
+                tree: fetched.archives[&file.sha256].clone(),
             });
         }
     }
     let stays = |found: &&Distribution| plan.leaving.iter().all(|gone| gone.path != found.path);
     let staying = Vec::from_iter(site.own().filter(stays));
     variants::settle(sources, &mut wheels, &staying, host)?;
-    let warnings = strays::settle(&mut wheels, &staying)?;
     if !host.gpus.is_empty() {
         for wheel in &mut wheels {
             preload::add(sources.cache()?, wheel, plan.solution, host)?;
         }
     }
-    archives.extend(wheels.into_iter().map(|wheel| (wheel.tree.archive, wheel.tree)));
+    let mut trees = Vec::from_iter(wheels.iter_mut().map(|wheel| (wheel.name, &mut wheel.tree)));
+    trees.extend(fetched.built.iter_mut().map(|(name, (tree, _))| (name, tree)));
+    let warnings = shared::settle(sources.cache()?, &mut trees, &staying)?;
+    fetched.archives.extend(wheels.into_iter().map(|wheel| (wheel.tree.archive, wheel.tree)));
     Ok(warnings)
+}
+
+fn is_met(solution: &Solution, requirement: &Requirement) -> bool {
+    solution.version_of(&Name::from(&requirement.name)).is_some_and(|version| accepts(requirement, &version))
+}
+
+/// For a sync: the installed wheels that were amended for another set than `solution`, or that this one amends.
+pub(super) fn outdated(
+    sources: &Sources<'_>,
+    site: &Site<'_>,
+    solution: &Solution,
+    host: &Host,
+) -> Result<BTreeSet<Name>> {
+    let environment = Environment::new(site.interpreter.markers.clone(), Vec::new());
+    let new = Vec::from_iter(solution.dependencies.iter().filter(|one| site.find(&one.name).is_none()));
+    let gets_libraries = !host.gpus.is_empty() && new.iter().any(|one| wheel_facts::is_nvidia_library(&one.name));
+    let mut names = BTreeSet::new();
+    for found in solution.dependencies.iter().filter_map(|one| site.find(&one.name)) {
+        let is_outdated = if found.has_preloader() || found.stood_for_by().is_some() {
+            !environment.active(&found.requires).iter().all(|one| is_met(solution, one))
+        } else if new.iter().any(|one| one.version == found.version && overlap::may_be_variants(&one.name, &found.name))
+        {
+            true
+        } else if gets_libraries {
+            let (libraries, _) =
+                wheel_facts::of_installed(sources.cache()?, found, host)?.preloads(|one| is_met(solution, one));
+            !libraries.is_empty()
+        } else {
+            false
+        };
+        names.extend(is_outdated.then(|| found.name.clone()));
+    }
+    Ok(names)
 }
 
 /// So that `pip check`, and later installs, know of them.

@@ -5,6 +5,7 @@ use mlpkg_index::{
     Host, Name, Result,
     overlap::{self, Overlap},
 };
+use mlpkg_inspect::Wheel;
 use mlpkg_sources::Sources;
 
 use super::{Incoming, declare};
@@ -20,12 +21,9 @@ pub(super) fn settle(
     let cache = sources.cache()?;
     for position in 0..wheels.len() {
         let Incoming { name, version, ref tree } = wheels[position];
-        // The solve has given variants one version, and their names begin alike.
-        let may_be_variant = |other: &Name, its_version: &str| {
-            name != other
-                && version == its_version
-                && name.as_str().split('-').next() == other.as_str().split('-').next()
-        };
+        // The solve has given variants one version.
+        let may_be_variant =
+            |other: &Name, its_version: &str| version == its_version && overlap::may_be_variants(name, other);
         let mut others = Vec::new();
         for other in wheels.iter().filter(|other| may_be_variant(other.name, other.version)) {
             others.push((other.name, wheel_facts::of_tree(cache, other.name, &other.tree, host)?.files));
@@ -48,6 +46,10 @@ pub(super) fn settle(
                 let is_metadata = path.as_str().split('/').next().is_some_and(|top| top.ends_with(".dist-info"));
                 is_metadata && path.file_name() != "entry_points.txt"
             });
+            if let Some(info) = tree.files.keys().find_map(|path| Wheel::dist_info_of(path.as_str())) {
+                let mark = format!("{info}/{}", Distribution::STAND_IN_FILE).parse()?;
+                tree.files.insert(mark, cache.store_text(greater.as_str())?);
+            }
             declare(cache, tree, &[format!("{greater}=={version}")])?;
             sources.reporter.status(&format!("{greater} stands for {name}, as both have the same modules"));
         }

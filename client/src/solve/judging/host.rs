@@ -5,7 +5,7 @@ use mlpkg_index::{
     resolve::{Fit, NativeCode, Part, Reason},
 };
 
-use super::{Judging, Wheel};
+use super::{Judging, Kept, Wheel};
 use crate::solve::{explain, lessons::Misfit};
 
 /// How many releases of one package are passed over, and how many bytes of all.
@@ -22,13 +22,9 @@ impl Judging<'_, '_> {
         };
         match wheel.facts.code.fit(&self.round.problem.host, toolkit) {
             Fit::Runs(mut notes) => {
-                notes.extend(
-                    wheel
-                        .facts
-                        .unreadable
-                        .first()
-                        .map(|file| format!("cannot tell whether it runs, as {file} cannot be read")),
-                );
+                if let Some(file) = wheel.facts.unreadable.first() {
+                    notes.push(format!("cannot tell whether it runs, as {file} cannot be read"));
+                }
                 if self.round.roots.names_ordinary(wheel.name) {
                     self.warnings.extend(notes.iter().map(|note| format!("{title}: {note}")));
                 }
@@ -42,7 +38,8 @@ impl Judging<'_, '_> {
     /// A dependency that only lacks the GPU gives way to an older release of its own, and never holds a request back.
     pub(super) fn pass_over(&mut self, wheel: &Wheel<'_>, reason: Reason, why: String) -> Result<()> {
         let name = wheel.name;
-        if self.round.lessons.tolerated.contains(name) {
+        let is_fatal = reason == Reason::Libc;
+        if !is_fatal && self.round.lessons.tolerated.contains(name) {
             self.warnings.push(format!(
                 "{name} {} will not use the GPU, and no release that would was found: {why}",
                 wheel.version
@@ -56,16 +53,16 @@ impl Judging<'_, '_> {
             earlier.iter().filter(|misfit| misfit.name == *name).count() >= MAX_MISFITS.0 || bytes > MAX_MISFITS.1;
         let mut constraint = format!("{name}!={}", wheel.version);
         if let Some(known) = self.newest_known_to_fit(wheel)?.map(|version| format!("{name}<={version}"))
-            && self.has_set(&known, true)?
+            && self.has_set(&known, Kept::AllRequests)?
         {
             constraint = known;
         }
-        let may_stay = reason != Reason::Libc && !self.round.roots.names_ordinary(name);
-        if may_stay && (is_at_bound || !self.has_set(&constraint, true)?) {
+        let may_stay = !is_fatal && !self.round.roots.names_ordinary(name);
+        if may_stay && (is_at_bound || !self.has_set(&constraint, Kept::AllRequests)?) {
             self.learned.tolerated.insert(name.clone());
             return Ok(());
         }
-        let misfit = Misfit { name: name.clone(), version: wheel.version.clone(), size, why, constraint };
+        let misfit = Misfit { name: name.clone(), version: wheel.version.clone(), size, why, is_fatal, constraint };
         if is_at_bound {
             let error = explain::misfits(self.round, &Vec::from_iter(earlier.iter().chain([&misfit])));
             return Err(error.because("mlpkg steps back no further by itself"));

@@ -14,8 +14,8 @@ use mlpkg_index::{
 use mlpkg_sources::MetadataWheel;
 use pep508_rs::Requirement;
 
-use super::{Judging, Wheel};
-use crate::solve::{offer::Offer, query};
+use super::{Judging, Kept, Wheel};
+use crate::solve::{installed::may_be_laid_out_anew, offer::Offer, query};
 
 impl<'a> Judging<'a, '_> {
     /// The build in the set that `wheel` goes with: one that it requires, or else any for CUDA.
@@ -69,7 +69,7 @@ impl<'a> Judging<'a, '_> {
             && !self.round.lessons.tolerated.contains(wheel.name)
             && let Some(tie) =
                 self.tied(wheel, &[requirement::parse(&query::within(name, &suitable, &candidates.found.package))?])?
-            && self.has_set_with(&tie, false)?
+            && self.has_set_with(&tie, Kept::Nothing)?
         {
             self.learned.ties.push(tie);
             return Ok(false);
@@ -83,7 +83,7 @@ impl<'a> Judging<'a, '_> {
     /// Only a wheel that mlpkg installs can be made to find them.
     pub(super) fn bring_libraries(&mut self, wheel: &Wheel<'_>) -> Result<()> {
         let problem = self.round.problem;
-        if problem.host.gpus.is_empty() || problem.strategy.no_deps || wheel.file.is_none() {
+        if problem.host.gpus.is_empty() || problem.strategy.no_deps {
             return Ok(());
         }
         let driver = problem.host.cuda_driver();
@@ -94,6 +94,14 @@ impl<'a> Judging<'a, '_> {
             self.round.version_in(self.picks, &Name::from(&one.name)).is_some_and(|version| accepts(one, &version))
         };
         let supplies = wheel.facts.supplies();
+        if wheel.file.is_none() {
+            let found = problem.site.and_then(|site| site.find(wheel.name));
+            let lacks_preloader = found.is_some_and(|found| may_be_laid_out_anew(found) && !found.has_preloader());
+            if lacks_preloader && (!supplies.is_empty() || !wheel.facts.preloads(is_met).0.is_empty()) {
+                self.learned.again.insert(wheel.name.clone());
+            }
+            return Ok(());
+        }
         if supplies.iter().any(|supply| is_runnable(supply) && supply.requirements.iter().all(is_met)) {
             return Ok(());
         }
@@ -107,7 +115,7 @@ impl<'a> Judging<'a, '_> {
             // A file with hashes lists all that may be installed.
             if !problem.wanted.requirements.requires_hashes
                 && let Some(tie) = self.tied(wheel, &supply.requirements)?
-                && self.has_set_with(&tie, true)?
+                && self.has_set_with(&tie, Kept::OrdinaryRequests)?
             {
                 self.learned.ties.push(tie);
                 return Ok(());
@@ -130,8 +138,8 @@ impl<'a> Judging<'a, '_> {
     }
 
     /// Whether there is a set that has the release of `tie`.
-    fn has_set_with(&self, tie: &MetadataWheel, keeps_requests: bool) -> Result<bool> {
-        let mut query = self.trial(&tie.name, keeps_requests)?;
+    fn has_set_with(&self, tie: &MetadataWheel, kept: Kept) -> Result<bool> {
+        let mut query = self.trial(&tie.name, kept)?;
         query.known.retain(|known| (&known.name, &known.version) != (&tie.name, &tie.version));
         query.known.push(tie.clone());
         query.requirements.push(format!("{}=={}", tie.name, tie.version));

@@ -33,6 +33,14 @@ struct Wheel<'a> {
     facts: WheelFacts,
 }
 
+/// The named packages that must stay at their versions in a trial.
+#[derive(Clone, Copy)]
+enum Kept {
+    Nothing,
+    OrdinaryRequests,
+    AllRequests,
+}
+
 pub(super) struct Judging<'a, 's> {
     pub(super) solver: &'a Solver<'s>,
     pub(super) round: &'a Round<'a>,
@@ -91,11 +99,12 @@ impl<'a> Judging<'a, '_> {
             let cache = solver.sources.cache()?;
             let unknown =
                 files.extract_if(.., |(.., file)| wheel_facts::recall(cache, file.sha256, &problem.host).is_none());
-            let native = text::list(
-                unknown.filter(|(.., file)| !file.file.as_str().ends_with("-any.whl")).map(|(name, ..)| name),
-            );
+            let is_told = |(name, _, file): &(&Name, _, Artifact)| {
+                round.roots.names_ordinary(name) || !file.file.as_str().ends_with("-any.whl")
+            };
+            let native = text::list(unknown.filter(is_told).map(|(name, ..)| name));
             if !native.is_empty() {
-                self.warnings.push(format!("cannot tell whether these run, as `resolve` downloads nothing: {native}"));
+                self.warnings.push(format!("cannot tell whether {native} will run, as `resolve` downloads nothing"));
             }
         }
         let named = Vec::from_iter(files.iter().map(|(name, _, file)| (*name, file)));
@@ -106,25 +115,30 @@ impl<'a> Judging<'a, '_> {
         Ok(wheels)
     }
 
-    /// This round's question with every binary on offer. With `keeps_requests`, the named ordinary packages but `free`
-    /// must not move.
-    fn trial(&self, free: &Name, keeps_requests: bool) -> Result<Query> {
+    /// This round's question with every binary on offer. `free` may move, whatever is kept.
+    fn trial(&self, free: &Name, kept: Kept) -> Result<Query> {
         let tiers = Tiers { usual: Tier::Binary, of: Default::default() };
         let mut query = self.solver.query(&Round { tiers: &tiers, ..*self.round })?;
         query.wheels_only.insert(free.to_string());
-        for name in self.picks.keys().filter(|name| keeps_requests && self.round.roots.names_ordinary(name)) {
+        let roots = self.round.roots;
+        let is_kept = |name: &&Name| match kept {
+            Kept::Nothing => false,
+            Kept::OrdinaryRequests => roots.names_ordinary(name),
+            Kept::AllRequests => roots.names_ordinary(name) || roots.packages.contains_key(name),
+        };
+        for name in self.picks.keys().filter(is_kept) {
             if name != free
                 && let Some(version) = self.round.version_in(self.picks, name)
             {
-                query.constraints.push(format!("{name}=={version}"));
+                query.constraints.push(format!("{name}=={}", version.split('+').next().unwrap_or_default()));
             }
         }
         Ok(query)
     }
 
     /// Whether there is a set under one more constraint.
-    fn has_set(&self, constraint: &str, keeps_requests: bool) -> Result<bool> {
-        let mut query = self.trial(&Name::from(&requirement::parse(constraint)?.name), keeps_requests)?;
+    fn has_set(&self, constraint: &str, kept: Kept) -> Result<bool> {
+        let mut query = self.trial(&Name::from(&requirement::parse(constraint)?.name), kept)?;
         query.constraints.push(constraint.to_owned());
         Ok(self.solver.compile(&query)?.found().is_some())
     }

@@ -5,11 +5,18 @@ use mlpkg_index::{
     overlap::{self, CodeFiles, Overlap},
 };
 
-use super::{Judging, Wheel};
-use crate::solve::{explain, lessons::Misfit, offer::Offer, picks::Pick};
+use super::{Judging, Kept, Wheel};
+use crate::{
+    solve::{explain, lessons::Misfit, offer::Offer, picks::Pick},
+    wheel_facts,
+};
+
+/// A name and its version.
+type Release<'a> = (&'a Name, &'a str);
 
 impl Judging<'_, '_> {
     pub(super) fn check_overlaps(&mut self, wheels: &[Wheel<'_>]) -> Result<()> {
+        self.draw_in_installed_variants(wheels)?;
         // A record lists the libraries of its closure, though not their hashes.
         let parts = self.round.chosen(self.picks).flat_map(Offer::libraries);
         let mut closures = Vec::<(&Name, String, CodeFiles)>::new();
@@ -17,58 +24,99 @@ impl Judging<'_, '_> {
             let files = part.libraries.iter().map(|library| (library.path.to_string(), Sha256::of(part.name.as_str())));
             closures.push((&part.name, part.version.to_string(), files.collect()));
         }
-        let mut all = Vec::from_iter(wheels.iter().map(|wheel| (wheel.name, &wheel.version, &wheel.facts.files)));
-        all.extend(closures.iter().map(|(name, version, files)| (*name, version, files)));
-        let is_installed = |name: &Name| matches!(self.picks.get(name), Some(Pick::Installed(_)));
+        let mut all =
+            Vec::from_iter(wheels.iter().map(|wheel| (wheel.name, wheel.version.as_str(), &wheel.facts.files)));
+        all.extend(closures.iter().map(|(name, version, files)| (*name, version.as_str(), files)));
 
+        let mut pairs = Vec::new();
         for (pair, overlap) in overlap::among(&Vec::from_iter(all.iter().map(|(name, _, files)| (*name, *files)))) {
             let mut pair = pair.map(|position| all[position]);
-            if pair.iter().all(|(name, ..)| is_installed(name)) {
-                continue;
-            }
             pair.sort_by_key(|(name, _, files)| overlap::rank(name, files));
-            let [(lesser, lesser_version, _), (greater, greater_version, _)] = pair;
-            let (why, ways) = match overlap {
-                Overlap::Variants if lesser_version == greater_version => continue,
-                Overlap::Variants => {
-                    let why =
-                        format!("{lesser} and {greater} are builds of one package, and so must be of one version");
-                    let ways = [(lesser, lesser_version, greater_version), (greater, greater_version, lesser_version)];
-                    (why, ways.map(|(name, own, other)| (name, own, format!("{name}=={other}"))).to_vec())
-                }
-                Overlap::Clash(path) => {
-                    let why =
-                        format!("{lesser} {lesser_version} and {greater} {greater_version} each have their own {path}");
-                    // Each CUDA major is tried in turn, the newer first.
-                    let mut ways =
-                        Vec::from_iter(pair.iter().filter(|(name, ..)| name.as_str().starts_with("nvidia-")));
-                    ways.sort_by_key(|(name, ..)| (!name.as_str().contains("-cu1"), *name));
-                    (why, ways.iter().map(|(name, own, _)| (*name, *own, format!("{name}<0"))).collect())
-                }
-            };
-            for keeps_requests in [true, false] {
-                for (name, version, constraint) in &ways {
-                    if self.has_set(constraint, keeps_requests)? {
-                        let name = (*name).clone();
-                        let version = (*version).clone();
-                        self.learned.misfits.push(Misfit {
-                            name,
-                            version,
-                            size: 0,
-                            why,
-                            constraint: constraint.clone(),
-                        });
-                        return Ok(());
-                    }
+            pairs.push((pair.map(|(name, version, _)| (name, version)), overlap));
+        }
+        // An installed stand-in has no files to tell by.
+        for stand_in in wheels.iter().filter(|wheel| wheel.file.is_none()) {
+            let other =
+                self.stood_for_by(stand_in.name).and_then(|other| wheels.iter().find(|wheel| *wheel.name == other));
+            if let Some(other) = other {
+                pairs.push(([stand_in, other].map(|wheel| (wheel.name, wheel.version.as_str())), Overlap::Variants));
+            }
+        }
+        for (pair, overlap) in pairs {
+            if self.learned.is_empty() && !pair.iter().all(|(name, _)| self.is_installed(name)) {
+                match overlap {
+                    Overlap::Variants => self.join_variants(pair)?,
+                    Overlap::Clash(path) => self.part(pair, &path)?,
                 }
             }
-            return Err(Error::nothing_fits(format!(
-                "no set of packages for {} can share an environment",
-                explain::requests_of(self.round.roots)
-            ))
-            .because(why)
-            .hint("install them into separate environments: --python NEW_ENV --create"));
         }
         Ok(())
+    }
+
+    fn is_installed(&self, name: &Name) -> bool {
+        matches!(self.picks.get(name), Some(Pick::Installed(_)))
+    }
+
+    fn stood_for_by(&self, name: &Name) -> Option<Name> {
+        self.round.problem.site?.find(name)?.stood_for_by()
+    }
+
+    /// An installed package that nothing asks for joins the solve where another build of it is to come.
+    fn draw_in_installed_variants(&mut self, wheels: &[Wheel<'_>]) -> Result<()> {
+        let problem = self.round.problem;
+        for found in
+            problem.site.iter().flat_map(|site| site.own()).filter(|found| !self.picks.contains_key(&found.name))
+        {
+            for wheel in
+                wheels.iter().filter(|wheel| wheel.file.is_some() && overlap::may_be_variants(wheel.name, &found.name))
+            {
+                let facts = wheel_facts::of_installed(self.solver.sources.cache()?, found, &problem.host)?;
+                let overlaps = overlap::among(&[(wheel.name, &wheel.facts.files), (&found.name, &facts.files)]);
+                if found.resolved().is_none() && overlaps.iter().any(|(_, overlap)| *overlap == Overlap::Variants) {
+                    self.learned.variants.insert(found.name.clone());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn join_variants(&mut self, [lesser, greater]: [Release<'_>; 2]) -> Result<()> {
+        if lesser.1 == greater.1 {
+            if self.is_installed(lesser.0) && self.stood_for_by(lesser.0).is_none() {
+                self.learned.again.insert(lesser.0.clone());
+            }
+            return Ok(());
+        }
+        let why = format!("{} and {} are builds of one package, and so must be of one version", lesser.0, greater.0);
+        let ways = [(lesser, greater), (greater, lesser)].map(|(own, other)| (own, format!("{}=={}", own.0, other.1)));
+        self.take_first(&ways, why)
+    }
+
+    /// Each CUDA major is tried in turn, the newer first.
+    fn part(&mut self, pair: [Release<'_>; 2], path: &str) -> Result<()> {
+        let [first, second] = pair.map(|(name, version)| format!("{name} {version}"));
+        let mut nvidias = Vec::from_iter(pair.into_iter().filter(|(name, _)| name.as_str().starts_with("nvidia-")));
+        nvidias.sort_by_key(|(name, _)| (!name.as_str().contains("-cu1"), *name));
+        let ways = Vec::from_iter(nvidias.into_iter().map(|release| (release, format!("{}<0", release.0))));
+        self.take_first(&ways, format!("{first} and {second} each have their own {path}"))
+    }
+
+    /// Each way is a release to pass over, and the constraint that does so. One that moves no request comes first.
+    fn take_first(&mut self, ways: &[(Release<'_>, String)], why: String) -> Result<()> {
+        for kept in [Kept::OrdinaryRequests, Kept::Nothing] {
+            for ((name, version), constraint) in ways {
+                if self.has_set(constraint, kept)? {
+                    let name = (*name).clone();
+                    let version = (*version).to_owned();
+                    let constraint = constraint.clone();
+                    self.learned.misfits.push(Misfit { name, version, size: 0, why, is_fatal: true, constraint });
+                    return Ok(());
+                }
+            }
+        }
+        let requests = explain::requests_of(self.round.roots);
+        Err(Error::nothing_fits(format!("no set of packages for {requests} can share an environment"))
+            .because(why)
+            .hint("install them into separate environments: --python NEW_ENV --create"))
     }
 }
