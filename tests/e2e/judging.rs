@@ -377,7 +377,7 @@ fn what_was_installed_for_the_cpu_is_judged_again_for_a_gpu() {
 
     lab.write(
         "mlpkg.toml",
-        "packages = ['speech']\n[hosts]\ncpu = { gpus = [] }\ngpu = { gpus = [61], driver = '570' }",
+        "packages = ['speech']\n[hosts]\ncpu = { gpus = [], glibc = '2.36' }\ngpu = { gpus = [61], driver = '570', glibc = '2.36' }",
     );
     lab.ok("lock");
     for (target, found) in [("cpu", "0"), ("gpu", "1")] {
