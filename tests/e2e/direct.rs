@@ -59,6 +59,8 @@ fn each_kind_of_place_is_taken_as_an_argument() {
     let expected = ["cloned-1", "core-1+cu126", "file-1", "folder-1", "packed-1", "plain-1", "remote-1+local"];
     assert_eq!(lab.installed(), expected);
     lab.python("import cloned, file, folder, packed, remote");
+    let absent = format!("absent @ {}/absent-1-py3-none-any.whl", server.url);
+    lab.untouched(lab.mlpkg("install --python env").arg(absent), 1).says("cannot read the package");
     assert!(!lab.site().join("plain-1.dist-info/direct_url.json").exists());
 }
 

@@ -183,7 +183,7 @@ fn through_pip_and_uv(watch: &Watch<'_>) {
     }
     write_private(lab, "wanted.txt", watch.fill("-i http://HOST/${TOKEN}/\nabsent"));
     watch.run("install -r wanted.txt --python env", &token, 3, Some(SECRET));
-    watch.run("install -r http://me:SECRET@HOST/r.txt --python env", &[], 2, None);
+    watch.run("install -r http://me:SECRET@HOST/r.txt --python env", &[], 1, Some(BASIC));
 
     lab.write("www/caps.txt", "");
     let conf = "[global]\nindex-url = http://me:SECRET@HOST/simple/\nconstraint = http://me:SECRET@HOST/caps.txt\n\
@@ -298,7 +298,7 @@ fn a_secret_reaches_no_argument_output_build_or_open_file() {
     through_r(&watch);
     through_registries(&watch);
     let arguments = String::from_utf8_lossy(&fs::read(lab.path("arguments")).unwrap()).into_owned();
-    for program in ["run_pip.py", "_in_process.py", "compile", "git-remote-http", "INSTALL"] {
+    for program in ["run_pip.py", "backend.build_wheel", "compile", "git-remote-http", "INSTALL"] {
         assert!(arguments.contains(program), "{program} was not watched");
     }
 }

@@ -53,9 +53,7 @@ pub(super) fn requests_of(roots: &Roots) -> String {
 }
 
 pub(super) fn unreadable(why: &str) -> Error {
-    Error::failed("cannot tell which package a path or a URL holds")
-        .because(why)
-        .hint("`pip install` of it must work first")
+    Error::failed("cannot read the package at a path or a URL").because(why).hint("`pip install` of it must work first")
 }
 
 /// `closed` says why no Python index may be asked.

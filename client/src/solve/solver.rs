@@ -180,11 +180,12 @@ impl<'a> Solver<'a> {
         Query { requirements, no_deps: true, host, ..Query::default() }
     }
 
-    /// The direct requirements that apply, each with its name.
+    /// The direct requirements that apply, each with its name. Asking for each alone also tells one that cannot be
+    /// fetched from one that conflicts.
     pub(super) fn name_direct(&self, environment: &Environment) -> Result<Answer<Vec<DirectRequirement>>> {
         let mut direct = self.problem.wanted.requirements.direct.clone();
         direct.retain(|one| one.marker.evaluate(&environment.markers, &[]));
-        for one in direct.iter_mut().filter(|one| one.name.is_none()) {
+        for one in &mut direct {
             match self.compile(&self.alone(vec![one.line()?]))? {
                 Answer::Found(listed) => one.name = listed.into_iter().next().map(|listed| listed.name),
                 Answer::Refused(why) => return Ok(Answer::Refused(format!("{one}: {why}"))),
