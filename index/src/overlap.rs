@@ -88,7 +88,10 @@ pub fn among(wheels: &[(&Name, &CodeFiles)]) -> Vec<([usize; 2], Overlap)> {
 }
 
 fn of((name, ours): (&Name, &CodeFiles), (other, theirs): (&Name, &CodeFiles)) -> Option<Overlap> {
-    if may_be_variants(name, other) && have_same_modules(ours, theirs) {
+    // A lone `utils.py` makes no two wheels one package.
+    let is_a_packages =
+        |path: &String| theirs.contains_key(path) && (path.contains('/') || name.as_str().contains(top(path)));
+    if may_be_variants(name, other) && have_same_modules(ours, theirs) && ours.keys().any(is_a_packages) {
         return Some(Overlap::Variants);
     }
     let is_clash = |path: &&String| {

@@ -328,11 +328,16 @@ fn a_sync_makes_a_stand_in_and_makes_it_whole_again() {
 fn a_packages_own_file_outranks_a_plugins_and_a_stray_one() {
     let lab = lab();
     let host = Wheel::new("host", "1").file("host/core.py", "").file("host/plugins/__init__.py", "A = 1");
-    let plugin = Wheel::new("host_s3", "2").file("host/__init__.py", "").file("host/plugins/__init__.py", "B");
+    let plugin = Wheel::new("host_s3", "2").file("host/__init__.py", "").file("host/plugins/__init__.py", "LONGER = 1");
     index(&lab, [host, plugin.file("host/plugins/s3.py", "").requires("host")]);
     index(&lab, [Wheel::new("aaa", "1").file("build/__init__.py", "STRAY = 1"), Wheel::new("build", "1")]);
     lab.ok("install host-s3 aaa build --python env").says("that of build is kept");
-    assert_eq!(lab.python("import build, host.plugins.s3; print(host.VERSION, build.VERSION)"), "1 1");
+    assert_eq!(
+        lab.python("import build, host.plugins.s3; print(host.VERSION, host.plugins.A, build.VERSION)"),
+        "1 1 1"
+    );
+    index(&lab, ["py_a", "py_b"].map(|name| Wheel::new(name, "1").file("py/__init__.py", "").file("utils.py", name)));
+    lab.untouched(&mut lab.mlpkg("install py-a py-b --python env"), 3).says("their own utils.py");
     lab.ok("verify --python env");
 
     let clashing = ["one", "two"].map(|name| Wheel::new(name, "1").file("module.py", name).save(&lab, "."));

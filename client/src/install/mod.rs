@@ -6,11 +6,12 @@
 //! | `flow`, `locked` | An install of requests, and one of a lock |
 //! | `pythons`, `target` | Finds or makes the environments, and the GPUs that they are for |
 //! | `builds` | Builds from a spec, until the solution holds only binaries |
-//! | `plan`, `extraneous` | What stays, goes and comes; what a sync takes out |
+//! | `plan`, `extraneous`, `abandoned` | What stays, goes and comes; what a sync takes out; NVIDIA's wheels that go |
 //! | `apply`, `fetching`, `staging`, `inherited` | Fetches, stages, checks and commits a plan in Python |
 //! | `amend` | Changes ordinary wheels on their way in, so that they work together |
 //! | `folders` | The same for an R library and a prefix |
 
+mod abandoned;
 mod amend;
 mod apply;
 mod builds;

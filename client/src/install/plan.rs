@@ -1,14 +1,13 @@
 //! What an install will do in a Python environment: a solution, held against what is there. It chooses nothing.
 
-use std::{collections::BTreeSet, path::Path};
+use std::path::Path;
 
 use mlpkg_environment::python::{Distribution, Site};
-use mlpkg_index::{Artifact, Binding, Component, Error, Name, Result, Sha256, resolve::Environment};
+use mlpkg_index::{Artifact, Binding, Component, Error, Result, Sha256, resolve::Environment};
 use mlpkg_sources::{Requirements, requirements::DirectSource};
 
-use super::extraneous;
+use super::{abandoned, extraneous};
 use crate::solve::{Dependency, DependencyFile, Selected, Solution, spare_libraries};
-use crate::wheel_facts::is_nvidia_library;
 
 /// One package that has a record.
 pub(super) struct Step<'a> {
@@ -94,7 +93,8 @@ impl<'a> Plan<'a> {
             }
         }
         plan.drop_libraries_of_other_majors(site)?;
-        plan.drop_abandoned_libraries(site);
+        let abandoned = abandoned::libraries(site, &plan.environment, solution, &plan.incoming, &plan.leaving);
+        plan.leaving.extend(abandoned);
         if is_sync {
             plan.leaving.extend(extraneous::find(site, &plan.environment, solution)?);
             plan.warnings = extraneous::require_unbroken(site, &plan.environment, &plan.leaving, solution)?;
@@ -116,45 +116,6 @@ impl<'a> Plan<'a> {
             self.leaving.extend((moves && self.solution.version_of(&library.name).is_none()).then_some(library));
         }
         Ok(())
-    }
-
-    /// NVIDIA's wheels that mlpkg brought for a package that now goes or changes, and that nothing else needs.
-    fn drop_abandoned_libraries(&mut self, site: &'a Site<'_>) {
-        let reached_from = |users: Vec<&'a Distribution>| {
-            let mut queue = Vec::new();
-            let mut names = BTreeSet::new();
-            for user in users {
-                queue.extend(user.may_require(&self.environment));
-                names.extend(user.resolved().iter().flat_map(|own| &own.closure).map(|part| part.name.clone()));
-            }
-            let mut followed = BTreeSet::new();
-            while let Some(needed) = queue.pop() {
-                let name = Name::from(&needed.name);
-                if is_nvidia_library(&name)
-                    && followed.insert((name.clone(), needed.extras.clone()))
-                    && let Some(found) = site.find(&name)
-                {
-                    queue.extend(self.environment.active_with_extras(&found.requires, &needed.extras));
-                    names.insert(name);
-                }
-            }
-            names
-        };
-        let is_leaving = |found: &Distribution| self.leaving.iter().any(|gone| gone.path == found.path);
-        let is_brought = |found: &Distribution| is_nvidia_library(&found.name) && found.is_adopted() == Some(false);
-        if !self.incoming.iter().any(|one| is_nvidia_library(&one.name)) {
-            return;
-        }
-        let abandoned = reached_from(self.leaving.clone());
-        let is_candidate = |found: &Distribution| is_brought(found) && abandoned.contains(&found.name);
-        let needed = reached_from(
-            site.distributions.iter().filter(|found| !is_leaving(found) && !is_candidate(found)).collect(),
-        );
-        let is_spare = |found: &&Distribution| {
-            is_candidate(found) && !needed.contains(&found.name) && self.solution.version_of(&found.name).is_none()
-        };
-        let spare = Vec::from_iter(site.own().filter(is_spare));
-        self.leaving.extend(spare);
     }
 
     pub(super) fn fresh(&self) -> impl Iterator<Item = &Step<'a>> {

@@ -107,7 +107,7 @@ pub(super) const DECIDING_LIBRARIES: [&str; 11] = [
 ];
 
 /// How the name of a library begins, and its wheel's part in `nvidia-PART-cu12`. The first that matches counts.
-pub(super) const WHEELS: [(&str, &str); 16] = [
+pub(super) const WHEELS: [(&str, &str); 17] = [
     ("cublas", "cublas"),
     ("cudart", "cuda-runtime"),
     ("cudnn", "cudnn"),
@@ -124,6 +124,7 @@ pub(super) const WHEELS: [(&str, &str); 16] = [
     ("nvjpeg", "nvjpeg"),
     ("nvrtc", "cuda-nvrtc"),
     ("nvshmem", "nvshmem"),
+    ("nvtx", "nvtx"),
 ];
 
 /// From CUDA 13, only the wheels that are no part of the toolkit have its major in their names.

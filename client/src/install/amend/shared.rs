@@ -16,8 +16,11 @@ enum Claim {
     Namespace,
     Stray,
     Data,
-    /// With its size. A plugin may ship a stub of its package's.
-    Init(u64),
+    /// A plugin may ship its package's. That of the wheel named after the package counts first, and then the larger.
+    Init {
+        is_own: bool,
+        size: u64,
+    },
     Code,
 }
 
@@ -29,7 +32,10 @@ fn claim(cache: &Cache, name: &Name, tree: &Tree, path: &RelativePath) -> Result
     } else if overlap::is_stray(name, path.as_str(), tree.files.keys().map(RelativePath::as_str)) {
         Claim::Stray
     } else if is_init {
-        Claim::Init(file.size)
+        Claim::Init {
+            is_own: path.as_str().split('/').next() == Some(&name.as_str().replace('-', "_")),
+            size: file.size,
+        }
     } else if path.as_str().ends_with(".py") || is_library(path.as_str()) {
         Claim::Code
     } else {
