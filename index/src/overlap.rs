@@ -54,20 +54,21 @@ fn is_init(path: &str) -> bool {
     path.ends_with("/__init__.py")
 }
 
+/// Without the libraries that it bundles, whose directory has the wheel's name, and without mlpkg's preloader.
+fn own_files(files: &CodeFiles) -> BTreeSet<&str> {
+    files.keys().map(String::as_str).filter(|path| !path.contains(".libs/") && !path.starts_with("_mlpkg_")).collect()
+}
+
 /// They have the same top modules, and most of the smaller one's files. A plugin shares only `__init__.py` files.
 fn have_same_modules(ours: &CodeFiles, theirs: &CodeFiles) -> bool {
-    let tops = |files: &CodeFiles| {
-        let paths = files.keys().filter(|path| !path.contains(".libs/") && !path.starts_with("_mlpkg_"));
-        BTreeSet::from_iter(paths.map(|path| top(path).to_owned()))
-    };
-    let has_modules = ours
-        .keys()
-        .chain(theirs.keys())
-        .any(|path| path.ends_with(".py") && !is_init(path) && !path.starts_with("_mlpkg_"));
-    let counts = |path: &&String| if has_modules { !is_init(path) } else { is_init(path) };
-    let shared = ours.keys().filter(counts).filter(|path| theirs.contains_key(*path)).count();
-    let smaller = ours.keys().filter(counts).count().min(theirs.keys().filter(counts).count());
-    shared * 2 > smaller && (tops(ours).is_subset(&tops(theirs)) || tops(theirs).is_subset(&tops(ours)))
+    let [mut ours, mut theirs] = [ours, theirs].map(own_files);
+    let [our_tops, their_tops] = [&ours, &theirs].map(|files| BTreeSet::from_iter(files.iter().copied().map(top)));
+    let has_modules = ours.union(&theirs).any(|path| path.ends_with(".py") && !is_init(path));
+    for files in [&mut ours, &mut theirs] {
+        files.retain(|path| is_init(path) != has_modules);
+    }
+    ours.intersection(&theirs).count() * 2 > ours.len().min(theirs.len())
+        && (our_tops.is_subset(&their_tops) || their_tops.is_subset(&our_tops))
 }
 
 /// Each pair among `wheels` that cannot both have their files, by their positions.

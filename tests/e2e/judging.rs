@@ -285,7 +285,8 @@ fn with_variants() -> Lab {
     let lab = lab();
     for version in ["1", "2"] {
         for name in ["engine", "engine_gpu"] {
-            Wheel::new(name, version).file("engine/core.py", format!("BUILD = '{name} {version}'")).save(&lab, "pypi");
+            let wheel = Wheel::new(name, version).file("engine/core.py", format!("BUILD = '{name} {version}'"));
+            wheel.kernels(&lab, &format!("{name}.libs/libbundled.so"), &[60]).save(&lab, "pypi");
         }
     }
     Wheel::new("app", "1").requires("engine").save(&lab, "pypi");
