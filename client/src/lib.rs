@@ -4,7 +4,7 @@
 //!
 //! | module | job |
 //! |---|---|
-//! | `solve`, `wheel_facts` | Chooses a set of packages; measures the wheels that have no record |
+//! | `solve`, `measured` | Chooses a set of packages; measures the wheels that have no record |
 //! | `install`, `resolve`, `build`, `matrix` | Carries a solution out, reports it, or writes its build to a file |
 //! | `lock`, `mirror` | Writes a solution down, or copies its files |
 //! | `installed`, `paths` | `list`, `uninstall` and `verify`; the flags that use a package |
@@ -24,6 +24,7 @@ pub mod installed;
 pub mod lock;
 mod marked_block;
 pub mod matrix;
+mod measured;
 pub mod mirror;
 pub mod paths;
 pub mod pip_hook;
@@ -31,6 +32,5 @@ pub mod publish;
 pub mod r_hook;
 pub mod resolve;
 mod solve;
-mod wheel_facts;
 
 pub use solve::Wanted;

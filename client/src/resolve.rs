@@ -4,7 +4,7 @@ use mlpkg_builder::{Builder, probe};
 use mlpkg_environment::{Change, Destinations, Transaction, python::Site};
 use mlpkg_index::{
     Error, Name, Result,
-    resolve::{BuildPolicy, Choice, Resolution},
+    resolve::{BuildPolicy, Choice, Resolution, verdict},
 };
 use mlpkg_sources::{Sources, indexes};
 use mlpkg_system::{host::Machine, python::Interpreter};
@@ -26,6 +26,8 @@ pub enum Resolved {
 #[derive(Debug, Serialize)]
 pub struct OrdinaryResolution {
     pub selected: Change,
+    /// Of the whole set.
+    pub verdict: &'static str,
     /// The packages with a record that it leads to.
     pub packages: Vec<Choice>,
     pub dependencies: Vec<Change>,
@@ -89,6 +91,7 @@ pub fn resolve(
     let others = solution.dependencies.iter().filter(|one| one.name != name);
     Ok(Resolved::Ordinary(Box::new(OrdinaryResolution {
         selected: Change { name: name.to_string(), version: solution.version_of(&name).unwrap_or_default() },
+        verdict: verdict(solution.is_in_doubt || solution.packages.iter().any(|one| one.choice.doubt.is_some())),
         dependencies: others.map(|one| Change { name: one.name.to_string(), version: one.version.clone() }).collect(),
         warnings: solution
             .packages

@@ -1,7 +1,7 @@
 //! Which of a package's native files count, where no spec says so.
 
 use crate::{
-    KernelFile,
+    KernelFile, Name,
     cuda::{CudaVersion, Driver, NvidiaLibrary, Runs, Sm, TargetSuffix},
 };
 
@@ -28,8 +28,9 @@ const BACK_ENDS: [&str; 18] = [
 ];
 /// NVSHMEM opens each only on a cluster that has what it needs.
 const FOR_CLUSTERS: [&str; 2] = ["nvshmem_bootstrap_", "nvshmem_transport_"];
+const FOR_TESTS: [&str; 5] = ["examples", "test", "test_data", "testdata", "tests"];
 
-fn file_name(path: &str) -> &str {
+pub fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
 
@@ -41,12 +42,29 @@ fn words(file_name: &str) -> impl Iterator<Item = &str> {
     file_name.split(|c: char| !c.is_ascii_alphanumeric())
 }
 
-/// Whether `package` works without this file of its own.
-pub fn is_optional_plugin(package: &str, file_name: &str) -> bool {
-    let name = file_name.to_lowercase();
-    let is_back_end = |word: &str| BACK_ENDS.contains(&word) && !package.contains(word);
+/// Whether `package` works without this file of its own. The path counts from site-packages.
+pub fn is_optional_plugin(package: &str, path: &str) -> bool {
+    let path = path.to_lowercase();
+    let name = file_name(&path);
+    let is_back_end = |word: &str| {
+        let word = word.trim_end_matches(|c: char| c.is_ascii_digit());
+        BACK_ENDS.contains(&word) && !package.contains(word)
+    };
+    let mut folders = path.split('/').skip(1).filter(|part| *part != name);
     FOR_CLUSTERS.iter().any(|start| name.starts_with(start))
-        || words(&name).any(|word| is_back_end(word.trim_end_matches(|c: char| c.is_ascii_digit())))
+        || words(name).any(is_back_end)
+        || folders.any(|folder| FOR_TESTS.contains(&folder) || words(folder).any(|word| word == "musl"))
+}
+
+/// The release of `framework` that one of several alternatives is for: `24` of `addon_frame24.so`.
+pub fn release_in_name<'a>(path: &'a str, framework: &Name) -> Option<&'a str> {
+    let mut rests = words(file_name(path)).filter_map(|word| word.strip_prefix(framework.as_str()));
+    rests.find(|rest| rest.len() > 1 && rest.bytes().all(|digit| digit.is_ascii_digit()))
+}
+
+/// Of the alternatives for several CUDA versions, the one that is opened beside a framework for `wanted`.
+pub fn nearest_alternative(offered: impl Iterator<Item = CudaVersion>, wanted: CudaVersion) -> Option<CudaVersion> {
+    offered.filter(|own| own.major == wanted.major).min_by_key(|own| (*own > wanted, own.minor.abs_diff(wanted.minor)))
 }
 
 /// The CUDA that one of several alternatives is for, as in `libcore_cuda126.so` or `cu12/core.so`.
@@ -91,14 +109,30 @@ fn are_alternatives(one: &KernelFile, other: &KernelFile) -> bool {
     letters(one) == letters(other)
 }
 
-/// The one with the most general GPU code, or else the alternative to it that serves `gpu` best.
-fn main_library<'a>(files: &[&'a KernelFile], gpu: Sm, driver: Option<&Driver>) -> Option<&'a KernelFile> {
+/// The one with the most general GPU code.
+pub fn heaviest<'a>(files: impl IntoIterator<Item = &'a KernelFile>) -> Option<&'a KernelFile> {
+    let files = Vec::from_iter(files);
     let weight = |file: &&KernelFile| {
         let all = file.fatbins.count().max(1);
         let size = file.size.unwrap_or(all);
         (u128::from(size) * u128::from(file.fatbins.general_count()) / u128::from(all), size)
     };
-    let main = files.iter().copied().filter(|file| !is_extra(file, files)).max_by_key(weight)?;
+    files.iter().copied().filter(|file| !is_extra(file, &files) && !is_in_subpackage(file, &files)).max_by_key(weight)
+}
+
+/// Beside a package's own GPU library, that of a subpackage serves a single feature, however large it is.
+fn is_in_subpackage(file: &KernelFile, all: &[&KernelFile]) -> bool {
+    let is_above = |other: &KernelFile| {
+        let rest = file.file.strip_prefix(other.file.strip_suffix(file_name(&other.file))?)?;
+        Some(!["lib", "libs"].contains(&rest.split_once('/')?.0))
+    };
+    all.iter()
+        .any(|other| other.file.contains('/') && other.fatbins.general_count() > 0 && is_above(other) == Some(true))
+}
+
+/// The `heaviest`, or else the alternative to it that serves `gpu` best.
+fn main_library<'a>(files: &[&'a KernelFile], gpu: Sm, driver: Option<&Driver>) -> Option<&'a KernelFile> {
+    let main = heaviest(files.iter().copied())?;
     // Where it has no general kernels, each file is for its own GPUs.
     let is_alternative = |file: &&KernelFile| main.fatbins.general_count() == 0 || are_alternatives(file, main);
     let rank = |file: &&KernelFile| match file.fatbins.serve(gpu, driver, file.quorum) {

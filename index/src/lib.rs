@@ -5,6 +5,8 @@
 //! | `request`, `version`, `variant` | What the user asks for |
 //! | `host`, `host_file` | The machine that must run it |
 //! | `record`, `siblings`, `artifact`, `wheel_name` | What an index knows of a package |
+//! | `wheel_facts`, `exports`, `known` | The facts of a wheel with no record; a framework's symbols; those that the catalog has |
+//! | `deciding`, `overlap` | Which of a wheel's files count; two wheels with one file |
 //! | `upstream` | How a further release of it is found and measured |
 //! | `carried`, `shelf` | Which of its files a mirror has; the files that it holds for pip, R and conda |
 //! | `python`, `native`, `r` | Its Python binding; its headers and flags; its R bindings |
@@ -24,8 +26,10 @@ pub mod deciding;
 mod digest;
 mod dotted;
 mod error;
+pub mod exports;
 mod host;
 mod host_file;
+mod known;
 mod name;
 mod native;
 pub mod overlap;
@@ -44,14 +48,17 @@ mod toolchain;
 mod upstream;
 mod variant;
 mod version;
+mod wheel_facts;
 mod wheel_name;
 
 pub use artifact::{Artifact, Ecosystem, Origin, Purl};
 pub use digest::{Hashing, Sha256};
 pub use dotted::Dotted;
 pub use error::{Context, Error, ErrorKind, Result};
+pub use exports::Exports;
 pub use host::{Arch, Gpu, Host, Os};
 pub use host_file::HostOverrides;
+pub use known::{KnownDistribution, KnownExports, KnownWheel};
 pub use name::{Name, RelativePath};
 pub use native::{Headers, Native, Word};
 pub use python::{Binding, Edit};
@@ -65,4 +72,5 @@ pub use toolchain::{Compiler, CompilerFamily, Nvcc, Toolchain};
 pub use upstream::{ClosureRule, Distribution, LibraryRule, Upstream};
 pub use variant::{Accelerator, Variant, VariantRequest};
 pub use version::{Version, VersionRequest};
+pub use wheel_facts::{NativeCode, Part, Supply, WheelFacts, is_a_frameworks};
 pub use wheel_name::WheelName;

@@ -19,7 +19,8 @@ pub enum Overlap {
     Clash(String),
 }
 
-fn top(path: &str) -> &str {
+/// The module or package under site-packages that has this file.
+pub fn top(path: &str) -> &str {
     path.split(['/', '.']).next().unwrap_or(path)
 }
 
@@ -69,6 +70,10 @@ fn have_same_modules(ours: &CodeFiles, theirs: &CodeFiles) -> bool {
     }
     ours.intersection(&theirs).count() * 2 > ours.len().min(theirs.len())
         && (our_tops.is_subset(&their_tops) || their_tops.is_subset(&our_tops))
+}
+
+pub fn are_variants(ours: (&Name, &CodeFiles), theirs: (&Name, &CodeFiles)) -> bool {
+    among(&[ours, theirs]).iter().any(|(_, overlap)| *overlap == Overlap::Variants)
 }
 
 /// Each pair among `wheels` that cannot both have their files, by their positions.

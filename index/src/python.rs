@@ -1,6 +1,6 @@
 //! The Python side of a release.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use pep440_rs::VersionSpecifiers;
 use pep508_rs::Requirement;
@@ -46,6 +46,9 @@ pub struct Binding {
     /// Python source that must run without error. `ON_GPU` tells it whether to use the GPU.
     #[serde(default, skip_serializing_if = "is_default")]
     pub smoke_test: Option<String>,
+    /// Variables for the load check.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub check_env: BTreeMap<String, String>,
 }
 
 impl Binding {
@@ -65,6 +68,7 @@ impl Binding {
             opened_on_use: Vec::new(),
             edits: Vec::new(),
             smoke_test: None,
+            check_env: BTreeMap::new(),
         }
     }
 
@@ -76,6 +80,7 @@ impl Binding {
         self.edits = edits.map(|edit| Edit { versions: None, ..edit }).collect();
         (self.imports, self.caps, self.library_dir, self.smoke_test) = (imports, caps, library_dir, smoke_test);
         (self.exact_libraries, self.gpu_only, self.opened_on_use) = (exact_libraries, spec.gpu_only, opened_on_use);
+        self.check_env.clone_from(&spec.check_env);
     }
 
     /// Puts `requirement` in the place of those that the wheel declares on the same name.

@@ -49,6 +49,12 @@ pub fn accepts(requirement: &Requirement, version: &str) -> bool {
     }
 }
 
+/// Whether it allows one version alone.
+pub fn is_pin(requirement: &Requirement) -> bool {
+    let Some(VersionOrUrl::VersionSpecifier(range)) = &requirement.version_or_url else { return false };
+    range.iter().any(|part| *part.operator() == pep440_rs::Operator::Equal)
+}
+
 /// For `#[serde(deserialize_with)]`.
 pub fn list<'de, D: Deserializer<'de>>(from: D) -> std::result::Result<Vec<Requirement>, D::Error> {
     Vec::<String>::deserialize(from)?.iter().map(|text| parse(text).map_err(de::Error::custom)).collect()

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Artifact, Context, Name, Result, Sha256, record::is_default, text};
+use crate::{Artifact, Context, Name, Result, Sha256, WheelFacts, record::is_default, text};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -50,6 +50,9 @@ pub struct Shelved {
     /// For a completed package: its name and `Release::build`. It is yanked and removed along with that.
     #[serde(default, skip_serializing_if = "is_default")]
     pub made_from: Option<(Name, String)>,
+    /// For a wheel that uses CUDA.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub facts: Option<WheelFacts>,
     pub artifact: Artifact,
 }
 
@@ -60,7 +63,7 @@ impl Shelved {
     pub fn new(name: impl ToString, version: impl ToString, artifact: Artifact) -> Self {
         let name = name.to_string();
         let version = version.to_string();
-        Self { name, version, needs: BTreeSet::new(), fields: BTreeMap::new(), made_from: None, artifact }
+        Self { name, version, needs: BTreeSet::new(), fields: BTreeMap::new(), made_from: None, facts: None, artifact }
     }
 }
 

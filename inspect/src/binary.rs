@@ -32,6 +32,8 @@ pub enum Depth {
 pub struct Symbols {
     /// Those that must be found, each with the library that is to have it, where the format says.
     pub imports: Vec<(String, Option<String>)>,
+    /// The imports that name a version, as those from a system's library do.
+    pub versioned: HashSet<String>,
     pub exports: HashSet<String>,
     /// A library, and a version of its symbols.
     pub needed_versions: Vec<(String, String)>,

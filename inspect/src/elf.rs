@@ -3,6 +3,7 @@
 use std::{
     collections::BTreeSet,
     io::{Read, Seek, SeekFrom},
+    sync::Arc,
 };
 
 use mlpkg_index::{Arch, Dotted, Error, Result, cuda::Kernels};
@@ -20,6 +21,10 @@ use crate::{
 
 /// The second holds relocatable device code, which counts only where it was never linked into the first.
 const FATBIN_SECTIONS: [&[u8]; 2] = [b".nv_fatbin", b"__nv_relfatbin"];
+
+/// `GNU_PROPERTY_X86_ISA_1_NEEDED`, and its bits for x86-64-v4, v3 and v2.
+const X86_ISA_NEEDED: u32 = 0xc000_8002;
+const X86_LEVELS: [(u8, &str); 3] = [(8, "avx512f"), (4, "avx2"), (2, "sse4_2")];
 
 /// An object file may have one for each function.
 const MAX_SECTIONS: u64 = 1 << 20;
@@ -53,12 +58,15 @@ pub struct Elf {
     pub uses_opencl: bool,
     pub is_python_module: bool,
     pub has_executable_stack: bool,
+    /// The newest instructions of the x86-64 level below which the loader refuses it.
+    pub cpu_feature: Option<&'static str>,
     pub calls_dlopen: bool,
     /// NVIDIA's libraries that it names in its data, for `dlopen`.
     pub opens: BTreeSet<String>,
     pub kernels: Kernels,
     pub kernels_size: Option<u64>,
-    pub symbols: Symbols,
+    /// Shared, so that a copy is cheap.
+    pub symbols: Arc<Symbols>,
     /// The loader that starts it. It is read with the symbols.
     pub interpreter: Option<String>,
 }
@@ -141,6 +149,9 @@ fn read_tables<'a, H: FileHeader<Endian = Endianness>>(data: impl ReadRef<'a>, d
 
     let ranges = Ranges { fatbins, constants: named(b".rodata").and_then(|section| section.file_range(endian)) };
     let mut facts = Elf { arch: arch(header, endian), has_executable_stack, ..Elf::default() };
+    if let Some(section) = named(b".note.gnu.property").filter(|_| depth >= Depth::Opened) {
+        facts.cpu_feature = needed_cpu_feature(table(section)?);
+    }
     if let Some(section) = named(b".interp").filter(|_| depth == Depth::Symbols) {
         facts.interpreter = table(section)?.split(|byte| *byte == 0).next().filter(|name| !name.is_empty()).map(text);
     }
@@ -162,6 +173,7 @@ fn read_tables<'a, H: FileHeader<Endian = Endianness>>(data: impl ReadRef<'a>, d
     let strings = strings_at(string_index)?;
     facts.symbol_names = sections[string_index].file_range(endian);
 
+    let mut listed = Symbols::default();
     let entries: &[H::Dyn] = dynamic.data_as_array(endian, data)?;
     for (index, entry) in entries.iter().take_while(|entry| entry.tag(endian) != elf::DT_NULL).enumerate() {
         if [elf::DT_RPATH, elf::DT_RUNPATH].contains(&entry.tag(endian)) {
@@ -189,7 +201,7 @@ fn read_tables<'a, H: FileHeader<Endian = Endianness>>(data: impl ReadRef<'a>, d
             while let Some(version) = versions.next()? {
                 let name = version.name(endian, strings)?;
                 if depth == Depth::Symbols && version.vna_flags.get(endian) & elf::VER_FLG_WEAK != elf::VER_FLG_WEAK {
-                    facts.symbols.needed_versions.push((text(library.file(endian, strings)?), text(name)));
+                    listed.needed_versions.push((text(library.file(endian, strings)?), text(name)));
                 }
                 raise(&mut facts.glibc, name, "GLIBC_");
                 raise(&mut facts.glibcxx, name, "GLIBCXX_");
@@ -202,14 +214,18 @@ fn read_tables<'a, H: FileHeader<Endian = Endianness>>(data: impl ReadRef<'a>, d
             if let Some(name) = names.next()? {
                 let name = name.name(endian, strings)?;
                 raise(&mut facts.newest_glibcxx_defined, name, "GLIBCXX_");
-                facts.symbols.defined_versions.extend((depth == Depth::Symbols).then(|| text(name)));
+                listed.defined_versions.extend((depth == Depth::Symbols).then(|| text(name)));
             }
         }
     }
     let symbols: &[H::Sym] =
         symbols.map(|section| section.data_as_array(endian, data)).transpose()?.unwrap_or_default();
     let mut name_bytes = 0;
+    let versions = of_type(elf::SHT_GNU_VERSYM).filter(|_| depth == Depth::Symbols).map(table).transpose()?;
+    let mut versions = versions.unwrap_or_default().chunks_exact(2);
     for symbol in symbols {
+        // 0 and 1 stand for no version, in either byte order.
+        let is_versioned = versions.next().is_some_and(|index| u16::from(index[0]) + u16::from(index[1]) > 1);
         let name = symbol.name(endian, strings)?;
         // Names may overlap, so that a small table lists without end.
         name_bytes += name.len() as u64;
@@ -217,9 +233,12 @@ fn read_tables<'a, H: FileHeader<Endian = Endianness>>(data: impl ReadRef<'a>, d
             return Err(Error::failed(format!("its symbols' names are larger than {} MB", MAX_TABLE_SIZE >> 20)));
         }
         match depth {
-            Depth::Symbols if !symbol.is_undefined(endian) => _ = facts.symbols.exports.insert(text(name)),
-            Depth::Symbols if !symbol.is_weak() && !name.is_empty() => facts.symbols.imports.push((text(name), None)),
+            Depth::Symbols if !symbol.is_undefined(endian) => _ = listed.exports.insert(text(name)),
+            Depth::Symbols if !symbol.is_weak() && !name.is_empty() => listed.imports.push((text(name), None)),
             _ => {}
+        }
+        if is_versioned && symbol.is_undefined(endian) {
+            listed.versioned.insert(text(name));
         }
         facts.calls_dlopen |= name == b"dlopen";
         facts.uses_opencl |= name == b"clGetPlatformIDs";
@@ -228,7 +247,15 @@ fn read_tables<'a, H: FileHeader<Endian = Endianness>>(data: impl ReadRef<'a>, d
             facts.driver_symbols.insert(text(name));
         }
     }
+    facts.symbols = listed.into();
     Ok((facts, ranges))
+}
+
+/// `note` is a header of 16 bytes, and then properties. Those of x86 have 16 bytes each.
+fn needed_cpu_feature(note: &[u8]) -> Option<&'static str> {
+    let is_it = |property: &&[u8]| property.starts_with(&X86_ISA_NEEDED.to_le_bytes());
+    let levels = note.chunks_exact(16).skip(1).find(is_it)?[8];
+    X86_LEVELS.into_iter().find(|(bit, _)| levels & bit != 0).map(|(_, feature)| feature)
 }
 
 fn arch<H: FileHeader<Endian = Endianness>>(header: &H, endian: Endianness) -> Option<Arch> {

@@ -3,64 +3,112 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use mlpkg_index::{
+    Exports, Host, Name, NativeCode, Part, Result,
     cuda::{self, CudaVersion, NvidiaLibrary},
-    deciding,
-    resolve::{NativeCode, Part},
+    deciding::{self, file_name},
 };
 
-use crate::{Binary, summarize, summary::file_name, variant_of};
+use crate::{Binary, is_library, summarize, variant_of};
 
-/// `libraries` are those of the distribution `name`, by their paths.
-pub fn native_code(name: &str, mut libraries: Vec<(String, Binary)>) -> NativeCode {
-    let contained = BTreeSet::from_iter(libraries.iter().map(|(path, _)| file_name(path).to_owned()));
-    libraries.retain(|(path, _)| {
-        let is_for_one_feature = NvidiaLibrary::of(file_name(path)).is_some_and(|library| !library.decides_gpus());
-        !is_for_one_feature && !deciding::is_optional_plugin(name, file_name(path))
-    });
-    let toolkits = BTreeSet::from_iter(libraries.iter().filter_map(|(path, _)| deciding::toolkit_of_alternative(path)));
-    let mut parts = BTreeMap::<Option<CudaVersion>, Vec<(String, Binary)>>::new();
-    for (path, binary) in libraries {
-        let toolkit = if toolkits.len() > 1 { deciding::toolkit_of_alternative(&path) } else { None };
-        parts.entry(toolkit).or_default().push((path, binary));
-    }
-    let mut code = NativeCode::default();
-    for (toolkit, libraries) in parts {
-        let libraries = always_loaded(libraries);
-        let mut part = Part { facts: summarize(&libraries), toolkit: variant_of(&libraries).toolkit() };
-        for file in &mut part.facts.kernels {
-            let own = libraries.iter().find(|(path, _)| *path == file.file);
-            file.size = own.and_then(|(_, binary)| binary.as_elf()?.kernels_size);
-        }
-        part.facts.needs.retain(|library| cuda::is_driver_library(library) || !contained.contains(library));
-        match toolkit {
-            Some(toolkit) => code.alternatives.push((toolkit, part)),
-            None => {
-                code.unsupplied = unsupplied(name, &libraries, &part.facts.needs, &contained);
-                code.core = part;
-            }
-        }
-    }
-    code
+/// The libraries of one distribution, by their places under site-packages.
+#[derive(Default)]
+pub struct Libraries {
+    read: Vec<(String, Binary)>,
+    unreadable: Vec<String>,
 }
 
-/// Empty for NVIDIA's own wheels, and for an add-on, whose framework has loaded those libraries before it.
+impl Libraries {
+    /// A wheel may hold libraries for several systems, and only those for `host` count.
+    pub fn read<'a>(
+        places: impl Iterator<Item = &'a str>,
+        host: &Host,
+        mut read: impl FnMut(&str) -> Result<Option<Binary>>,
+    ) -> Self {
+        let mut libraries = Self::default();
+        for place in places.filter(|place| is_library(place)) {
+            match read(place) {
+                Ok(Some(binary)) if binary.os() == host.os && binary.arches().contains(&host.arch) => {
+                    libraries.read.push((place.to_owned(), binary));
+                }
+                Ok(_) => {}
+                Err(_) => libraries.unreadable.push(place.to_owned()),
+            }
+        }
+        libraries
+    }
+
+    /// They must have been read with their symbols.
+    pub fn exports(&self) -> Exports {
+        let symbols = self.read.iter().filter_map(|(_, binary)| binary.symbols());
+        Exports::new(symbols.flat_map(|symbols| &symbols.exports).map(String::as_str))
+    }
+
+    /// Also returns the libraries that count, but for the alternatives.
+    pub fn sum_up(self, name: &Name) -> (NativeCode, Vec<(String, Binary)>) {
+        let Self { read: mut libraries, mut unreadable } = self;
+        let is_optional = |path: &str| deciding::is_optional_plugin(name.as_str(), path);
+        let contained = BTreeSet::from_iter(libraries.iter().map(|(path, _)| file_name(path).to_owned()));
+        unreadable.retain(|path| !is_optional(path));
+        libraries.retain(|(path, _)| {
+            let is_for_one_feature = NvidiaLibrary::of(file_name(path)).is_some_and(|library| !library.decides_gpus());
+            !is_for_one_feature && !is_optional(path)
+        });
+        let toolkits =
+            BTreeSet::from_iter(libraries.iter().filter_map(|(path, _)| deciding::toolkit_of_alternative(path)));
+        let mut parts = BTreeMap::<Option<CudaVersion>, Vec<(String, Binary)>>::new();
+        for (path, binary) in libraries {
+            let toolkit = if toolkits.len() > 1 { deciding::toolkit_of_alternative(&path) } else { None };
+            parts.entry(toolkit).or_default().push((path, binary));
+        }
+        let mut code = NativeCode { unreadable, ..NativeCode::default() };
+        let mut core = Vec::new();
+        for (toolkit, libraries) in parts {
+            let libraries = always_loaded(libraries);
+            let part = part_of(&libraries, &contained);
+            match toolkit {
+                Some(toolkit) => code.alternatives.push((toolkit, part)),
+                None => {
+                    code.core = part;
+                    core = libraries;
+                }
+            }
+        }
+        if !cuda::is_from_nvidia(name) && !code.is_add_on() {
+            code.unsupplied = unsupplied(&core, &code.core.facts.needs, &contained);
+        }
+        (code, core)
+    }
+}
+
+fn part_of(libraries: &[(String, Binary)], contained: &BTreeSet<String>) -> Part {
+    let mut facts = summarize(libraries);
+    for file in &mut facts.kernels {
+        let own = libraries.iter().find(|(path, _)| *path == file.file);
+        file.size = own.and_then(|(_, binary)| binary.as_elf()?.kernels_size);
+    }
+    facts.needs.retain(|library| cuda::is_driver_library(library) || !contained.contains(library));
+    // A package may hold a library for each level of CPU, and then picks one that loads.
+    let levels = Vec::from_iter(libraries.iter().map(|(_, binary)| binary.as_elf()?.cpu_feature));
+    let shared = levels.iter().flatten().find(|level| levels.iter().all(|other| other.as_ref() == Some(level)));
+    let cpu_features = shared.into_iter().map(|level| (*level).to_owned()).collect();
+    Part { facts, toolkit: variant_of(libraries).toolkit(), cpu_features }
+}
+
 fn unsupplied(
-    name: &str,
     libraries: &[(String, Binary)],
     needs: &BTreeSet<String>,
     contained: &BTreeSet<String>,
 ) -> BTreeSet<String> {
-    // A system's library has a version in its name, and a framework's has none.
-    let is_a_frameworks = |library: &String| library.ends_with(".so") || library.contains("framework");
-    let (mut linked, others): (BTreeSet<String>, BTreeSet<String>) =
-        needs.iter().cloned().partition(|library| NvidiaLibrary::of(library).is_some());
-    if name.starts_with("nvidia-") || others.iter().any(is_a_frameworks) {
-        return BTreeSet::new();
-    }
+    let linked = needs.iter().filter(|library| NvidiaLibrary::of(library).is_some());
     let opened = libraries.iter().filter_map(|(_, binary)| binary.as_elf()).flat_map(|elf| &elf.opens);
     let is_needed = |name: &&String| NvidiaLibrary::of(name).is_some_and(|library| library.is_needed_to_compute());
-    linked.extend(opened.filter(is_needed).filter(|name| !contained.contains(*name)).cloned());
-    linked
+    let parts = Vec::from_iter(contained.iter().flat_map(|library| cuda::parts_opened_by(library)));
+    let has = |name: &&String| {
+        let mut own = contained.iter().filter_map(|library| NvidiaLibrary::of(library));
+        NvidiaLibrary::of(name).is_some_and(|wanted| own.any(|library| library.is_version_of(&wanted)))
+    };
+    let opened = opened.filter(is_needed).filter(|name| !contained.contains(*name));
+    linked.chain(opened).chain(parts.iter().filter(|name| !has(name))).cloned().collect()
 }
 
 /// Its modules and its GPU code, with what they are linked to. Where it has no module, it opens by hand those that lie

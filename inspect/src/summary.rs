@@ -5,13 +5,10 @@ use std::collections::BTreeSet;
 use mlpkg_index::{
     Dotted, Facts, KernelFile, Os, Variant,
     cuda::{self, CudaVersion},
+    deciding::file_name,
 };
 
 use crate::{Binary, Elf, is_library, system};
-
-pub(crate) fn file_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
-}
 
 /// The `GLIBCXX_3.4.x` that came out with each `CXXABI_1.3.x`, by its last number.
 const GLIBCXX_OF_CXXABI: [(u32, u32); 8] =

@@ -87,6 +87,16 @@ impl Wheel {
         }
     }
 
+    /// Where a file of a wheel comes to lie under site-packages, if it does.
+    pub fn place_of(path: &str) -> Option<&str> {
+        match path.split_once('/') {
+            Some((top, rest)) if top.ends_with(".data") => {
+                rest.strip_prefix("purelib/").or(rest.strip_prefix("platlib/"))
+            }
+            _ => Some(path),
+        }
+    }
+
     /// The `.dist-info` folder, if `path` is a wheel's `METADATA`.
     pub fn dist_info_of(path: &str) -> Option<&str> {
         path.strip_suffix("/METADATA").filter(|folder| folder.ends_with(".dist-info") && !folder.contains('/'))
@@ -101,9 +111,9 @@ fn read_metadata(member: impl Read) -> Result<Metadata> {
     Metadata::parse(&bytes)
 }
 
-fn top_level_module(path: &str) -> Option<&str> {
-    let path =
-        [".data/purelib/", ".data/platlib/"].iter().find_map(|scheme| Some(path.split_once(scheme)?.1)).unwrap_or(path);
+/// The module or package at the top of site-packages that this file of a wheel makes.
+pub fn top_level_module(path: &str) -> Option<&str> {
+    let path = Wheel::place_of(path)?;
     let module = match path.split_once('/') {
         Some((package, file)) => (file == "__init__.py").then_some(package),
         None if path.starts_with("lib") && !path.contains(".cpython") && path.ends_with(".so") => None,

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, btree_map::Entry};
 
 use mlpkg_index::{
-    Artifact, Context, Error, Name, Origin, Package, Release, Request, Result, Shelf, ShelfKind, Source,
-    VariantRequest, catalog,
+    Artifact, Context, Error, KnownDistribution, Name, Origin, Package, Release, Request, Result, Shelf, ShelfKind,
+    Source, VariantRequest, catalog,
 };
 use mlpkg_registry::{Location, Registry};
 use pep508_rs::Requirement;
@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use crate::{settings::TrustedRegistry, sources::Sources};
 
-const CATALOG: &str = "built-in catalog";
+pub const CATALOG: &str = "built-in catalog";
 
 #[derive(Debug, Clone)]
 pub struct Found {
@@ -258,6 +258,11 @@ pub fn unknown(sources: &Sources<'_>, name: &Name) -> Result<Error> {
     Ok(error.hint("`mlpkg search` lists the packages that mlpkg has a record of"))
 }
 
+/// The ordinary packages that have a spec.
+pub fn known_distributions(sources: &Sources<'_>) -> Result<Vec<&'static KnownDistribution>> {
+    if sources.settings()?.catalog_off_by.is_some() { Ok(Vec::new()) } else { catalog::distributions() }
+}
+
 /// The packages whose name or summary holds every word.
 pub fn search(sources: &Sources<'_>, words: &[String]) -> Result<Vec<Match>> {
     let mut all = Vec::new();
@@ -277,6 +282,11 @@ pub fn search(sources: &Sources<'_>, words: &[String]) -> Result<Vec<Match>> {
         summary: package.summary,
         index: CATALOG.to_owned(),
     }));
+    for known in known_distributions(sources)? {
+        if all.iter().all(|found| found.name != known.package) {
+            all.push(Match { name: known.package.clone(), summary: known.summary.clone(), index: CATALOG.to_owned() });
+        }
+    }
     let given = sources.specs.iter().cloned();
     all.extend(given.map(|package| Match { name: package.name, summary: package.summary, index: "--spec".to_owned() }));
     all.retain(|found| {

@@ -6,7 +6,7 @@ use std::{
 };
 
 use fs_err as fs;
-use mlpkg_index::{Artifact, Host, Name, Result, Sha256, Shelf, Shelved, WheelName};
+use mlpkg_index::{Host, Name, Result, Sha256, Shelf, Shelved, WheelName};
 use mlpkg_system::{copy, files, parallel};
 use tempfile::TempDir;
 
@@ -32,7 +32,7 @@ pub fn take(sources: &Sources<'_>, shelved: &[&Shelved], to: impl Fn(&Shelved) -
 /// The trusted registries' own copies of ordinary Python packages, in a directory for uv to choose from.
 pub struct ShelvedPackages {
     folder: TempDir,
-    files: Vec<Artifact>,
+    files: Vec<Shelved>,
 }
 
 impl ShelvedPackages {
@@ -71,7 +71,7 @@ impl ShelvedPackages {
         files.dedup_by_key(|file| file.artifact.file.file_name());
         let folder = sources.cache()?.scratch()?;
         take(sources, &files, |file| folder.path().join(file.artifact.file.file_name()))?;
-        Ok(Some(Self { folder, files: files.iter().map(|file| file.artifact.clone()).collect() }))
+        Ok(Some(Self { folder, files: files.into_iter().cloned().collect() }))
     }
 
     pub fn folder(&self) -> &Path {
@@ -79,7 +79,7 @@ impl ShelvedPackages {
     }
 
     /// As the registry lists it.
-    pub fn find(&self, hash: Sha256) -> Option<&Artifact> {
-        self.files.iter().find(|file| file.sha256 == hash)
+    pub fn find(&self, hash: Sha256) -> Option<&Shelved> {
+        self.files.iter().find(|file| file.artifact.sha256 == hash)
     }
 }

@@ -107,7 +107,14 @@ fn an_add_on_must_find_its_symbols_in_its_framework() {
 fn an_optional_plugin_or_an_extra_is_never_blamed() {
     let lab = Lab::new();
     let plugin = library(&lab, "plugin.so", "", &["libabsent.so.1"]);
-    for name in ["libapp_providers_tensorrt.so", "MPI.openmpi.so", "tbbpool.so", "libapp_rocm64.so"] {
+    for name in [
+        "libapp_providers_tensorrt.so",
+        "MPI.openmpi.so",
+        "tbbpool.so",
+        "libapp_rocm64.so",
+        "linux-musl/libapp.so",
+        "tests/data/libsample.so",
+    ] {
         assert!(
             faults(&lab, vec![Wheel::new("app", "1").file(&format!("app/{name}"), &plugin)], "").is_empty(),
             "{name}"
@@ -203,4 +210,15 @@ fn the_advice_is_for_the_cuda_that_the_library_was_built_with() {
         let fix = &report(&lab, vec![app], ON_AMPERE)["faults"][1]["fix"];
         assert!(fix.as_str().unwrap().contains(advice), "{fix}");
     }
+}
+
+#[test]
+fn wsls_driver_is_named_where_the_loader_does_not_look() {
+    let lab = Lab::new();
+    lab.venv(false);
+    lab.unpack(Wheel::new("app", "1").file("app/libcore.so", library(&lab, "libcore.so", "", &["libcuda.so.1"])));
+    lab.write("root/usr/lib/wsl/lib/libcuda.so.1", "");
+    let mut doctor = lab.mlpkg("doctor env");
+    doctor.env_remove("MLPKG_HOST").env("MLPKG_SYSROOT", lab.path("root"));
+    doctor.exits(1).says("libcuda.so.1 is in /usr/lib/wsl/lib, and libcore.so does not look there");
 }

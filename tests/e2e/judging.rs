@@ -6,19 +6,19 @@ use crate::support::{
     wheel::Wheel,
 };
 
-fn lab() -> Lab {
+pub(crate) fn lab() -> Lab {
     let lab = Lab::new();
     lab.write("host.json", r#"{"gpus": [61], "driver": "570"}"#);
     lab.venv(false);
     lab
 }
 
-fn for_gpus(lab: &Lab, name: &str, version: &str, sms: &[u32]) -> Wheel {
+pub(crate) fn for_gpus(lab: &Lab, name: &str, version: &str, sms: &[u32]) -> Wheel {
     Wheel::new(name, version).kernels(lab, &format!("{name}/libcore.so"), sms)
 }
 
 /// It serves every GPU, and is linked to the runtime of that CUDA.
-fn linked_to(lab: &Lab, name: &str, version: &str, major: u32) -> Wheel {
+pub(crate) fn linked_to(lab: &Lab, name: &str, version: &str, major: u32) -> Wheel {
     let runtime = format!("libcudart.so.{major}");
     compile(&lab.path("c"), &runtime, "", &[], &[]);
     let flags = ["-Wl,--no-as-needed", &format!("-l:{runtime}")];
@@ -26,7 +26,7 @@ fn linked_to(lab: &Lab, name: &str, version: &str, major: u32) -> Wheel {
     Wheel::new(name, version).file(&format!("{name}/libcore.so"), library)
 }
 
-fn index(lab: &Lab, wheels: impl IntoIterator<Item = Wheel>) {
+pub(crate) fn index(lab: &Lab, wheels: impl IntoIterator<Item = Wheel>) {
     for wheel in wheels {
         wheel.save(lab, "pypi");
     }
@@ -34,7 +34,7 @@ fn index(lab: &Lab, wheels: impl IntoIterator<Item = Wheel>) {
 
 /// What `requests` come to in a new environment.
 #[track_caller]
-fn installed(lab: &Lab, requests: &str) -> String {
+pub(crate) fn installed(lab: &Lab, requests: &str) -> String {
     std::fs::remove_dir_all(lab.path("env")).unwrap();
     lab.venv(false);
     lab.ok(&format!("install {requests} --python env"));
@@ -71,6 +71,27 @@ fn a_named_one_of_which_none_runs_is_refused() {
     let ran = lab.untouched(&mut lab.mlpkg("install tool --python env"), 3);
     ran.says("tool 2: no kernels for sm_61").says("tool 1: no kernels").says("--gpu none");
     assert_eq!(installed(&lab, "tool --gpu none"), "tool-2");
+}
+
+#[test]
+fn a_subpackages_library_does_not_decide_however_large_it_is() {
+    let lab = lab();
+    let tool = |version, path| for_gpus(&lab, "tool", version, &[60, 70]).kernels(&lab, path, &[80, 86, 89, 90]);
+    index(&lab, [tool("1", "tool/attention/fast.so"), tool("2", "tool/lib/libmain.so")]);
+    lab.ok("install tool --python env").says("the GPU code of fast.so does not run on sm_61");
+    assert_eq!(lab.installed(), ["tool-1"]);
+    lab.ok("doctor env");
+}
+
+#[test]
+fn a_bundled_front_of_cudnn_gets_its_parts() {
+    let lab = with_speech();
+    let front = compile(&lab.path("c"), "libcudnn-1a.so.9.1.0", "", &[], &[]);
+    index(&lab, [linked_to(&lab, "tool", "1", 12).file("tool.libs/libcudnn-1a.so.9.1.0", front)]);
+    for (name, version) in [("nvidia_cudnn_cu12", "9.1"), ("nvidia_cuda_runtime_cu12", "12.0")] {
+        Wheel::new(name, version).file("nvidia/__init__.py", "").save(&lab, "pypi");
+    }
+    lab.ok("install tool --python env --dry-run").says("+ nvidia-cudnn-cu12 9.1");
 }
 
 #[test]
@@ -186,7 +207,7 @@ fn of_a_stray_file_the_first_stays() {
 }
 
 /// `speech` opens cuBLAS 12 by name. Of NVIDIA's wheels for that, the newer has dropped sm_61.
-fn with_speech() -> Lab {
+pub(crate) fn with_speech() -> Lab {
     let lab = lab();
     let source = "#include <dlfcn.h>\nint start(void) { return dlopen(\"libcublas.so.12\", RTLD_NOW) != 0; }";
     let core = compile(&lab.path("c"), "libcore.so", source, &[], &[]);
@@ -212,7 +233,7 @@ fn nvidias_libraries_are_brought_and_found_by_name() {
     assert!(is_found());
     assert_eq!(lab.python("import sys; print('ctypes' in sys.modules)"), "False");
     lab.ok("verify --python env");
-    lab.ok("uninstall speech --python env");
+    lab.ok("uninstall speech --python env").says("Removed nvidia-cublas-cu12");
     assert!(!format!("{:?}", lab.files("env")).contains("preload"));
 
     lab.write("mlpkg.toml", "packages = ['speech']");
@@ -230,8 +251,31 @@ fn the_libraries_of_an_extra_are_found_by_names_that_are_made_at_run_time() {
         .extra("cuda", "nvidia-cublas-cu12")
         .file("flow/__init__.py", code)
         .save(&lab, "pypi");
-    assert_eq!(installed(&lab, "flow[cuda]"), "flow-1 nvidia_cublas_cu12-12.0");
-    lab.python("import flow");
+    for request in ["flow[cuda]", "flow"] {
+        assert_eq!(installed(&lab, request), "flow-1 nvidia_cublas_cu12-12.0");
+        lab.python("import flow");
+    }
+    installed(&lab, "flow --gpu none --no-deps");
+    lab.mlpkg("doctor env").exits(1).says("libcublas.so.12 is missing, and flow 1 computes on no GPU");
+    lab.ok("doctor env --gpu none");
+    lab.ok("doctor env --fix").says("No faults");
+}
+
+#[test]
+fn nvidias_wheels_stay_while_they_are_needed_or_were_asked_for() {
+    let lab = with_speech();
+    index(&lab, [Wheel::new("other", "1").extra("gpu", "nvidia-cublas-cu12"), Wheel::new("speech", "2")]);
+    let rows = [
+        ("speech==1 other", "uninstall speech", "nvidia_cublas_cu12-12.0 other-1"),
+        ("speech==1 nvidia-cublas-cu12", "uninstall speech", "nvidia_cublas_cu12-12.0"),
+        ("speech==1", "install speech==1 --reinstall --no-deps", "nvidia_cublas_cu12-12.0 speech-1"),
+        ("speech==1", "install speech --upgrade", "speech-2"),
+    ];
+    for (first, then, expected) in rows {
+        installed(&lab, first);
+        lab.ok(&format!("{then} --python env"));
+        assert_eq!(lab.installed().join(" "), expected, "{then}");
+    }
 }
 
 #[test]
@@ -279,6 +323,23 @@ fn the_doctor_repairs_by_a_solve() {
     lab.untouched(&mut lab.mlpkg("doctor env"), 1).says("--fix repairs 1");
     lab.ok("doctor env --fix").says("No faults");
     assert_eq!(lab.installed(), ["tool-1"]);
+}
+
+#[test]
+fn the_doctor_moves_a_package_no_further_than_it_must_and_takes_its_users_along() {
+    let lab = lab();
+    let tool = |version, sms| for_gpus(&lab, "tool", version, sms);
+    let app = |version: &str| Wheel::new("app", version).requires(&format!("tool=={version}"));
+    let loose = |version| Wheel::new("loose", version).requires("tool>=1");
+    for wheel in [tool("2", &[75, 80]), app("2"), loose("1")] {
+        lab.unpack(wheel);
+    }
+    index(&lab, [tool("1", &[60, 70]), tool("2", &[75, 80]), tool("3", &[60, 90])]);
+    index(&lab, [app("1"), app("2"), app("3"), loose("1"), loose("2")]);
+    lab.ok("doctor env --fix")
+        .says("The repair is: mlpkg install 'tool<=2' app --reinstall\n- app 2\n- tool 2\n+ app 1");
+    assert_eq!(lab.installed(), ["app-1", "loose-1", "tool-1"]);
+    lab.untouched(&mut lab.mlpkg("doctor env --gpu sm50 --fix"), 3).says("no install repairs this environment");
 }
 
 fn with_variants() -> Lab {

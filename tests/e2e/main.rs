@@ -20,6 +20,8 @@ mod host;
 mod index_settings;
 mod install;
 mod judging;
+mod judging_facts;
+mod judging_loads;
 mod keys;
 mod limits;
 mod lock;

@@ -77,6 +77,7 @@ impl Lab {
             .current_dir(self.path(""))
             .env("PATH", &*programs::PATH)
             .env("MLPKG_HOME", self.path("home"))
+            .env("MLPKG_INDEX_PYTORCH", "off")
             .env("MLPKG_HOST", self.path("host.json"))
             .env("R_LIBS_USER", self.path("user-library"))
             .env("R_PROFILE_USER", self.path("profile.R"));

@@ -5,7 +5,7 @@ mod routes;
 mod sides;
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
 };
 
@@ -47,6 +47,8 @@ pub struct Spec {
     #[serde(default, rename = "component")]
     pub components: Vec<ComponentSpec>,
     upstream: Option<Spanned<Upstream>>,
+    #[serde(default, rename = "distribution")]
+    pub distributions: Vec<DistributionSpec>,
     #[serde(default, rename = "library")]
     pub libraries: Vec<LibraryRule>,
     java: Option<java::JavaSpec>,
@@ -75,8 +77,24 @@ struct PythonSpec {
     #[serde(default)]
     opened_on_use: Vec<String>,
     smoke_test: Option<RelativePath>,
+    #[serde(default)]
+    check_env: BTreeMap<String, String>,
     #[serde(default, rename = "edit")]
     edits: Vec<Edit>,
+    /// Add-ons take symbols from its libraries.
+    #[serde(default)]
+    has_add_ons: bool,
+}
+
+/// A name on PyPI that stays an ordinary package, and the releases of it whose facts the catalog has.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct DistributionSpec {
+    pub name: Name,
+    #[serde(default)]
+    pub versions: Vec<Version>,
+    #[serde(default)]
+    pub cpu_features: BTreeSet<String>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -198,8 +216,12 @@ impl Spec {
         Ok(())
     }
 
+    pub fn has_add_ons(&self) -> bool {
+        self.python.as_ref().is_some_and(|python| python.has_add_ons)
+    }
+
     /// The `[python]` table, for `Binding::adopt`.
-    fn binding(&self) -> Result<Option<Binding>> {
+    pub fn binding(&self) -> Result<Option<Binding>> {
         let Some(spec) = &self.python else { return Ok(None) };
         for edit in &spec.edits {
             let pattern = regex::Regex::new(&edit.find).context(|| "an edit's `find` is not valid");
@@ -214,6 +236,7 @@ impl Spec {
             gpu_only: spec.gpu_only,
             opened_on_use: spec.opened_on_use.clone(),
             edits: spec.edits.clone(),
+            check_env: spec.check_env.clone(),
             smoke_test: spec.smoke_test.as_ref().map(read).transpose()?,
             ..Binding::new(self.name.clone(), Vec::new(), spec.imports.clone())
         }))

@@ -98,6 +98,8 @@ pub(crate) enum Command {
         names: Vec<Name>,
         #[command(flatten)]
         environment: EnvironmentArgs,
+        #[command(flatten)]
+        host: HostArgs,
     },
     /// Show where a package's headers and libraries are, and the flags that use them
     Paths(PathsArgs),

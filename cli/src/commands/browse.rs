@@ -167,7 +167,13 @@ impl<'a> RBuild<'a> {
 
 pub(super) fn info(package: &str, network: &NetworkArgs, terminal: &Terminal) -> Result<()> {
     let request: Request = package.parse()?;
-    let found = indexes::require(&Sources::new(terminal, network.offline)?, &request.name)?;
+    let sources = &Sources::new(terminal, network.offline)?;
+    let mut known = indexes::known_distributions(sources)?;
+    known.retain(|one| one.package == request.name || one.name == request.name);
+    if !known.is_empty() && indexes::find(sources, &request.name)?.is_none() {
+        return super::known::info(&request, &known, terminal);
+    }
+    let found = indexes::require(sources, &request.name)?;
     let package = &found.package;
     request.check_version(package)?;
     let releases = package.releases.iter().filter(|release| request.allows(&release.version));

@@ -1,9 +1,12 @@
 //! `doctor`.
 
-use mlpkg_client::doctor::{self, Options, Report};
+use mlpkg_client::doctor::{self, Options, Repair, Report};
 use mlpkg_index::{Error, Result, text};
 use mlpkg_sources::Sources;
-use mlpkg_system::{Reporter, files::file_name};
+use mlpkg_system::{
+    Reporter,
+    files::{self, file_name},
+};
 
 use super::{install::describe_outcome, machine_for};
 use crate::{args::DoctorArgs, terminal::Terminal};
@@ -19,16 +22,21 @@ pub(super) fn run(args: DoctorArgs, terminal: &Terminal) -> Result<()> {
     };
     let mut report = doctor::doctor(&sources, &machine, &options)?;
     let mut repaired = None;
-    let repairs = text::join(report.repairs(), " ");
-    if args.fix && !repairs.is_empty() {
+    if args.fix && !report.repairs().is_empty() {
         for fault in report.faults.iter().filter(|fault| fault.repair.is_some()) {
             terminal.status(&format!("To repair: {}", fault.detail));
         }
-        terminal.status(&format!("The repair is: mlpkg install {repairs} --reinstall"));
+        let repair = Repair::plan(&sources, &machine, &options, &report)?;
+        let preview = repair.install(&sources, &machine, true)?;
+        let requests = text::join(repair.requests.iter().map(|request| files::quoted(request.as_ref())), " ");
+        terminal.status(&format!("The repair is: mlpkg install {requests} --reinstall"));
+        for line in describe_outcome(&preview) {
+            terminal.status(&line);
+        }
         if !args.yes && !terminal.confirm("Make it?")? {
             return Err(Error::failed("nothing was repaired"));
         }
-        repaired = Some(doctor::repair(&sources, &machine, &options, &report)?);
+        repaired = Some(repair.install(&sources, &machine, false)?);
         report = doctor::doctor(&sources, &machine, &options)?;
     }
     let mut data = serde_json::to_value(&report)?;

@@ -9,7 +9,11 @@ use mlpkg_sources::Sources;
 use mlpkg_system::Reporter;
 use serde_json::json;
 
-use crate::terminal::{Terminal, table};
+use super::machine_for;
+use crate::{
+    args::HostArgs,
+    terminal::{Terminal, table},
+};
 
 pub(super) fn list(destinations: &Destinations, as_bill: bool, terminal: &Terminal) -> Result<()> {
     let listed = installed::list(&Sources::new(terminal, true)?, destinations)?;
@@ -39,8 +43,9 @@ pub(super) fn uninstall(names: &[Name], destinations: &Destinations, terminal: &
     })
 }
 
-pub(super) fn verify(names: &[Name], destinations: &Destinations, terminal: &Terminal) -> Result<()> {
-    let verified = installed::verify(&Sources::new(terminal, true)?, destinations, names)?;
+pub(super) fn verify(names: &[Name], destinations: &Destinations, host: &HostArgs, terminal: &Terminal) -> Result<()> {
+    let verified =
+        installed::verify(&Sources::new(terminal, true)?, &machine_for(host, terminal)?, destinations, names)?;
     terminal.result(&verified, || match &verified.faults[..] {
         [] => vec![format!(
             "No faults in {} ({})",

@@ -131,6 +131,7 @@ fn describe_choice(choice: &Choice) -> Vec<String> {
         lines.push(match gpu.runs {
             Some(runs @ Runs::MachineCode(_)) => format!("{name} will run the {runs} code"),
             Some(runs @ Runs::Ptx(_)) => format!("{name} will run the {runs} PTX"),
+            None if gpu.sm.is_newer_than_tables() => format!("{name} has no code that is known to run on it"),
             None => format!("{name} could not be checked: this build holds no kernels of its own"),
         });
     }
@@ -199,6 +200,9 @@ pub(super) fn describe_outcome(outcome: &Outcome) -> Vec<String> {
     lines.extend(outcome.removed.iter().map(|change| format!("- {} {}", change.name, change.version)));
     let others = outcome.dependencies.iter().filter(|change| !brought.contains(&change.name.as_str()));
     lines.extend(others.map(|change| format!("+ {} {}", change.name, change.version).trim_end().to_owned()));
+    if !outcome.load_checked.is_empty() {
+        lines.push(format!("load check: passed for {}", text::list(&outcome.load_checked)));
+    }
     lines.extend(outcome.held_back.clone());
     if lines.is_empty() {
         lines.push(format!("{} has all that was asked for", outcome.environment.display()));

@@ -9,6 +9,7 @@ mod hook;
 mod host;
 mod inspect;
 mod install;
+mod known;
 mod lock;
 mod paths;
 mod registry;
@@ -47,7 +48,9 @@ pub(crate) fn run(command: Command, terminal: &Terminal) -> Result<()> {
         Command::Uninstall { names, environment, yes: _ } => {
             environment::uninstall(&names, &environment.into(), terminal)
         }
-        Command::Verify { names, environment } => environment::verify(&names, &environment.into(), terminal),
+        Command::Verify { names, environment, host } => {
+            environment::verify(&names, &environment.into(), &host, terminal)
+        }
         Command::Paths(args) => paths::show(args, terminal),
         Command::Hook(command) => hook::run(command, terminal),
         Command::RPackages { names } => hook::r_packages(&names, terminal),

@@ -1,20 +1,23 @@
 //! Generates records from specs and the real files, for the built-in catalog or a registry.
 //!
-//! `pinned`, `jars` and `upstream` each read one kind of table; `measure` is what they share.
+//! `pinned`, `jars`, `upstream` and `wheels` each read one kind of table; `measure` is what they share.
 
 mod jars;
 mod measure;
 mod pinned;
 pub(crate) mod r_binaries;
 mod upstream;
+mod wheels;
 
 use std::path::{Path, PathBuf};
 
 use fs_err as fs;
 use jiff::Timestamp;
 use measure::Measurer;
-use mlpkg_builder::spec::{self, Spec};
-use mlpkg_index::{Context, Error, LibraryRule, Name, Package, Release, Result, Source, Upstream, Version};
+use mlpkg_builder::spec::{self, DistributionSpec, Spec};
+use mlpkg_index::{
+    Context, Error, KnownDistribution, LibraryRule, Name, Package, Release, Result, Source, Upstream, Version,
+};
 use mlpkg_registry::{Described, Keys, Location, Publisher};
 use mlpkg_sources::{Requirements, Sources, download::Downloader, indexes, uv::Uv};
 use mlpkg_system::{files, python::Interpreter, user_file};
@@ -39,6 +42,23 @@ pub struct Options {
     pub recipes_only: bool,
     /// Also measure the files that the record has already.
     pub remeasure: bool,
+}
+
+impl Options {
+    fn measures_anew(&self) -> bool {
+        self.remeasure || (self.check && !self.recipes_only)
+    }
+
+    /// Writes `contents`, unless this is only a check.
+    fn save(&self, file: PathBuf, contents: &impl Serialize, releases: usize, recipes: usize) -> Result<Generated> {
+        let json = serde_json::to_string_pretty(contents)? + "\n";
+        let changed = files::if_present(fs::read_to_string(&file))?.as_ref() != Some(&json);
+        if changed && !self.check {
+            fs::create_dir_all(files::parent(&file))?;
+            files::write_atomically(&file, json.as_bytes())?;
+        }
+        Ok(Generated { file, releases, recipes, changed })
+    }
 }
 
 fn read_specs(folder: &Path, needed: &[Name]) -> Result<Vec<Spec>> {
@@ -76,11 +96,42 @@ pub fn generate(sources: &Sources<'_>, specs: &Path, out: &Path, options: &Optio
     for spec in all.iter().filter(|spec| options.only.is_empty() || options.only.contains(&spec.name)) {
         let written = generate_one(sources, spec, spec.record()?, &all, out, options);
         generated.extend(written.context(|| format!("cannot generate the record of {}", spec.name))?);
+        for distribution in &spec.distributions {
+            let written = generate_facts(sources, spec, distribution, out, options);
+            generated.push(written.context(|| format!("cannot generate the facts of {}", distribution.name))?);
+        }
     }
     Ok(generated)
 }
 
-/// `package` is the spec's own record. `None` for a spec that only lends components to others.
+fn generate_facts(
+    sources: &Sources<'_>,
+    spec: &Spec,
+    distribution: &DistributionSpec,
+    out: &Path,
+    options: &Options,
+) -> Result<Generated> {
+    let file = wheels::facts_file(out, &distribution.name);
+    let anew = options.measures_anew();
+    let earlier: Option<KnownDistribution> = if anew { None } else { wheels::read(&file)? };
+    let earlier = earlier.map(|known| known.wheels).unwrap_or_default();
+    let known = with_measurer(sources, Package::new(spec.name.clone(), String::new()), !anew, |measurer| {
+        wheels::distribution(measurer, spec, distribution, &earlier)
+    })?;
+    options.save(file, &known, known.wheels.len(), 0)
+}
+
+fn generate_exports(sources: &Sources<'_>, package: &Package, out: &Path, options: &Options) -> Result<Generated> {
+    let file = wheels::exports_file(out, &package.name);
+    let anew = options.measures_anew();
+    let earlier = if anew { Vec::new() } else { wheels::read(&file)?.unwrap_or_default() };
+    let known = with_measurer(sources, Package::new(package.name.clone(), String::new()), !anew, |measurer| {
+        wheels::exports(measurer, package, &earlier)
+    })?;
+    options.save(file, &known, known.len(), 0)
+}
+
+/// `package` is the spec's own record. A spec that lists no build has none.
 fn generate_one(
     sources: &Sources<'_>,
     spec: &Spec,
@@ -88,13 +139,13 @@ fn generate_one(
     all: &[Spec],
     out: &Path,
     options: &Options,
-) -> Result<Option<Generated>> {
+) -> Result<Vec<Generated>> {
     if spec.wheels.is_empty()
         && package.sources.is_empty()
         && package.upstream.is_none()
         && spec.jar_builds()?.is_empty()
     {
-        return Ok(None);
+        return Ok(Vec::new());
     }
     let licensed =
         |owner: &Spec, rule: &LibraryRule| LibraryRule { licence: Some(owner.licence.clone()), ..rule.clone() };
@@ -106,8 +157,8 @@ fn generate_one(
     }
     let file = out.join(format!("{}.json", spec.name));
     let old = files::if_present(fs::read_to_string(&file))?;
-    let anew = options.remeasure || (options.check && !options.recipes_only);
-    let known = old.as_ref().filter(|_| !anew).map(|old| Package::from_json(old.as_bytes())).transpose()?;
+    let anew = options.measures_anew();
+    let known = if anew { None } else { old.map(|old| Package::from_json(old.as_bytes())).transpose()? };
     if let Some(known) = known.clone().filter(|_| options.recipes_only) {
         for version in known.upstream.iter().flat_map(|rules| &rules.versions) {
             keep_header_source(&mut package, &known, version)?;
@@ -125,12 +176,11 @@ fn generate_one(
         })?;
         r_binaries::measure_binaries(sources, spec, &mut package)?;
     }
-    let json = serde_json::to_string_pretty(&package)? + "\n";
-    let changed = old.as_ref() != Some(&json);
-    if changed && !options.check {
-        files::write_atomically(&file, json.as_bytes())?;
+    let mut generated = vec![options.save(file, &package, package.releases.len(), package.sources.len())?];
+    if spec.has_add_ons() {
+        generated.push(generate_exports(sources, &package, out, options)?);
     }
-    Ok(Some(Generated { file, releases: package.releases.len(), recipes: package.sources.len(), changed }))
+    Ok(generated)
 }
 
 /// A version that the earlier record followed by the same rules is kept, and its index is not asked again.
@@ -191,7 +241,7 @@ pub fn add(sources: &Sources<'_>, specs: &Path, out: &Path, name: &Name, version
     let text = spec.text_with_version(version)?;
     let generated = generate_one(sources, spec, package, &all, out, &Options::default())?;
     user_file::rewrite(&spec.file, text.as_bytes())?;
-    Ok(Vec::from_iter(generated))
+    Ok(generated)
 }
 
 /// Measures one version and signs it into a registry; the files stay upstream. Returns the releases that are new there.

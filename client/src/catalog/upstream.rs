@@ -47,7 +47,7 @@ fn python_of(name: &WheelName) -> Result<Host> {
         .ok_or_else(|| Error::failed("no Python is known"))
 }
 
-fn by_platform(listed: &Listed) -> Vec<Siblings> {
+pub(super) fn by_platform(listed: &Listed) -> Vec<Siblings> {
     let mut groups = BTreeMap::<Vec<String>, Siblings>::new();
     for (name, file) in listed.named_wheels().filter(|(name, _)| name.platform().is_ok()) {
         let is_rebuilt = listed.named_wheels().any(|(other, _)| {
@@ -63,12 +63,29 @@ fn by_platform(listed: &Listed) -> Vec<Siblings> {
     groups.into_values().collect()
 }
 
+/// uv lists the wheels from one Python on, and refuses one that the release has dropped.
+pub(super) fn list(uv: &Uv<'_>, name: &Name, version: &Version) -> Result<Option<Listed>> {
+    for minor in PYTHONS {
+        let query = Query {
+            requirements: vec![format!("{name}=={version}")],
+            no_deps: true,
+            host: Some(host_for(&Platform::default(), minor)?),
+            is_universal: true,
+            ..Query::default()
+        };
+        if let Some(mut listed) = uv.compile(&query)?.found() {
+            return Ok(listed.pop());
+        }
+    }
+    Ok(None)
+}
+
 impl Follower<'_> {
     /// Adds the releases of `version` to `package`.
     pub(super) fn add(&self, package: &mut Package, version: &Version) -> Result<()> {
         let first = package.releases.len();
         for distribution in &self.rules.distributions {
-            let Some(listed) = self.list(&distribution.name, version)? else { continue };
+            let Some(listed) = list(&self.uv, &distribution.name, version)? else { continue };
             let groups = by_platform(&listed);
             let left_out =
                 self.rules.python.iter().flat_map(|binding| binding.opened_on_use.clone()).collect::<Vec<_>>();
@@ -105,23 +122,6 @@ impl Follower<'_> {
                 .hint("give the whole version, as pip lists it"));
         }
         Ok(())
-    }
-
-    /// uv lists the wheels from one Python on, and refuses one that the release has dropped.
-    fn list(&self, name: &Name, version: &Version) -> Result<Option<Listed>> {
-        for minor in PYTHONS {
-            let query = Query {
-                requirements: vec![format!("{name}=={version}")],
-                no_deps: true,
-                host: Some(host_for(&Platform::default(), minor)?),
-                is_universal: true,
-                ..Query::default()
-            };
-            if let Some(mut listed) = self.uv.compile(&query)?.found() {
-                return Ok(listed.pop());
-            }
-        }
-        Ok(None)
     }
 
     fn rule_for(&self, name: &Name) -> Option<&LibraryRule> {

@@ -1,9 +1,9 @@
 //! For a library that is missing: what lies there in its place, and who provides it.
 
-use std::{collections::BTreeSet, path::PathBuf, sync::LazyLock};
+use std::{collections::BTreeSet, path::PathBuf};
 
 use mlpkg_index::{
-    Package, Result, catalog,
+    Result, catalog,
     cuda::{self, CudaVersion, NvidiaLibrary},
 };
 use mlpkg_inspect::is_library;
@@ -27,8 +27,6 @@ const OF_THE_SYSTEM: [(&str, &str, &str); 9] = [
     ("libnuma.so.1", "libnuma1", "numactl-libs"),
     ("libibverbs.so.1", "libibverbs1", "libibverbs"),
 ];
-
-static CATALOG: LazyLock<Result<Vec<Package>>> = LazyLock::new(catalog::packages);
 
 /// `openblas` of `libopenblas.so.0`, `cudnn` of `cudnn64_8.dll`.
 pub(super) fn stem(name: &str) -> String {
@@ -83,14 +81,14 @@ pub(super) fn toolkit_of(library: &str, walk: &Walk, importer: usize) -> Option<
 
 pub(super) fn provider(library: &str, toolkit: Option<CudaVersion>) -> Result<Option<String>> {
     let wheel = NvidiaLibrary::of(library).zip(toolkit).and_then(|(library, toolkit)| library.wheel(toolkit.major));
-    let components = CATALOG.as_ref().map_err(Clone::clone)?.iter().flat_map(|package| package.components.values());
-    let component = components
+    let component = catalog::components()?
+        .iter()
         .filter(|part| part.library_names().any(|name| name == library))
         .filter(|part| {
-            wheel.as_ref().is_none_or(|wheel| part.name.as_str() == wheel || !part.name.as_str().starts_with("nvidia"))
+            wheel.as_ref().is_none_or(|wheel| part.name.as_str() == wheel || !cuda::is_from_nvidia(&part.name))
         })
         .filter(|part| toolkit.zip(part.cuda).is_none_or(|(wanted, own)| wanted.major == own.major))
-        .max_by_key(|part| (part.name.as_str().starts_with("nvidia"), part.version.pep440()));
+        .max_by_key(|part| (cuda::is_from_nvidia(&part.name), part.version.pep440()));
     let of_system = OF_THE_SYSTEM.iter().find(|(name, ..)| *name == library);
     Ok(match (component, of_system) {
         _ if cuda::is_driver_library(library) => Some("the NVIDIA driver".to_owned()),

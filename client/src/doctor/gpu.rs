@@ -26,6 +26,10 @@ impl Examiner {
             let fix = "mend the driver, until `mlpkg host` shows no fault";
             return Some(Fault::new(FaultKind::BrokenDriver, &node.path, detail, fix));
         }
+        if let Some(kernels) = binary.kernels() {
+            let toolkit = toolkit_of(binary, kernels);
+            self.report.warnings.extend(cuda::doubt(&self.host.gpus, toolkit, self.host.cuda_driver().as_ref()));
+        }
         let decides = NvidiaLibrary::of(name).map_or(!is_in_package, |library| library.decides_gpus());
         if decides { check_file(&self.host, &self.host.gpus, &node.path, binary) } else { None }
     }
@@ -36,9 +40,14 @@ impl Examiner {
         for path in group.files.iter().filter(|path| NvidiaLibrary::of(file_name(path)).is_none()) {
             let Some(binary) = group.loader.open(path) else { continue };
             if let Some(kernels) = binary.kernels() {
-                let file = file_name(path).to_owned();
+                let file = path.to_string_lossy().replace('\\', "/");
                 let size = binary.as_elf().and_then(|elf| elf.kernels_size);
-                files.push(KernelFile { quorum: cuda::default_quorum(&file), file, fatbins: kernels.clone(), size });
+                files.push(KernelFile {
+                    quorum: cuda::default_quorum(file_name(path)),
+                    file,
+                    fatbins: kernels.clone(),
+                    size,
+                });
                 binaries.push((path, binary));
             }
         }
@@ -58,13 +67,18 @@ impl Examiner {
     }
 }
 
+fn toolkit_of(binary: &Binary, kernels: &Kernels) -> Option<CudaVersion> {
+    let by_library = binary.needs().iter().filter_map(|library| cuda::toolkit_of_library(library));
+    by_library.chain(kernels.ptx_isa().map(CudaVersion::of_ptx_isa)).max()
+}
+
 fn check_file(host: &Host, gpus: &[Gpu], path: &Path, binary: &Binary) -> Option<Fault> {
     let kernels = binary.kernels()?;
-    if let Some(fault) = gpus.iter().find_map(|gpu| check_kernels(host, gpu, path, kernels)) {
+    let mut known = gpus.iter().filter(|gpu| !gpu.sm.is_newer_than_tables());
+    if let Some(fault) = known.find_map(|gpu| check_kernels(host, gpu, path, kernels)) {
         return Some(fault);
     }
-    let by_library = binary.needs().iter().filter_map(|library| cuda::toolkit_of_library(library));
-    let toolkit = by_library.chain(kernels.ptx_isa().map(CudaVersion::of_ptx_isa)).max()?;
+    let toolkit = toolkit_of(binary, kernels)?;
     if host.cuda_driver()?.support(toolkit) != Support::None {
         return None;
     }

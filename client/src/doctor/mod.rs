@@ -7,6 +7,7 @@
 //! | `libraries` | Why it lacks a library, or finds the wrong one |
 //! | `symbols`, `glibc`, `gpu` | The symbols, the needs of glibc and the GPU code of what it loaded |
 //! | `advice` | Near misses, and who provides a library |
+//! | `repair` | `--fix`: the smallest install that cures the faults |
 //! | `python`, `jvm` | What only a Python environment, or a classpath, can have wrong |
 
 mod advice;
@@ -18,6 +19,7 @@ mod group;
 mod jvm;
 mod libraries;
 mod python;
+mod repair;
 mod symbols;
 
 use std::{
@@ -34,7 +36,7 @@ use mlpkg_sources::Sources;
 use mlpkg_system::{Reporter, files::file_name, host::Machine, loader, python::Interpreter};
 use serde::Serialize;
 
-use crate::{install, solve::Wanted};
+pub use repair::Repair;
 
 /// The worst first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -207,22 +209,4 @@ fn examine_path(reporter: &dyn Reporter, path: &Path, has_python: bool, examiner
             .hint("`mlpkg inspect` looks into wheels and other archives"));
     }
     examiner.one_file(path)
-}
-
-/// Installs what `report` offers, all or nothing.
-pub fn repair(
-    sources: &Sources<'_>,
-    machine: &Machine<'_>,
-    options: &Options,
-    report: &Report,
-) -> Result<install::Outcome> {
-    let requests = Vec::from_iter(report.repairs().into_iter().map(str::to_owned));
-    let destinations =
-        Destinations { python: options.python().flatten().map(Path::to_owned), ..Destinations::default() };
-    install::install(
-        sources,
-        machine,
-        &Wanted::parse(&requests, ".".as_ref())?,
-        &install::Options { destinations, reinstall: true, ..install::Options::default() },
-    )
 }

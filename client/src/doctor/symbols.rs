@@ -1,6 +1,6 @@
 //! Symbols, and versions of them, that a loaded file needs and that nothing provides.
 
-use mlpkg_index::text;
+use mlpkg_index::{exports::qualified_name, text};
 use mlpkg_inspect::Symbols;
 use mlpkg_system::{
     files::file_name,
@@ -101,20 +101,4 @@ fn some_of(names: &[&str]) -> String {
 
 fn is_new_abi(symbol: &str) -> bool {
     NEW_ABI.iter().any(|mark| symbol.contains(mark))
-}
-
-/// `["ns", "f"]` of `_ZN2ns1fEi`.
-fn qualified_name(symbol: &str) -> Vec<&str> {
-    let mut rest = symbol.strip_prefix("_Z").unwrap_or_default();
-    let mut parts = Vec::new();
-    let is_nested = rest.starts_with('N');
-    rest = rest.trim_start_matches(['N', 'K']);
-    loop {
-        let (length, after) = rest.split_at(rest.bytes().take_while(u8::is_ascii_digit).count());
-        let Some((part, after)) = length.parse().ok().and_then(|length| after.split_at_checked(length)) else {
-            return parts;
-        };
-        parts.push(part);
-        rest = if is_nested { after } else { "" };
-    }
 }

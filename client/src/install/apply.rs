@@ -1,23 +1,24 @@
 //! Carries a plan out: fetch, stage, load check, commit.
 
-use std::path::PathBuf;
+use std::path::Path;
 
 use mlpkg_environment::{
-    LoadCheck, Transaction,
+    Transaction,
     python::{
         Distribution, Site,
         check::{self, Checker},
     },
 };
-use mlpkg_index::{Accelerator, Context, Error, Host, Name, Result};
+use mlpkg_index::{Accelerator, Error, Host, Name, Result};
 use mlpkg_sources::{Requirements, uv::Uv};
-use mlpkg_system::{Reporter, host, parallel, python::Interpreter};
+use mlpkg_system::{host, parallel, python::Interpreter};
 
 use super::{
     amend, fetching,
+    load_check::{self, Candidate},
     options::{Installer, Options},
     outcome::Outcome,
-    plan::{Plan, Step},
+    plan::Plan,
     staging,
 };
 use crate::pip_hook;
@@ -72,6 +73,7 @@ impl Installer<'_> {
                 || modules.is_empty() || check::origins(interpreter, &modules).is_ok_and(|found| found.is_empty()),
             );
             let mut fetched = fetched?;
+            outcome.warnings.append(&mut fetched.warnings);
             outcome.warnings.extend(amend::all(self.sources, site, plan, host, &mut fetched)?);
             for change in &mut outcome.dependencies {
                 if let Some((_, version)) = fetched.built.get(&change.name.parse()?) {
@@ -80,8 +82,19 @@ impl Installer<'_> {
             }
             let files_of_steps = self.stage(site, plan, host, listed, &fetched, transaction)?;
             staging::unlink(self.sources.reporter, interpreter, &linked, transaction)?;
-            if !self.options.no_deps && !plan.steps.is_empty() {
-                self.check_loading(interpreter, plan, &files_of_steps, transaction, &mut outcome)?;
+            if !self.options.no_deps {
+                let candidates = load_check::candidates(self.sources.cache()?, site, plan, &fetched, host)?;
+                if !plan.steps.is_empty() || !candidates.is_empty() {
+                    let preview = transaction.preview(interpreter.folders()?[0])?;
+                    let checker = self.checker(interpreter, &preview, plan, &candidates, host)?;
+                    let reporter = self.sources.reporter;
+                    let check =
+                        || load_check::run(reporter, &checker, plan, &files_of_steps, candidates, host, &mut outcome);
+                    // Windows cannot flush a library while it is loaded, so there the commit does it.
+                    let flush = || if cfg!(windows) { Ok(()) } else { transaction.flush() };
+                    let (checked, flushed) = parallel::both(check, flush);
+                    checked.and(flushed)?;
+                }
             }
         }
         let changes_path = transaction.added().iter().any(|path| path.extension().is_some_and(|kind| kind == "pth"));
@@ -99,48 +112,22 @@ impl Installer<'_> {
         Ok(outcome)
     }
 
-    fn check_loading(
-        &self,
-        interpreter: &Interpreter,
+    /// The GPUs are asked for only where a check may use one.
+    fn checker<'c>(
+        &'c self,
+        interpreter: &'c Interpreter,
+        preview: &'c Path,
         plan: &Plan<'_>,
-        files_of_steps: &[Vec<PathBuf>],
-        transaction: &Transaction,
-        outcome: &mut Outcome,
-    ) -> Result<()> {
-        let preview = transaction.preview(interpreter.folders()?[0])?;
-        let machine = match plan.steps.iter().any(|step| step.package.choice.accelerator != Accelerator::Cpu) {
-            true => self.machine.local(Some(interpreter))?,
-            false => host::without_gpus(Some(interpreter))?,
-        };
+        candidates: &[Candidate<'_>],
+        host: &Host,
+    ) -> Result<Checker<'c>> {
+        let may_use_gpu = plan.steps.iter().any(|step| step.package.choice.accelerator != Accelerator::Cpu)
+            || (!host.gpus.is_empty() && candidates.iter().any(Candidate::uses_cuda));
+        let machine =
+            if may_use_gpu { self.machine.local(Some(interpreter))? } else { host::without_gpus(Some(interpreter))? };
         let memory = if self.options.reinstall { None } else { Some(self.sources.cache()?) };
-        let checker = Checker { interpreter, preview: &preview, machine, memory };
-        let check_all = || {
-            for ((step, files), package) in plan.steps.iter().zip(files_of_steps).zip(&mut outcome.packages) {
-                (package.load_check, package.load_check_remembered) =
-                    load_check(self.sources.reporter, &checker, step, files)?;
-            }
-            Ok::<_, Error>(())
-        };
-        // Windows cannot flush a library while it is loaded, so there the commit does it.
-        let flush = || if cfg!(windows) { Ok(()) } else { transaction.flush() };
-        let (checked, flushed) = parallel::both(check_all, flush);
-        checked.and(flushed)
+        Ok(Checker { interpreter, preview, machine, memory })
     }
-}
-
-fn load_check(
-    reporter: &dyn Reporter,
-    checker: &Checker<'_>,
-    step: &Step<'_>,
-    files: &[PathBuf],
-) -> Result<(LoadCheck, bool)> {
-    let resolved = &step.package.resolved;
-    let title = resolved.title();
-    reporter.status(&format!("Checking that {title} loads"));
-    let is_for_gpu = step.package.choice.accelerator != Accelerator::Cpu;
-    let gpu = if is_for_gpu { resolved.gpu_to_try(&checker.machine) } else { None };
-    check::load_check(checker, files, step.binding, gpu)
-        .context(|| format!("{title} failed its load check, so the environment is unchanged"))
 }
 
 /// A copy in the user site would be imported in place of the dependency that the environment gets.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use mlpkg_environment::python::{Distribution, Site};
-use mlpkg_index::{Context, Error, Host, Name, Result, Sha256, ShelfKind, requirement::accepts};
+use mlpkg_index::{Context, Error, Host, Name, Result, Sha256, ShelfKind, requirement::accepts, resolve::Fit};
 use mlpkg_inspect::{Metadata, Wheel};
 use mlpkg_sources::{
     Cache, Requirements,
@@ -13,16 +13,31 @@ use mlpkg_sources::{
     shelves::ShelvedPackages,
     uv::{Answer, Uv},
 };
-use mlpkg_system::files;
 
-use super::plan::{Plan, project_fingerprint};
-use crate::solve::{BuildInputs, Dependency, DependencyFile};
+use super::{
+    amend,
+    plan::{Plan, project_fingerprint},
+};
+use crate::{
+    measured,
+    solve::{BuildInputs, Dependency, DependencyFile},
+};
 
 pub(super) struct Fetched {
     /// By the hash of each archive.
     pub(super) archives: BTreeMap<Sha256, Tree>,
     /// What was built or taken from a path or a URL, with its own version.
     pub(super) built: BTreeMap<Name, (Tree, String)>,
+    pub(super) warnings: Vec<String>,
+}
+
+impl Fetched {
+    pub(super) fn tree_of(&self, dependency: &Dependency) -> &Tree {
+        match &dependency.file {
+            DependencyFile::Wheel(file) => &self.archives[&file.sha256],
+            _ => &self.built[&dependency.name].0,
+        }
+    }
 }
 
 pub(super) fn fetch(
@@ -49,7 +64,7 @@ pub(super) fn fetch(
             error.hint(format!("the lock takes files from the index `{name}`; add it to uv's settings"))
         })
     })?;
-    let mut fetched = Fetched { archives, built: BTreeMap::new() };
+    let mut fetched = Fetched { archives, built: BTreeMap::new(), warnings: Vec::new() };
     if sources.is_empty() {
         return Ok(fetched);
     }
@@ -69,6 +84,7 @@ pub(super) fn fetch(
         if !no_deps {
             require_needs_met(site, plan, &metadata)?;
         }
+        fetched.warnings.extend(judge(uv.sources.cache()?, plan, &metadata, &tree, host)?);
         fetched.built.insert(dependency.name.clone(), (tree, metadata.version));
     }
     Ok(fetched)
@@ -82,7 +98,7 @@ fn build(
     dependency: &Dependency,
 ) -> Result<Tree> {
     let Dependency { name, version, file, .. } = dependency;
-    let is_wheel = matches!(file, DependencyFile::Direct(source) if source.url().is_ok_and(|url| files::name_in_url(&url).ends_with(".whl")));
+    let is_wheel = matches!(file, DependencyFile::Direct(source) if source.is_wheel());
     uv.sources.reporter.status(&format!("{} {name} {version}", if is_wheel { "Fetching" } else { "Building" }));
     let mut attempt = |uv: &Uv<'_>| {
         inputs.attempt(|constraints| match file {
@@ -108,6 +124,25 @@ fn build(
         }
         (Answer::Found(tree), _) => Ok(tree),
         (Answer::Refused(why), _) => Err(Error::failed(why).hint("mend the build, or take a release that has a wheel")),
+    }
+}
+
+/// What was built here has no other release to step back to. Returns a warning.
+fn judge(cache: &Cache, plan: &Plan<'_>, metadata: &Metadata, tree: &Tree, host: &Host) -> Result<Option<String>> {
+    let Metadata { name, version, .. } = metadata;
+    if !amend::has_libraries(tree) {
+        return Ok(None);
+    }
+    let framework = plan.solution.packages.iter().find_map(|one| one.choice.variant.toolkit());
+    match measured::of_unpacked(cache, name, tree, host)?.facts.code.fit(host, framework) {
+        Fit::WillNotRun(reason, why) if reason.is_fatal() || plan.solution.named.contains(name) => {
+            let error =
+                Error::nothing_fits(format!("{name} {version} does not run on this host ({host})")).because(why);
+            let error = error.hint("build it for this host, or take another build of it");
+            Err(if reason.is_fatal() { error } else { error.hint("to compute on the CPU alone, add --gpu none") })
+        }
+        Fit::WillNotRun(_, why) => Ok(Some(format!("{name} {version} will not use the GPU: {why}"))),
+        Fit::Runs(_) | Fit::CannotTell(_) => Ok(None),
     }
 }
 

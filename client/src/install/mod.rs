@@ -7,11 +7,11 @@
 //! | `pythons`, `target` | Finds or makes the environments, and the GPUs that they are for |
 //! | `builds` | Builds from a spec, until the solution holds only binaries |
 //! | `plan`, `extraneous`, `abandoned` | What stays, goes and comes; what a sync takes out; NVIDIA's wheels that go |
-//! | `apply`, `fetching`, `staging`, `inherited` | Fetches, stages, checks and commits a plan in Python |
+//! | `apply`, `fetching`, `staging`, `inherited`, `load_check` | Fetches, stages, checks and commits a plan in Python |
 //! | `amend` | Changes ordinary wheels on their way in, so that they work together |
 //! | `folders` | The same for an R library and a prefix |
 
-mod abandoned;
+pub(crate) mod abandoned;
 mod amend;
 mod apply;
 mod builds;
@@ -20,6 +20,7 @@ mod fetching;
 mod flow;
 mod folders;
 mod inherited;
+mod load_check;
 mod locked;
 mod options;
 mod outcome;

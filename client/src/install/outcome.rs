@@ -30,6 +30,8 @@ pub struct Outcome {
     pub removed: Vec<Change>,
     /// A line for each named ordinary package that is not at its newest.
     pub held_back: Vec<String>,
+    /// The dependencies that passed a load check, each with its version.
+    pub load_checked: Vec<String>,
     pub warnings: Vec<String>,
     pub hints: Vec<String>,
     #[serde(skip)]

@@ -93,7 +93,7 @@ impl<'a> Plan<'a> {
             }
         }
         plan.drop_libraries_of_other_majors(site)?;
-        let abandoned = abandoned::libraries(site, &plan.environment, solution, &plan.incoming, &plan.leaving);
+        let abandoned = abandoned::by_install(site, &plan.environment, solution, &plan.incoming, &plan.leaving);
         plan.leaving.extend(abandoned);
         if is_sync {
             plan.leaving.extend(extraneous::find(site, &plan.environment, solution)?);

@@ -2,10 +2,7 @@
 
 use std::{collections::BTreeSet, path::Path};
 
-use mlpkg_environment::{
-    Transaction,
-    python::{create, known},
-};
+use mlpkg_environment::{Transaction, python::create};
 use mlpkg_index::{Dotted, Error, Result};
 use mlpkg_system::python::{Interpreter, foreign};
 
@@ -21,9 +18,7 @@ pub(super) fn folder_to_create(Installer { sources, options, .. }: Installer<'_>
 }
 
 pub(super) fn existing_python(Installer { sources, options, .. }: Installer<'_>) -> Result<Interpreter> {
-    let python = known::interpreter(sources, options.destinations.python.as_deref())?;
-    Transaction::settle(&python.prefix, sources.reporter)?;
-    Ok(python)
+    crate::installed::python::open(sources, options.destinations.python.as_deref())
 }
 
 /// A dry run has no transaction.

@@ -38,10 +38,7 @@ impl Installer<'_> {
             }
         };
         for dependency in &plan.incoming {
-            let tree = match &dependency.file {
-                DependencyFile::Wheel(file) => &fetched.archives[&file.sha256],
-                _ => &fetched.built[&dependency.name].0,
-            };
+            let tree = fetched.tree_of(dependency);
             let direct =
                 if let DependencyFile::Direct(source) = &dependency.file { Some(source.clone()) } else { None };
             let file = match &direct {
@@ -49,7 +46,11 @@ impl Installer<'_> {
                 None => text::list(dependency.artifact().map(|file| &file.file)),
             };
             let replaced = Vec::from_iter(plan.leaving.iter().copied().filter(|old| old.name == dependency.name));
-            let receipt = Receipt::new(file.clone(), tree.archive, None, &adopted(&replaced)).with_source(direct);
+            let mut receipt = Receipt::new(file.clone(), tree.archive, None, &adopted(&replaced)).with_source(direct);
+            // `--reinstall` names a damaged package by itself.
+            let is_named =
+                plan.solution.named.contains(&dependency.name) && !replaced.iter().any(|old| old.is_damaged());
+            receipt.requested = is_named || replaced.iter().any(|old| old.path.join("REQUESTED").exists());
             let files =
                 stager.stage(transaction, tree, &[], Some(&receipt)).context(|| format!("cannot install {file}"))?;
             note_mended(&replaced, &files);

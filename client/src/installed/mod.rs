@@ -10,7 +10,7 @@ use bill::Materials;
 use mlpkg_environment::{Change, Destinations, Kind, ResolvedPackage, Transaction, python::known};
 use mlpkg_index::{Name, Result, Sha256, Variant};
 use mlpkg_sources::Sources;
-use mlpkg_system::{Reporter, files, interrupt};
+use mlpkg_system::{Reporter, files, host::Machine, interrupt};
 use serde::Serialize;
 
 use crate::pip_hook;
@@ -95,9 +95,14 @@ pub fn uninstall(sources: &Sources<'_>, destinations: &Destinations, names: &[Na
 }
 
 /// Checks the named packages, or all that mlpkg installed.
-pub fn verify(sources: &Sources<'_>, destinations: &Destinations, names: &[Name]) -> Result<Verified> {
+pub fn verify(
+    sources: &Sources<'_>,
+    machine: &Machine<'_>,
+    destinations: &Destinations,
+    names: &[Name],
+) -> Result<Verified> {
     let mut verified = if destinations.has_python() {
-        python::verify(sources, destinations.python.as_deref(), names)?
+        python::verify(sources, machine, destinations.python.as_deref(), names)?
     } else {
         Verified::default()
     };

@@ -6,16 +6,24 @@ use mlpkg_environment::{
     Change, Kind, Transaction,
     python::{Distribution, Receipt, Site, check, known, record},
 };
-use mlpkg_index::{Error, Name, Result, cuda};
+use mlpkg_index::{
+    Accelerator, Error, Host, Name, Request, Result, cuda,
+    resolve::{Fit, Reason},
+};
 use mlpkg_inspect::is_library;
 use mlpkg_sources::Sources;
 use mlpkg_system::{
     Reporter,
     files::{self, file_name},
+    host::Machine,
     python::Interpreter,
 };
 
 use super::{Fault, Listed, Materials, Verified, file_fault, libraries_of};
+use crate::{
+    install::{abandoned, machine_for},
+    measured,
+};
 
 pub(crate) fn open(sources: &Sources<'_>, python: Option<&Path>) -> Result<Interpreter> {
     let interpreter = known::interpreter(sources, python)?;
@@ -80,7 +88,7 @@ pub(crate) fn installed_by_mlpkg<'a>(site: &'a Site<'_>, name: &Name) -> Result<
     }
 }
 
-/// Like pip, it leaves the ordinary dependencies: other code may have come to use them.
+/// Like pip, it leaves the ordinary dependencies, as other code may have come to use them. NVIDIA's libraries go.
 /// Nothing changes before the transaction is committed.
 pub(super) fn uninstall(
     reporter: &dyn Reporter,
@@ -104,14 +112,41 @@ pub(super) fn uninstall(
             }
         }
     }
+    leaving.extend(abandoned::by_uninstall(&site, &environment, &leaving));
     site.make_room(&leaving, None, &mut transaction)?;
     let removed =
         leaving.iter().map(|gone| Change { name: package_name(gone).to_string(), version: gone.version.clone() });
     Ok((transaction, removed.collect()))
 }
 
-/// Checks the named packages, or all that mlpkg installed: files, libraries, requirements and shadows.
-pub(super) fn verify(sources: &Sources<'_>, python: Option<&Path>, names: &[Name]) -> Result<Verified> {
+/// A dependency may have been installed with a warning, and a CPU build on purpose, so their GPUs do not count.
+fn misfit(sources: &Sources<'_>, distribution: &Distribution, host: &Host) -> Result<Option<String>> {
+    let without_gpus = Host { gpus: Vec::new(), driver: None, cuda: None, driver_fault: None, ..host.clone() };
+    if let Some(resolved) = distribution.resolved() {
+        let mut request = Request::bare(resolved.name.clone());
+        request.variant.named.cuda = resolved.accelerator == Accelerator::Cuda;
+        request.variant.named.opencl = resolved.accelerator == Accelerator::OpenCl;
+        let host = if request.variant.named.cuda { host } else { &without_gpus };
+        let resolution = resolved.judge(&request, host, None);
+        let is_the_hosts =
+            |reason| [Reason::Libc, Reason::CpuFeature, Reason::GpuArch, Reason::Driver].contains(&reason);
+        return Ok(resolution.rejected.into_iter().find(|lost| is_the_hosts(lost.reason)).map(|lost| lost.detail));
+    }
+    let is_named = distribution.receipt.as_ref().is_some_and(|receipt| receipt.requested);
+    let code = measured::of_installed(sources.cache()?, distribution, host)?.facts.code;
+    Ok(match code.fit(if is_named { host } else { &without_gpus }, None) {
+        Fit::WillNotRun(_, why) => Some(why),
+        Fit::Runs(_) | Fit::CannotTell(_) => None,
+    })
+}
+
+/// Checks the named packages, or all that mlpkg installed: files, libraries, requirements, shadows and the host.
+pub(super) fn verify(
+    sources: &Sources<'_>,
+    machine: &Machine<'_>,
+    python: Option<&Path>,
+    names: &[Name],
+) -> Result<Verified> {
     let interpreter = open(sources, python)?;
     let site = Site::read(&interpreter)?;
     let chosen: Vec<&Distribution> = match names {
@@ -120,6 +155,7 @@ pub(super) fn verify(sources: &Sources<'_>, python: Option<&Path>, names: &[Name
     };
     let environment = site.environment()?;
     let target = Kind::Python.arguments(&interpreter.prefix);
+    let host = machine_for(machine, &interpreter.prefix, sources.reporter)?.target(Some(&interpreter))?;
     let mut verified = Verified { packages: chosen.len(), files: 0, faults: Vec::new() };
     let bindings = chosen.iter().filter_map(|found| found.resolved()?.release.python.as_ref());
     let shadows = check::shadows(&interpreter, &Vec::from_iter(bindings.flat_map(|binding| binding.imports.clone())))?;
@@ -198,6 +234,10 @@ pub(super) fn verify(sources: &Sources<'_>, python: Option<&Path>, names: &[Name
             for shadow in own.chain(in_user_site) {
                 report("shadowed", None, shadow, "remove the other copy");
             }
+        }
+        if let Some(why) = misfit(sources, distribution, &host)? {
+            let detail = format!("it does not run on this host ({host}): {why}");
+            report("will-not-run", None, detail, &format!("mlpkg install {package} {target}"));
         }
         verified.files += record.len();
     }

@@ -71,6 +71,10 @@ fn key_of(record: &str) -> String {
     Sha256::of(record).to_string()[..16].to_owned()
 }
 
+fn record_of<'a>(records: &'a BTreeMap<String, String>, key: &str) -> Option<&'a String> {
+    records.get(key).filter(|record| key_of(record) == key)
+}
+
 pub(super) fn tampered(what: String) -> Error {
     Error::untrusted(what).hint("restore mlpkg.lock from version control, or make it anew with `mlpkg lock --upgrade`")
 }
@@ -118,7 +122,17 @@ impl Lock {
             }
             write!(text, "\n[[host]]\nname = {}\nfacts = {}\n", inline(name)?, inline(host)?)?;
             text += &rows("packages", listed.iter())?;
-            text += &rows("dependencies", dependencies.iter().map(|one| Row::new(one, folder)))?;
+            let mut others = Vec::new();
+            for dependency in dependencies {
+                let mut row = Row::new(dependency, folder);
+                if let Some(facts) = &dependency.facts {
+                    let record = serde_json::to_string(facts)?;
+                    row.facts = Some(key_of(&record));
+                    records.insert(key_of(&record), record);
+                }
+                others.push(row);
+            }
+            text += &rows("dependencies", others.iter())?;
         }
         text += "\n# What the index said of each build: its kernels, its libraries and its load check.\n[records]\n";
         for (key, record) in &records {
@@ -140,7 +154,7 @@ impl StoredHost {
         let stated = HostOverrides::parse(self.facts.to_string().as_bytes())?;
         let mut packages = Vec::new();
         for row in self.packages {
-            let record = records.get(&row.record).filter(|record| key_of(record) == row.record);
+            let record = record_of(records, &row.record);
             let resolved =
                 record.map(|record| serde_json::from_str::<ResolvedPackage>(record)).transpose()?.filter(|resolved| {
                     let own = resolved.release.artifacts.first().map(|file| (&file.file, file.sha256));
@@ -152,7 +166,16 @@ impl StoredHost {
             })?;
             packages.push((row.request.parse()?, resolved));
         }
-        let dependencies = self.dependencies.into_iter().map(|row| row.dependency(folder)).collect::<Result<_>>()?;
+        let mut dependencies = Vec::new();
+        for mut row in self.dependencies {
+            let key = row.facts.take();
+            let mut dependency = row.dependency(folder)?;
+            if let Some(key) = key {
+                let changed = || tampered(format!("the facts of {} for {} were changed", dependency.name, self.name));
+                dependency.facts = Some(serde_json::from_str(record_of(records, &key).ok_or_else(changed)?)?);
+            }
+            dependencies.push(dependency);
+        }
         let host = stated.apply(Host::bare(mlpkg_index::Os::Linux, "x86_64".parse()?));
         Ok(Entry { name: self.name, host, packages, dependencies })
     }
@@ -165,7 +188,7 @@ mod tests {
     #[test]
     fn the_sample_of_each_format_opens_whole() {
         let folder = files::real(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/formats"));
-        for name in ["lock-1.toml", "lock-2.toml"] {
+        for name in ["lock-1.toml", "lock-1-facts.toml", "lock-2.toml"] {
             let path = folder.join(name);
             let written = Lock::read(&path).unwrap().to_text(&folder).unwrap();
             assert_eq!(written, std::fs::read_to_string(&path).unwrap(), "{name}");

@@ -23,6 +23,8 @@ pub(super) struct Row {
     registry: bool,
     /// The name of its index in uv's settings.
     index: Option<String>,
+    /// The key of its facts among the lock's records.
+    pub(super) facts: Option<String>,
     /// A directory, or with `sha256` a file.
     path: Option<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -44,6 +46,7 @@ impl Row {
             sha256: file.map(|file| file.sha256),
             registry: file.is_some_and(|file| file.origin == Origin::Blob),
             index: dependency.index.clone(),
+            facts: None,
             path: None,
             editable: false,
             url: None,
@@ -114,6 +117,6 @@ impl Row {
                 )));
             }
         };
-        Ok(Dependency { name, version, file, index })
+        Ok(Dependency { index, ..Dependency::new(name, version, file) })
     }
 }

@@ -1,13 +1,15 @@
 //! `mlpkg sync`: picks the entry that fits, and installs exactly that. It needs no index.
 
-use std::path::PathBuf;
+use std::{collections::BTreeSet, path::PathBuf};
 
 use mlpkg_builder::Builder;
 use mlpkg_environment::{
     Destinations,
     python::{Site, create, known},
 };
-use mlpkg_index::{Artifact, Dotted, Error, Host, Origin, Result, ShelfKind, text};
+use mlpkg_index::{
+    Artifact, Dotted, Error, Host, Name, Origin, Request, Result, ShelfKind, requirement, resolve::Fit, text,
+};
 use mlpkg_sources::{Requirements, Sources, indexes};
 use mlpkg_system::{host::Machine, network, python::Interpreter};
 use serde::Serialize;
@@ -18,7 +20,7 @@ use super::{
 };
 use crate::{
     install::{self, Installer, Options, Outcome, machine_for},
-    solve::{Dependency, Selected, Solution, keepable},
+    solve::{Dependency, DependencyFile, Selected, Solution, keepable},
 };
 
 #[derive(Debug, Default)]
@@ -65,6 +67,7 @@ pub fn sync(sources: &Sources<'_>, machine: &Machine<'_>, options: &SyncOptions)
         _ => machine.with_overrides(machine.overrides.clone()),
     };
     let here = machine.target_here(python.as_ref())?;
+    let named = named_in(&lock.requested);
     let entry = pick(lock.entries, &here, options.target.as_deref())?;
     if options.target.is_some() {
         sources.reporter.status(&format!("Syncing for {} ({})", entry.name, entry.host));
@@ -86,12 +89,24 @@ pub fn sync(sources: &Sources<'_>, machine: &Machine<'_>, options: &SyncOptions)
     };
     let builder = &Builder::new(sources, &machine.overrides, None);
     let installer = Installer { sources, machine: &machine, builder, options: &options };
-    let outcome = install::install_locked(installer, &listed, |site, host| solution_of(&entry, site, host))?;
+    let outcome = install::install_locked(installer, &listed, |site, host| solution_of(&entry, &named, site, host))?;
     Ok(Synced { target: entry.name, outcome })
 }
 
-fn solution_of(entry: &Entry, site: &Site<'_>, host: &Host) -> Result<Solution> {
-    let mut solution = Solution { dependencies: entry.dependencies.clone(), ..Solution::default() };
+/// Without the paths and URLs, which have no name.
+fn named_in(requested: &[String]) -> BTreeSet<Name> {
+    let name_of = |text: &String| match text.parse::<Request>() {
+        Ok(request) => Some(request.name),
+        Err(_) => requirement::parse(text).ok().map(|one| Name::from(&one.name)),
+    };
+    requested.iter().filter_map(name_of).collect()
+}
+
+fn solution_of(entry: &Entry, named: &BTreeSet<Name>, site: &Site<'_>, host: &Host) -> Result<Solution> {
+    let mut solution =
+        Solution { dependencies: entry.dependencies.clone(), named: named.clone(), ..Solution::default() };
+    let direct = entry.dependencies.iter().filter(|one| matches!(one.file, DependencyFile::Direct(_)));
+    solution.named.extend(direct.map(|one| one.name.clone()));
     for (request, resolved) in &entry.packages {
         let installed = keepable(site, request, host, &Requirements::default(), false)?.map(|(own, _)| own.clone());
         solution
@@ -122,7 +137,7 @@ fn wrong_platform(entry: &Entry, here: &Host) -> Option<String> {
 
 fn misfit(entry: &Entry, here: &Host) -> Option<String> {
     let here = &Host { python: entry.host.python.clone(), python_abi: entry.host.python_abi.clone(), ..here.clone() };
-    entry.packages.iter().find_map(|(request, resolved)| {
+    let of_packages = entry.packages.iter().find_map(|(request, resolved)| {
         let resolution = resolved.judge(request, here, None);
         match &resolution.selected {
             None => Some(format!("{}: {}", resolved.title(), resolution.closest_objection())),
@@ -131,7 +146,20 @@ fn misfit(entry: &Entry, here: &Host) -> Option<String> {
             }
             Some(_) => None,
         }
-    })
+    });
+    of_packages.or_else(|| entry.dependencies.iter().find_map(|one| misfit_of(one, entry, here)))
+}
+
+fn misfit_of(dependency: &Dependency, entry: &Entry, here: &Host) -> Option<String> {
+    let code = &dependency.facts.as_ref()?.code;
+    let framework = entry.packages.iter().find_map(|(_, resolved)| resolved.release.variant.toolkit());
+    match code.fit(here, framework) {
+        // One that does not run on the entry's own host either was locked with a warning.
+        Fit::WillNotRun(_, why) if !code.fit(&entry.host, framework).is_refusal() => {
+            Some(format!("{} {}: {why}", dependency.name, dependency.version))
+        }
+        _ => None,
+    }
 }
 
 fn pick(mut entries: Vec<Entry>, here: &Host, target: Option<&str>) -> Result<Entry> {
@@ -152,7 +180,7 @@ fn pick(mut entries: Vec<Entry>, here: &Host, target: Option<&str>) -> Result<En
         objections.extend(why.as_ref().map(|why| format!("{}: {why}", entry.name)));
         why.is_none()
     });
-    let sms = |host: &Host| std::collections::BTreeSet::from_iter(host.gpus.iter().map(|gpu| gpu.sm));
+    let sms = |host: &Host| BTreeSet::from_iter(host.gpus.iter().map(|gpu| gpu.sm));
     if entries.iter().any(|entry| sms(&entry.host) == sms(here)) {
         entries.retain(|entry| sms(&entry.host) == sms(here));
     }

@@ -75,10 +75,11 @@ impl Load {
             };
             self.add(file, None, false);
             let listed = existing.shelves.get(&ShelfKind::Python).and_then(|shelf| shelf.find(file.sha256));
-            let shelved = listed.cloned().unwrap_or_else(|| {
+            let mut shelved = listed.cloned().unwrap_or_else(|| {
                 self.undescribed.insert(file.sha256);
                 Shelved::new(&one.name, &one.version, file.as_blob(file.size))
             });
+            shelved.facts = one.facts.clone().or(shelved.facts);
             self.shelves.entry(ShelfKind::Python).or_default().add(shelved);
         }
     }
@@ -114,12 +115,7 @@ impl Load {
                 };
                 wheel = listed;
             }
-            let uv = Dependency {
-                name: name.distribution,
-                version: name.version.to_string(),
-                file: DependencyFile::Wheel(wheel),
-                index: None,
-            };
+            let uv = Dependency::new(name.distribution, name.version.to_string(), DependencyFile::Wheel(wheel));
             self.shelve_python(existing, &[uv]);
         }
         Ok(())
@@ -194,7 +190,7 @@ impl Load {
             let shelved =
                 self.shelves.values_mut().flat_map(|shelf| &mut shelf.files).find(|file| file.artifact.sha256 == hash);
             for (file, described) in shelved.into_iter().zip(described) {
-                *file = Shelved { artifact: file.artifact.as_blob(size), ..described };
+                *file = Shelved { artifact: file.artifact.as_blob(size), facts: file.facts.take(), ..described };
             }
         }
         Ok(sizes)

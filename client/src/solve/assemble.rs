@@ -15,6 +15,7 @@ use mlpkg_system::clients;
 use super::{
     candidates::Judge,
     explain,
+    judging::Judgement,
     offer::{Offer, Supply},
     picks::{Pick, Picks},
     problem::Problem,
@@ -57,8 +58,18 @@ pub(super) fn cores(sources: &Sources<'_>, problem: &Problem<'_>) -> Result<Solv
     Ok(Solved::Found(solution))
 }
 
-pub(super) fn solution(solver: &Solver<'_>, round: &Round<'_>, picks: &Picks) -> Result<Solution> {
-    let mut solution = Solution::default();
+pub(super) fn solution(
+    solver: &Solver<'_>,
+    round: &Round<'_>,
+    picks: &Picks,
+    judgement: Judgement,
+) -> Result<Solution> {
+    let Judgement { warnings, is_in_doubt, mut facts } = judgement;
+    let lacks_dependencies = round.problem.strategy.no_deps;
+    let mut solution = Solution { warnings, is_in_doubt, lacks_dependencies, ..Solution::default() };
+    solution
+        .named
+        .extend(picks.keys().filter(|name| round.roots.names_ordinary(name) || round.roots.is_direct(name)).cloned());
     for (name, pick) in picks {
         let version = round.version_in(picks, name).unwrap_or_default();
         let file = match pick {
@@ -66,12 +77,7 @@ pub(super) fn solution(solver: &Solver<'_>, round: &Round<'_>, picks: &Picks) ->
                 let offer = &round.candidates[name].offers[*position];
                 let Some(package) = package(solver, round, picks, offer)? else {
                     let version = offer.as_installed().version;
-                    solution.dependencies.push(Dependency {
-                        name: name.clone(),
-                        version,
-                        file: DependencyFile::Installed,
-                        index: None,
-                    });
+                    solution.dependencies.push(Dependency::new(name.clone(), version, DependencyFile::Installed));
                     continue;
                 };
                 solution.packages.push(package);
@@ -86,7 +92,9 @@ pub(super) fn solution(solver: &Solver<'_>, round: &Round<'_>, picks: &Picks) ->
                 )
             }
         };
-        solution.dependencies.push(Dependency { name: name.clone(), version, file, index: None });
+        solution
+            .dependencies
+            .push(Dependency { facts: facts.remove(name), ..Dependency::new(name.clone(), version, file) });
     }
     solution
         .packages

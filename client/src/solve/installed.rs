@@ -7,7 +7,7 @@ use mlpkg_environment::{
 use mlpkg_index::{
     Host, Name, Request, Result, VariantRequest,
     requirement::{self, accepts},
-    resolve::{Environment, Fit, Resolution},
+    resolve::{Environment, Resolution},
 };
 use mlpkg_sources::{Cache, Requirements, Sources, indexes};
 use pep508_rs::Requirement;
@@ -16,7 +16,7 @@ use super::{
     problem::Problem,
     solution::{Selected, Solution},
 };
-use crate::wheel_facts;
+use crate::measured::{self, Measured};
 
 /// The build that mlpkg installed for `request`, if it is whole and answers that on `host`. This reads no index.
 pub(crate) fn keepable<'a>(
@@ -91,9 +91,8 @@ pub(crate) fn already_solved(sources: &Sources<'_>, problem: &Problem<'_>) -> Re
 
 /// Whether an ordinary package will not run on `host`, or has not been given NVIDIA's libraries.
 fn is_unfit(cache: &Cache, found: &Distribution, host: &Host) -> bool {
-    wheel_facts::of_installed(cache, found, host).is_ok_and(|facts| {
-        matches!(facts.code.fit(host, None), Fit::WillNotRun(..))
-            || (may_be_laid_out_anew(found) && !facts.supplies().is_empty())
+    measured::of_installed(cache, found, host).is_ok_and(|Measured { facts, .. }| {
+        facts.code.fit(host, None).is_refusal() || (may_be_laid_out_anew(found) && !facts.supplies().is_empty())
     })
 }
 

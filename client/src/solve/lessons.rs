@@ -48,7 +48,7 @@ pub(super) struct Misfit {
     /// Of its download.
     pub(super) size: u64,
     pub(super) why: String,
-    /// It would not even load.
+    /// It counts even where its package is tolerated.
     pub(super) is_fatal: bool,
     pub(super) constraint: String,
 }

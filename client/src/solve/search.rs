@@ -16,7 +16,7 @@ use super::{
     checks::{check_bystanders, check_libraries},
     explain,
     installed::{already_solved, spare_libraries},
-    judging::Judging,
+    judging::{self, Judgement},
     lessons::Lessons,
     measure,
     offer::Tier,
@@ -25,7 +25,7 @@ use super::{
     query::{Round, Tiers},
     records::Records,
     roots::Roots,
-    solution::{Solution, Solved},
+    solution::Solved,
     solver::Solver,
 };
 
@@ -194,17 +194,14 @@ impl<'a> Search<'a> {
         let solved = match answer {
             Answer::Found(picks) => {
                 self.check(&round, &picks, &mut learned)?;
-                let mut warnings = Vec::new();
+                let mut judgement = Judgement::default();
                 if learned.is_empty() && self.problem.scope != Scope::Records {
-                    warnings =
-                        Judging { solver: &self.solver, round: &round, picks: &picks, learned: &mut learned, warnings }
-                            .run()?;
+                    judgement = judging::judge(&self.solver, &round, &picks, &mut learned)?;
                 }
-                match learned.is_empty() {
-                    true => {
-                        Some(Solved::Found(Solution { warnings, ..assemble::solution(&self.solver, &round, &picks)? }))
-                    }
-                    false => None,
+                if learned.is_empty() {
+                    Some(Solved::Found(assemble::solution(&self.solver, &round, &picks, judgement)?))
+                } else {
+                    None
                 }
             }
             Answer::Refused(why) => self.refuse(&round, &why, &mut learned)?,

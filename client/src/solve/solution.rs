@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use mlpkg_environment::ResolvedPackage;
 use mlpkg_index::{
-    Artifact, Error, Name, Request, Result,
+    Artifact, Error, Name, Request, Result, WheelFacts,
     resolve::{Choice, Reason, Resolution},
 };
 use mlpkg_sources::{indexes::Found, requirements::DirectSource};
@@ -21,6 +21,12 @@ pub(crate) struct Solution {
     pub(crate) again: BTreeSet<Name>,
     /// On the wheels that have no record.
     pub(crate) warnings: Vec<String>,
+    /// mlpkg cannot tell whether one of those runs.
+    pub(crate) is_in_doubt: bool,
+    /// The dependencies that were asked for.
+    pub(crate) named: BTreeSet<Name>,
+    /// It was solved with `--no-deps`.
+    pub(crate) lacks_dependencies: bool,
     /// Whether it took uv to find it.
     pub(crate) needs_uv: bool,
 }
@@ -74,6 +80,8 @@ pub(crate) struct Dependency {
     pub(crate) file: DependencyFile,
     /// The name that uv's settings give its index.
     pub(crate) index: Option<String>,
+    /// For a wheel that uses CUDA.
+    pub(crate) facts: Option<WheelFacts>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -85,6 +93,10 @@ pub(crate) enum DependencyFile {
 }
 
 impl Dependency {
+    pub(crate) fn new(name: Name, version: String, file: DependencyFile) -> Self {
+        Self { name, version, file, index: None, facts: None }
+    }
+
     pub(crate) fn artifact(&self) -> Option<&Artifact> {
         match &self.file {
             DependencyFile::Wheel(artifact) | DependencyFile::Sdist(artifact) => Some(artifact),

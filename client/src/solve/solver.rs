@@ -5,7 +5,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
 };
 
-use mlpkg_index::{Artifact, Error, Name, Result, Sha256, ShelfKind, Version, resolve::Environment};
+use mlpkg_index::{Artifact, Error, Name, Result, Sha256, ShelfKind, Version, WheelFacts, resolve::Environment};
 use mlpkg_sources::{
     MetadataWheel, Sources, indexes,
     requirements::DirectRequirement,
@@ -134,7 +134,11 @@ impl<'a> Solver<'a> {
     /// `file` as a registry lists it, if it came from one.
     pub(super) fn as_shelved(&self, file: &Artifact) -> Artifact {
         let shelved = self.uv.get().and_then(|(_, shelved)| shelved.as_ref()?.find(file.sha256));
-        shelved.unwrap_or(file).clone()
+        shelved.map_or(file, |shelved| &shelved.artifact).clone()
+    }
+
+    pub(super) fn shelved_facts(&self, hash: Sha256) -> Option<&WheelFacts> {
+        self.uv.get()?.1.as_ref()?.find(hash)?.facts.as_ref()
     }
 
     /// Every name that has a record, and whether a registry owns it.

@@ -7,7 +7,7 @@ use std::{
 };
 
 use fs_err as fs;
-use mlpkg_index::{Accelerator, Binding, Context, Host, Result, cuda};
+use mlpkg_index::{Accelerator, Binding, Error, Host, Result, cuda};
 use mlpkg_inspect::is_library;
 use mlpkg_sources::Cache;
 use mlpkg_system::{
@@ -17,6 +17,7 @@ use mlpkg_system::{
     process,
     python::Interpreter,
 };
+use serde_json::json;
 
 use super::passed::Passed;
 use crate::load_check::{LoadCheck, TIME_LIMIT};
@@ -51,48 +52,93 @@ pub struct Checker<'a> {
     pub memory: Option<&'a Cache>,
 }
 
-/// `files` are the package's own, as they lie in the preview. `gpu` is the accelerator that can be tried on this
-/// machine. Also tells whether the result is a remembered one.
-pub fn load_check(
-    Checker { interpreter, preview, machine, memory }: &Checker<'_>,
-    files: &[PathBuf],
-    binding: &Binding,
-    gpu: Option<Accelerator>,
-) -> Result<(LoadCheck, bool)> {
-    let closure = library_closure(interpreter, &always_opened(binding, files), preview);
-    closure.require_whole()?;
-    let has_driver = closure.missing.is_empty();
-    let on_gpu = gpu.is_some() && has_driver && binding.smoke_test.is_some();
-    let sites: Vec<&Path> =
-        std::iter::once(*preview).chain(interpreter.sites.iter().skip(1).map(PathBuf::as_path)).collect();
-    let python_path = python_path();
-    let before_sites = python_path.iter().chain(&interpreter.user_site).map(PathBuf::as_path);
-    let searched = Vec::from_iter(before_sites.chain(sites.iter().copied()));
-    let passed =
-        memory.map(|cache| Passed::new(cache, interpreter, &searched, binding, machine, on_gpu)).transpose()?;
-    if passed.as_ref().is_some_and(Passed::still_holds) {
-        return Ok((LoadCheck::passed(on_gpu, has_driver), true));
+/// One package's part in a load check.
+pub struct Subject {
+    pub binding: Binding,
+    /// What its libraries come to in the preview.
+    pub closure: LoadedLibraries,
+    /// The accelerator that can be tried on this machine.
+    pub gpu: Option<Accelerator>,
+}
+
+impl Subject {
+    fn has_driver(&self) -> bool {
+        !self.closure.missing.keys().any(|library| cuda::is_driver_library(library))
     }
-    let scratch = tempfile::tempdir()?;
-    let mut command = interpreter.command();
-    let stubs = driver_stub::provide(&closure, &interpreter.markers.platform_machine().parse()?, scratch.path())?;
-    command.envs(stubs.map(|folders| ("LD_LIBRARY_PATH", folders)));
-    let read = scratch.path().join("read.json");
-    let job = serde_json::json!({
-        "prefix": interpreter.prefix, "sites": sites, "imports": binding.imports, "smoke_test": binding.smoke_test,
-        "accelerator": gpu.filter(|_| on_gpu).unwrap_or(Accelerator::Cpu), "read": read,
-        "python_path": python_path, "user_site": interpreter.user_site,
-    });
-    fs::write(scratch.path().join("job.json"), job.to_string())?;
-    command.args(["-I", "-S", "-c", include_str!("scripts/load_check.py"), "job.json"]).current_dir(scratch.path());
-    let mut finished = process::run(&mut command, Some(TIME_LIMIT), || {})?;
-    finished.stderr = finished.stderr.replace(&format!("{}{}", preview.display(), std::path::MAIN_SEPARATOR), "");
-    finished.success().context(|| "it fails in Python").hint(LoadCheck::hint(on_gpu))?;
-    let read = std::fs::read(read).ok().and_then(|bytes| serde_json::from_slice::<Vec<PathBuf>>(&bytes).ok());
-    if let Some((passed, read)) = passed.zip(read) {
-        passed.remember(&read, scratch.path())?;
+
+    pub fn is_on_gpu(&self) -> bool {
+        self.gpu.is_some() && self.has_driver() && self.binding.smoke_test.is_some()
     }
-    Ok((LoadCheck::passed(on_gpu, has_driver), false))
+
+    pub fn passed(&self) -> LoadCheck {
+        LoadCheck::passed(self.is_on_gpu(), self.has_driver())
+    }
+}
+
+pub enum Checked {
+    Passed {
+        is_remembered: bool,
+    },
+    /// `is_native` where a library did not load or the process died, and not where Python code raised an exception.
+    Failed {
+        position: usize,
+        is_native: bool,
+        error: Error,
+    },
+}
+
+/// The script's exit code for an exception of Python code.
+const RAISED: i32 = 70;
+
+impl Checker<'_> {
+    /// Checks them in one process, in order, up to the first that fails.
+    pub fn run(&self, subjects: &[&Subject]) -> Result<Checked> {
+        let Self { interpreter, preview, machine, memory } = self;
+        let checks = Vec::from_iter(subjects.iter().map(|subject| {
+            let Binding { imports, smoke_test, check_env, .. } = &subject.binding;
+            let accelerator = if subject.is_on_gpu() { subject.gpu } else { Some(Accelerator::Cpu) };
+            json!({"imports": imports, "smoke_test": smoke_test, "env": check_env, "accelerator": accelerator})
+        }));
+        let sites: Vec<&Path> =
+            std::iter::once(*preview).chain(interpreter.sites.iter().skip(1).map(PathBuf::as_path)).collect();
+        let python_path = python_path();
+        let before_sites = python_path.iter().chain(&interpreter.user_site).map(PathBuf::as_path);
+        let searched = Vec::from_iter(before_sites.chain(sites.iter().copied()));
+        let passed = memory.map(|cache| Passed::new(cache, interpreter, &searched, &checks, machine)).transpose()?;
+        if passed.as_ref().is_some_and(Passed::still_holds) {
+            return Ok(Checked::Passed { is_remembered: true });
+        }
+        let scratch = tempfile::tempdir()?;
+        let mut command = interpreter.command();
+        let mut closure = LoadedLibraries::default();
+        for subject in subjects {
+            closure.missing.extend(subject.closure.missing.clone());
+            closure.driver_symbols.extend(subject.closure.driver_symbols.clone());
+        }
+        let stubs = driver_stub::provide(&closure, &interpreter.markers.platform_machine().parse()?, scratch.path())?;
+        command.envs(stubs.map(|folders| ("LD_LIBRARY_PATH", folders)));
+        let read = scratch.path().join("read.json");
+        let progress = scratch.path().join("position");
+        let job = json!({
+            "prefix": interpreter.prefix, "sites": sites, "checks": checks, "read": read, "progress": progress,
+            "python_path": python_path, "user_site": interpreter.user_site,
+        });
+        fs::write(scratch.path().join("job.json"), job.to_string())?;
+        command.args(["-I", "-S", "-c", include_str!("scripts/load_check.py"), "job.json"]).current_dir(scratch.path());
+        let mut finished = process::run(&mut command, Some(TIME_LIMIT), || {})?;
+        finished.stderr = finished.stderr.replace(&format!("{}{}", preview.display(), std::path::MAIN_SEPARATOR), "");
+        let is_native = finished.status.and_then(|status| status.code()) != Some(RAISED);
+        if let Err(error) = finished.success() {
+            let position = fs::read_to_string(progress).ok().and_then(|text| text.parse().ok());
+            let position = position.filter(|position| *position < subjects.len()).unwrap_or(0);
+            return Ok(Checked::Failed { position, is_native, error });
+        }
+        let read = std::fs::read(read).ok().and_then(|bytes| serde_json::from_slice::<Vec<PathBuf>>(&bytes).ok());
+        if let Some((passed, read)) = passed.zip(read) {
+            passed.remember(&read, scratch.path())?;
+        }
+        Ok(Checked::Passed { is_remembered: false })
+    }
 }
 
 /// A relative entry counts from where the user stands.

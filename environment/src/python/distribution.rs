@@ -133,6 +133,11 @@ impl Distribution {
         self.path.parent().unwrap_or(&self.path)
     }
 
+    /// A path as it counts from site-packages, with `/` on every system.
+    pub fn place_of(&self, path: &Path) -> Option<String> {
+        Some(path.strip_prefix(self.site()).ok()?.to_string_lossy().replace('\\', "/"))
+    }
+
     pub fn record(&self) -> Result<Vec<Row>> {
         let bytes = files::if_present(fs::read(self.path.join("RECORD")))?.unwrap_or_default();
         Ok(record::parse(&bytes, self.site()))

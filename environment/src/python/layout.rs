@@ -119,7 +119,7 @@ impl Stager<'_> {
         if let Some(direct) = receipt.and_then(|receipt| receipt.direct.as_ref()) {
             staging.write(info.join("direct_url.json"), direct.as_direct_url()?.to_string(), false)?;
         }
-        if binding.is_some() {
+        if binding.is_some() || receipt.is_some_and(|receipt| receipt.requested) {
             staging.write(info.join("REQUESTED"), "", false)?;
         }
         let record = record(&staging.files, site, info_name)?;
@@ -184,9 +184,16 @@ pub fn with_caps(metadata: Vec<u8>, binding: &Binding) -> Vec<u8> {
             mlpkg_index::requirement::parse(str::from_utf8(line.strip_prefix(b"Requires-Dist:")?).ok()?.trim()).ok()?;
         binding.loosened.get(&Name::from(&declared.name))
     };
-    let mut lines = metadata.split_inclusive(|byte| *byte == b'\n').filter(|line| is_loosened(line).is_none());
-    let caps: String = binding.caps.iter().map(|cap| format!("Requires-Dist: {cap}\n")).collect();
-    lines.next().into_iter().chain([caps.as_bytes()]).chain(lines).flatten().copied().collect()
+    let lines = metadata.split_inclusive(|byte| *byte == b'\n').filter(|line| is_loosened(line).is_none());
+    with_requirements(&Vec::from_iter(lines).concat(), &binding.caps)
+}
+
+/// They go after its first line, which names the version of the format.
+pub fn with_requirements(metadata: &[u8], requirements: &[impl std::fmt::Display]) -> Vec<u8> {
+    let added = String::from_iter(requirements.iter().map(|one| format!("Requires-Dist: {one}\n")));
+    let mut lines = Vec::from_iter(metadata.split_inclusive(|byte| *byte == b'\n'));
+    lines.insert(lines.len().min(1), added.as_bytes());
+    lines.concat()
 }
 
 fn record(files: &BTreeMap<PathBuf, (Sha256, u64)>, site: &Path, info_name: &str) -> Result<Vec<u8>> {

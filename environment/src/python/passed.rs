@@ -8,7 +8,7 @@ use std::{
 };
 
 use fs_err as fs;
-use mlpkg_index::{Binding, Host, Result, Sha256};
+use mlpkg_index::{Host, Result, Sha256};
 use mlpkg_sources::{Cache, cache::Area};
 use mlpkg_system::{
     files::{self, Canonical, file_name},
@@ -75,9 +75,8 @@ impl<'a> Passed<'a> {
         cache: &'a Cache,
         interpreter: &'a Interpreter,
         sites: &[&Path],
-        binding: &Binding,
+        checks: &impl Serialize,
         machine: &Host,
-        on_gpu: bool,
     ) -> Result<Self> {
         let variables = env::vars_os().filter(|(name, _)| BOOKKEEPING.iter().all(|own| name != own));
         let variables = BTreeSet::from_iter(variables.map(|pair| format!("{pair:?}")));
@@ -88,9 +87,8 @@ impl<'a> Passed<'a> {
             include_str!("scripts/load_check.py"),
             interpreter.executable.canonical()?,
             sites.iter().map(|site| contents_of(site)).collect::<Result<Vec<_>>>()?,
-            binding,
+            checks,
             machine,
-            on_gpu,
             variables,
             Vec::from_iter(searched.map(|path| State::of(&path))),
         );

@@ -17,6 +17,9 @@ pub struct Receipt {
     /// Whether it took the place of a copy that the user had installed otherwise. `None` where that is not known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub adopted: Option<bool>,
+    /// The user has named this ordinary package.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub requested: bool,
     /// Set where no index supplied it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub direct: Option<DirectSource>,
@@ -36,6 +39,7 @@ impl Receipt {
             sha256,
             package: package.map(ResolvedPackage::without_secrets),
             adopted,
+            requested: false,
             direct: None,
         }
     }

@@ -1,6 +1,7 @@
 //! What the name of one of NVIDIA's libraries tells.
 
 use super::{CudaVersion, Quorum, tables};
+use crate::Name;
 
 /// One of the libraries that NVIDIA ships in wheels, or a copy of it.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -61,6 +62,15 @@ impl NvidiaLibrary {
     }
 }
 
+pub fn is_from_nvidia(distribution: &Name) -> bool {
+    distribution.as_str().starts_with("nvidia-")
+}
+
+/// Whether it is one of NVIDIA's wheels of libraries, or the package that gathers them.
+pub fn is_library_wheel(distribution: &Name) -> bool {
+    distribution.as_str() == "cuda-toolkit" || NvidiaLibrary::of_wheel(distribution.as_str()).is_some()
+}
+
 /// Whether the NVIDIA driver owns this library. mlpkg never installs one of these, nor a stub of it.
 pub fn is_driver_library(file_name: &str) -> bool {
     let stem = file_name.split_once(".so").map_or(file_name, |(stem, _)| stem);
@@ -91,6 +101,16 @@ pub fn is_shared_across_majors(file_name: &str) -> bool {
 /// How the names begin of the libraries that this one opens from its own folder without declaring them.
 pub fn companions_of(file_name: &str) -> Option<&'static str> {
     tables::COMPANIONS.iter().find(|(library, _)| file_name.starts_with(library)).map(|(_, companions)| *companions)
+}
+
+/// From version 9, cuDNN's front library makes the names of its parts as it runs. A wheel may bundle the front alone.
+pub fn parts_opened_by(file_name: &str) -> Vec<String> {
+    let is_front = NvidiaLibrary::of(file_name).is_some_and(|library| library.stem == "cudnn");
+    let major = file_name.split_once(".so.").and_then(|(_, version)| version.split('.').next()?.parse::<u32>().ok());
+    match major {
+        Some(major @ 9..) if is_front => tables::CUDNN_PARTS.map(|part| format!("libcudnn_{part}.so.{major}")).to_vec(),
+        _ => Vec::new(),
+    }
 }
 
 /// The quorum for a library that no spec speaks for. A wheel may carry a copy of one of NVIDIA's.

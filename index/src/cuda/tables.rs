@@ -136,6 +136,8 @@ pub(super) const WHEELS_TO_COMPUTE: [&str; 6] = ["cublas", "cudnn", "cufft", "cu
 /// A library, and how the names begin of those that it opens as it works.
 pub(super) const COMPANIONS: [(&str, &str); 2] = [("libcudnn.so", "libcudnn_"), ("libnvrtc.so", "libnvrtc-builtins")];
 
+pub(super) const CUDNN_PARTS: [&str; 3] = ["cnn", "graph", "ops"];
+
 /// The first GPU of each generation that today's toolkits compile for. Its machine code serves the whole generation.
 pub(super) const GENERATIONS: [u32; 7] = [50, 60, 70, 80, 90, 100, 120];
 

@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr};
 
 use serde_with::{DeserializeFromStr, SerializeDisplay};
 
-use super::tables::TEGRA_SMS;
+use super::tables::{TEGRA_SMS, TOOLKITS};
 use crate::Error;
 
 /// A GPU's compute capability. It prints as `sm_61` and is stored as `"61"`.
@@ -22,6 +22,10 @@ impl Sm {
 
     pub fn number(self) -> u32 {
         self.0
+    }
+
+    pub fn is_newer_than_tables(self) -> bool {
+        TOOLKITS.iter().all(|toolkit| self.0 > *toolkit.sms.end())
     }
 
     /// The major, but for Blackwell, which has three.

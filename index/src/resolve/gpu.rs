@@ -3,12 +3,17 @@
 use super::{GpuPlan, Reason, Resolver, Verdict};
 use crate::{
     Accelerator, Component, Dotted, Gpu, KernelFile, Os, Variant,
-    cuda::{CudaVersion, Driver, FatbinGroup, Kernels, Quorum, Runs, Support, Target, TargetSuffix, Unserved},
+    cuda::{self, CudaVersion, Driver, FatbinGroup, Kernels, Quorum, Runs, Support, Target, TargetSuffix, Unserved},
     deciding, text,
 };
 
-/// What each GPU will run, and the warnings that go with it.
-type GpuFit = (Vec<GpuPlan>, Vec<String>);
+/// What each GPU will run.
+#[derive(Default)]
+pub(super) struct GpuFit {
+    pub(super) plans: Vec<GpuPlan>,
+    pub(super) warnings: Vec<String>,
+    pub(super) doubt: Option<String>,
+}
 
 impl Resolver<'_> {
     /// Holds `fit` against the GPUs that the request names, or else against the host's.
@@ -22,16 +27,17 @@ impl Resolver<'_> {
         if named.is_empty() {
             return on_host();
         }
-        let (plans, mut warnings) = fit(&named, None)?;
+        let mut own = fit(&named, None)?;
         match on_host() {
-            Ok((_, local)) => {
-                warnings.extend(local.into_iter().filter(|warning| !warnings.contains(warning)).collect::<Vec<_>>())
+            Ok(mut local) => {
+                local.warnings.retain(|warning| !own.warnings.contains(warning));
+                own.warnings.append(&mut local.warnings);
             }
             Err(objection) => {
-                warnings.push(format!("this build will not run on this host's GPUs: {}", objection.detail))
+                own.warnings.push(format!("this build will not run on this host's GPUs: {}", objection.detail))
             }
         }
-        Ok((plans, warnings))
+        Ok(own)
     }
 }
 
@@ -67,7 +73,7 @@ pub(super) fn fit(
     };
 
     // Missing code comes first: no driver upgrade would cure it.
-    for gpu in gpus {
+    for gpu in gpus.iter().filter(|gpu| !gpu.sm.is_newer_than_tables()) {
         for (owner, file, _) in files_for(gpu) {
             serve(&owner, file, gpu, gpus, None, os)?;
         }
@@ -85,7 +91,14 @@ pub(super) fn fit(
     let mut plans = Vec::new();
     for gpu in gpus {
         let mut plan = GpuPlan { sm: gpu.sm, name: gpu.name.clone(), runs: None };
-        for (owner, file, is_own) in &files_for(gpu) {
+        let files = files_for(gpu);
+        if gpu.sm.is_newer_than_tables()
+            && files.iter().any(|(owner, file, _)| serve(owner, file, gpu, gpus, driver, os).is_err())
+        {
+            plans.push(plan);
+            continue;
+        }
+        for (owner, file, is_own) in &files {
             let runs = serve(owner, file, gpu, gpus, driver, os)?;
             let is_ptx = matches!(runs, Runs::Ptx(_));
             if *is_own && (plan.runs.is_none() || is_ptx) {
@@ -114,7 +127,8 @@ pub(super) fn fit(
         }
         plans.push(plan);
     }
-    Ok((plans, warnings))
+    let doubt = cuda::doubt(gpus, newest_toolkit(variant.toolkit(), closure), driver);
+    Ok(GpuFit { plans, warnings, doubt })
 }
 
 fn serve(owner: &str, file: &KernelFile, gpu: &Gpu, all: &[Gpu], driver: Option<&Driver>, os: Os) -> Verdict<Runs> {
@@ -153,15 +167,11 @@ pub(super) fn check_driver(
         return Reason::Driver.because(format!("it needs {floor}, and the host has {driver}"));
     }
     let mut warnings = Vec::new();
-    match toolkit.map(|toolkit| (toolkit, driver.support(toolkit))) {
-        Some((toolkit, Support::MachineCodeOnly)) => warnings.push(format!(
+    if let Some(toolkit) = toolkit.filter(|toolkit| driver.support(*toolkit) == Support::MachineCodeOnly) {
+        warnings.push(format!(
             "{driver} is older than this build's CUDA {toolkit}; it runs by minor-version compatibility, and {} is safer",
             floor_text(toolkit.own_driver(os), toolkit)
-        )),
-        Some((toolkit, Support::Presumed)) => {
-            warnings.push(format!("CUDA {toolkit} and {driver} are newer than mlpkg's tables, and are taken to match"));
-        }
-        _ => {}
+        ));
     }
     for component in closure.iter().filter(|component| component.emits_ptx) {
         if let Some(toolkit) = component.cuda.filter(|toolkit| !driver.compiles_ptx_of(*toolkit)) {

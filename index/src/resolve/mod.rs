@@ -15,9 +15,9 @@ use std::{borrow::Cow, cmp::Reverse, collections::BTreeSet};
 
 pub use binding::Needs;
 pub use environment::{Environment, Installed};
-pub use report::{GpuPlan, Outranked, Reason, Rejected, Resolution};
+pub use report::{GpuPlan, Outranked, Reason, Rejected, Resolution, verdict};
 pub use source::{BuildPlan, BuildPolicy};
-pub use wheel::{Fit, NativeCode, Part, Supply};
+pub use wheel::Fit;
 
 use crate::{
     Accelerator, Artifact, Component, Dotted, Ecosystem, Host, Name, Origin, Package, RBinding, Release, Request,
@@ -80,6 +80,8 @@ pub struct Choice {
     /// Set where an R library is among the targets.
     pub r: Option<RBinding>,
     pub warnings: Vec<String>,
+    /// Set where mlpkg cannot tell whether it runs, with the whole sentence that says why.
+    pub doubt: Option<String>,
     /// Why the newest version that was asked for is not this one.
     pub passed_over: Option<String>,
 }
@@ -101,7 +103,7 @@ impl Choice {
     pub fn is_of_rank_of(&self, other: &Self) -> bool {
         let class = |choice: &Self| {
             let compiles = (choice.action.name(), choice.compiles_binding());
-            (compiles, choice.accelerator, choice.needs_ptx(), choice.version.is_prerelease())
+            (compiles, choice.accelerator, choice.lacks_code(), choice.needs_ptx(), choice.version.is_prerelease())
         };
         class(self) == class(other)
     }
@@ -116,6 +118,11 @@ impl Choice {
 
     fn compiles_binding(&self) -> bool {
         matches!(self.r, Some(RBinding::Source(_)))
+    }
+
+    /// For a GPU that is newer than the tables.
+    fn lacks_code(&self) -> bool {
+        self.gpus.iter().any(|gpu| gpu.runs.is_none() && gpu.sm.is_newer_than_tables())
     }
 
     fn needs_ptx(&self) -> bool {
@@ -271,7 +278,7 @@ impl<'a> Resolver<'a> {
         (
             is_build,
             self.wanted.iter().position(|wanted| *wanted == choice.accelerator),
-            choice.needs_ptx(),
+            (choice.lacks_code(), choice.needs_ptx()),
             choice.compiles_binding(),
             choice.version.is_prerelease(),
             Reverse(self.package.version_rank(&choice.version)),
@@ -342,7 +349,7 @@ impl<'a> Resolver<'a> {
         }
         platform::check_release(release, facts(), host)?;
         let r = self.binding(&release.version, facts())?;
-        let (gpus, warnings) = match accelerator {
+        let fit = match accelerator {
             Accelerator::Cuda => self.check_gpus(|gpus, driver| {
                 let are_picked = self.package.upstream.as_ref().is_some_and(|rules| !rules.deciding.is_empty());
                 let measured = gpu::Measured { files: &release.facts.kernels, are_picked };
@@ -362,14 +369,15 @@ impl<'a> Resolver<'a> {
             version: release.version.clone(),
             variant: release.variant.clone(),
             accelerator,
-            gpus,
+            gpus: fit.plans,
             driver_floors: gpu::driver_floors(&release.variant, closure, accelerator, host.os),
             action: Action::Binary {
                 release: Box::new(release.clone()),
                 closure: closure.iter().copied().cloned().collect(),
             },
             r,
-            warnings,
+            warnings: fit.warnings,
+            doubt: fit.doubt,
             passed_over: None,
         })
     }

@@ -1,6 +1,6 @@
 //! Rules on the OS, the CPU, the C and C++ runtimes, and the interpreter.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, collections::BTreeSet};
 
 use pep440_rs::VersionSpecifiers;
 
@@ -24,18 +24,22 @@ pub(super) fn check_release<'a>(
 ) -> Verdict {
     let platform = &release.platform;
     check_libc(platform, facts, host)?;
-    let lacking = text::list(platform.cpu_features.iter().filter(|feature| host.lacks_cpu_feature(feature)));
-    if !lacking.is_empty() {
-        return Reason::CpuFeature.because(format!("it needs a CPU with {lacking}"));
-    }
+    check_cpu(&platform.cpu_features, host)?;
     if let Some(binding) = &release.python {
         check_python(binding.requires_python.as_ref(), host)?;
-        if let Some(python) = host.python.as_ref().filter(|_| !binding.has_tag_for(host)) {
+        if let Some(python) = &host.python
+            && !binding.has_tag_for(host)
+        {
             return Reason::Python
                 .because(format!("it is built for {}, and the host has Python {python}", text::list(&binding.tags)));
         }
     }
     check_interpreter(Reason::R, "R", release.requires_r.as_ref(), host.r.as_ref())
+}
+
+pub(super) fn check_cpu(features: &BTreeSet<String>, host: &Host) -> Verdict {
+    let lacking = text::list(features.iter().filter(|feature| host.lacks_cpu_feature(feature)));
+    if lacking.is_empty() { Ok(()) } else { Reason::CpuFeature.because(format!("it needs a CPU with {lacking}")) }
 }
 
 pub(super) fn check_libc<'a>(

@@ -113,6 +113,11 @@ impl Action {
     }
 }
 
+/// Of what was not refused, as JSON has it.
+pub fn verdict(is_in_doubt: bool) -> &'static str {
+    if is_in_doubt { "cannot-tell" } else { "runs" }
+}
+
 impl Serialize for Choice {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut map = serializer.serialize_map(None)?;
@@ -121,6 +126,7 @@ impl Serialize for Choice {
         map.serialize_entry("variant", &self.variant)?;
         map.serialize_entry("accelerator", &self.accelerator)?;
         map.serialize_entry("action", self.action.name())?;
+        map.serialize_entry("verdict", verdict(self.doubt.is_some()))?;
         map.serialize_entry("gpus", &self.gpus)?;
         map.serialize_entry("oldest_driver", &self.driver_floors.0)?;
         if let Some(why) = &self.passed_over {
@@ -229,6 +235,8 @@ impl Resolver<'_> {
             "it would have to be built"
         } else if other.accelerator != best.accelerator {
             "it uses a less preferred accelerator"
+        } else if other.lacks_code() != best.lacks_code() {
+            "it has no code that is known to run on this GPU"
         } else if other.needs_ptx() != best.needs_ptx() {
             "it has only PTX for this GPU"
         } else if other.compiles_binding() != best.compiles_binding() {
@@ -256,7 +264,7 @@ impl Resolver<'_> {
 
     fn warnings(&self, choice: &Choice) -> Vec<String> {
         let host = self.situation.host;
-        let mut warnings = choice.warnings.clone();
+        let mut warnings = Vec::from_iter(choice.doubt.iter().chain(&choice.warnings).cloned());
         match choice.accelerator {
             Accelerator::Cuda if choice.gpus.is_empty() => warnings.push(
                 "no GPU is visible, so this build was not checked against one; name the target, as in +cuda-sm61"

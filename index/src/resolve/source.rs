@@ -84,10 +84,10 @@ impl Resolver<'_> {
             return Reason::Toolchain.because(if faults.len() == 1 { faults[0].clone() } else { listed() });
         };
 
-        let (mut gpus, mut warnings) = Default::default();
+        let mut fit = gpu::GpuFit::default();
         if let Some(nvcc) = nvcc {
             variant.set_toolkit(nvcc.version);
-            (gpus, warnings) = self
+            fit = self
                 .check_gpus(|gpus, driver| gpu::fit(&variant, gpu::Measured::default(), &[], gpus, driver, host.os))?;
         }
         let plan = BuildPlan { route: route.clone(), compiler: compiler.clone(), nvcc: nvcc.cloned() };
@@ -97,10 +97,11 @@ impl Resolver<'_> {
             driver_floors: gpu::driver_floors(&variant, &[], accelerator, host.os),
             variant,
             accelerator,
-            gpus,
+            gpus: fit.plans,
             action: Action::Build(Box::new(plan)),
             r,
-            warnings,
+            warnings: fit.warnings,
+            doubt: fit.doubt,
             passed_over: None,
         })
     }

@@ -175,6 +175,10 @@ impl DirectSource {
     }
 
     /// As a requirement writes it.
+    pub fn is_wheel(&self) -> bool {
+        self.url().is_ok_and(|url| files::name_in_url(&url).ends_with(".whl"))
+    }
+
     pub fn url(&self) -> Result<String> {
         let (url, subdirectory) = match self {
             Self::Directory { path, .. } => (file_url(path)?, &None),

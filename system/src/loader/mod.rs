@@ -18,7 +18,10 @@ use mlpkg_index::{Arch, Error, Os, Result, cuda};
 use mlpkg_inspect::{Binary, Depth, Elf, system};
 use search::{DEFAULT_FOLDERS, expand, own_rpath};
 
-use crate::files::{Canonical, file_name};
+use crate::{
+    files::{Canonical, file_name},
+    python::Interpreter,
+};
 
 pub fn read_binary(path: &Path, depth: Depth) -> Result<Option<Binary>> {
     Binary::read(BufReader::new(fs_err::File::open(path)?), depth)
@@ -148,6 +151,16 @@ impl Loader {
         let program_rpath =
             program.as_ref().zip(binary).map(|(path, binary)| own_rpath(path, &binary)).unwrap_or_default();
         Self { program, program_rpath, ..Self::new(env::consts::OS.parse().unwrap_or(Os::Linux), arch) }
+    }
+
+    /// From 3.8, Python on Windows does not search `PATH` for what its modules need.
+    pub fn for_python(interpreter: &Interpreter) -> Self {
+        let mut loader = Self::for_program(Some(&interpreter.executable));
+        if loader.os == Os::Windows {
+            // conda's Python adds this directory of its own.
+            loader.library_path = vec![interpreter.prefix.join("Library/bin")];
+        }
+        loader
     }
 
     /// For a program whose launcher sets `LD_LIBRARY_PATH` to `list`.

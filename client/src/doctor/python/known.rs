@@ -56,7 +56,9 @@ pub(super) fn faults(
         Native::merge(&package.native, &release.version, |_| false)?.headers.iter().filter(|headers| headers.in_wheel)
     {
         let folders: Vec<_> = headers.from.iter().map(|folder| distribution.site().join(folder)).collect();
-        if let Some(folder) = folders.first().filter(|_| !folders.iter().any(|folder| folder.exists())) {
+        if let Some(folder) = folders.first()
+            && !folders.iter().any(|folder| folder.exists())
+        {
             let detail = format!("{title} has no headers in {}, where its add-ons look for them", folder.display());
             faults.push(Fault::new(
                 FaultKind::MissingHeaders,

@@ -7,13 +7,17 @@ use std::{
 };
 
 use mlpkg_environment::python::{Distribution, Site};
-use mlpkg_index::{Name, Result, cuda::CudaVersion};
+use mlpkg_index::{
+    Name, Result,
+    cuda::{CudaVersion, is_library_wheel},
+    deciding,
+};
 use mlpkg_inspect::is_library;
 use mlpkg_system::{files::file_name, interrupt};
 use regex::Regex;
 
 use super::imports;
-use crate::{doctor::group::ByHand, wheel_facts::is_nvidia_library};
+use crate::doctor::group::ByHand;
 
 /// NVIDIA's own way to find its wheels.
 const PATHFINDER: &str = "cuda-pathfinder";
@@ -55,6 +59,10 @@ impl<'a> Members<'a> {
         Ok(members)
     }
 
+    pub(super) fn has(&self, name: &str) -> bool {
+        name.parse::<Name>().is_ok_and(|name| self.by_name.contains_key(&name))
+    }
+
     fn required_by(&self, position: usize) -> Vec<usize> {
         let distribution = self.all[position].distribution;
         let declared = distribution.requires.iter().map(|needed| Name::from(&needed.name));
@@ -81,7 +89,7 @@ impl<'a> Members<'a> {
         let imported = self.with_requirements(imported.filter(|other| *other != position).collect());
         let required = self.with_requirements(vec![position]);
         let mut frameworks = self.required_by(position);
-        frameworks.retain(|other| !is_nvidia_library(&self.all[*other].distribution.name));
+        frameworks.retain(|other| !is_library_wheel(&self.all[*other].distribution.name));
         frameworks.extend(&imported);
         let of_others = self.with_requirements(frameworks);
         let libraries_of = |others: Vec<&usize>| {
@@ -91,12 +99,12 @@ impl<'a> Members<'a> {
         };
         let finds_wheels = imports.names_nvidia
             || member.distribution.resolved().is_some()
-            || is_nvidia_library(&member.distribution.name)
+            || is_library_wheel(&member.distribution.name)
             || required.iter().any(|other| self.all[*other].distribution.name.as_str() == PATHFINDER);
         // Nothing loads NVIDIA's wheels unasked, but a framework that requires them does.
         let is_loaded = |other: &&usize| {
             let is_its_own =
-                |other: &usize| is_nvidia_library(&self.all[*other].distribution.name) && !of_others.contains(other);
+                |other: &usize| is_library_wheel(&self.all[*other].distribution.name) && !of_others.contains(other);
             finds_wheels || !is_its_own(other)
         };
         let linked = libraries_of(required.union(&imported).filter(is_loaded).collect());
@@ -107,10 +115,9 @@ impl<'a> Members<'a> {
     /// Whether it is named after another release of an installed distribution, as `addon_frame24.so` beside frame 2.10.
     pub(super) fn is_for_another_release(&self, file_name: &str) -> bool {
         let is_other = |word: &str| {
-            let name = word.trim_end_matches(|c: char| c.is_ascii_digit());
-            let installed = self.all[*self.by_name.get(&name.parse::<Name>().ok()?)?].distribution;
-            let series = String::from_iter(installed.version.split('.').take(2));
-            Some(word.len() > name.len() + 1 && word[name.len()..] != series)
+            let name = word.trim_end_matches(|c: char| c.is_ascii_digit()).parse::<Name>().ok()?;
+            let installed = self.all[*self.by_name.get(&name)?].distribution;
+            Some(deciding::release_in_name(word, &name)? != String::from_iter(installed.version.split('.').take(2)))
         };
         file_name.split(|c: char| !c.is_ascii_alphanumeric()).any(|word| is_other(word) == Some(true))
     }

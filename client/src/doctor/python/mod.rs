@@ -4,6 +4,7 @@ mod imports;
 mod known;
 mod members;
 mod overlap;
+mod whole;
 
 use std::{
     cell::OnceCell,
@@ -16,11 +17,16 @@ use mlpkg_environment::python::{Site, check};
 use mlpkg_index::{
     Name, Package, Release, Result,
     cuda::{self, NvidiaLibrary},
-    deciding, text,
+    deciding, is_a_frameworks, text,
 };
-use mlpkg_inspect::Binary;
+use mlpkg_inspect::{Binary, Depth};
 use mlpkg_sources::Sources;
-use mlpkg_system::{files::file_name, interrupt, loader::Loader, python::Interpreter};
+use mlpkg_system::{
+    files::file_name,
+    interrupt,
+    loader::{Loader, read_binary},
+    python::Interpreter,
+};
 
 use super::{
     Fault, FaultKind,
@@ -33,7 +39,8 @@ use super::{
 const REPAIRABLE: [FaultKind; 4] =
     [FaultKind::DamagedFile, FaultKind::MissingLibrary, FaultKind::PastCap, FaultKind::MissingHeaders];
 /// What another release may cure.
-const MISFITS: [FaultKind; 3] = [FaultKind::NoKernels, FaultKind::OldDriver, FaultKind::ExecutableStack];
+const MISFITS: [FaultKind; 4] =
+    [FaultKind::NoKernels, FaultKind::OldDriver, FaultKind::ExecutableStack, FaultKind::CpuFeature];
 
 fn is_complete(_: &Path, binary: &Binary) -> bool {
     binary.as_elf().is_some_and(|elf| elf.is_python_module)
@@ -41,7 +48,7 @@ fn is_complete(_: &Path, binary: &Binary) -> bool {
 
 pub(super) fn examine(sources: &Sources<'_>, interpreter: &Interpreter, examiner: &mut Examiner) -> Result<()> {
     let site = Site::read(interpreter)?;
-    let loader = Loader::for_program(Some(&interpreter.executable)).thorough(&examiner.library_path, Vec::new());
+    let loader = Loader::for_python(interpreter).thorough(&examiner.library_path, Vec::new());
     let members = Members::read(&site)?;
     let all = interpreter.sites.iter().map(|folder| files_under(folder, usize::MAX)).collect::<Result<Vec<_>>>()?;
     examiner.around = libraries_among(&all.concat());
@@ -63,9 +70,13 @@ pub(super) fn examine(sources: &Sources<'_>, interpreter: &Interpreter, examiner
             is_complete: &is_complete,
         })?;
         // Whether a driver is needed is for the framework to say, which may leave these libraries unopened.
-        if distribution.name.as_str().starts_with("nvidia-") {
-            let lacks_driver = |fault: &mut Fault| fault.kind == FaultKind::MissingDriver;
-            examiner.report.faults.extract_if(first.., lacks_driver).for_each(drop);
+        if cuda::is_from_nvidia(&distribution.name) {
+            let mut own = examiner.report.faults.split_off(first);
+            own.retain(|fault| fault.kind != FaultKind::MissingDriver);
+            examiner.report.faults.append(&mut own);
+        }
+        if !files.is_empty() {
+            whole::check(&members, position, &files, &loader, examiner)?;
         }
         for path in listed(member).filter(|path| !path.exists()) {
             if examiner.report.faults[first..].iter().all(|fault| fault.library.as_deref() != Some(file_name(path))) {
@@ -113,19 +124,17 @@ fn always_loaded(
         Some(binding) => check::always_opened(binding, libraries),
         None => libraries.clone(),
     };
-    loaded.retain(|path| !deciding::is_optional_plugin(distribution.name.as_str(), file_name(path)));
+    let place_of = |path: &PathBuf| distribution.place_of(path).unwrap_or_else(|| file_name(path).to_owned());
+    loaded.retain(|path| !deciding::is_optional_plugin(distribution.name.as_str(), &place_of(path)));
     loaded.retain(|path| !members.is_for_another_release(file_name(path)));
-    let toolkit_of = |path: &PathBuf| {
-        deciding::toolkit_of_alternative(&path.strip_prefix(distribution.site()).ok()?.to_string_lossy())
-    };
+    let toolkit_of = |path: &PathBuf| deciding::toolkit_of_alternative(&place_of(path));
     let offered = BTreeSet::from_iter(loaded.iter().filter_map(toolkit_of));
     if offered.len() < 2 {
         return loaded;
     }
     let mut chosen = None;
     if let Some((framework, wanted)) = members.framework_of(position) {
-        let of_major = offered.iter().filter(|own| own.major == wanted.major);
-        chosen = of_major.min_by_key(|own| (**own > wanted, own.minor.abs_diff(wanted.minor))).copied();
+        chosen = deciding::nearest_alternative(offered.iter().copied(), wanted);
         let detail = format!(
             "{} {} has no library for the CUDA {wanted} (cuda{}{}) of {} {}, but only for {}",
             distribution.name,
@@ -151,14 +160,23 @@ fn always_loaded(
 /// The solve finds the release that runs. What came from a path or a URL is on no index, and NVIDIA's follow their users.
 fn offer_other_release(faults: &mut [Fault], member: &Member<'_>, package: Option<&Package>, has_gpus: bool) {
     let own = member.distribution;
-    if own.path.join("direct_url.json").exists() || own.name.as_str().starts_with("nvidia-") {
+    if own.path.join("direct_url.json").exists() || cuda::is_from_nvidia(&own.name) {
         return;
     }
     // An install brings those for a GPU.
     let lacks_nvidias = |fault: &Fault| {
         fault.kind == FaultKind::MissingLibrary && fault.library.as_deref().and_then(NvidiaLibrary::of).is_some()
     };
-    for fault in faults.iter_mut().filter(|fault| MISFITS.contains(&fault.kind) || (has_gpus && lacks_nvidias(fault))) {
+    // Only a framework's symbols are judged in a solve.
+    let is_add_on = |file: &Path| {
+        let binary = read_binary(file, Depth::Linking).ok().flatten();
+        binary.is_some_and(|binary| binary.needs().iter().any(|library| is_a_frameworks(library)))
+    };
+    let is_misfit = |fault: &Fault| match fault.kind {
+        FaultKind::AbiMismatch | FaultKind::MissingSymbol => is_add_on(&fault.file),
+        kind => MISFITS.contains(&kind),
+    };
+    for fault in faults.iter_mut().filter(|fault| is_misfit(fault) || (has_gpus && lacks_nvidias(fault))) {
         fault.repair = Some(package.map_or(&own.name, |package| &package.name).to_string());
     }
 }
@@ -184,7 +202,7 @@ fn offer_repair(faults: &mut [Fault], member: &Member<'_>, package: &Package, re
 /// `requests` has, for each known distribution, the request for its release in any variant.
 fn report_overlaps(members: &Members<'_>, requests: &BTreeMap<&Name, String>, examiner: &mut Examiner) -> Result<()> {
     for ([first, second], fault) in overlap::faults(&members.all)? {
-        let are_variants = first.name.as_str().split('-').next() == second.name.as_str().split('-').next();
+        let are_variants = mlpkg_index::overlap::may_be_variants(&first.name, &second.name);
         let repair =
             if are_variants { requests.get(&second.name).or(requests.get(&first.name)).cloned() } else { None };
         // Of two variants, the resolver picks the one that fits the host, for all of that package's repairs.

@@ -24,12 +24,8 @@ pub(super) fn faults<'a>(members: &[Member<'a>]) -> Result<Vec<([&'a Distributio
         interrupt::check()?;
         for path in &member.files {
             let first = *owners.entry(path).or_insert(position);
-            let inside = path.strip_prefix(member.distribution.site());
-            if first != position
-                && inside.is_ok_and(|inside| {
-                    !overlap::is_always_stray(&member.distribution.name, &inside.to_string_lossy().replace('\\', "/"))
-                })
-            {
+            let is_meant = |place: String| !overlap::is_always_stray(&member.distribution.name, &place);
+            if first != position && member.distribution.place_of(path).is_some_and(is_meant) {
                 shared.entry([first, position]).or_default().push(path);
             }
         }
@@ -38,9 +34,9 @@ pub(super) fn faults<'a>(members: &[Member<'a>]) -> Result<Vec<([&'a Distributio
     for (pair, paths) in shared {
         let is_stray = |position: usize, path: &Path| {
             let Member { distribution, files, .. } = &members[position];
-            let inside = |path: &Path| Some(path.strip_prefix(distribution.site()).ok()?.to_str()?.replace('\\', "/"));
-            let all = Vec::from_iter(files.iter().filter_map(|file| inside(file)));
-            inside(path)
+            let all = Vec::from_iter(files.iter().filter_map(|file| distribution.place_of(file)));
+            distribution
+                .place_of(path)
                 .is_some_and(|path| overlap::is_stray(&distribution.name, &path, all.iter().map(String::as_str)))
         };
         if paths.len() <= HARMLESS && paths.iter().all(|path| pair.iter().all(|position| is_stray(*position, path))) {

@@ -6,16 +6,16 @@ mod variants;
 
 use std::collections::BTreeSet;
 
-use mlpkg_environment::python::{Distribution, Site};
-use mlpkg_index::{Host, Name, Result, overlap, requirement::accepts, resolve::Environment};
+use mlpkg_environment::python::{Distribution, Site, layout};
+use mlpkg_index::{Host, Name, Result, cuda, overlap, requirement::accepts, resolve::Environment};
 use mlpkg_inspect::Wheel;
 use mlpkg_sources::{Cache, Sources, cache::Tree};
 use pep508_rs::Requirement;
 
 use super::{fetching::Fetched, plan::Plan};
 use crate::{
+    measured,
     solve::{DependencyFile, Solution},
-    wheel_facts,
 };
 
 struct Incoming<'a> {
@@ -46,8 +46,14 @@ pub(super) fn all(
     let staying = Vec::from_iter(site.own().filter(stays));
     variants::settle(sources, &mut wheels, &staying, host)?;
     if !host.gpus.is_empty() {
-        for wheel in &mut wheels {
-            preload::add(sources.cache()?, wheel, plan.solution, host)?;
+        let cache = sources.cache()?;
+        for wheel in wheels.iter_mut().filter(|wheel| has_libraries(&wheel.tree)) {
+            let measured = measured::of_tree(cache, wheel.name, &wheel.tree, host)?;
+            preload::add(cache, wheel.name, &mut wheel.tree, &measured, plan.solution)?;
+        }
+        for (name, (tree, _)) in fetched.built.iter_mut().filter(|(_, (tree, _))| has_libraries(tree)) {
+            let measured = measured::of_unpacked(cache, name, tree, host)?;
+            preload::add(cache, name, tree, &measured, plan.solution)?;
         }
     }
     let mut trees = Vec::from_iter(wheels.iter_mut().map(|wheel| (wheel.name, &mut wheel.tree)));
@@ -55,6 +61,10 @@ pub(super) fn all(
     let warnings = shared::settle(sources.cache()?, &mut trees, &staying)?;
     fetched.archives.extend(wheels.into_iter().map(|wheel| (wheel.tree.archive, wheel.tree)));
     Ok(warnings)
+}
+
+pub(super) fn has_libraries(tree: &Tree) -> bool {
+    tree.files.keys().any(|path| mlpkg_inspect::is_library(path.as_str()))
 }
 
 fn is_met(solution: &Solution, requirement: &Requirement) -> bool {
@@ -70,7 +80,7 @@ pub(super) fn outdated(
 ) -> Result<BTreeSet<Name>> {
     let environment = Environment::new(site.interpreter.markers.clone(), Vec::new());
     let new = Vec::from_iter(solution.dependencies.iter().filter(|one| site.find(&one.name).is_none()));
-    let gets_libraries = !host.gpus.is_empty() && new.iter().any(|one| wheel_facts::is_nvidia_library(&one.name));
+    let gets_libraries = !host.gpus.is_empty() && new.iter().any(|one| cuda::is_library_wheel(&one.name));
     let mut names = BTreeSet::new();
     for found in solution.dependencies.iter().filter_map(|one| site.find(&one.name)) {
         let is_outdated = if found.has_preloader() || found.stood_for_by().is_some() {
@@ -80,7 +90,7 @@ pub(super) fn outdated(
             true
         } else if gets_libraries {
             let (libraries, _) =
-                wheel_facts::of_installed(sources.cache()?, found, host)?.preloads(|one| is_met(solution, one));
+                measured::of_installed(sources.cache()?, found, host)?.facts.preloads(|one| is_met(solution, one));
             !libraries.is_empty()
         } else {
             false
@@ -93,11 +103,7 @@ pub(super) fn outdated(
 /// So that `pip check`, and later installs, know of them.
 fn declare(cache: &Cache, tree: &mut Tree, requirements: &[impl std::fmt::Display]) -> Result<()> {
     if let Some((_, file)) = tree.files.iter_mut().find(|(path, _)| Wheel::dist_info_of(path.as_str()).is_some()) {
-        let metadata = cache.read(file)?;
-        let added = String::from_iter(requirements.iter().map(|one| format!("Requires-Dist: {one}\n")));
-        let mut lines = Vec::from_iter(metadata.split_inclusive(|byte| *byte == b'\n'));
-        lines.insert(lines.len().min(1), added.as_bytes());
-        *file = cache.store_text(lines.concat())?;
+        *file = cache.store_text(layout::with_requirements(&cache.read(file)?, requirements))?;
     }
     Ok(())
 }

@@ -4,33 +4,28 @@
 use std::collections::BTreeSet;
 
 use mlpkg_environment::python::Distribution;
-use mlpkg_index::{Host, Result};
-use mlpkg_sources::Cache;
+use mlpkg_index::{Name, Result, overlap};
+use mlpkg_sources::{Cache, cache::Tree};
 
-use super::{Incoming, declare, is_met};
-use crate::{solve::Solution, wheel_facts};
+use super::{declare, is_met};
+use crate::{measured::Measured, solve::Solution};
 
 /// The two files that it adds are the wheel's own, and so leave with it.
-pub(super) fn add(cache: &Cache, wheel: &mut Incoming<'_>, solution: &Solution, host: &Host) -> Result<()> {
-    let has_libraries = wheel.tree.files.keys().any(|path| mlpkg_inspect::is_library(path.as_str()));
-    if !has_libraries {
-        return Ok(());
-    }
-    let facts = wheel_facts::of_tree(cache, wheel.name, &wheel.tree, host)?;
-    let (libraries, requirements) = facts.preloads(|one| is_met(solution, one));
+pub(super) fn add(cache: &Cache, name: &Name, tree: &mut Tree, measured: &Measured, solution: &Solution) -> Result<()> {
+    let (libraries, requirements) = measured.facts.preloads(|one| is_met(solution, one));
     if libraries.is_empty() {
         return Ok(());
     }
-    let tops = facts.files.keys().filter_map(|path| path.split(['/', '.']).next());
+    let tops = measured.files.keys().map(|path| overlap::top(path));
     // Python reads a `.pth` file in the locale's encoding.
     let modules = BTreeSet::from_iter(tops.filter(|top| top.is_ascii()));
-    let module = Distribution::preloader_of(wheel.name);
+    let module = Distribution::preloader_of(name);
     let line = format!(
         "import {module}; {module}.before_import({}, {})\n",
         serde_json::to_string(&modules)?,
         serde_json::to_string(&libraries)?
     );
-    wheel.tree.files.insert(format!("{module}.py").parse()?, cache.store_text(include_str!("preload.py"))?);
-    wheel.tree.files.insert(format!("{module}.pth").parse()?, cache.store_text(line)?);
-    declare(cache, &mut wheel.tree, &requirements)
+    tree.files.insert(format!("{module}.py").parse()?, cache.store_text(include_str!("preload.py"))?);
+    tree.files.insert(format!("{module}.pth").parse()?, cache.store_text(line)?);
+    declare(cache, tree, &requirements)
 }

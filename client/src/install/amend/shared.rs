@@ -7,7 +7,7 @@ use mlpkg_index::{Error, Name, RelativePath, Result, Sha256, overlap};
 use mlpkg_inspect::is_library;
 use mlpkg_sources::{Cache, cache::Tree};
 
-use crate::wheel_facts::declares_namespace;
+use crate::measured::declares_namespace;
 
 /// How much a wheel's copy of a file matters to it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -79,7 +79,7 @@ pub(super) fn settle(
     }
     for found in if wheels.is_empty() { &[] } else { staying } {
         for row in found.record()? {
-            let place = row.path.strip_prefix(found.site()).unwrap_or(&row.path).to_string_lossy().replace('\\', "/");
+            let Some(place) = found.place_of(&row.path) else { continue };
             for (position, path, hash) in holders.get(place.as_str()).into_iter().flatten() {
                 let claim = claim_of(*position, path)?;
                 if claim <= Claim::Stray && record::parse_hash(&row.hash) != Some(*hash) {

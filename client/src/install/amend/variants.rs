@@ -1,15 +1,12 @@
 //! Lets one build of a package stand for another, as `NAME-gpu` does for `NAME`. Both would write the same files.
 
 use mlpkg_environment::python::Distribution;
-use mlpkg_index::{
-    Host, Name, Result,
-    overlap::{self, Overlap},
-};
+use mlpkg_index::{Host, Name, Result, overlap};
 use mlpkg_inspect::Wheel;
 use mlpkg_sources::Sources;
 
 use super::{Incoming, declare};
-use crate::wheel_facts;
+use crate::measured;
 
 /// Takes the files out of each wheel for which another stands. Its metadata stays, for those that require it.
 pub(super) fn settle(
@@ -26,18 +23,17 @@ pub(super) fn settle(
             |other: &Name, its_version: &str| version == its_version && overlap::may_be_variants(name, other);
         let mut others = Vec::new();
         for other in wheels.iter().filter(|other| may_be_variant(other.name, other.version)) {
-            others.push((other.name, wheel_facts::of_tree(cache, other.name, &other.tree, host)?.files));
+            others.push((other.name, measured::of_tree(cache, other.name, &other.tree, host)?.files));
         }
         for other in staying.iter().filter(|other| may_be_variant(&other.name, &other.version)) {
-            others.push((&other.name, wheel_facts::of_installed(cache, other, host)?.files));
+            others.push((&other.name, measured::of_installed(cache, other, host)?.files));
         }
         if others.is_empty() {
             continue;
         }
-        let own = wheel_facts::of_tree(cache, name, tree, host)?.files;
+        let own = measured::of_tree(cache, name, tree, host)?.files;
         others.retain(|(other, files)| {
-            let overlaps = overlap::among(&[(name, &own), (other, files)]);
-            overlaps.iter().any(|(_, overlap)| *overlap == Overlap::Variants)
+            overlap::are_variants((name, &own), (other, files))
                 && overlap::rank(other, files) > overlap::rank(name, &own)
         });
         if let Some((greater, _)) = others.iter().max_by_key(|(other, files)| overlap::rank(other, files)) {

@@ -5,10 +5,10 @@
 use std::collections::BTreeSet;
 
 use mlpkg_index::{
-    Name, Result,
+    Name, Result, Supply,
     cuda::{self, CudaVersion, Support},
     requirement::{self, accepts},
-    resolve::{Reason, Supply},
+    resolve::Reason,
     text,
 };
 use mlpkg_sources::MetadataWheel;
@@ -21,14 +21,7 @@ impl<'a> Judging<'a, '_> {
     /// The build in the set that `wheel` goes with: one that it requires, or else any for CUDA.
     pub(super) fn framework_of(&self, wheel: &Wheel<'_>) -> Option<(&'a Offer, CudaVersion)> {
         let with_toolkit = |offer: &'a Offer| Some((offer, offer.as_installed().variant?.toolkit()?));
-        let is_required = |name: &Name| {
-            wheel
-                .facts
-                .requires
-                .iter()
-                .flat_map(|line| requirement::parse(line))
-                .any(|one| Name::from(&one.name) == *name)
-        };
+        let is_required = |name: &Name| wheel.facts().requires.iter().any(|one| Name::from(&one.name) == *name);
         // One that has CUDA linked in statically sets no major for the process.
         let is_linked = |offer: &&Offer| {
             let names_toolkit = |library: &String| cuda::toolkit_of_library(library).is_some();
@@ -39,40 +32,46 @@ impl<'a> Judging<'a, '_> {
         builds.min_by_key(|(offer, _)| !is_required(&offer.wheel.name))
     }
 
-    /// `wheel` with its ties so far and `more`. `None` if it has those already.
-    fn tied(&self, wheel: &Wheel<'_>, more: &[Requirement]) -> Result<Option<MetadataWheel>> {
+    /// Gives this release `more` requirements, if those are new and there is a set with it then. Returns whether it did.
+    pub(super) fn tie(&mut self, wheel: &Wheel<'_>, more: &[Requirement], kept: Kept) -> Result<bool> {
+        let name = wheel.name;
         let version = wheel.version.parse()?;
-        let earlier = self.round.lessons.ties.iter().find(|tie| tie.name == *wheel.name && tie.version == version);
+        let earlier = self.round.lessons.ties.iter().find(|tie| tie.name == *name && tie.version == version);
         let mut requires = match earlier {
-            Some(tie) if more.iter().all(|one| tie.requires.contains(one)) => return Ok(None),
+            Some(tie) if more.iter().all(|one| tie.requires.contains(one)) => return Ok(false),
             Some(tie) => tie.requires.clone(),
-            None => wheel.facts.requires.iter().map(|line| requirement::parse(line)).collect::<Result<_>>()?,
+            None => wheel.facts().requires.clone(),
         };
         requires.extend_from_slice(more);
-        Ok(Some(MetadataWheel { name: wheel.name.clone(), version, requires }))
+        let mut query = self.trial(name, kept)?;
+        query.known.retain(|known| known.name != *name || known.version != version);
+        query.requirements.push(format!("{name}=={version}"));
+        let tie = MetadataWheel { name: name.clone(), version, requires };
+        query.known.push(tie.clone());
+        let has_set = self.solver.compile(&query)?.found().is_some();
+        if has_set {
+            self.learned.ties.push(tie);
+        }
+        Ok(has_set)
     }
 
     /// Returns whether it is linked to no other CUDA major than its framework. That would rule out only the pair.
     pub(super) fn check_framework(&mut self, wheel: &Wheel<'_>) -> Result<bool> {
-        let Some((major, library)) = wheel.facts.code.linked_major() else { return Ok(true) };
+        let Some((major, library)) = wheel.facts().code.linked_major() else { return Ok(true) };
         let Some((framework, toolkit)) = self.framework_of(wheel) else { return Ok(true) };
         // NVIDIA's wheels of two majors can share an environment, unless their files clash.
-        if toolkit.major == major || wheel.name.as_str().starts_with("nvidia-") || wheel.facts.requires_nvidias() {
+        if toolkit.major == major || cuda::is_from_nvidia(wheel.name) || wheel.facts().requires_nvidias() {
             return Ok(true);
         }
         let name = &framework.wheel.name;
         let candidates = &self.round.candidates[name];
         let is_of_major = |offer: &&Offer| offer.as_installed().cuda_major == Some(major);
         let suitable = BTreeSet::from_iter(candidates.offers.iter().filter(is_of_major).map(Offer::public_version));
-        if !suitable.is_empty()
-            && wheel.file.is_some()
-            && !self.round.lessons.tolerated.contains(wheel.name)
-            && let Some(tie) =
-                self.tied(wheel, &[requirement::parse(&query::within(name, &suitable, &candidates.found.package))?])?
-            && self.has_set_with(&tie, Kept::Nothing)?
-        {
-            self.learned.ties.push(tie);
-            return Ok(false);
+        if !suitable.is_empty() && !wheel.is_installed() && !self.round.lessons.tolerated.contains(wheel.name) {
+            let range = requirement::parse(&query::within(name, &suitable, &candidates.found.package))?;
+            if self.tie(wheel, &[range], Kept::Nothing)? {
+                return Ok(false);
+            }
         }
         let version = framework.public_version();
         let why = format!("it needs {library} of CUDA {major}, and {name} {version} is for CUDA {}", toolkit.major);
@@ -93,11 +92,11 @@ impl<'a> Judging<'a, '_> {
         let is_met = |one: &Requirement| {
             self.round.version_in(self.picks, &Name::from(&one.name)).is_some_and(|version| accepts(one, &version))
         };
-        let supplies = wheel.facts.supplies();
-        if wheel.file.is_none() {
+        let supplies = wheel.facts().supplies();
+        if wheel.is_installed() {
             let found = problem.site.and_then(|site| site.find(wheel.name));
             let lacks_preloader = found.is_some_and(|found| may_be_laid_out_anew(found) && !found.has_preloader());
-            if lacks_preloader && (!supplies.is_empty() || !wheel.facts.preloads(is_met).0.is_empty()) {
+            if lacks_preloader && (!supplies.is_empty() || !wheel.facts().preloads(is_met).0.is_empty()) {
                 self.learned.again.insert(wheel.name.clone());
             }
             return Ok(());
@@ -114,10 +113,8 @@ impl<'a> Judging<'a, '_> {
         for supply in supplies.iter().filter(|supply| is_runnable(supply)) {
             // A file with hashes lists all that may be installed.
             if !problem.wanted.requirements.requires_hashes
-                && let Some(tie) = self.tied(wheel, &supply.requirements)?
-                && self.has_set_with(&tie, Kept::OrdinaryRequests)?
+                && self.tie(wheel, &supply.requirements, Kept::OrdinaryRequests)?
             {
-                self.learned.ties.push(tie);
                 return Ok(());
             }
         }
@@ -127,22 +124,12 @@ impl<'a> Judging<'a, '_> {
                 format!("it opens the libraries of CUDA {}, which the host's driver cannot run", oldest.cuda_major);
             return self.pass_over(wheel, Reason::Driver, why);
         }
-        self.warnings.push(format!(
-            "{} {} needs {} on a GPU, and {} cannot be added; the system must have those libraries",
+        self.judgement.warnings.push(format!(
+            "{} {} needs the libraries of {} on a GPU, which cannot be added; the system must have those libraries",
             wheel.name,
             wheel.version,
-            text::list(&oldest.libraries),
             text::list(&oldest.requirements)
         ));
         Ok(())
-    }
-
-    /// Whether there is a set that has the release of `tie`.
-    fn has_set_with(&self, tie: &MetadataWheel, kept: Kept) -> Result<bool> {
-        let mut query = self.trial(&tie.name, kept)?;
-        query.known.retain(|known| (&known.name, &known.version) != (&tie.name, &tie.version));
-        query.known.push(tie.clone());
-        query.requirements.push(format!("{}=={}", tie.name, tie.version));
-        Ok(self.solver.compile(&query)?.found().is_some())
     }
 }

@@ -2,35 +2,65 @@
 //!
 //! | module | job |
 //! |---|---|
+//! | `facts` | Where the facts of each come from |
 //! | `host` | Whether each runs on the host; stepping back from one that does not |
 //! | `libraries` | Its framework's CUDA major, and NVIDIA's libraries that it needs |
+//! | `symbols` | The symbols that it takes from its framework |
 //! | `overlaps` | Two that have one file |
 
+mod facts;
 mod host;
 mod libraries;
 mod overlaps;
+mod symbols;
 
-use mlpkg_index::{Artifact, Name, Result, requirement, text};
+use std::collections::BTreeMap;
+
+use mlpkg_index::{Artifact, Name, Result, WheelFacts, requirement, text};
 use mlpkg_sources::uv::Query;
 
 use super::{
-    assemble,
     lessons::Lessons,
     offer::Tier,
-    picks::{Pick, Picks},
+    picks::Picks,
     problem::Scope,
     query::{Round, Tiers},
-    solution::DependencyFile,
     solver::Solver,
 };
-use crate::wheel_facts::{self, WheelFacts};
+use crate::measured::Measured;
+
+enum Origin {
+    Installed,
+    Index(Artifact),
+    /// A path or a URL.
+    Direct,
+}
 
 struct Wheel<'a> {
     name: &'a Name,
     version: String,
-    /// `None` for one that is installed.
-    file: Option<Artifact>,
-    facts: WheelFacts,
+    origin: Origin,
+    /// It has only its facts until it is downloaded.
+    measured: Measured,
+}
+
+impl Wheel<'_> {
+    fn facts(&self) -> &WheelFacts {
+        &self.measured.facts
+    }
+
+    fn is_installed(&self) -> bool {
+        matches!(self.origin, Origin::Installed)
+    }
+}
+
+/// What is to be said of a set. It counts only if nothing was learned.
+#[derive(Default)]
+pub(super) struct Judgement {
+    pub(super) warnings: Vec<String>,
+    pub(super) is_in_doubt: bool,
+    /// Of the wheels that use CUDA.
+    pub(super) facts: BTreeMap<Name, WheelFacts>,
 }
 
 /// The named packages that must stay at their versions in a trial.
@@ -41,78 +71,79 @@ enum Kept {
     AllRequests,
 }
 
-pub(super) struct Judging<'a, 's> {
-    pub(super) solver: &'a Solver<'s>,
-    pub(super) round: &'a Round<'a>,
-    pub(super) picks: &'a Picks,
-    pub(super) learned: &'a mut Lessons,
-    pub(super) warnings: Vec<String>,
+struct Judging<'a, 's> {
+    solver: &'a Solver<'s>,
+    round: &'a Round<'a>,
+    picks: &'a Picks,
+    learned: &'a mut Lessons,
+    judgement: Judgement,
+}
+
+pub(super) fn judge(solver: &Solver<'_>, round: &Round<'_>, picks: &Picks, learned: &mut Lessons) -> Result<Judgement> {
+    let mut judging = Judging { solver, round, picks, learned, judgement: Judgement::default() };
+    judging.run()?;
+    Ok(judging.judgement)
 }
 
 impl<'a> Judging<'a, '_> {
-    /// Returns the warnings. They count only if nothing was learned.
-    pub(super) fn run(mut self) -> Result<Vec<String>> {
-        let roots = self.round.roots;
+    fn run(&mut self) -> Result<()> {
         let mut wheels = Vec::new();
         // The named ones go first, as stepping back from one of those changes the rest, and so its downloads.
         for are_named in [true, false] {
-            let batch = self.measure(|name| roots.names_ordinary(name) == are_named)?;
-            for wheel in &batch {
-                if self.check_framework(wheel)? && self.check_host(wheel)? {
-                    self.bring_libraries(wheel)?;
+            let mut batch = self.batch(are_named)?;
+            if self.round.problem.scope == Scope::Whole {
+                // What is known may spare a download. It is then said again of the file itself.
+                let said = std::mem::take(&mut self.judgement);
+                self.check_each(&batch.known)?;
+                if !self.learned.is_empty() {
+                    return Ok(());
                 }
+                self.judgement = said;
+                self.download(&mut batch)?;
             }
+            if !batch.unknown.is_empty() {
+                self.say_unknown(&batch.unknown);
+            }
+            batch.measured.append(&mut batch.known);
+            self.check_each(&batch.measured)?;
             if !self.learned.is_empty() {
-                return Ok(Vec::new());
+                return Ok(());
             }
-            wheels.extend(batch);
+            wheels.append(&mut batch.measured);
         }
+        wheels.retain(|wheel| !matches!(wheel.origin, Origin::Direct));
         self.check_overlaps(&wheels)?;
-        Ok(self.warnings)
+        wheels.retain(|wheel| wheel.facts().code.uses_cuda());
+        self.judgement.facts = wheels.into_iter().map(|wheel| (wheel.name.clone(), wheel.measured.facts)).collect();
+        Ok(())
     }
 
-    fn measure(&mut self, is_wanted: impl Fn(&Name) -> bool) -> Result<Vec<Wheel<'a>>> {
-        let Self { solver, round, picks, .. } = *self;
-        let problem = round.problem;
-        let mut wheels = Vec::new();
-        let mut files = Vec::new();
-        for (name, pick) in picks.iter().filter(|(name, _)| is_wanted(name)) {
-            match pick {
-                Pick::Installed(version) => {
-                    let Some(found) = problem.site.and_then(|site| site.find(name)) else { continue };
-                    let facts = wheel_facts::of_installed(solver.sources.cache()?, found, &problem.host)?;
-                    wheels.push(Wheel { name, version: version.clone(), file: None, facts });
-                }
-                // One of a build's closure was judged with that build.
-                Pick::Listed(listed) if assemble::library_file(round, picks, name, &listed.version).is_none() => {
-                    if let DependencyFile::Wheel(file) = assemble::file_of(solver, round, picks, listed)? {
-                        files.push((name, &listed.version, file));
-                    }
-                }
-                _ => {}
+    fn check_each(&mut self, wheels: &[Wheel<'_>]) -> Result<()> {
+        for wheel in wheels {
+            if self.check_framework(wheel)? && self.check_host(wheel)? && self.check_symbols(wheel)? {
+                self.bring_libraries(wheel)?;
             }
         }
-        if files.is_empty() {
-            return Ok(wheels);
+        Ok(())
+    }
+
+    fn is_named(&self, name: &Name) -> bool {
+        self.round.roots.names_ordinary(name) || self.round.roots.is_direct(name)
+    }
+
+    fn say_unknown(&mut self, wheels: &[facts::Unmeasured<'_>]) {
+        let may_matter = |wheel: &&facts::Unmeasured<'_>| {
+            self.is_named(wheel.name) || !wheel.file.file.as_str().ends_with("-any.whl")
+        };
+        let names = text::list(wheels.iter().filter(may_matter).map(|wheel| wheel.name));
+        if !names.is_empty() {
+            self.doubt(format!("cannot tell whether {names} will run, as `resolve` downloads nothing"));
         }
-        if problem.scope != Scope::Whole {
-            let cache = solver.sources.cache()?;
-            let unknown =
-                files.extract_if(.., |(.., file)| wheel_facts::recall(cache, file.sha256, &problem.host).is_none());
-            let is_told = |(name, _, file): &(&Name, _, Artifact)| {
-                round.roots.names_ordinary(name) || !file.file.as_str().ends_with("-any.whl")
-            };
-            let native = text::list(unknown.filter(is_told).map(|(name, ..)| name));
-            if !native.is_empty() {
-                self.warnings.push(format!("cannot tell whether {native} will run, as `resolve` downloads nothing"));
-            }
-        }
-        let named = Vec::from_iter(files.iter().map(|(name, _, file)| (*name, file)));
-        let measured = wheel_facts::of_wheels(solver.uv()?, &named, &problem.host)?;
-        for ((name, version, file), facts) in files.into_iter().zip(measured) {
-            wheels.push(Wheel { name, version: version.clone(), file: Some(file), facts });
-        }
-        Ok(wheels)
+    }
+
+    fn doubt(&mut self, why: String) {
+        self.judgement.is_in_doubt = true;
+        self.judgement.warnings.push(why);
     }
 
     /// This round's question with every binary on offer. `free` may move, whatever is kept.

@@ -1,14 +1,14 @@
 //! Two wheels of a set that have a file of one path.
 
 use mlpkg_index::{
-    Error, Name, Result, Sha256,
+    Error, Name, Result, Sha256, cuda,
     overlap::{self, CodeFiles, Overlap},
 };
 
 use super::{Judging, Kept, Wheel};
 use crate::{
+    measured,
     solve::{explain, lessons::Misfit, offer::Offer, picks::Pick},
-    wheel_facts,
 };
 
 /// A name and its version.
@@ -25,7 +25,7 @@ impl Judging<'_, '_> {
             closures.push((&part.name, part.version.to_string(), files.collect()));
         }
         let mut all =
-            Vec::from_iter(wheels.iter().map(|wheel| (wheel.name, wheel.version.as_str(), &wheel.facts.files)));
+            Vec::from_iter(wheels.iter().map(|wheel| (wheel.name, wheel.version.as_str(), &wheel.measured.files)));
         all.extend(closures.iter().map(|(name, version, files)| (*name, version.as_str(), files)));
 
         let mut pairs = Vec::new();
@@ -35,7 +35,7 @@ impl Judging<'_, '_> {
             pairs.push((pair.map(|(name, version, _)| (name, version)), overlap));
         }
         // An installed stand-in has no files to tell by.
-        for stand_in in wheels.iter().filter(|wheel| wheel.file.is_none()) {
+        for stand_in in wheels.iter().filter(|wheel| wheel.is_installed()) {
             let other =
                 self.stood_for_by(stand_in.name).and_then(|other| wheels.iter().find(|wheel| *wheel.name == other));
             if let Some(other) = other {
@@ -68,11 +68,12 @@ impl Judging<'_, '_> {
             problem.site.iter().flat_map(|site| site.own()).filter(|found| !self.picks.contains_key(&found.name))
         {
             for wheel in
-                wheels.iter().filter(|wheel| wheel.file.is_some() && overlap::may_be_variants(wheel.name, &found.name))
+                wheels.iter().filter(|wheel| !wheel.is_installed() && overlap::may_be_variants(wheel.name, &found.name))
             {
-                let facts = wheel_facts::of_installed(self.solver.sources.cache()?, found, &problem.host)?;
-                let overlaps = overlap::among(&[(wheel.name, &wheel.facts.files), (&found.name, &facts.files)]);
-                if found.resolved().is_none() && overlaps.iter().any(|(_, overlap)| *overlap == Overlap::Variants) {
+                let files = measured::of_installed(self.solver.sources.cache()?, found, &problem.host)?.files;
+                if found.resolved().is_none()
+                    && overlap::are_variants((wheel.name, &wheel.measured.files), (&found.name, &files))
+                {
                     self.learned.variants.insert(found.name.clone());
                 }
             }
@@ -95,7 +96,7 @@ impl Judging<'_, '_> {
     /// Each CUDA major is tried in turn, the newer first.
     fn part(&mut self, pair: [Release<'_>; 2], path: &str) -> Result<()> {
         let [first, second] = pair.map(|(name, version)| format!("{name} {version}"));
-        let mut nvidias = Vec::from_iter(pair.into_iter().filter(|(name, _)| name.as_str().starts_with("nvidia-")));
+        let mut nvidias = Vec::from_iter(pair.into_iter().filter(|(name, _)| cuda::is_from_nvidia(name)));
         nvidias.sort_by_key(|(name, _)| (!name.as_str().contains("-cu1"), *name));
         let ways = Vec::from_iter(nvidias.into_iter().map(|release| (release, format!("{}<0", release.0))));
         self.take_first(&ways, format!("{first} and {second} each have their own {path}"))

@@ -1,4 +1,4 @@
-"""Imports a binding, and runs its smoke test, from a preview of the environment.
+"""Imports some packages, and runs their smoke tests, from a preview of the environment.
 
 It runs under -S, so that nothing of the environment as it is now gets on the path.
 """
@@ -11,11 +11,14 @@ import json
 import os
 import site
 import sys
-from importlib.machinery import ModuleSpec, PathFinder
-from typing import Any, Callable, List, Optional, Set, Tuple
+import traceback
+from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec, PathFinder
+from typing import Any, Callable, Dict, List, Optional, Set, Tuple
 
 MAPS = "/proc/self/maps"
 SPAWNS = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.fork")
+# The exit code for an exception that does not come from the loader.
+RAISED = 70
 
 
 class Reads:
@@ -82,6 +85,34 @@ class OwnModules:
         return PathFinder.find_spec(name, [folder for folder in sys.path if folder not in self.passed_over])
 
 
+def is_the_loaders(error: Optional[BaseException]) -> bool:
+    """Whether it is, or goes back to, a native library that did not load."""
+    seen = set()
+    while error and id(error) not in seen:
+        seen.add(id(error))
+        if isinstance(error, ImportError) and (error.path or "").endswith(tuple(EXTENSION_SUFFIXES)):
+            return True
+        frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+        if isinstance(error, OSError) and frames and frames[-1].f_globals.get("__name__") == "ctypes":
+            return True
+        error = error.__cause__ or error.__context__
+    return False
+
+
+def run(check: Dict[str, Any]) -> None:
+    os.environ.update(check["env"])
+    try:
+        for module in check["imports"]:
+            importlib.import_module(module)
+        if check["smoke_test"]:
+            code = compile(check["smoke_test"], "<smoke test>", "exec")
+            accelerator = check["accelerator"]
+            exec(code, {"__name__": "__main__", "ON_GPU": accelerator != "cpu", "ACCELERATOR": accelerator})
+    except BaseException as error:
+        traceback.print_exc()
+        sys.exit(1 if is_the_loaders(error) else RAISED)
+
+
 def main() -> None:
     # Importing a framework makes a million objects, and hardly any garbage.
     gc.disable()
@@ -98,7 +129,7 @@ def main() -> None:
     for folder in [job["user_site"], *job["sites"]]:
         if folder:
             site.addsitedir(folder)
-    own = OwnModules(job["imports"], job["python_path"])
+    own = OwnModules([name for check in job["checks"] for name in check["imports"]], job["python_path"])
     if job["python_path"]:
         sys.meta_path.insert(0, own)
     # cuda-pathfinder looks for NVIDIA's libraries in these, whatever is on the path.
@@ -107,12 +138,12 @@ def main() -> None:
         found = own.find_spec(name)
         if found and found.origin and found.origin.startswith(job["user_site"] + os.sep):
             sys.exit(f"`import {name}` would find {found.origin} first; remove that copy, or set PYTHONNOUSERSITE=1")
-    for module in job["imports"]:
-        importlib.import_module(module)
-    if job["smoke_test"]:
-        code = compile(job["smoke_test"], "<smoke test>", "exec")
-        accelerator = job["accelerator"]
-        exec(code, {"__name__": "__main__", "ON_GPU": accelerator != "cpu", "ACCELERATOR": accelerator})
+    # A package may read the command line as it is imported.
+    del sys.argv[1:]
+    for position, check in enumerate(job["checks"]):
+        with open(job["progress"], "w", encoding="utf-8") as file:
+            file.write(str(position))
+        run(check)
     reads.save(job["read"])
 
 
