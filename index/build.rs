@@ -5,7 +5,9 @@ use std::{env, error::Error, fs, path::Path};
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=catalog");
     let catalog = Path::new(&env::var("CARGO_MANIFEST_DIR")?).join("catalog");
-    for (folder, list) in [("", "records.rs"), ("wheels", "wheels.rs"), ("exports", "exports.rs")] {
+    for (folder, list) in
+        [("", "records.rs"), ("wheels", "wheels.rs"), ("exports", "exports.rs"), ("vendors", "vendors.rs")]
+    {
         let mut rows = Vec::new();
         for entry in fs::read_dir(catalog.join(folder))? {
             let path = entry?.path();

@@ -25,7 +25,7 @@ use pep508_rs::Requirement;
 use serde::{Deserialize, Serialize};
 
 /// Raise it when the same files come to other facts.
-pub(crate) const METHOD: u32 = 3;
+pub(crate) const METHOD: u32 = 4;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Measured {

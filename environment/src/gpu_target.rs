@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, path::Path};
 
 use fs_err as fs;
-use mlpkg_index::{Context, Dotted, Result, cuda::Sm, text};
+use mlpkg_index::{Context, Dotted, GpuArch, Result, text};
 use mlpkg_system::files;
 use serde::{Deserialize, Serialize};
 
@@ -12,7 +12,7 @@ use crate::Transaction;
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct GpuTarget {
     format: u32,
-    pub gpus: BTreeSet<Sm>,
+    pub gpus: BTreeSet<GpuArch>,
     pub driver: Option<Dotted>,
     /// Whether the user named it. One that was only detected gives way to the GPUs of another machine.
     pub stated: bool,
@@ -22,7 +22,7 @@ impl GpuTarget {
     const FILE: &str = ".mlpkg-target.json";
     const FORMAT: u32 = 1;
 
-    pub fn new(gpus: BTreeSet<Sm>, driver: Option<Dotted>, stated: bool) -> Self {
+    pub fn new(gpus: BTreeSet<GpuArch>, driver: Option<Dotted>, stated: bool) -> Self {
         Self { format: Self::FORMAT, gpus, driver, stated }
     }
 

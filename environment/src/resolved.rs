@@ -49,10 +49,15 @@ impl ResolvedPackage {
     pub fn gpu_to_try(&self, local: &Host) -> Option<Accelerator> {
         let mut variant = VariantRequest { named: self.release.variant.clone(), ..VariantRequest::default() };
         variant.named.sms.clear();
+        variant.named.gfx.clear();
         let fits = self.recheck(&Request { name: self.name.clone(), version: None, variant }, local, None).is_some();
-        let has_runtime = self.accelerator == Accelerator::Cuda
-            || (self.accelerator == Accelerator::OpenCl && local.opencl == Some(true));
-        (fits && has_runtime && !local.gpus.is_empty()).then_some(self.accelerator)
+        let has_device = match self.accelerator {
+            Accelerator::Cuda => !local.gpus.is_empty(),
+            Accelerator::Rocm => !local.amd_gpus.is_empty(),
+            Accelerator::OpenCl => local.opencl == Some(true) && !local.gpus.is_empty(),
+            Accelerator::Cpu => false,
+        };
+        (fits && has_device).then_some(self.accelerator)
     }
 
     /// Its own artifact, then one for each component of its closure.

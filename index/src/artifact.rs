@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt, str::FromStr};
 use serde::{Deserialize, Serialize};
 use serde_with::{DeserializeFromStr, SerializeDisplay};
 
-use crate::{Error, Name, RelativePath, Sha256};
+use crate::{Error, Name, RelativePath, Sha256, VendorPlace};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Artifact {
@@ -37,6 +37,8 @@ pub enum Origin {
     Blob,
     Upstream(Purl),
     Url(String),
+    /// Its name is looked up there, wherever the settings have that index.
+    Vendor(VendorPlace),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

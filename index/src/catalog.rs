@@ -2,13 +2,16 @@
 
 use std::sync::{LazyLock, OnceLock};
 
-use crate::{Component, Exports, KnownDistribution, KnownExports, Name, Package, Result, Sha256};
+use pep508_rs::Requirement;
+
+use crate::{Component, Exports, KnownDistribution, KnownExports, Name, Package, Result, Sha256, Vendor};
 
 type Files = &'static [(&'static str, &'static [u8])];
 
 const RECORDS: Files = include!(concat!(env!("OUT_DIR"), "/records.rs"));
 const WHEELS: Files = include!(concat!(env!("OUT_DIR"), "/wheels.rs"));
 const EXPORTS: Files = include!(concat!(env!("OUT_DIR"), "/exports.rs"));
+const VENDORS: Files = include!(concat!(env!("OUT_DIR"), "/vendors.rs"));
 
 fn position(files: Files, name: &Name) -> Option<usize> {
     files.iter().position(|(listed, _)| *listed == name.as_str())
@@ -42,6 +45,11 @@ pub fn distribution(name: &Name) -> Result<Option<&'static KnownDistribution>> {
     position(WHEELS, name).map(distribution_at).transpose()
 }
 
+/// The requirements that an ordinary package should have declared.
+pub fn caps(name: &Name) -> Result<&'static [Requirement]> {
+    Ok(distribution(name)?.and_then(|known| known.python.as_ref()).map_or(&[], |binding| &binding.caps))
+}
+
 pub fn distributions() -> Result<Vec<&'static KnownDistribution>> {
     (0..WHEELS.len()).map(distribution_at).collect()
 }
@@ -52,4 +60,16 @@ pub fn exports(package: &Name, wheel: Sha256) -> Result<Option<&'static Exports>
     let Some(position) = position(EXPORTS, package) else { return Ok(None) };
     let all = READ[position].get_or_init(|| Ok(serde_json::from_slice(EXPORTS[position].1)?));
     Ok(all.as_ref().map_err(Clone::clone)?.iter().find(|one| one.sha256.contains(&wheel)).map(|one| &one.exports))
+}
+
+pub fn vendors() -> &'static [Vendor] {
+    static ALL: LazyLock<Vec<Vendor>> = LazyLock::new(|| {
+        VENDORS.iter().map(|(_, file)| serde_json::from_slice(file).expect("it is generated")).collect()
+    });
+    &ALL
+}
+
+/// The one whose indexes may supply `name`.
+pub fn vendor_of(name: &Name) -> Option<&'static Vendor> {
+    vendors().iter().find(|vendor| vendor.names().any(|own| own == name))
 }

@@ -93,7 +93,8 @@ pub fn unserved<'a>(files: &'a [KernelFile], gpu: Sm, driver: Option<&Driver>) -
         file.fatbins.general_count() == 0
             && file.fatbins.sass().common.iter().all(|own| own.suffix != TargetSuffix::None)
     };
-    let has_alternative = |file: &KernelFile| own.iter().any(|other| are_alternatives(file, other) && serves(other));
+    let has_alternative =
+        |file: &KernelFile| own.iter().any(|other| are_alternatives(&file.file, &other.file) && serves(other));
     let lacking = own.iter().filter(|file| !is_extra(file, &own) && !is_for_one_gpu(file) && !has_alternative(file));
     lacking.map(|file| file_name(&file.file)).collect()
 }
@@ -104,8 +105,9 @@ fn is_extra(file: &KernelFile, all: &[&KernelFile]) -> bool {
     rests.any(|rest| rest.starts_with(['_', '-']))
 }
 
-fn are_alternatives(one: &KernelFile, other: &KernelFile) -> bool {
-    let letters = |file: &KernelFile| stem(&file.file).replace(|c: char| c.is_ascii_digit(), "");
+/// Their names differ only in numbers.
+pub(crate) fn are_alternatives(one: &str, other: &str) -> bool {
+    let letters = |path: &str| stem(path).replace(|c: char| c.is_ascii_digit(), "");
     letters(one) == letters(other)
 }
 
@@ -134,7 +136,8 @@ fn is_in_subpackage(file: &KernelFile, all: &[&KernelFile]) -> bool {
 fn main_library<'a>(files: &[&'a KernelFile], gpu: Sm, driver: Option<&Driver>) -> Option<&'a KernelFile> {
     let main = heaviest(files.iter().copied())?;
     // Where it has no general kernels, each file is for its own GPUs.
-    let is_alternative = |file: &&KernelFile| main.fatbins.general_count() == 0 || are_alternatives(file, main);
+    let is_alternative =
+        |file: &&KernelFile| main.fatbins.general_count() == 0 || are_alternatives(&file.file, &main.file);
     let rank = |file: &&KernelFile| match file.fatbins.serve(gpu, driver, file.quorum) {
         Ok(Runs::MachineCode(_)) => 0,
         Ok(Runs::Ptx(_)) => 1,

@@ -2,12 +2,13 @@
 
 use std::{collections::BTreeSet, fmt, str::FromStr};
 
-use serde::Serialize;
+use serde::{Serialize, Serializer, ser::SerializeStruct};
 use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 use crate::{
-    Dotted, Error,
+    Dotted, Error, GpuArch,
     cuda::{CudaVersion, Driver, Sm},
+    rocm::Gfx,
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, SerializeDisplay, DeserializeFromStr)]
@@ -98,8 +99,42 @@ impl fmt::Display for Gpu {
     }
 }
 
-/// Serialises to a host file. Every key is written, so that none is filled in from the reader's machine.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct AmdGpu {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    pub gfx: Gfx,
+}
+
+impl From<Gfx> for AmdGpu {
+    fn from(gfx: Gfx) -> Self {
+        Self { name: None, gfx }
+    }
+}
+
+impl fmt::Display for AmdGpu {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.name {
+            Some(name) => write!(f, "{name} ({})", self.gfx),
+            None => write!(f, "AMD {}", self.gfx),
+        }
+    }
+}
+
+/// A list of both vendors' GPUs is one list in JSON.
+#[derive(Serialize)]
+#[serde(untagged)]
+pub(crate) enum OfVendor<'a, N, A> {
+    Nvidia(&'a N),
+    Amd(&'a A),
+}
+
+pub(crate) fn of_both<'a, N, A>(nvidia: &'a [N], amd: &'a [A]) -> Vec<OfVendor<'a, N, A>> {
+    nvidia.iter().map(OfVendor::Nvidia).chain(amd.iter().map(OfVendor::Amd)).collect()
+}
+
+/// Serialises to a host file. Every key is written, so that none is filled in from the reader's machine.
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Host {
     pub os: Os,
     pub arch: Arch,
@@ -124,9 +159,36 @@ pub struct Host {
     pub cuda: Option<CudaVersion>,
     /// Why a driver that is present could not be asked for its GPUs.
     pub driver_fault: Option<String>,
+    /// NVIDIA's.
     pub gpus: Vec<Gpu>,
+    pub amd_gpus: Vec<AmdGpu>,
     /// Whether an OpenCL driver is registered.
     pub opencl: Option<bool>,
+}
+
+impl Serialize for Host {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut keys = serializer.serialize_struct("Host", 18)?;
+        keys.serialize_field("os", &self.os)?;
+        keys.serialize_field("arch", &self.arch)?;
+        keys.serialize_field("glibc", &self.glibc)?;
+        keys.serialize_field("musl", &self.musl)?;
+        keys.serialize_field("glibcxx", &self.glibcxx)?;
+        keys.serialize_field("macos", &self.macos)?;
+        keys.serialize_field("cpu_features", &self.cpu_features)?;
+        keys.serialize_field("python", &self.python)?;
+        keys.serialize_field("python_abi", &self.python_abi)?;
+        keys.serialize_field("r", &self.r)?;
+        keys.serialize_field("r_platform", &self.r_platform)?;
+        keys.serialize_field("r_glibcxx", &self.r_glibcxx)?;
+        keys.serialize_field("r_shared", &self.r_shared)?;
+        keys.serialize_field("driver", &self.driver)?;
+        keys.serialize_field("cuda", &self.cuda)?;
+        keys.serialize_field("driver_fault", &self.driver_fault)?;
+        keys.serialize_field("gpus", &of_both(&self.gpus, &self.amd_gpus))?;
+        keys.serialize_field("opencl", &self.opencl)?;
+        keys.end()
+    }
 }
 
 impl Host {
@@ -150,6 +212,7 @@ impl Host {
             cuda: None,
             driver_fault: None,
             gpus: Vec::new(),
+            amd_gpus: Vec::new(),
             opencl: None,
         }
     }
@@ -164,6 +227,24 @@ impl Host {
     /// From glibc 2.41, `dlopen` refuses a library that asks for one.
     pub fn refuses_executable_stack(&self) -> bool {
         self.glibc.as_ref().is_some_and(|glibc| *glibc >= Dotted::new(&[2, 41]))
+    }
+
+    pub fn has_gpu(&self) -> bool {
+        !self.gpus.is_empty() || !self.amd_gpus.is_empty()
+    }
+
+    pub fn gpu_arches(&self) -> BTreeSet<GpuArch> {
+        let amd = self.amd_gpus.iter().map(|gpu| GpuArch::Amd(gpu.gfx.clone()));
+        self.gpus.iter().map(|gpu| GpuArch::Nvidia(gpu.sm)).chain(amd).collect()
+    }
+
+    /// Those that an install is for unasked. Beside an NVIDIA GPU they are not.
+    pub fn default_amd_gpus(&self) -> &[AmdGpu] {
+        if self.gpus.is_empty() && self.driver_fault.is_none() { &self.amd_gpus } else { &[] }
+    }
+
+    pub fn without_gpus(&self) -> Self {
+        Self { gpus: Vec::new(), amd_gpus: Vec::new(), driver: None, cuda: None, driver_fault: None, ..self.clone() }
     }
 
     pub fn cuda_driver(&self) -> Option<Driver> {
@@ -181,7 +262,11 @@ impl fmt::Display for Host {
                 write!(f, ", {label} {version}")?;
             }
         }
+        for gpu in &self.amd_gpus {
+            write!(f, ", {gpu}")?;
+        }
         match (&self.driver_fault, self.gpus.is_empty()) {
+            (None, true) if self.has_gpu() => Ok(()),
             (Some(_), true) => f.write_str(", NVIDIA driver not working"),
             (None, true) => f.write_str(", no NVIDIA GPU"),
             (_, false) => write!(f, ", {}", crate::text::list(&self.gpus)),

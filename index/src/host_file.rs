@@ -6,13 +6,49 @@ use serde::{Deserialize, de};
 use serde_json::value::RawValue;
 
 use crate::{
-    Arch, Compiler, CompilerFamily, Context, Dotted, Error, ErrorKind, Gpu, Host, Nvcc, Os, Result, Toolchain,
-    cuda::{CudaVersion, Sm},
-    text,
+    AmdGpu, Arch, Compiler, CompilerFamily, Context, Dotted, Error, ErrorKind, Gpu, GpuArch, Host, Nvcc, Os, Result,
+    Toolchain, cuda::CudaVersion, text,
 };
 
 const KEYS: &str = "format, os, arch, glibc, musl, glibcxx, macos, cpu_features, python, python_abi, r, r_platform, \
                     r_glibcxx, r_shared, driver, cuda, driver_fault, gpus, opencl, gcc, msvc, nvcc, build_folder";
+
+#[derive(Debug, Clone, Default)]
+struct Gpus {
+    nvidia: Vec<Gpu>,
+    amd: Vec<AmdGpu>,
+}
+
+impl Gpus {
+    fn add(&mut self, arch: GpuArch, name: Option<String>, uuid: Option<String>) {
+        match arch {
+            GpuArch::Nvidia(sm) => self.nvidia.push(Gpu { name, sm, uuid }),
+            GpuArch::Amd(gfx) => self.amd.push(AmdGpu { name, gfx }),
+        }
+    }
+
+    fn read(&mut self, value: &RawValue) -> Result<()> {
+        if !value.get().starts_with('{') {
+            self.add(scalar_text(value)?.parse()?, None, None);
+            return Ok(());
+        }
+        let keys = serde_json::from_str::<Object>(value.get())?.0;
+        let text = |key| keys.get(key).map_or(Ok(None), |value| scalar::<String>(value));
+        let name = text("name")?;
+        let arch = match (text("sm")?, text("gfx")?, &name) {
+            (Some(_), Some(_), _) => return Err(Error::usage("a GPU has both `sm` and `gfx`").hint("keep one of them")),
+            (Some(sm), None, _) => GpuArch::Nvidia(sm.parse()?),
+            (None, Some(gfx), _) => format!("gfx{}", gfx.to_ascii_lowercase().trim_start_matches("gfx")).parse()?,
+            (None, None, Some(name)) => name.parse().context(|| "a GPU has no `sm`")?,
+            (None, None, None) => {
+                return Err(Error::usage("a GPU has no `sm`, `gfx` or `name`")
+                    .hint(r#"give its compute capability, as in {"name": "GTX 1080 Ti", "sm": "61"}"#));
+            }
+        };
+        self.add(arch, name, text("uuid")?);
+        Ok(())
+    }
+}
 
 /// The outer `Option` says whether a key was given; the inner one holds its `null`.
 #[derive(Debug, Clone, Default)]
@@ -33,7 +69,7 @@ pub struct HostOverrides {
     driver: Option<Option<Dotted>>,
     cuda: Option<Option<CudaVersion>>,
     driver_fault: Option<Option<String>>,
-    gpus: Option<Vec<Gpu>>,
+    gpus: Option<Gpus>,
     opencl: Option<Option<bool>>,
     compiler: Option<Compiler>,
     nvcc: Option<CudaVersion>,
@@ -90,20 +126,28 @@ impl HostOverrides {
             "build_folder" => self.build_folder = scalar(value)?,
             "gpus" => {
                 let gpus: Vec<&RawValue> = serde_json::from_str(value.get()).map_err(|_| not_a_list())?;
-                self.gpus = Some(gpus.into_iter().map(gpu).collect::<Result<_>>()?);
+                let all = self.gpus.insert(Gpus::default());
+                for gpu in gpus {
+                    all.read(gpu)?;
+                }
             }
             _ => return Err(Error::usage("a host file has no such key").hint(format!("known keys: {KEYS}"))),
         }
         Ok(())
     }
 
-    pub fn set_gpus(&mut self, sms: &[Sm]) {
-        self.gpus = Some(sms.iter().copied().map(Gpu::from).collect());
+    pub fn set_gpus(&mut self, arches: &[GpuArch]) {
+        let all = self.gpus.insert(Gpus::default());
+        for arch in arches {
+            all.add(arch.clone(), None, None);
+        }
         self.driver_fault = None;
     }
 
     pub fn take_gpus_of(&mut self, host: &Host) {
-        (self.gpus, self.driver, self.cuda) = (Some(host.gpus.clone()), Some(host.driver.clone()), Some(host.cuda));
+        self.gpus = Some(Gpus { nvidia: host.gpus.clone(), amd: host.amd_gpus.clone() });
+        self.driver = Some(host.driver.clone());
+        self.cuda = Some(host.cuda);
         self.driver_fault = Some(None);
     }
 
@@ -125,8 +169,8 @@ impl HostOverrides {
     }
 
     /// For an environment that was made for these. A driver that is stated stays.
-    pub fn assume_gpus(&mut self, sms: &[Sm], driver: Option<Dotted>) {
-        self.set_gpus(sms);
+    pub fn assume_gpus(&mut self, arches: &[GpuArch], driver: Option<Dotted>) {
+        self.set_gpus(arches);
         self.driver.get_or_insert(driver);
     }
 
@@ -182,7 +226,8 @@ impl HostOverrides {
             driver: given.driver.unwrap_or(local.driver),
             driver_fault: given.driver_fault.unwrap_or(local.driver_fault.filter(|_| given.gpus.is_none())),
             opencl: given.opencl.unwrap_or(local.opencl.filter(|_| given.gpus.is_none())),
-            gpus: given.gpus.unwrap_or(local.gpus),
+            amd_gpus: given.gpus.as_ref().map_or(local.amd_gpus, |gpus| gpus.amd.clone()),
+            gpus: given.gpus.map_or(local.gpus, |gpus| gpus.nvidia),
             os,
             arch,
         }
@@ -204,19 +249,6 @@ fn scalar_text(value: &RawValue) -> Result<String> {
 
 fn scalar<T: FromStr<Err: Into<Error>>>(value: &RawValue) -> Result<Option<T>> {
     (value.get() != "null").then(|| scalar_text(value)?.parse().map_err(Into::into)).transpose()
-}
-
-fn gpu(value: &RawValue) -> Result<Gpu> {
-    if !value.get().starts_with('{') {
-        return Ok(scalar_text(value)?.parse::<Sm>()?.into());
-    }
-    let keys = serde_json::from_str::<Object>(value.get())?.0;
-    let text = |key| keys.get(key).map_or(Ok(None), |value| scalar::<String>(value));
-    let sm = text("sm")?.ok_or_else(|| {
-        Error::usage("a GPU has no `sm`")
-            .hint(r#"give its compute capability, as in {"name": "GTX 1080 Ti", "sm": "61"}"#)
-    })?;
-    Ok(Gpu { name: text("name")?, sm: sm.parse()?, uuid: text("uuid")? })
 }
 
 /// A JSON object with its keys folded to `snake_case` and no key given twice.

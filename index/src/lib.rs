@@ -3,15 +3,16 @@
 //! | module | job |
 //! |---|---|
 //! | `request`, `version`, `variant` | What the user asks for |
-//! | `host`, `host_file` | The machine that must run it |
+//! | `host`, `host_file`, `cards` | The machine that must run it |
 //! | `record`, `siblings`, `artifact`, `wheel_name` | What an index knows of a package |
 //! | `wheel_facts`, `exports`, `known` | The facts of a wheel with no record; a framework's symbols; those that the catalog has |
 //! | `deciding`, `overlap` | Which of a wheel's files count; two wheels with one file |
-//! | `upstream` | How a further release of it is found and measured |
+//! | `upstream`, `vendor` | How a further release of it is found and measured; its makers' own indexes |
 //! | `carried`, `shelf` | Which of its files a mirror has; the files that it holds for pip, R and conda |
 //! | `python`, `native`, `r` | Its Python binding; its headers and flags; its R bindings |
 //! | `recipe`, `template`, `toolchain` | How a variant is built from source, and with what |
 //! | `cuda` | The compatibility tables, and the driver and kernel rules over them |
+//! | `rocm` | AMD's targets, and the rule over them |
 //! | `resolve` | Request + host + record → a choice, and why the others lost |
 //! | `catalog` | The records compiled into the binary |
 //!
@@ -19,6 +20,7 @@
 #![doc(hidden)]
 
 mod artifact;
+mod cards;
 mod carried;
 pub mod catalog;
 pub mod cuda;
@@ -40,6 +42,7 @@ mod record;
 mod request;
 pub mod requirement;
 pub mod resolve;
+pub mod rocm;
 mod shelf;
 mod siblings;
 mod template;
@@ -47,16 +50,18 @@ pub mod text;
 mod toolchain;
 mod upstream;
 mod variant;
+mod vendor;
 mod version;
 mod wheel_facts;
 mod wheel_name;
 
 pub use artifact::{Artifact, Ecosystem, Origin, Purl};
+pub use cards::GpuArch;
 pub use digest::{Hashing, Sha256};
 pub use dotted::Dotted;
 pub use error::{Context, Error, ErrorKind, Result};
 pub use exports::Exports;
-pub use host::{Arch, Gpu, Host, Os};
+pub use host::{AmdGpu, Arch, Gpu, Host, Os};
 pub use host_file::HostOverrides;
 pub use known::{KnownDistribution, KnownExports, KnownWheel};
 pub use name::{Name, RelativePath};
@@ -71,6 +76,7 @@ pub use template::{Placeholder, Template};
 pub use toolchain::{Compiler, CompilerFamily, Nvcc, Toolchain};
 pub use upstream::{ClosureRule, Distribution, LibraryRule, Upstream};
 pub use variant::{Accelerator, Variant, VariantRequest};
+pub use vendor::{Declared, Vendor, VendorPlace};
 pub use version::{Version, VersionRequest};
 pub use wheel_facts::{NativeCode, Part, Supply, WheelFacts, is_a_frameworks};
 pub use wheel_name::WheelName;

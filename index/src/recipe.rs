@@ -272,7 +272,7 @@ impl From<Source> for SourceKeys {
                 let (source, url) = match origin {
                     Origin::Upstream(purl) => (Some(purl), None),
                     Origin::Url(url) => (None, Some(url)),
-                    Origin::Blob => (None, None),
+                    Origin::Blob | Origin::Vendor(_) => (None, None),
                 };
                 Self { source, url, file: Some(file), sha256: Some(sha256), size, ..Self::default() }
             }

@@ -6,9 +6,10 @@ use pep440_rs::VersionSpecifiers;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Arch, Artifact, Binding, Context, Dotted, Error, Name, Native, Os, Purl, RPackage, RelativePath, Result, Sha256,
-    SourceRoute, Upstream, Variant, Version, WheelName,
+    Arch, Artifact, Binding, Context, Dotted, Error, Name, Native, Origin, Os, Purl, RPackage, RelativePath, Result,
+    Sha256, SourceRoute, Upstream, Variant, Version, WheelName,
     cuda::{self, CudaVersion, Kernels, Quorum},
+    rocm::BundleFile,
     text,
 };
 
@@ -154,6 +155,9 @@ pub struct Release {
     /// The facts were measured in the same wheel for another Python, so an install checks them again.
     #[serde(default, skip_serializing_if = "is_default")]
     pub inherits_facts: bool,
+    /// Its facts are what its vendor declares. It is measured before it is installed, and never stored so.
+    #[serde(skip)]
+    pub is_declared: bool,
     /// Alternative sets of components, best first; any one supplies the libraries that it needs.
     #[serde(default, skip_serializing_if = "is_default")]
     pub closures: Vec<Vec<Sha256>>,
@@ -186,6 +190,7 @@ impl Release {
             unverified: None,
             facts,
             inherits_facts: false,
+            is_declared: false,
             closures: Vec::new(),
             python: None,
             java: None,
@@ -220,6 +225,10 @@ impl Release {
         let file = self.artifacts.first()?.file.file_name().replace(".tar.zst", ".whl");
         let version = file.parse::<WheelName>().ok()?.version;
         version.is_local().then(|| text::join(version.local(), "."))
+    }
+
+    pub fn vendor_file(&self) -> Option<&Artifact> {
+        self.artifacts.iter().find(|file| matches!(file.origin, Origin::Vendor(_)))
     }
 
     /// What an add-on is tied to.
@@ -294,6 +303,8 @@ pub struct Facts {
     /// The files among which are those that decide which GPUs it serves.
     #[serde(skip_serializing_if = "is_default")]
     pub kernels: Vec<KernelFile>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub amd_kernels: Vec<BundleFile>,
 }
 
 impl Facts {

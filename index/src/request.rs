@@ -27,14 +27,12 @@ impl Request {
         let public = range.iter().map(|part| {
             let text = part.to_string();
             let Some((public, local)) = text.split_once('+') else { return part.clone() };
-            let known = local
-                .split('.')
-                .filter(|word| word.parse::<VariantRequest>().is_ok_and(|own| own.named.features.is_empty()));
             if !text.starts_with('=') {
                 return part.clone();
             }
-            if known.clone().next().is_some() {
-                request.variant = text::join(known, "-").parse().unwrap_or_default();
+            let known = Variant::tokens_in(local);
+            if !known.is_empty() {
+                request.variant = known.join("-").parse().unwrap_or_default();
             }
             public.parse().unwrap_or_else(|_| part.clone())
         });
@@ -71,6 +69,7 @@ impl Request {
             (*cpu, variant.is_cpu_only()),
             (*any_gpu, !variant.is_cpu_only()),
             (named.cuda, variant.cuda),
+            (named.rocm, variant.rocm && named.allows_rocm_of(variant)),
             (named.opencl, variant.opencl),
             (named.debug, variant.debug),
             (named.cuda_major.is_some(), variant.toolkit().is_some_and(|toolkit| named.allows_toolkit(toolkit))),
@@ -78,6 +77,7 @@ impl Request {
         self.allows(version)
             && implications.iter().all(|(is_asked, is_so)| !is_asked || *is_so)
             && named.sms.is_subset(&variant.sms)
+            && named.gfx.is_subset(&variant.gfx)
             && named.features.is_subset(&variant.features)
     }
 

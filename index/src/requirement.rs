@@ -49,10 +49,10 @@ pub fn accepts(requirement: &Requirement, version: &str) -> bool {
     }
 }
 
-/// Whether it allows one version alone.
-pub fn is_pin(requirement: &Requirement) -> bool {
-    let Some(VersionOrUrl::VersionSpecifier(range)) = &requirement.version_or_url else { return false };
-    range.iter().any(|part| *part.operator() == pep440_rs::Operator::Equal)
+/// The one version that it allows.
+pub fn pinned(requirement: &Requirement) -> Option<&pep440_rs::Version> {
+    let Some(VersionOrUrl::VersionSpecifier(range)) = &requirement.version_or_url else { return None };
+    range.iter().find(|part| *part.operator() == pep440_rs::Operator::Equal).map(|part| part.version())
 }
 
 /// For `#[serde(deserialize_with)]`.

@@ -50,7 +50,7 @@ pub struct Shelved {
     /// For a completed package: its name and `Release::build`. It is yanked and removed along with that.
     #[serde(default, skip_serializing_if = "is_default")]
     pub made_from: Option<(Name, String)>,
-    /// For a wheel that uses CUDA.
+    /// For a wheel that uses a GPU.
     #[serde(default, skip_serializing_if = "is_default")]
     pub facts: Option<WheelFacts>,
     pub artifact: Artifact,

@@ -6,8 +6,10 @@ use serde::{Deserialize, Serialize};
 use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 use crate::{
-    Error,
+    Dotted, Error,
     cuda::{CudaVersion, Sm},
+    rocm::Gfx,
+    text,
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -15,6 +17,7 @@ use crate::{
 pub enum Accelerator {
     Cpu,
     Cuda,
+    Rocm,
     OpenCl,
 }
 
@@ -23,12 +26,13 @@ impl fmt::Display for Accelerator {
         f.write_str(match self {
             Self::Cpu => "CPU",
             Self::Cuda => "CUDA",
+            Self::Rocm => "ROCm",
             Self::OpenCl => "OpenCL",
         })
     }
 }
 
-/// The variant of one build. With neither `cuda` nor `opencl` it is a CPU build.
+/// The variant of one build. With none of `cuda`, `rocm` and `opencl` it is a CPU build.
 #[derive(Debug, Clone, Default, PartialEq, Eq, SerializeDisplay, DeserializeFromStr)]
 pub struct Variant {
     pub cuda: bool,
@@ -37,13 +41,16 @@ pub struct Variant {
     pub cuda_major: Option<u32>,
     pub cuda_minor: Option<u32>,
     pub sms: BTreeSet<Sm>,
+    pub rocm: bool,
+    pub rocm_version: Option<Dotted>,
+    pub gfx: BTreeSet<Gfx>,
     pub debug: bool,
     pub features: BTreeSet<String>,
 }
 
 impl Variant {
     pub fn is_cpu_only(&self) -> bool {
-        !self.cuda && !self.opencl
+        !self.cuda && !self.rocm && !self.opencl
     }
 
     /// The oldest toolkit that the label allows.
@@ -61,6 +68,34 @@ impl Variant {
             && self.cuda_minor.is_none_or(|minor| minor == toolkit.minor)
     }
 
+    /// The words of a variant or of a wheel's local version. A dot parts them too, but for those in `rocm6.3`.
+    pub fn words(text: &str) -> Vec<String> {
+        let mut words = Vec::<String>::new();
+        for part in text.to_ascii_lowercase().split('-') {
+            let first = words.len();
+            for word in part.split('.') {
+                match words[first..].last_mut() {
+                    Some(last) if rocm_version_in(last).is_some() && word.parse::<u32>().is_ok() => {
+                        *last += &format!(".{word}");
+                    }
+                    _ => words.push(word.to_owned()),
+                }
+            }
+        }
+        words
+    }
+
+    /// The known tokens among the words of a local version.
+    pub fn tokens_in(local: &str) -> Vec<String> {
+        let is_token = |word: &String| word.parse::<VariantRequest>().is_ok_and(|own| own.named.features.is_empty());
+        Self::words(local).into_iter().filter(is_token).collect()
+    }
+
+    /// Whether `other` has the ROCm that this names.
+    pub fn allows_rocm_of(&self, other: &Self) -> bool {
+        self.rocm_version.as_ref().is_none_or(|own| other.rocm_version.as_ref().is_some_and(|it| it.starts_with(own)))
+    }
+
     fn tokens(&self) -> Vec<String> {
         let mut tokens = Vec::new();
         match (self.cuda_major, self.cuda_minor) {
@@ -69,6 +104,10 @@ impl Variant {
             _ if self.cuda => tokens.push("cuda".to_owned()),
             _ => {}
         }
+        if self.rocm {
+            tokens.push(format!("rocm{}", text::list(&self.rocm_version)));
+        }
+        tokens.extend(self.gfx.iter().map(Gfx::to_string));
         tokens.extend(self.opencl.then(|| "opencl".to_owned()));
         tokens.extend(self.sms.iter().map(|sm| format!("sm{}", sm.number())));
         tokens.extend(self.features.iter().cloned());
@@ -98,13 +137,17 @@ impl Variant {
     }
 }
 
+fn rocm_version_in(word: &str) -> Option<Dotted> {
+    word.strip_prefix("rocm").filter(|rest| rest.bytes().all(|one| one.is_ascii_digit() || one == b'.'))?.parse().ok()
+}
+
 impl FromStr for Variant {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
         match text.parse()? {
             VariantRequest { any_gpu: true, .. } => {
-                Err(Error::usage("`gpu` is for requests; a build's variant says `cuda` or `opencl`"))
+                Err(Error::usage("`gpu` is for requests; a build's variant says `cuda`, `rocm` or `opencl`"))
             }
             request => Ok(request.named),
         }
@@ -114,7 +157,7 @@ impl FromStr for Variant {
 impl fmt::Display for Variant {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let cpu = self.is_cpu_only().then(|| "cpu".to_owned());
-        f.pad(&crate::text::join(cpu.into_iter().chain(self.tokens()), "-"))
+        f.pad(&text::join(cpu.into_iter().chain(self.tokens()), "-"))
     }
 }
 
@@ -127,7 +170,8 @@ pub struct VariantRequest {
 }
 
 impl VariantRequest {
-    pub(crate) const KNOWN_TOKENS: &str = "cpu, cuda, opencl, gpu, cuXY (cu11, cu115), smXY (sm61), debug";
+    pub(crate) const KNOWN_TOKENS: &str =
+        "cpu, cuda, rocm, opencl, gpu, cuXY (cu11, cu115), smXY (sm61), rocmX.Y, gfxNNN (gfx90a), debug";
 
     pub(crate) fn cuda() -> Self {
         Self { named: Variant { cuda: true, ..Variant::default() }, ..Self::default() }
@@ -143,7 +187,7 @@ impl FromStr for VariantRequest {
 
     fn from_str(text: &str) -> Result<Self, Error> {
         let mut request = Self::default();
-        for token in text.to_ascii_lowercase().split(['-', '.']) {
+        for token in Variant::words(text).iter().map(String::as_str) {
             let named = &mut request.named;
             let digits_after = |prefix| {
                 token.strip_prefix(prefix).filter(|rest| !rest.is_empty() && rest.bytes().all(|b| b.is_ascii_digit()))
@@ -153,6 +197,17 @@ impl FromStr for VariantRequest {
                 "gpu" => request.any_gpu = true,
                 "cuda" => named.cuda = true,
                 "opencl" => named.opencl = true,
+                "rocm" => named.rocm = true,
+                _ if let Some(version) = rocm_version_in(token) => {
+                    named.rocm = true;
+                    named.rocm_version = Some(version);
+                }
+                _ if let Some(gfx) =
+                    token.parse().ok().filter(|gfx: &Gfx| gfx.processor() == token && gfx.is_processor()) =>
+                {
+                    named.rocm = true;
+                    named.gfx.insert(gfx);
+                }
                 "debug" => named.debug = true,
                 _ if let Some(digits) = digits_after("cu") => named.read_toolkit(token, digits)?,
                 _ if digits_after("sm").or(digits_after("sm_")).is_some() => {
@@ -170,6 +225,9 @@ impl FromStr for VariantRequest {
                 }
             }
         }
+        if request.named.cuda && request.named.rocm {
+            return Err(Error::usage(format!("`{text}` asks for both CUDA and ROCm")).hint("keep one of them"));
+        }
         if request.cpu && (request.any_gpu || !request.named.is_cpu_only()) {
             return Err(
                 Error::usage(format!("`{text}` asks for both a CPU build and a GPU build")).hint("keep one of them")
@@ -183,6 +241,6 @@ impl fmt::Display for VariantRequest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let general = [(self.cpu, "cpu"), (self.any_gpu, "gpu")];
         let general = general.into_iter().filter(|(asked, _)| *asked).map(|(_, token)| token.to_owned());
-        f.write_str(&crate::text::join(general.chain(self.named.tokens()), "-"))
+        f.write_str(&text::join(general.chain(self.named.tokens()), "-"))
     }
 }

@@ -10,6 +10,7 @@ use crate::{
     cuda::{self, CudaVersion, NvidiaLibrary},
     record::is_default,
     requirement,
+    rocm::BundleFile,
 };
 
 #[serde_with::apply(_ => #[serde(skip_serializing_if = "is_default")])]
@@ -31,6 +32,8 @@ pub struct NativeCode {
     pub alternatives: Vec<(CudaVersion, Part)>,
     /// NVIDIA's libraries that it loads, and leaves to the system to have.
     pub unsupplied: BTreeSet<String>,
+    /// Also of its plugins, which an AMD GPU has opened.
+    pub amd_kernels: Vec<BundleFile>,
     /// The libraries that could not be read.
     pub unreadable: Vec<String>,
 }
@@ -66,6 +69,10 @@ impl NativeCode {
 
     pub fn uses_cuda(&self) -> bool {
         !self.unsupplied.is_empty() || self.parts().any(|part| part.toolkit.is_some() || !part.facts.kernels.is_empty())
+    }
+
+    pub fn uses_gpu(&self) -> bool {
+        self.uses_cuda() || !self.amd_kernels.is_empty()
     }
 
     /// Its framework has loaded NVIDIA's libraries before it.

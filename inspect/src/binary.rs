@@ -8,6 +8,7 @@ use std::{
 use mlpkg_index::{
     Arch, Dotted, Os, Result,
     cuda::{Kernels, Target},
+    rocm::BundleFile,
 };
 use serde::Serialize;
 
@@ -99,6 +100,12 @@ impl Binary {
             Self::MachO(_) => return None,
         };
         (!kernels.0.is_empty()).then_some(kernels)
+    }
+
+    /// As a file at `path` of some package.
+    pub fn amd_kernels(&self, path: &str) -> Option<BundleFile> {
+        let elf = self.as_elf().filter(|elf| !elf.bundles.0.is_empty())?;
+        Some(BundleFile { file: path.to_owned(), size: elf.bundles_size, bundles: elf.bundles.clone() })
     }
 
     pub fn symbols(&self) -> Option<&Symbols> {

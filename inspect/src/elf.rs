@@ -6,7 +6,11 @@ use std::{
     sync::Arc,
 };
 
-use mlpkg_index::{Arch, Dotted, Error, Result, cuda::Kernels};
+use mlpkg_index::{
+    Arch, Dotted, Error, Result,
+    cuda::Kernels,
+    rocm::{Bundles, Gfx},
+};
 use object::{
     Endianness, ReadCache, ReadRef, StringTable, elf,
     read::elf::{Dyn, FileHeader, ProgramHeader, SectionHeader, Sym},
@@ -16,7 +20,7 @@ use serde::Serialize;
 use crate::{
     Depth, Symbols,
     binary::{KernelReport, MAX_TABLE_SIZE, text},
-    fatbin, opened,
+    fatbin, offload, opened,
 };
 
 /// The second holds relocatable device code, which counts only where it was never linked into the first.
@@ -65,6 +69,8 @@ pub struct Elf {
     pub opens: BTreeSet<String>,
     pub kernels: Kernels,
     pub kernels_size: Option<u64>,
+    pub bundles: Bundles,
+    pub bundles_size: u64,
     /// Shared, so that a copy is cheap.
     pub symbols: Arc<Symbols>,
     /// The loader that starts it. It is read with the symbols.
@@ -88,7 +94,7 @@ impl Elf {
 
 fn read_class<H: FileHeader<Endian = Endianness>>(reader: impl Read + Seek, depth: Depth) -> Result<Elf> {
     let cache = ReadCache::new(reader);
-    let (mut facts, Ranges { fatbins, constants }) =
+    let (mut facts, Ranges { fatbins, bundles, constants }) =
         read_tables::<H>(&cache, depth).map_err(|error| error.within("the ELF file is truncated or damaged"))?;
     let mut reader = cache.into_inner();
     if depth >= Depth::Opened
@@ -106,6 +112,11 @@ fn read_class<H: FileHeader<Endian = Endianness>>(reader: impl Read + Seek, dept
                 facts.kernels_size = Some(size);
             }
         }
+        if let Some((offset, size)) = bundles {
+            reader.seek(SeekFrom::Start(offset))?;
+            facts.bundles = offload::scan(&mut reader, size)?;
+            facts.bundles_size = size;
+        }
     }
     Ok(facts)
 }
@@ -113,6 +124,7 @@ fn read_class<H: FileHeader<Endian = Endianness>>(reader: impl Read + Seek, dept
 /// The offset and size of each section that is too large to be read whole.
 struct Ranges {
     fatbins: Vec<(u64, u64)>,
+    bundles: Option<(u64, u64)>,
     constants: Option<(u64, u64)>,
 }
 
@@ -143,11 +155,13 @@ fn read_tables<'a, H: FileHeader<Endian = Endianness>>(data: impl ReadRef<'a>, d
     let named = |name: &[u8]| sections.iter().skip(1).find(|section| names.get(section.sh_name(endian)) == Ok(name));
     let file_size = data.len().unwrap_or_default();
     let fatbins: Vec<_> = FATBIN_SECTIONS.iter().filter_map(|name| named(name)?.file_range(endian)).collect();
-    if fatbins.iter().any(|(offset, size)| offset.saturating_add(*size) > file_size) {
+    let bundles = named(b".hip_fatbin").and_then(|section| section.file_range(endian));
+    if fatbins.iter().chain(&bundles).any(|(offset, size)| offset.saturating_add(*size) > file_size) {
         return Err(Error::failed("the GPU code runs past the end of the file"));
     }
 
-    let ranges = Ranges { fatbins, constants: named(b".rodata").and_then(|section| section.file_range(endian)) };
+    let ranges =
+        Ranges { fatbins, bundles, constants: named(b".rodata").and_then(|section| section.file_range(endian)) };
     let mut facts = Elf { arch: arch(header, endian), has_executable_stack, ..Elf::default() };
     if let Some(section) = named(b".note.gnu.property").filter(|_| depth >= Depth::Opened) {
         facts.cpu_feature = needed_cpu_feature(table(section)?);
@@ -298,6 +312,7 @@ impl Serialize for Elf {
             glibcxx: &'a Option<Dotted>,
             cxxabi: &'a Option<Dotted>,
             opencl: bool,
+            gfx: BTreeSet<&'a Gfx>,
             #[serde(flatten)]
             kernels: KernelReport<'a>,
         }
@@ -312,6 +327,7 @@ impl Serialize for Elf {
             glibcxx: &self.glibcxx,
             cxxabi: &self.cxxabi,
             opencl: self.uses_opencl,
+            gfx: self.bundles.targets(),
             kernels: (&self.kernels).into(),
         };
         report.serialize(serializer)

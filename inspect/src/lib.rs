@@ -11,6 +11,7 @@ mod macho;
 mod member;
 mod metadata;
 mod native_code;
+pub mod offload;
 mod opened;
 mod packed;
 mod pe;

@@ -48,6 +48,7 @@ impl Libraries {
         let Self { read: mut libraries, mut unreadable } = self;
         let is_optional = |path: &str| deciding::is_optional_plugin(name.as_str(), path);
         let contained = BTreeSet::from_iter(libraries.iter().map(|(path, _)| file_name(path).to_owned()));
+        let amd_kernels = libraries.iter().filter_map(|(path, binary)| binary.amd_kernels(path)).collect();
         unreadable.retain(|path| !is_optional(path));
         libraries.retain(|(path, _)| {
             let is_for_one_feature = NvidiaLibrary::of(file_name(path)).is_some_and(|library| !library.decides_gpus());
@@ -60,7 +61,7 @@ impl Libraries {
             let toolkit = if toolkits.len() > 1 { deciding::toolkit_of_alternative(&path) } else { None };
             parts.entry(toolkit).or_default().push((path, binary));
         }
-        let mut code = NativeCode { unreadable, ..NativeCode::default() };
+        let mut code = NativeCode { amd_kernels, unreadable, ..NativeCode::default() };
         let mut core = Vec::new();
         for (toolkit, libraries) in parts {
             let libraries = always_loaded(libraries);
@@ -82,6 +83,7 @@ impl Libraries {
 
 fn part_of(libraries: &[(String, Binary)], contained: &BTreeSet<String>) -> Part {
     let mut facts = summarize(libraries);
+    facts.amd_kernels.clear();
     for file in &mut facts.kernels {
         let own = libraries.iter().find(|(path, _)| *path == file.file);
         file.size = own.and_then(|(_, binary)| binary.as_elf()?.kernels_size);

@@ -50,6 +50,7 @@ pub fn summarize(binaries: &[(String, Binary)]) -> Facts {
         glibcxx: elves().filter_map(libstdcxx_floor).max().filter(|_| needs.contains("libstdc++.so.6")),
         needs,
         kernels: kernels.collect(),
+        amd_kernels: binaries.iter().filter_map(|(path, binary)| binary.amd_kernels(path)).collect(),
     }
 }
 
@@ -73,5 +74,7 @@ pub fn variant_of(binaries: &[(String, Binary)]) -> Variant {
         (None, Some(toolkit)) => variant.set_toolkit(toolkit),
         (None, None) => {}
     }
+    let has_bundles = all().filter_map(Binary::as_elf).any(|elf| !elf.bundles.0.is_empty());
+    variant.rocm = !variant.cuda && (has_bundles || needs().any(|library| library.starts_with("libamdhip64")));
     variant
 }

@@ -1,3 +1,4 @@
+#[allow(dead_code, reason = "bundles have a test of their own")]
 #[path = "../../tests/support/fatbin.rs"]
 mod fatbin;
 

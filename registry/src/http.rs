@@ -254,17 +254,37 @@ fn body(response: Response) -> impl Stream<Item = Result<impl AsRef<[u8]>, Failu
     response.bytes_stream().map_err(Failure::from)
 }
 
+async fn get_once(address: &Address, limit: u64, mut pace: Pace) -> Result<Option<Vec<u8>>, Failure> {
+    let response = pace.wait(send(address, 0)).await??;
+    // Buckets answer 403 for a missing key.
+    if [StatusCode::NOT_FOUND, StatusCode::FORBIDDEN].contains(&response.status()) {
+        return Ok(None);
+    }
+    collect(body(response.error_for_status()?), limit, pace).await.map(Some)
+}
+
 /// A small file, or `None` if the server has none. Past `limit` it is cut.
 pub(crate) fn get(address: &Address, limit: u64) -> Result<Option<Vec<u8>>> {
-    let work = retrying(async || {
-        let mut pace = Pace::start();
-        let response = pace.wait(send(address, 0)).await??;
-        // Buckets answer 403 for a missing key.
-        if [StatusCode::NOT_FOUND, StatusCode::FORBIDDEN].contains(&response.status()) {
-            return Ok(None);
-        }
-        collect(body(response.error_for_status()?), limit, pace).await.map(Some)
-    });
+    let work = retrying(async || get_once(address, limit, Pace::start()).await);
+    block_on(work).context(|| format!("cannot fetch {address}"))
+}
+
+/// As `get`, for a server that the command can do without. It gets a few seconds, and one more try after an error.
+pub fn get_promptly(url: &Url, limit: u64) -> Result<Option<Vec<u8>>> {
+    network::require_upstream()?;
+    let address = Address::new(url.clone());
+    let attempt =
+        async || get_once(&address, limit, Pace { deadline: Instant::now() + patience() / 3, ..Pace::start() }).await;
+    let work = async {
+        let answer = match attempt().await {
+            Err(Failure::Transient(_)) => attempt().await,
+            answer => answer,
+        };
+        answer.map_err(|failure| match failure {
+            Failure::Slow => Error::failed(format!("it gave no answer in {:.1?}", patience() / 3)),
+            Failure::Transient(error) | Failure::Cut(error) | Failure::Final(error) => error,
+        })
+    };
     block_on(work).context(|| format!("cannot fetch {address}"))
 }
 

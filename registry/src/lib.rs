@@ -32,7 +32,7 @@ mod store;
 mod writer;
 
 pub use draft::Draft;
-pub use http::download;
+pub use http::{download, get_promptly};
 pub use keys::Keys;
 pub use layout::is_installer_name;
 pub use publisher::Publisher;

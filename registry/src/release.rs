@@ -45,7 +45,7 @@ pub fn describe_wheel(file: WheelName, mut wheel: Wheel, stated: Option<&Variant
     }
     wheel.binaries.retain(|(_, binary)| Some(binary.os()) == platform.os);
     let (name, in_name) = split_name(&file.distribution, &wheel)?;
-    let local = Vec::from_iter(file.version.local().iter().map(ToString::to_string));
+    let local = Variant::words(&mlpkg_index::text::join(file.version.local(), "."));
     let labelled = stated.cloned().or(variant_in(local.clone())).or(in_name);
     let mut variant = labelled.unwrap_or_else(|| mlpkg_inspect::variant_of(&wheel.binaries));
     if stated.is_none() {
@@ -90,7 +90,7 @@ fn is_token(word: &str) -> bool {
     word.parse::<VariantRequest>().is_ok_and(|token| token.named.features.is_empty())
 }
 
-/// The rest of a local version, as one feature, so that `+rocm6.3` and `+rocm6.4` stay two builds.
+/// The rest of a local version, as one feature, so that `+pt25` and `+pt26` stay two builds.
 fn feature_in(local: &[String]) -> Option<String> {
     let feature = mlpkg_index::text::join(local.iter().filter(|word| !is_token(word)), "_");
     let start = feature.chars().next()?;

@@ -8,6 +8,7 @@
 //! | `requirements`, `index_settings` | Requests as pip takes them; pip's and uv's settings |
 //! | `download`, `pip`, `git`, `transfer` | One file as it was published, through its ecosystem's client |
 //! | `uv`, `metadata_wheel` | Has uv choose versions, fetch wheels and build sources; shows it what mlpkg offers |
+//! | `vendor` | The indexes of a framework's makers |
 //! | `fetch` | Brings archives and source trees into the cache, by the best of those ways |
 //!
 //! The crate is internal to the `mlpkg` binary; `docs/architecture.md` maps the workspace.
@@ -30,6 +31,7 @@ pub mod shelves;
 mod sources;
 pub mod transfer;
 pub mod uv;
+pub mod vendor;
 
 pub use cache::{Cache, Usage};
 pub use home::Home;

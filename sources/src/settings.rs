@@ -1,10 +1,13 @@
 //! The site's settings and the user's: which registries are trusted, in which order, and what else may be used.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
 
 use fs_err as fs;
 use jiff::Timestamp;
-use mlpkg_index::{Context, Error, ErrorKind, Name, Result, Sha256, text};
+use mlpkg_index::{Context, Error, ErrorKind, Name, Result, Sha256, catalog, text};
 use mlpkg_registry::{Location, Registry};
 use mlpkg_system::{
     Secret,
@@ -32,6 +35,8 @@ struct SettingsFile {
     upstream: Option<bool>,
     #[serde(rename = "link-mode")]
     link_mode: Option<LinkMode>,
+    #[serde(default)]
+    indexes: BTreeMap<Name, String>,
     #[serde(default, rename = "registry")]
     registries: Vec<TrustedRegistry>,
 }
@@ -45,6 +50,8 @@ pub struct Settings {
     pub upstream_off_by: Option<PathBuf>,
     /// The user's outranks the site's.
     pub link_mode: Option<LinkMode>,
+    /// Where a vendor's indexes lie, or `off`. The user's outranks the site's.
+    pub indexes: BTreeMap<Name, Secret>,
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -75,9 +82,22 @@ impl Settings {
             if !path.try_exists().context(|| format!("cannot read {}", path.display()))? {
                 continue;
             }
-            let SettingsFile { catalog, upstream, link_mode, registries, .. } = from_versioned_toml(&path, FORMAT)?;
+            let SettingsFile { catalog: has_catalog, upstream, link_mode, indexes, registries, .. } =
+                from_versioned_toml(&path, FORMAT)?;
             settings.link_mode = link_mode.or(settings.link_mode);
-            for (is_on, off_by) in [(catalog, &mut settings.catalog_off_by), (upstream, &mut settings.upstream_off_by)]
+            for (name, place) in indexes {
+                if catalog::vendors().iter().all(|vendor| vendor.name != name) {
+                    let known = text::list(catalog::vendors().iter().map(|vendor| &vendor.name));
+                    return Err(Error::usage(format!(
+                        "{} names the index `{name}`, which is not known",
+                        path.display()
+                    ))
+                    .hint(format!("known indexes: {known}")));
+                }
+                settings.indexes.insert(name, Secret::around(place));
+            }
+            for (is_on, off_by) in
+                [(has_catalog, &mut settings.catalog_off_by), (upstream, &mut settings.upstream_off_by)]
             {
                 *off_by = off_by.take().or((is_on == Some(false)).then(|| path.clone()));
             }

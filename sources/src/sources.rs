@@ -13,7 +13,7 @@ use mlpkg_system::{
     network::{self, Policy},
 };
 
-use crate::{Cache, Home, settings::Settings};
+use crate::{Cache, Home, settings::Settings, vendor};
 
 /// The trusted registries, the catalog, and the cache of what came from them or from upstream.
 pub struct Sources<'a> {
@@ -37,6 +37,7 @@ pub(crate) struct OpenRegistries {
     pub(crate) holders: BTreeMap<Sha256, Location>,
     /// Locked files that a registry has a copy of, wherever they came from. Each with its size.
     pub(crate) copies: BTreeMap<Sha256, u64>,
+    pub(crate) vendors: vendor::Seen,
 }
 
 impl<'a> Sources<'a> {

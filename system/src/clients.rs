@@ -104,7 +104,7 @@ pub fn missing() -> BTreeSet<Ecosystem> {
 pub fn pick(alternatives: &[Artifact]) -> Option<&Artifact> {
     let usable = alternatives.iter().find(|artifact| match &artifact.origin {
         Origin::Upstream(purl) => !missing().contains(&purl.ecosystem),
-        Origin::Blob | Origin::Url(_) => true,
+        Origin::Blob | Origin::Url(_) | Origin::Vendor(_) => true,
     });
     usable.or(alternatives.first())
 }

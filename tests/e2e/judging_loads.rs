@@ -2,7 +2,7 @@
 
 use crate::{
     judging::{for_gpus, index, installed, lab},
-    support::{Lab, fatbin::compile, wheel::Wheel},
+    support::{Exits, Lab, fatbin::compile, wheel::Wheel},
 };
 
 const OPEN: &str = "import ctypes, os\nctypes.CDLL(os.path.dirname(__file__) + '/libcore.so')\n";
@@ -76,4 +76,16 @@ fn a_package_with_a_spec_must_run_even_as_a_dependency() {
     lab.untouched(&mut lab.mlpkg("install app==2 --python env"), 3).says("ctranslate2 2: no kernels for sm_61");
     let ran = lab.untouched(&mut lab.mlpkg("install app numpy --python env"), 1);
     ran.says("ctranslate2 1 failed its load check").says("<smoke test>");
+}
+
+#[test]
+fn the_caps_of_a_spec_hold_for_every_release() {
+    let lab = lab();
+    index(&lab, [Wheel::new("numpy", "2.5"), Wheel::new("numpy", "2.6")]);
+    index(&lab, [Wheel::new("tensorflow_cpu", "1").requires("numpy").file("tensorflow/__init__.py", "")]);
+    lab.ok("install tensorflow-cpu --python env --dry-run").says("+ numpy 2.5");
+    lab.mlpkg("install tensorflow-cpu numpy==2.6 --python env").exits(3).says("works only with numpy<2.6");
+    lab.unpack(Wheel::new("numpy", "2.6"));
+    lab.unpack(Wheel::new("tensorflow_cpu", "1").requires("numpy"));
+    lab.mlpkg("doctor env").exits(1).says("works only with numpy<2.6, and numpy 2.6 is installed");
 }

@@ -4,6 +4,7 @@
 mod support;
 
 mod add_on;
+mod amd;
 mod atomicity;
 mod build;
 mod build_sources;
@@ -40,3 +41,4 @@ mod specs;
 mod swap;
 mod target;
 mod transport;
+mod vendor;

@@ -1,4 +1,4 @@
-//! Fatbins with real headers and empty payloads, and libraries that carry them.
+//! Fatbins and offload bundles with real headers and empty payloads, and libraries that carry them.
 
 use std::{fs, path::Path, process::Command};
 
@@ -20,11 +20,23 @@ pub(crate) fn container(entries: &[(u16, u32, u64)]) -> Vec<u8> {
     bytes
 }
 
+/// One plain bundle, with an entry for the host and one for each of `targets`.
+pub(crate) fn bundle(targets: &[&str]) -> Vec<u8> {
+    let devices = targets.iter().map(|target| format!("hipv4-amdgcn-amd-amdhsa--{target}"));
+    let mut bytes = [&b"__CLANG_OFFLOAD_BUNDLE__"[..], &(targets.len() as u64 + 1).to_le_bytes()].concat();
+    for id in std::iter::once("host-x86_64-unknown-linux--".to_owned()).chain(devices) {
+        bytes.extend([0, 0, id.len() as u64].map(u64::to_le_bytes).concat());
+        bytes.extend(id.bytes());
+    }
+    bytes
+}
+
 /// Compiles C to the shared library `folder/name`, with `fatbin` as its GPU code.
 pub(crate) fn compile(folder: &Path, name: &str, source: &str, fatbin: &[u8], flags: &[&str]) -> Vec<u8> {
     let bytes: Vec<String> = fatbin.iter().map(u8::to_string).collect();
+    let place = if fatbin.starts_with(b"__CLANG") { ".hip_fatbin" } else { ".nv_fatbin" };
     let section = format!(
-        "__attribute__((section(\".nv_fatbin\"), aligned(8))) const unsigned char gpu[] = {{{}}};",
+        "__attribute__((section(\"{place}\"), aligned(8))) const unsigned char gpu[] = {{{}}};",
         bytes.join(",")
     );
     fs::create_dir_all(folder).unwrap();

@@ -10,6 +10,7 @@ pub(crate) mod project;
 pub(crate) mod server;
 pub(crate) mod source;
 pub(crate) mod universe;
+pub(crate) mod vendor;
 mod venv;
 pub(crate) mod wheel;
 
@@ -90,6 +91,9 @@ impl Lab {
             "LD_LIBRARY_PATH",
             "CUDA_VISIBLE_DEVICES",
             "CUDA_DEVICE_ORDER",
+            "HIP_VISIBLE_DEVICES",
+            "ROCR_VISIBLE_DEVICES",
+            "HSA_OVERRIDE_GFX_VERSION",
         ] {
             command.env_remove(name);
         }

@@ -82,7 +82,8 @@ impl Server {
 fn reply(mut stream: TcpStream, folder: &Path, path: &str, from: usize, how: Reply) -> io::Result<()> {
     let file = if path.ends_with('/') { folder.join(path).join("index.html") } else { folder.join(path) };
     let kind = if file.ends_with("index.html") { "Content-Type: text/html\r\n" } else { "" };
-    let (how, bytes) = fs::read(file).map_or((Reply::Status(404), Vec::new()), |bytes| (how, bytes));
+    let absent = if matches!(how, Reply::Status(403)) { how } else { Reply::Status(404) };
+    let (how, bytes) = fs::read(file).map_or((absent, Vec::new()), |bytes| (how, bytes));
     let mut head = |status: u16, headers: String| {
         write!(stream, "HTTP/1.1 {status} X\r\nConnection: close\r\n{kind}{headers}\r\n")
     };

@@ -6,7 +6,7 @@ use zip::{ZipWriter, write::SimpleFileOptions};
 
 use super::{
     Lab,
-    fatbin::{SASS, compile, container},
+    fatbin::{SASS, bundle, compile, container},
 };
 
 pub(crate) struct Wheel {
@@ -43,13 +43,24 @@ impl Wheel {
 
     /// Adds a library whose kernels are machine code for `sms`.
     pub(crate) fn kernels(self, lab: &Lab, path: &str, sms: &[u32]) -> Self {
-        type Library = (String, Vec<u32>);
+        self.gpu_code(lab, path, container(&Vec::from_iter(sms.iter().map(|sm| (SASS, *sm, 0)))))
+    }
+
+    pub(crate) fn amd_kernels(self, lab: &Lab, path: &str, targets: &[&str]) -> Self {
+        self.gpu_code(lab, path, bundle(targets))
+    }
+
+    fn gpu_code(self, lab: &Lab, path: &str, code: Vec<u8>) -> Self {
+        type Library = (String, Vec<u8>);
         static COMPILED: Mutex<BTreeMap<Library, Vec<u8>>> = Mutex::new(BTreeMap::new());
         let name = path.rsplit('/').next().unwrap();
-        let fatbin = container(&Vec::from_iter(sms.iter().map(|sm| (SASS, *sm, 0))));
         let mut compiled = COMPILED.lock().unwrap();
-        let entry = compiled.entry((name.to_owned(), sms.to_vec()));
-        self.file(path, entry.or_insert_with(|| compile(&lab.path("objects"), name, "", &fatbin, &[])))
+        let entry = compiled.entry((name.to_owned(), code.clone()));
+        self.file(path, entry.or_insert_with(|| compile(&lab.path("objects"), name, "", &code, &[])))
+    }
+
+    pub(crate) fn metadata(&self) -> &str {
+        &self.metadata
     }
 
     pub(crate) fn summary(mut self, text: &str) -> Self {

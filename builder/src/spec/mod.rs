@@ -11,7 +11,7 @@ use std::{
 
 use mlpkg_index::{
     Artifact, Binding, Context, Edit, Error, ErrorKind, LibraryRule, Name, Native, Origin, Package, Purl, Recipe,
-    RelativePath, Release, Result, Sha256, Upstream, Variant, Version,
+    RelativePath, Release, Result, Sha256, Upstream, Variant, Vendor, Version,
     cuda::{CudaVersion, Quorum},
     text,
 };
@@ -47,6 +47,7 @@ pub struct Spec {
     #[serde(default, rename = "component")]
     pub components: Vec<ComponentSpec>,
     upstream: Option<Spanned<Upstream>>,
+    pub vendor: Option<Vendor>,
     #[serde(default, rename = "distribution")]
     pub distributions: Vec<DistributionSpec>,
     #[serde(default, rename = "library")]

@@ -11,7 +11,7 @@ use std::{path::PathBuf, str::FromStr};
 use catalog::CatalogCommand;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use mlpkg_environment::Destinations;
-use mlpkg_index::{Dotted, Error, Name, cuda::Sm, resolve::BuildPolicy};
+use mlpkg_index::{Dotted, Error, GpuArch, Name, resolve::BuildPolicy};
 use mlpkg_system::link::LinkMode;
 use project::{HookCommand, LockArgs, SyncArgs};
 use registry::{MirrorArgs, RegistryCommand};
@@ -359,8 +359,8 @@ pub(crate) struct NetworkArgs {
 }
 
 /// One value of `--gpu`. It is empty for `none`.
-#[derive(Clone, Copy)]
-pub(crate) struct GpuArg(pub(crate) Option<Sm>);
+#[derive(Clone)]
+pub(crate) struct GpuArg(pub(crate) Option<GpuArch>);
 
 impl std::str::FromStr for GpuArg {
     type Err = mlpkg_index::Error;
@@ -376,8 +376,8 @@ pub(crate) struct HostArgs {
     /// A host file, as `mlpkg host --json` writes it [env: MLPKG_HOST]
     #[arg(long, value_name = "FILE")]
     pub(crate) host: Option<PathBuf>,
-    /// The target's GPUs in place of the detected ones, as in sm61, or `none`; repeatable
-    #[arg(long, value_name = "SM", value_delimiter = ',', value_parser = parsed::<GpuArg>)]
+    /// The target's GPUs in place of the detected ones, as in V100, sm61 or gfx90a, or `none`; repeatable
+    #[arg(long, value_name = "GPU", value_delimiter = ',', value_parser = parsed::<GpuArg>)]
     pub(crate) gpu: Vec<GpuArg>,
     /// The target's NVIDIA driver, as in 535.183
     #[arg(long, value_name = "VERSION", value_parser = parsed::<Dotted>)]

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use indicatif::HumanBytes;
 use mlpkg_index::{
-    Component, Dotted, Os, Package, RPackage, Release, Request, Result, SourceRoute, Variant, Version, cuda::Target,
-    text,
+    Component, Declared, Dotted, Os, Package, RPackage, Release, Request, Result, SourceRoute, Variant, Version,
+    catalog, cuda::Target, rocm::Gfx, text,
 };
 use mlpkg_sources::{Sources, indexes};
 use mlpkg_system::Reporter;
@@ -39,6 +39,7 @@ struct Build<'a> {
     python_tags: Vec<&'a String>,
     sass: BTreeSet<Target>,
     ptx: BTreeSet<Target>,
+    gfx: BTreeSet<&'a Gfx>,
     oldest_driver: Option<Dotted>,
     /// To download, with its first closure.
     size: u64,
@@ -63,6 +64,7 @@ impl<'a> Build<'a> {
             python_tags: release.python.iter().flat_map(|binding| &binding.tags).collect(),
             sass: kernels().flat_map(|fatbins| fatbins.sass().common).collect(),
             ptx: kernels().flat_map(|fatbins| fatbins.ptx().common).collect(),
+            gfx: release.facts.amd_kernels.iter().flat_map(|file| file.bundles.targets()).collect(),
             oldest_driver: release
                 .variant
                 .toolkit()
@@ -92,7 +94,7 @@ impl<'a> Build<'a> {
                 Some(tag) => tag.to_string(),
                 None => self.python.as_deref().unwrap_or_default().replace(' ', ""),
             },
-            text::join(code, " "),
+            text::join(code.chain(self.gfx.iter().map(ToString::to_string)), " "),
             self.oldest_driver.as_ref().map(ToString::to_string).unwrap_or_default(),
             HumanBytes(self.size).to_string(),
             note.unwrap_or_default(),
@@ -165,6 +167,11 @@ impl<'a> RBuild<'a> {
     }
 }
 
+fn declared_row(Declared { name, versions, arch, sass, gfx }: &Declared) -> [String; 4] {
+    let code = sass.iter().map(ToString::to_string).chain(gfx.iter().map(ToString::to_string));
+    [name.to_string(), text::list(versions), text::list(arch), text::join(code, " ")]
+}
+
 pub(super) fn info(package: &str, network: &NetworkArgs, terminal: &Terminal) -> Result<()> {
     let request: Request = package.parse()?;
     let sources = &Sources::new(terminal, network.offline)?;
@@ -186,10 +193,12 @@ pub(super) fn info(package: &str, network: &NetworkArgs, terminal: &Terminal) ->
         package.r.iter().flat_map(RBuild::all).filter(|build| request.allows(build.version)).collect();
     let targets = [("python", package.has_python()), ("r", !bindings.is_empty()), ("prefix", package.suits_prefix())];
     let targets: Vec<_> = targets.iter().filter_map(|(name, is_offered)| is_offered.then_some(name)).collect();
+    let vendor = catalog::vendors().iter().find(|vendor| vendor.framework == package.name && !found.is_owned);
+    let declared = Vec::from_iter(vendor.iter().flat_map(|vendor| &vendor.variants));
     let report = json!({
         "name": package.name, "summary": package.summary, "indexes": found.indexes,
         "features": package.features(), "framework": package.framework(), "releases": builds, "recipes": recipes,
-        "r_bindings": bindings, "targets": targets,
+        "r_bindings": bindings, "targets": targets, "declared": declared,
     });
     terminal.result(&report, || {
         let distinct = |values: BTreeSet<&str>| Some(text::join(values, "; "));
@@ -204,8 +213,19 @@ pub(super) fn info(package: &str, network: &NetworkArgs, terminal: &Terminal) ->
         ]));
         if !builds.is_empty() {
             let header = ["VERSION", "VARIANT", "PLATFORM", "PYTHON", "GPU CODE", "DRIVER", "DOWNLOAD", ""];
-            lines.push("\nBinaries".to_owned());
+            lines.push(if declared.is_empty() { "\nBinaries" } else { "\nBinaries, as measured" }.to_owned());
             lines.extend(table([header.map(String::from)].into_iter().chain(builds.iter().map(Build::row))));
+        }
+        if let Some(vendor) = vendor {
+            lines.push(format!(
+                "\nOn the {} index, as declared and not measured; each is measured before it is installed",
+                vendor.name
+            ));
+            let header = ["VARIANT", "VERSIONS", "ARCH", "GPU CODE"].map(String::from);
+            lines.extend(table([header].into_iter().chain(declared.iter().map(|one| declared_row(one)))));
+            lines.push(
+                "unverified: that index has never been reached in a test, and nothing has run on an AMD GPU".to_owned(),
+            );
         }
         if !recipes.is_empty() {
             let header = ["VERSION", "VARIANT", "OS", "ON 2 CORES", ""];

@@ -49,8 +49,9 @@ fn describe(host: &Host) -> Vec<String> {
         ("R's libstdc++", host.r_glibcxx.as_ref().map(|version| format!("GLIBCXX_{version}"))),
         ("OpenCL driver", host.opencl.map(|found| if found { "yes" } else { "none" }.to_owned())),
         ("NVIDIA driver", Some(driver)),
-        ("GPU", host.gpus.is_empty().then(|| no_gpu.to_owned())),
+        ("GPU", (!host.has_gpu()).then(|| no_gpu.to_owned())),
     ];
     rows.extend(host.gpus.iter().map(|gpu| ("GPU", Some(gpu.to_string()))));
+    rows.extend(host.amd_gpus.iter().map(|gpu| ("GPU", Some(gpu.to_string()))));
     facts(rows)
 }

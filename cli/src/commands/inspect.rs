@@ -98,6 +98,7 @@ fn describe(binary: &Binary) -> Vec<String> {
                 ("RPATH", Some(elf.rpath.join(":"))),
                 ("RUNPATH", Some(elf.runpath.join(":"))),
                 ("floors", Some(text::list(floors))),
+                ("AMD code", Some(text::list(elf.bundles.targets()))),
                 ("OpenCL", elf.uses_opencl.then(|| "yes".to_owned())),
             ];
             ("ELF", rows)

@@ -8,7 +8,7 @@ use mlpkg_environment::LoadCheck;
 use mlpkg_index::{
     Accelerator, Error, RBinding, Result,
     cuda::Runs,
-    resolve::{Action, BuildPolicy, Choice, Reason, Resolution},
+    resolve::{Action, AmdPlan, BuildPolicy, Choice, Reason, Resolution},
     text,
 };
 use mlpkg_system::Reporter;
@@ -134,6 +134,9 @@ fn describe_choice(choice: &Choice) -> Vec<String> {
             None if gpu.sm.is_newer_than_tables() => format!("{name} has no code that is known to run on it"),
             None => format!("{name} could not be checked: this build holds no kernels of its own"),
         });
+    }
+    for AmdPlan { gpu, runs } in &choice.amd_gpus {
+        lines.extend(runs.iter().map(|code| format!("{gpu} will run the {code} code")));
     }
     lines.dedup();
     lines.extend(choice.passed_over.clone());

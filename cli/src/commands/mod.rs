@@ -84,11 +84,11 @@ fn overrides_of(args: &HostArgs) -> Result<HostOverrides> {
             .hint("`mlpkg host --json` writes one")?;
     }
     if !args.gpu.is_empty() {
-        let sms = Vec::from_iter(args.gpu.iter().filter_map(|gpu| gpu.0));
-        if !sms.is_empty() && sms.len() < args.gpu.len() {
+        let named = Vec::from_iter(args.gpu.iter().filter_map(|gpu| gpu.0.clone()));
+        if !named.is_empty() && named.len() < args.gpu.len() {
             return Err(Error::usage("--gpu names a GPU, and also `none`").hint("give only one of the two"));
         }
-        described.set_gpus(&sms);
+        described.set_gpus(&named);
     }
     if let Some(driver) = &args.driver {
         described.set_driver(driver.clone());

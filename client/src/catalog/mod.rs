@@ -96,6 +96,9 @@ pub fn generate(sources: &Sources<'_>, specs: &Path, out: &Path, options: &Optio
     for spec in all.iter().filter(|spec| options.only.is_empty() || options.only.contains(&spec.name)) {
         let written = generate_one(sources, spec, spec.record()?, &all, out, options);
         generated.extend(written.context(|| format!("cannot generate the record of {}", spec.name))?);
+        if let Some(vendor) = &spec.vendor {
+            generated.push(options.save(out.join(format!("vendors/{}.json", vendor.name)), vendor, 0, 0)?);
+        }
         for distribution in &spec.distributions {
             let written = generate_facts(sources, spec, distribution, out, options);
             generated.push(written.context(|| format!("cannot generate the facts of {}", distribution.name))?);

@@ -6,6 +6,7 @@ use mlpkg_index::{
     Dotted, Gpu, Host, KernelFile,
     cuda::{self, CudaVersion, Kernels, NvidiaLibrary, Support, Unserved},
     deciding,
+    rocm::{self, BundleFile},
 };
 use mlpkg_inspect::Binary;
 use mlpkg_system::{files::file_name, loader::Node};
@@ -29,6 +30,11 @@ impl Examiner {
         if let Some(kernels) = binary.kernels() {
             let toolkit = toolkit_of(binary, kernels);
             self.report.warnings.extend(cuda::doubt(&self.host.gpus, toolkit, self.host.cuda_driver().as_ref()));
+        }
+        if !is_in_package
+            && let Some(fault) = check_amd_code(&self.host, binary.amd_kernels(&node.path.to_string_lossy()).as_slice())
+        {
+            return Some(fault);
         }
         let decides = NvidiaLibrary::of(name).map_or(!is_in_package, |library| library.decides_gpus());
         if decides { check_file(&self.host, &self.host.gpus, &node.path, binary) } else { None }
@@ -65,6 +71,17 @@ impl Examiner {
             self.add(fault);
         }
     }
+}
+
+/// Each of `files` is named by its whole path.
+pub(super) fn check_amd_code(host: &Host, files: &[BundleFile]) -> Option<Fault> {
+    host.default_amd_gpus().iter().find_map(|gpu| {
+        let main = rocm::main_library(files, &gpu.gfx).filter(|main| main.bundles.serve(&gpu.gfx).is_none())?;
+        let path = Path::new(&main.file);
+        let detail = format!("{} has no kernels for {gpu}: it has {}", file_name(path), main.bundles.describe());
+        let fix = format!("install a build for {}; `mlpkg resolve NAME` looks for one", gpu.gfx.processor());
+        Some(Fault::new(FaultKind::NoKernels, path, detail, fix))
+    })
 }
 
 fn toolkit_of(binary: &Binary, kernels: &Kernels) -> Option<CudaVersion> {

@@ -122,7 +122,7 @@ impl Installer<'_> {
         host: &Host,
     ) -> Result<Checker<'c>> {
         let may_use_gpu = plan.steps.iter().any(|step| step.package.choice.accelerator != Accelerator::Cpu)
-            || (!host.gpus.is_empty() && candidates.iter().any(Candidate::uses_cuda));
+            || (host.has_gpu() && candidates.iter().any(Candidate::may_use_gpu));
         let machine =
             if may_use_gpu { self.machine.local(Some(interpreter))? } else { host::without_gpus(Some(interpreter))? };
         let memory = if self.options.reinstall { None } else { Some(self.sources.cache()?) };

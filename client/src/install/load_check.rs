@@ -107,8 +107,8 @@ pub(super) fn candidates<'a>(
 }
 
 impl Candidate<'_> {
-    pub(super) fn uses_cuda(&self) -> bool {
-        self.has_spec || self.code.uses_cuda()
+    pub(super) fn may_use_gpu(&self) -> bool {
+        self.has_spec || self.code.uses_gpu()
     }
 
     fn into_check(self, checker: &Checker<'_>, host: &Host) -> Check {
@@ -124,7 +124,9 @@ impl Candidate<'_> {
         let gpu = (has_gpus && !code.fit(&checker.machine, None).is_refusal()).then_some(Accelerator::Cuda);
         let rigour = match has_spec {
             true => Rigour::Stated,
-            false if code.uses_cuda() && !host.gpus.is_empty() && gpu.is_none() => Rigour::Elsewhere,
+            false if code.uses_gpu() && !host.gpu_arches().is_subset(&checker.machine.gpu_arches()) => {
+                Rigour::Elsewhere
+            }
             false => Rigour::Guessed,
         };
         Check { title, subject: Subject { binding, closure, gpu }, rigour, step: None }

@@ -3,24 +3,20 @@
 use std::{collections::BTreeSet, path::Path};
 
 use mlpkg_environment::{
-    GpuTarget, Transaction,
+    GpuTarget, ResolvedPackage, Transaction,
     python::{Distribution, Site},
 };
-use mlpkg_index::{Accelerator, Host, Request, Result, VariantRequest, cuda::Sm, text};
+use mlpkg_index::{Accelerator, GpuArch, Host, Request, Result, VariantRequest, text};
 use mlpkg_system::{Reporter, host::Machine};
 
 use crate::solve::{Solution, Wanted};
-
-fn sms_of(host: &Host) -> BTreeSet<Sm> {
-    host.gpus.iter().map(|gpu| gpu.sm).collect()
-}
 
 /// `machine`, as it counts for the environment at `root`. GPUs that the user states outrank the remembered ones.
 pub(crate) fn machine_for<'a>(machine: &Machine<'a>, root: &Path, reporter: &dyn Reporter) -> Result<Machine<'a>> {
     let mut overrides = machine.overrides.clone();
     let remembered = if overrides.states_gpus() { None } else { GpuTarget::read(root)? };
     if let Some(remembered) = remembered {
-        let here = sms_of(&machine.local(None)?);
+        let here = machine.local(None)?.gpu_arches();
         if here.is_empty() || (remembered.stated && here != remembered.gpus) {
             let gpus = Vec::from_iter(remembered.gpus);
             let driver = remembered.driver.iter().map(|driver| format!(" with driver {driver}")).collect::<String>();
@@ -42,9 +38,15 @@ pub(super) fn to_remember(
     solution: &Solution,
     root: &Path,
 ) -> Result<Option<GpuTarget>> {
-    let named = BTreeSet::from_iter(solution.packages.iter().flat_map(|one| one.request.variant.named.sms.clone()));
-    let target = match named.is_empty() || named == sms_of(host) {
-        true => GpuTarget::new(sms_of(host), host.driver.clone(), machine.overrides.states_gpus() || !named.is_empty()),
+    let mut named = BTreeSet::new();
+    for asked in solution.packages.iter().map(|one| &one.request.variant.named) {
+        named.extend(asked.sms.iter().copied().map(GpuArch::Nvidia));
+        named.extend(asked.gfx.iter().cloned().map(GpuArch::Amd));
+    }
+    let target = match named.is_empty() || named == host.gpu_arches() {
+        true => {
+            GpuTarget::new(host.gpu_arches(), host.driver.clone(), machine.overrides.states_gpus() || !named.is_empty())
+        }
         false => GpuTarget::new(named, None, true),
     };
     let is_same = |earlier: &GpuTarget| earlier.gpus == target.gpus && earlier.driver == target.driver;
@@ -55,18 +57,20 @@ pub(super) fn to_remember(
     Ok(is_news.then_some(target))
 }
 
-/// An environment that remembers nothing may still hold a CUDA build, which an upgrade must not take away unasked.
+/// An environment that remembers nothing may still hold a GPU build, which an upgrade must not take away unasked.
 pub(super) fn keep_accelerators(wanted: &mut Wanted, machine: &Machine<'_>, host: &Host, site: &Site<'_>) {
-    if !host.gpus.is_empty() || machine.overrides.states_gpus() {
+    if host.has_gpu() || machine.overrides.states_gpus() {
         return;
     }
     let mut requests = Vec::from_iter(wanted.requirements.named.iter().map(Request::of_requirement));
     requests.extend(wanted.requests.iter().map(|(request, _)| request.clone()));
-    for resolved in site.own().filter_map(Distribution::resolved).filter(|own| own.accelerator == Accelerator::Cuda) {
+    let is_for_gpus = |own: &&ResolvedPackage| [Accelerator::Cuda, Accelerator::Rocm].contains(&own.accelerator);
+    for resolved in site.own().filter_map(Distribution::resolved).filter(is_for_gpus) {
         let own = Vec::from_iter(requests.iter().filter(|request| request.name == resolved.name));
         if !own.is_empty() && own.iter().all(|request| request.variant == VariantRequest::default()) {
             let mut request = Request::bare(resolved.name.clone());
-            request.variant.named.cuda = true;
+            request.variant.named.cuda = resolved.accelerator == Accelerator::Cuda;
+            request.variant.named.rocm = resolved.accelerator == Accelerator::Rocm;
             request.variant.named.cuda_major = resolved.release.variant.cuda_major;
             wanted.requests.push((request, None));
         }

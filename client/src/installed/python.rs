@@ -121,12 +121,13 @@ pub(super) fn uninstall(
 
 /// A dependency may have been installed with a warning, and a CPU build on purpose, so their GPUs do not count.
 fn misfit(sources: &Sources<'_>, distribution: &Distribution, host: &Host) -> Result<Option<String>> {
-    let without_gpus = Host { gpus: Vec::new(), driver: None, cuda: None, driver_fault: None, ..host.clone() };
+    let without_gpus = host.without_gpus();
     if let Some(resolved) = distribution.resolved() {
         let mut request = Request::bare(resolved.name.clone());
         request.variant.named.cuda = resolved.accelerator == Accelerator::Cuda;
         request.variant.named.opencl = resolved.accelerator == Accelerator::OpenCl;
-        let host = if request.variant.named.cuda { host } else { &without_gpus };
+        request.variant.named.rocm = resolved.accelerator == Accelerator::Rocm;
+        let host = if request.variant.named.cuda || request.variant.named.rocm { host } else { &without_gpus };
         let resolution = resolved.judge(&request, host, None);
         let is_the_hosts =
             |reason| [Reason::Libc, Reason::CpuFeature, Reason::GpuArch, Reason::Driver].contains(&reason);

@@ -103,7 +103,10 @@ impl Lock {
     /// `folder` is where it will lie.
     pub(super) fn to_text(&self, folder: &Path) -> Result<String> {
         let mut all = self.entries.iter().flat_map(|entry| &entry.dependencies);
-        let format = if all.all(|one| Row::new(one, folder).fits_format_1()) { 1 } else { FORMAT };
+        let mut builds = self.entries.iter().flat_map(|entry| &entry.packages).map(|(_, resolved)| &resolved.release);
+        let is_plain = builds.all(|release| release.vendor_file().is_none() && !release.variant.rocm)
+            && self.entries.iter().all(|entry| entry.host.amd_gpus.is_empty());
+        let format = if is_plain && all.all(|one| Row::new(one, folder).fits_format_1()) { 1 } else { FORMAT };
         let mut text = format!("# Written by `mlpkg lock` from mlpkg.toml. Do not edit it.\nformat = {format}\n");
         let mut records = BTreeMap::new();
         text += &rows("requested", self.requested.iter())?;
@@ -188,7 +191,7 @@ mod tests {
     #[test]
     fn the_sample_of_each_format_opens_whole() {
         let folder = files::real(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/formats"));
-        for name in ["lock-1.toml", "lock-1-facts.toml", "lock-2.toml"] {
+        for name in ["lock-1.toml", "lock-1-facts.toml", "lock-2.toml", "lock-2-vendor.toml"] {
             let path = folder.join(name);
             let written = Lock::read(&path).unwrap().to_text(&folder).unwrap();
             assert_eq!(written, std::fs::read_to_string(&path).unwrap(), "{name}");

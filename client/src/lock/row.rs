@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use mlpkg_index::{Artifact, Error, Name, Origin, Purl, RelativePath, Result, Sha256, text};
+use mlpkg_index::{Artifact, Error, Name, Origin, Purl, RelativePath, Result, Sha256, VendorPlace, text};
 use mlpkg_sources::requirements::DirectSource;
 use mlpkg_system::files;
 use serde::{Deserialize, Serialize};
@@ -23,6 +23,8 @@ pub(super) struct Row {
     registry: bool,
     /// The name of its index in uv's settings.
     index: Option<String>,
+    /// The vendor's index that has it.
+    vendor: Option<VendorPlace>,
     /// The key of its facts among the lock's records.
     pub(super) facts: Option<String>,
     /// A directory, or with `sha256` a file.
@@ -46,6 +48,8 @@ impl Row {
             sha256: file.map(|file| file.sha256),
             registry: file.is_some_and(|file| file.origin == Origin::Blob),
             index: dependency.index.clone(),
+            vendor: file
+                .and_then(|file| if let Origin::Vendor(place) = &file.origin { Some(place.clone()) } else { None }),
             facts: None,
             path: None,
             editable: false,
@@ -85,7 +89,9 @@ impl Row {
     }
 
     pub(super) fn fits_format_1(&self) -> bool {
-        self.index.is_none() && self.file.as_ref().is_some_and(|file| file.as_str().ends_with(".whl"))
+        self.index.is_none()
+            && self.vendor.is_none()
+            && self.file.as_ref().is_some_and(|file| file.as_str().ends_with(".whl"))
     }
 
     pub(super) fn dependency(self, folder: &Path) -> Result<Dependency> {
@@ -95,8 +101,11 @@ impl Row {
         let path = self.path.map(|path| files::real(&folder.join(path)));
         let file = match (self.file, path, self.url, self.git.zip(self.commit), self.sha256) {
             (Some(file), None, None, None, Some(sha256)) => {
-                let purl = Purl::pypi(&name, &version)?;
-                let origin = if self.registry { Origin::Blob } else { Origin::Upstream(purl) };
+                let origin = match self.vendor {
+                    _ if self.registry => Origin::Blob,
+                    Some(place) => Origin::Vendor(place),
+                    None => Origin::Upstream(Purl::pypi(&name, &version)?),
+                };
                 let is_wheel = file.as_str().ends_with(".whl");
                 let artifact = Artifact { file, size: self.size.unwrap_or(Artifact::UNKNOWN_SIZE), sha256, origin };
                 if is_wheel { DependencyFile::Wheel(artifact) } else { DependencyFile::Sdist(artifact) }

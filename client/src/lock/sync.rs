@@ -141,7 +141,7 @@ fn misfit(entry: &Entry, here: &Host) -> Option<String> {
         let resolution = resolved.judge(request, here, None);
         match &resolution.selected {
             None => Some(format!("{}: {}", resolved.title(), resolution.closest_objection())),
-            Some(choice) if choice.accelerator != resolved.accelerator && here.gpus.is_empty() => {
+            Some(choice) if choice.accelerator != resolved.accelerator && !here.has_gpu() => {
                 Some("it is for a GPU, and none is visible".to_owned())
             }
             Some(_) => None,
@@ -180,9 +180,13 @@ fn pick(mut entries: Vec<Entry>, here: &Host, target: Option<&str>) -> Result<En
         objections.extend(why.as_ref().map(|why| format!("{}: {why}", entry.name)));
         why.is_none()
     });
-    let sms = |host: &Host| BTreeSet::from_iter(host.gpus.iter().map(|gpu| gpu.sm));
-    if entries.iter().any(|entry| sms(&entry.host) == sms(here)) {
-        entries.retain(|entry| sms(&entry.host) == sms(here));
+    // A described AMD GPU does not state the modes that a detected one has.
+    let kinds = |host: &Host| {
+        let amd = BTreeSet::from_iter(host.amd_gpus.iter().map(|gpu| gpu.gfx.processor().to_owned()));
+        (BTreeSet::from_iter(host.gpus.iter().map(|gpu| gpu.sm)), amd)
+    };
+    if entries.iter().any(|entry| kinds(&entry.host) == kinds(here)) {
+        entries.retain(|entry| kinds(&entry.host) == kinds(here));
     }
     let is_alike = |a: &Entry, b: &Entry| {
         a.dependencies == b.dependencies

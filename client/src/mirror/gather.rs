@@ -205,7 +205,7 @@ impl Gatherer<'_> {
                 self.add(solver, kind, package, &found.package)
                     .context(|| format!("cannot gather {}", package.request))?;
                 self.load.report.warnings.extend(package.resolution.warnings.clone());
-                self.load.packages.insert(package.choice.name.clone(), found.package.clone());
+                self.load.add_package(found.package.clone());
             }
             self.load.report.warnings.extend(solution.held_back.iter().chain(&solution.warnings).cloned());
             self.add_ordinary(&solution, &solver.host);

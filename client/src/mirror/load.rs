@@ -66,6 +66,16 @@ impl Load {
         (item.local, item.unpack) = (item.local.take().or(local), item.unpack || unpack);
     }
 
+    /// Each host's record may have other builds that were measured for it.
+    pub(super) fn add_package(&mut self, mut package: Package) {
+        package.releases.retain(|release| !release.is_declared);
+        if let Some(mut earlier) = self.packages.remove(&package.name) {
+            earlier.releases.retain(|release| !package.releases.contains(release));
+            package.releases.append(&mut earlier.releases);
+        }
+        self.packages.insert(package.name.clone(), package);
+    }
+
     /// Adds the files of ordinary packages. One that a path, a URL or git supplies stays where it is.
     pub(super) fn shelve_python(&mut self, existing: &Contents, dependencies: &[Dependency]) {
         for one in dependencies {

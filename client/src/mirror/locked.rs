@@ -16,7 +16,13 @@ pub(super) fn add(sources: &Sources<'_>, load: &mut Load, existing: &Contents, f
         load.report.contents.push(format!("For {} ({}):", entry.name, entry.host));
         for (_, resolved) in &entry.packages {
             load.report.contents.push(format!("  {}", resolved.title()));
-            load.packages.insert(resolved.name.clone(), indexes::require(sources, &resolved.name)?.package);
+            let mut package = indexes::require(sources, &resolved.name)?.package;
+            // It was measured as it was locked.
+            if package.artifacts().all(|file| !resolved.release.artifacts.contains(file)) && resolved.closure.is_empty()
+            {
+                package.releases.push(resolved.release.clone());
+            }
+            load.add_package(package);
         }
         for file in entry.files() {
             load.add(file, None, false);

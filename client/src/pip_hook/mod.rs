@@ -1,6 +1,6 @@
 //! `mlpkg hook pip`: constraints by which pip and uv come to the release that mlpkg would choose.
 //!
-//! `rules` works the constraints out; `environment` and `uv_project` put them where each installer reads them; `trial`
+//! `rules` and `vendor` work the constraints out; `environment` and `uv_project` put them where each installer reads them; `trial`
 //! asks it whether it does.
 
 mod environment;
@@ -8,6 +8,7 @@ mod pip_conf;
 mod rules;
 mod trial;
 mod uv_project;
+mod vendor;
 
 use std::path::{Path, PathBuf};
 
@@ -16,6 +17,7 @@ use mlpkg_environment::{Transaction, python::Site};
 use mlpkg_index::{Error, Name, Request, Result};
 use mlpkg_sources::Sources;
 use mlpkg_system::{Reporter, host::Machine, python::Interpreter, user_file::Edits};
+use rules::Installer;
 use serde::Serialize;
 
 const CONSTRAINTS: &str = "mlpkg-constraints.txt";
@@ -41,7 +43,10 @@ pub(crate) fn refresh(reporter: &dyn Reporter, python: &Interpreter) {
         let files = Files::of(python);
         let mut edits = Edits::default();
         if let Some(state) = files.state()? {
-            files.set_constraints(&rules::apply(&state.rules, &Site::read(python)?).constraints, &mut edits)?;
+            files.set_constraints(
+                &rules::apply(&state.rules, &Site::read(python)?, Installer::Pip).constraints,
+                &mut edits,
+            )?;
         }
         Ok::<_, Error>(edits.keep())
     };
@@ -69,7 +74,7 @@ pub fn hook_environment(
     } else {
         let site = Site::read(&python)?;
         let rules = rules::for_host(sources, &python, &machine.target_here(Some(&python))?, requests)?;
-        hooked = rules::apply(&rules, &site);
+        hooked = rules::apply(&rules, &site, Installer::Pip);
         files.set_constraints(&trial::with_its_line(&hooked.constraints), &mut edits)?;
         files.install(rules, &mut edits)?;
         trial::ask_pip(sources, &python)?;
@@ -105,7 +110,7 @@ pub fn hook_project(
     for rule in &mut rules {
         rule.is_named |= declared.contains(&rule.distribution);
     }
-    let mut hooked = rules::apply(&rules, &site);
+    let mut hooked = rules::apply(&rules, &site, Installer::Uv);
     uv_project::set(folder, Some(&trial::with_its_line(&hooked.constraints)), &mut edits)?;
     hooked.warnings.extend(trial::ask_uv(sources, &python, folder)?);
     let files = uv_project::set(folder, Some(&hooked.constraints), &mut edits)?;

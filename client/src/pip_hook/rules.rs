@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use mlpkg_environment::python::Site;
 use mlpkg_index::{
-    Binding, Error, Host, Name, Package, Release, Request, Result, Version, catalog,
+    Binding, Error, Host, Name, Package, Release, Request, Result, Version, WheelName, catalog,
     requirement::accepts,
     resolve::{Action, Resolution},
 };
@@ -16,7 +16,7 @@ use mlpkg_system::python::Interpreter;
 use pep508_rs::Requirement;
 use serde::{Deserialize, Serialize};
 
-use super::Hooked;
+use super::{Hooked, vendor};
 use crate::solve::{Problem, Scope, Solved, Wanted, solve};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -31,6 +31,37 @@ pub(super) struct Rule {
     #[serde(deserialize_with = "mlpkg_index::requirement::list")]
     caps: Vec<Requirement>,
     pub(super) is_named: bool,
+    /// The one file that it may be, on a vendor's index.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    url: Option<String>,
+}
+
+/// Each is pointed at a file in its own way.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Installer {
+    Pip,
+    Uv,
+}
+
+impl Rule {
+    pub(super) fn refusing(name: &Name) -> Self {
+        let caps = Vec::new();
+        Self {
+            package: name.clone(),
+            distribution: name.clone(),
+            fitting: None,
+            needs_mlpkg: false,
+            caps,
+            is_named: false,
+            url: None,
+        }
+    }
+
+    pub(super) fn for_file(wheel: &WheelName, url: String) -> Result<Self> {
+        let pin = format!("{}=={}", wheel.distribution, wheel.version).parse()?;
+        let version = wheel.version.clone().without_local().to_string().parse()?;
+        Ok(Self { fitting: Some((version, pin)), url: Some(url), ..Self::refusing(&wheel.distribution) })
+    }
 }
 
 pub(super) fn for_host(
@@ -40,6 +71,7 @@ pub(super) fn for_host(
     requests: &[Request],
 ) -> Result<Vec<Rule>> {
     let mut rules = Vec::new();
+    let mut named_records = Vec::new();
     let names = catalog::names()
         .filter_map(|name| name.parse().ok())
         .chain(requests.iter().map(|request| request.name.clone()));
@@ -49,14 +81,17 @@ pub(super) fn for_host(
             if named.is_some() { Some(indexes::require(sources, &name)?) } else { indexes::find(sources, &name)? };
         let Some(found) = found else { continue };
         let distribution = |release: &Release| release.python.as_ref().map(|binding| binding.distribution.clone());
-        let first = rules.len();
         for own in BTreeSet::from_iter(found.package.releases.iter().filter_map(distribution)) {
             let mut found = found.clone();
             found.package.releases.retain(|release| distribution(release).as_ref() == Some(&own));
             found.package.sources.clear();
             rules.push(rule(sources, python, host, &found, own, requests)?);
         }
-        if let Some(request) = named.filter(|_| rules[first..].iter().all(|rule| rule.fitting.is_none())) {
+        named_records.extend(named.map(|request| (request, found)));
+    }
+    vendor::replace_rules(sources, python, host, requests, &mut rules)?;
+    for (request, found) in named_records {
+        if rules.iter().filter(|rule| rule.package == request.name).all(|rule| rule.fitting.is_none()) {
             return Err(resolve(sources, python, host, &found, request, &[])?.refusal());
         }
     }
@@ -107,20 +142,13 @@ fn rule(
     // A name that is itself a CUDA variant's asks for CUDA, as in a container build.
     if resolution.selected.is_none()
         && distribution != package.name
-        && host.gpus.is_empty()
+        && !host.has_gpu()
         && !request.variant.names_accelerator()
     {
         request.variant.named.cuda = true;
         resolution = resolve(&request)?;
     }
-    let mut rule = Rule {
-        package: package.name.clone(),
-        distribution,
-        fitting: None,
-        needs_mlpkg: false,
-        caps: Vec::new(),
-        is_named: named.is_some(),
-    };
+    let mut rule = Rule { distribution, is_named: named.is_some(), ..Rule::refusing(&package.name) };
     rule.caps = package
         .releases
         .iter()
@@ -156,9 +184,9 @@ fn range(package: &Package, resolution: &Resolution, best: &Version) -> String {
 }
 
 /// pip has no way to give a reason, but it prints the constraint that stopped it. So the reason is a version.
-pub(super) fn apply(rules: &[Rule], site: &Site<'_>) -> Hooked {
+pub(super) fn apply(rules: &[Rule], site: &Site<'_>, installer: Installer) -> Hooked {
     let mut hooked = Hooked::default();
-    for Rule { package, distribution, fitting, needs_mlpkg, caps, is_named } in rules {
+    for Rule { package, distribution, fitting, needs_mlpkg, caps, is_named, url } in rules {
         let installed = site.distributions.iter().find(|found| found.name == *distribution);
         let resolved = installed.and_then(|found| found.resolved()?.release.python.as_ref());
         let is_stopped = *needs_mlpkg || (!caps.is_empty() && !is_named && installed.is_none());
@@ -173,7 +201,13 @@ pub(super) fn apply(rules: &[Rule], site: &Site<'_>) -> Hooked {
                 hooked.constraints.push(format!("{distribution}=={}", found.version));
             }
             (Some((best, range)), _) if !is_stopped => {
-                hooked.constraints.extend(range.version_or_url.is_some().then(|| range.to_string()));
+                match (url, installer) {
+                    (Some(url), Installer::Uv) => hooked.constraints.push(format!("{distribution} @ {url}")),
+                    (Some(url), Installer::Pip) => {
+                        hooked.constraints.extend([format!("--find-links {url}"), range.to_string()])
+                    }
+                    (None, _) => hooked.constraints.extend(range.version_or_url.is_some().then(|| range.to_string())),
+                }
                 hooked.chooses.push(format!("{distribution} {best}"));
             }
             (Some(_), _) => {

@@ -7,7 +7,7 @@ use std::{
 
 use mlpkg_environment::ResolvedPackage;
 use mlpkg_index::{
-    Ecosystem, Error, Host, Name, Package, Release, Request, Result, Toolchain, Variant, VariantRequest,
+    Ecosystem, Error, Host, Name, Package, Release, Request, Result, Toolchain, Variant, VariantRequest, catalog,
     requirement::{self, accepts},
     resolve::{self, Action, BuildPolicy, Choice, Environment, Needs, Resolution, Situation},
 };
@@ -16,11 +16,13 @@ use mlpkg_system::clients;
 use pep508_rs::Requirement;
 
 use super::{
+    brought::{self, Standing},
     installed::keepable,
     offer::{self, Offer, Supply, Tier},
     problem::{Problem, Scope},
     records::Records,
     roots::Roots,
+    vendor::{self, Vendors},
 };
 
 /// One package's builds.
@@ -101,6 +103,7 @@ pub(super) struct Survey<'a, 'r> {
     pub(super) problem: &'a Problem<'a>,
     pub(super) roots: &'a Roots,
     pub(super) records: &'a mut Records<'r>,
+    pub(super) vendors: &'a Vendors<'r>,
     /// With the installed packages that no choice may break.
     pub(super) environment: &'a Environment,
     /// The packages of which `--no-binary` asks for a build.
@@ -133,7 +136,8 @@ impl Survey<'_, '_> {
         let is_named = root.is_some_and(|root| root.is_named);
         let mut request = self.roots.limited(root.map_or(&request, |root| &root.request));
         request.check_features(&found.package)?;
-        let found = self.with_local_version(found, root.and_then(|root| root.local.as_deref()));
+        let local = root.and_then(|root| root.local.as_deref());
+        let found = self.with_local_version(self.vendors.extend(found, &request, local)?, local);
 
         let mut environment = self.environment.clone();
         environment.unmeetable = self.open_dependencies(&request, &found.package)?;
@@ -170,7 +174,7 @@ impl Survey<'_, '_> {
                 candidates.environment = beside;
             }
         }
-        self.finish(&mut candidates);
+        self.finish(&mut candidates)?;
         self.done.insert(name, candidates);
         Ok(())
     }
@@ -206,8 +210,8 @@ impl Survey<'_, '_> {
             let Some((mut needed, found)) = self.records.request_for(&bare)? else { continue };
             // It is for the same accelerator as its user, where it has a choice.
             if needed.variant == VariantRequest::default() && found.package.offers().any(|(_, variant)| variant.cuda) {
-                let Variant { cuda, cuda_major, sms, .. } = request.variant.named.clone();
-                let named = Variant { cuda, cuda_major, sms, ..Variant::default() };
+                let Variant { cuda, cuda_major, sms, rocm, rocm_version, gfx, .. } = request.variant.named.clone();
+                let named = Variant { cuda, cuda_major, sms, rocm, rocm_version, gfx, ..Variant::default() };
                 needed.variant = VariantRequest { named, ..request.variant.clone() };
             }
             let name = needed.name.clone();
@@ -268,7 +272,23 @@ impl Survey<'_, '_> {
                 let wheel = offer::release_wheel(name, &resolved.release, &resolved.closure, site.is_some())?;
                 (wheel, Supply::Kept(Box::new((resolved.clone(), resolution))))
             }
-            (None, Some(found)) if !is_named && !self.problem.records.contains_key(name) => {
+            (None, Some(found))
+                if (!is_named || found.receipt.is_none()) && !self.problem.records.contains_key(name) =>
+            {
+                let installed = match found.receipt {
+                    Some(_) => Box::new(found.to_installed()?),
+                    None => match brought::standing(
+                        self.records.sources.cache()?,
+                        found,
+                        &candidates.found.package,
+                        request,
+                        host,
+                    )? {
+                        Standing::Runs(installed) => installed,
+                        Standing::Lesser(installed) if !is_named => installed,
+                        Standing::Lesser(_) | Standing::Unfit => return Ok(()),
+                    },
+                };
                 let Some(mut wheel) = offer::installed_wheel(name, found) else { return Ok(()) };
                 let public = wheel.version.clone().without_local().to_string();
                 if !public.parse().is_ok_and(|version| request.allows(&version)) {
@@ -277,7 +297,7 @@ impl Survey<'_, '_> {
                 if let Some(own) = found.resolved() {
                     wheel.requires.extend(offer::shared_libraries(&own.release, &own.closure)?);
                 }
-                (wheel, Supply::Installed(Box::new(found.to_installed()?)))
+                (wheel, Supply::Installed(installed))
             }
             (None, _) => return Ok(()),
         };
@@ -294,7 +314,7 @@ impl Survey<'_, '_> {
     }
 
     /// Gives each offer a label of its own, and only the requirements that count.
-    fn finish(&self, candidates: &mut Candidates) {
+    fn finish(&self, candidates: &mut Candidates) -> Result<()> {
         let framework = candidates.found.package.framework();
         let counts = |requirement: &Requirement| {
             let name = Name::from(&requirement.name);
@@ -306,15 +326,26 @@ impl Survey<'_, '_> {
                 Scope::Cores | Scope::Known | Scope::Whole => true,
             }
         };
+        let vendor = catalog::vendor_of(&candidates.request.name).filter(|vendor| self.vendors.is_open(vendor));
+        let mut offers = Vec::from_iter(candidates.offers.iter_mut().enumerate());
+        // Others pin a wheel by its own local version.
+        offers.sort_by_cached_key(|(_, offer)| offer.tier != Tier::Kept && offer.local_version().is_none());
         let mut labels = BTreeSet::new();
-        for (position, offer) in candidates.offers.iter_mut().enumerate() {
+        for (position, offer) in offers {
             offer.wheel.requires.retain(counts);
+            if let Some(vendor) = vendor {
+                let variant = offer.vendor_variant(vendor);
+                if variant.is_some() || offer.local_version().is_none() {
+                    offer.wheel.requires.push(vendor::same_variant(vendor, variant)?);
+                }
+            }
             if !labels.insert(offer.wheel.version.clone())
                 && let Ok(numbered) = format!("{}.{position}", offer.wheel.version).parse()
             {
                 offer.wheel.version = numbered;
             }
         }
+        Ok(())
     }
 }
 

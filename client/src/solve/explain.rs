@@ -75,7 +75,7 @@ pub(super) fn misfits(round: &Round<'_>, misfits: &[&Misfit]) -> Error {
         Error::nothing_fits(format!("no set of packages for {} runs on this host ({host})", requests_of(round.roots)))
             .because_of(misfits.iter().map(|misfit| format!("{} {}: {}", misfit.name, misfit.version, misfit.why)))
             .hint(format!("allow or name another version of {names}"));
-    if host.gpus.is_empty() { error } else { error.hint("to compute on the CPU alone, add --gpu none") }
+    if !host.has_gpu() { error } else { error.hint("to compute on the CPU alone, add --gpu none") }
 }
 
 pub(super) fn measured_enough(round: &Round<'_>, name: &Name, measured: &[Artifact]) -> Result<Error> {

@@ -80,7 +80,7 @@ pub(crate) fn already_solved(sources: &Sources<'_>, problem: &Problem<'_>) -> Re
         if found.is_damaged() || (found.receipt.is_none() && indexes::request_for(sources, &for_pip)?.is_some()) {
             return Ok(None);
         }
-        if !problem.host.gpus.is_empty() && sources.cache().is_ok_and(|cache| is_unfit(cache, found, &problem.host)) {
+        if problem.host.has_gpu() && sources.cache().is_ok_and(|cache| is_unfit(cache, found, &problem.host)) {
             return Ok(None);
         }
         needed.push(for_pip);

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use mlpkg_index::{Artifact, Name, Request};
+use mlpkg_index::{Artifact, Name, RelativePath, Request};
 use mlpkg_sources::MetadataWheel;
 use pep440_rs::Version;
 
@@ -35,6 +35,12 @@ pub(super) struct Lessons {
     pub(super) ties: Vec<MetadataWheel>,
     /// NVIDIA's wheels to look for in a mirror, though no requirement leads to them.
     pub(super) undeclared: BTreeSet<Name>,
+    /// Ordinary names that a vendor has too, and that a set has needed.
+    pub(super) seen_of_vendor: BTreeSet<Name>,
+    /// Those of them that must come from there.
+    pub(super) from_vendor: BTreeSet<Name>,
+    /// A vendor's files that were fetched to be measured.
+    pub(super) fetched: Vec<(Name, RelativePath)>,
     /// Installed packages that join the solve, as another build of theirs is in it.
     pub(super) variants: BTreeSet<Name>,
     /// Installed packages that must be laid out anew: as a stand-in, or with a preloader.
@@ -77,6 +83,9 @@ impl Lessons {
         self.ties.retain(|old| more.ties.iter().all(|new| (&new.name, &new.version) != (&old.name, &old.version)));
         self.ties.extend(more.ties);
         self.undeclared.extend(more.undeclared);
+        self.seen_of_vendor.extend(more.seen_of_vendor);
+        self.from_vendor.extend(more.from_vendor);
+        self.fetched.extend(more.fetched);
         self.variants.extend(more.variants);
         self.again.extend(more.again);
     }

@@ -13,9 +13,11 @@
 //! | `solver` | Puts questions to uv, and widens the offers until there is an answer |
 //! | `search`, `checks`, `lessons` | The rounds; what each checks, and what it learns |
 //! | `measure`, `judging` | A release that its record lacks; the wheels that have no record |
+//! | `vendor`, `brought` | The builds on a vendor's own indexes; those that the user has brought |
 //! | `explain`, `assemble` | Why nothing fits, or a package was held back; the `Solution` |
 
 mod assemble;
+mod brought;
 mod build_inputs;
 mod candidates;
 mod checks;
@@ -33,6 +35,7 @@ mod roots;
 mod search;
 mod solution;
 mod solver;
+mod vendor;
 mod wanted;
 
 pub(crate) use build_inputs::BuildInputs;

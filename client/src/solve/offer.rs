@@ -7,7 +7,7 @@ use std::{collections::BTreeSet, rc::Rc};
 
 use mlpkg_environment::{ResolvedPackage, python::Distribution};
 use mlpkg_index::{
-    Component, Name, Release, Result, cuda, requirement,
+    Component, Name, Release, Result, Variant, Vendor, cuda, requirement,
     resolve::{Choice, Environment, Installed, Resolution},
 };
 use mlpkg_sources::MetadataWheel;
@@ -17,6 +17,8 @@ use pep508_rs::Requirement;
 pub(super) const INSTALLED: &str = "installed";
 /// The start of the name of an empty package whose version is the CUDA major of a library that a process has once.
 const SHARED_LIBRARY: &str = "cuda-major-of-";
+/// The same for the variant of a vendor's index.
+pub(super) const VARIANT_OF: &str = "variant-of-index-";
 
 /// uv takes the newest version that it is shown, so it is shown a lesser kind of build only where it finds no answer.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -111,7 +113,7 @@ pub(super) fn shared_library_wheel(requirement: &Requirement) -> Option<Metadata
 }
 
 pub(super) fn is_shared_library(name: &Name) -> bool {
-    name.as_str().starts_with(SHARED_LIBRARY)
+    [SHARED_LIBRARY, VARIANT_OF].iter().any(|start| name.as_str().starts_with(start))
 }
 
 impl Offer {
@@ -136,6 +138,18 @@ impl Offer {
     /// The libraries of its closure that are distributions of their own, as NVIDIA's wheels are.
     pub(super) fn libraries(&self) -> impl Iterator<Item = &Component> {
         self.choice().into_iter().flat_map(Choice::closure).filter(|part| part.is_distribution)
+    }
+
+    /// Its wheel's own local version.
+    pub(super) fn local_version(&self) -> Option<String> {
+        match &self.supply {
+            Supply::Installed(installed) => Some(installed.version.split_once('+')?.1.to_owned()),
+            _ => self.choice()?.release().local_version(),
+        }
+    }
+
+    pub(super) fn vendor_variant<'v>(&self, vendor: &'v Vendor) -> Option<&'v Variant> {
+        vendor.variant_of(&format!("+{}", self.local_version()?))
     }
 
     pub(super) fn public_version(&self) -> Version {

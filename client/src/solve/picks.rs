@@ -98,6 +98,7 @@ impl Round<'_> {
                 _ if listed.version == query::UNREAD => Pick::Unread,
                 (Some((position, _)), _) => Pick::Offer(position),
                 (_, Some(version)) if installed.iter().any(is_own) => Pick::Installed(public(&version)),
+                _ if let Some(own) = self.vendor_wheels.listed(&listed) => Pick::Listed(own),
                 (_, Some(version)) if label == Some(query::LIBRARY) => Pick::Library(version.without_local()),
                 _ => match self.lessons.hashed_sources.get(&name) {
                     Some((version, source)) if label == Some(query::HASHED_SOURCE) => Pick::Listed(Listed {

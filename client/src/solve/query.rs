@@ -14,6 +14,7 @@ use super::{
     offer::{self, Offer, Tier},
     problem::Problem,
     roots::Roots,
+    vendor::VendorWheels,
 };
 
 /// The version of a package whose record has not been read. Where uv takes it, the record is read.
@@ -33,6 +34,7 @@ pub(super) struct Round<'a> {
     pub(super) problem: &'a Problem<'a>,
     pub(super) roots: &'a Roots,
     pub(super) candidates: &'a BTreeMap<Name, Candidates>,
+    pub(super) vendor_wheels: &'a VendorWheels,
     /// With the bystanders.
     pub(super) environment: &'a Environment,
     pub(super) lessons: &'a Lessons,
@@ -111,7 +113,10 @@ impl<'a> Round<'a> {
         for direct in &self.roots.direct {
             query.requirements.push(direct.line()?);
         }
-        query.requirements.extend(self.roots.ordinary.iter().chain(&self.package_roots()?).map(ToString::to_string));
+        // A vendor's companion follows its framework, and so is decided after it.
+        let (last, first): (Vec<_>, Vec<_>) =
+            self.roots.ordinary.iter().partition(|one| self.vendor_wheels.has(&Name::from(&one.name)));
+        query.requirements.extend(first.into_iter().chain(&self.package_roots()?).chain(last).map(ToString::to_string));
         query.constraints.extend(self.lessons.exclusions.iter().cloned());
         query.known.extend(self.lessons.ties.iter().cloned());
         query.requirements.extend(self.lessons.variants.iter().map(Name::to_string));
@@ -145,7 +150,9 @@ impl<'a> Round<'a> {
         for (name, (version, _)) in &self.lessons.hashed_sources {
             query.offered.push(empty_wheel(name, version, HASHED_SOURCE)?);
         }
-        for wheel in self.installed().into_iter().filter(|wheel| !is_unread(&wheel.name)) {
+        let installed = self.installed();
+        self.vendor_wheels.offer(&mut query, self.lessons, &installed);
+        for wheel in installed.into_iter().filter(|wheel| !is_unread(&wheel.name)) {
             let moves = strategy.upgrade && self.roots.names_ordinary(&wheel.name);
             if !moves {
                 query.preferences.insert(wheel.name.clone(), wheel.version.to_string());

@@ -26,7 +26,7 @@ pub(crate) fn record_of_one(resolved: &ResolvedPackage) -> Found {
 }
 
 pub(super) struct Records<'a> {
-    sources: &'a Sources<'a>,
+    pub(super) sources: &'a Sources<'a>,
     found: BTreeMap<Name, Option<Rc<Found>>>,
     forgotten: BTreeSet<Name>,
 }
@@ -64,6 +64,13 @@ impl<'a> Records<'a> {
     pub(super) fn add_release(&mut self, name: &Name, release: Release) {
         if let Some(Some(found)) = self.found.get_mut(name) {
             Rc::make_mut(found).package.releases.push(release);
+        }
+    }
+
+    /// The record keeps only its rules, for the releases that are then measured.
+    pub(super) fn drop_releases(&mut self, name: &Name) {
+        if let Some(Some(found)) = self.found.get_mut(name) {
+            Rc::make_mut(found).package.releases.clear();
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use mlpkg_index::{Artifact, Error, Name, Request, Result, VariantRequest, resolve::Environment, text};
+use mlpkg_index::{Artifact, Error, Name, Request, Result, VariantRequest, catalog, resolve::Environment, text};
 use mlpkg_sources::{
     Sources, indexes,
     uv::{Answer, Listed},
@@ -11,7 +11,7 @@ use mlpkg_system::network;
 use pep440_rs::Version;
 
 use super::{
-    assemble,
+    assemble, brought,
     candidates::{Candidates, Survey},
     checks::{check_bystanders, check_libraries},
     explain,
@@ -27,6 +27,7 @@ use super::{
     roots::Roots,
     solution::Solved,
     solver::Solver,
+    vendor::{VendorWheels, Vendors},
 };
 
 /// A solve of a real environment takes two to five.
@@ -58,6 +59,9 @@ struct Search<'a> {
     problem: &'a Problem<'a>,
     solver: Solver<'a>,
     records: Records<'a>,
+    vendors: Vendors<'a>,
+    /// The names that the user's own indexes were asked for.
+    asked_for_own: BTreeSet<Name>,
     roots: Roots,
     from_source: BTreeSet<Name>,
     lessons: Lessons,
@@ -84,6 +88,8 @@ impl<'a> Search<'a> {
             problem,
             solver,
             records,
+            vendors: Vendors::new(sources, problem),
+            asked_for_own: BTreeSet::new(),
             roots: Roots::default(),
             from_source,
             lessons: Lessons::default(),
@@ -105,11 +111,14 @@ impl<'a> Search<'a> {
         self.open_unlisted_versions()?;
         let mut are_hashes_checked = false;
         for _ in 0..MAX_ROUNDS {
+            self.open_own_builds()?;
             let environment = self.environment()?;
+            let state = self.vendors.state();
             let survey = Survey {
                 problem: self.problem,
                 roots: &self.roots,
                 records: &mut self.records,
+                vendors: &self.vendors,
                 environment: &environment,
                 from_source: &self.from_source,
                 open_ended: &self.lessons.open_ended,
@@ -117,13 +126,17 @@ impl<'a> Search<'a> {
                 done: BTreeMap::new(),
             };
             let candidates = survey.run(&self.lessons.reached)?;
+            let vendor_wheels = self.vendors.wheels(&self.roots, &candidates, &self.lessons)?;
+            if self.vendors.state() != state {
+                continue;
+            }
             self.solver.prepare(&self.roots, &candidates);
             self.solver.also_need(&self.lessons.undeclared);
             if !are_hashes_checked {
                 self.solver.guard_hashed(&self.roots, &mut self.lessons)?;
                 are_hashes_checked = true;
             }
-            if let Some(solved) = self.round(&candidates, &environment)? {
+            if let Some(solved) = self.round(&candidates, &vendor_wheels, &environment)? {
                 return Ok(solved);
             }
         }
@@ -152,6 +165,23 @@ impl<'a> Search<'a> {
         Ok(())
     }
 
+    /// A user whose own index has a vendor's builds gets those, as with pip. The catalog's files may not be there.
+    fn open_own_builds(&mut self) -> Result<()> {
+        let requested = self.roots.packages.keys().chain(self.lessons.reached.iter().map(|request| &request.name));
+        let names = requested.filter_map(|name| Some([name.clone(), catalog::vendor_of(name)?.framework.clone()]));
+        for name in Vec::from_iter(names.flatten()) {
+            let may_have_own = self.problem.scope == Scope::Whole
+                && self.asked_for_own.insert(name.clone())
+                && self.records.get(&name)?.is_some_and(|found| !found.is_owned)
+                && self.vendors.settings()?.has_own_files();
+            if may_have_own && brought::is_on_own_index(&self.solver, &name)? {
+                self.records.drop_releases(&name);
+                self.lessons.open_ended.insert(name);
+            }
+        }
+        Ok(())
+    }
+
     /// With the installed packages that no choice may break.
     fn environment(&self) -> Result<Environment> {
         let mut environment = self.problem.bare_environment()?;
@@ -172,7 +202,12 @@ impl<'a> Search<'a> {
     }
 
     /// `None` where it has learned something, and must ask again.
-    fn round(&mut self, candidates: &BTreeMap<Name, Candidates>, environment: &Environment) -> Result<Option<Solved>> {
+    fn round(
+        &mut self,
+        candidates: &BTreeMap<Name, Candidates>,
+        vendor_wheels: &VendorWheels,
+        environment: &Environment,
+    ) -> Result<Option<Solved>> {
         let first = if self.problem.strategy.upgrade { Tier::Best } else { Tier::Kept };
         let mut tiers = Tiers { usual: first, of: BTreeMap::new() };
         let mut lessons = std::mem::take(&mut self.lessons);
@@ -181,6 +216,7 @@ impl<'a> Search<'a> {
             problem: self.problem,
             roots: &roots,
             candidates,
+            vendor_wheels,
             environment,
             lessons: &lessons,
             tiers: &tiers.clone(),
@@ -220,6 +256,14 @@ impl<'a> Search<'a> {
                 self.reach(round, &name, learned)?;
             }
             if !learned.is_empty() {
+                return Ok(None);
+            }
+        }
+        for own in round.candidates.values().filter(|own| !own.found.is_owned) {
+            if let Some(vendor) = catalog::vendor_of(&own.request.name)
+                && unfit.is_none()
+                && self.vendors.open(vendor)?
+            {
                 return Ok(None);
             }
         }
@@ -274,6 +318,9 @@ impl<'a> Search<'a> {
         if learned.is_empty() {
             check_libraries(round, picks, learned);
             check_bystanders(round, picks, learned)?;
+        }
+        if learned.is_empty() {
+            self.vendors.check(&self.solver, round, picks, learned)?;
         }
         if learned.is_empty() {
             self.check_files(round, picks, learned)?;

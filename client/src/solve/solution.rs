@@ -80,7 +80,7 @@ pub(crate) struct Dependency {
     pub(crate) file: DependencyFile,
     /// The name that uv's settings give its index.
     pub(crate) index: Option<String>,
-    /// For a wheel that uses CUDA.
+    /// For a wheel that uses a GPU.
     pub(crate) facts: Option<WheelFacts>,
 }
 

@@ -5,7 +5,9 @@ use std::{
     collections::{BTreeMap, BTreeSet},
 };
 
-use mlpkg_index::{Artifact, Error, Name, Result, Sha256, ShelfKind, Version, WheelFacts, resolve::Environment};
+use mlpkg_index::{
+    Artifact, Error, Name, Origin, Result, Sha256, ShelfKind, Version, WheelFacts, resolve::Environment,
+};
 use mlpkg_sources::{
     MetadataWheel, Sources, indexes,
     requirements::DirectRequirement,
@@ -314,7 +316,7 @@ impl<'a> Solver<'a> {
         let mut query = Query { is_universal: true, ..self.alone(Vec::new()) };
         for (name, pick) in &*picks {
             if let Pick::Listed(Listed { version, wheels, direct: None, .. }) = pick
-                && !wheels.is_empty()
+                && wheels.iter().any(|file| !matches!(file.origin, Origin::Vendor(_)))
             {
                 query.requirements.push(format!("{name}=={version}"));
             }

@@ -1,6 +1,6 @@
 //! Rules on GPUs and the driver. A build fits only if its whole closure fits, on every GPU.
 
-use super::{GpuPlan, Reason, Resolver, Verdict};
+use super::{AmdPlan, GpuPlan, Reason, Resolver, Verdict};
 use crate::{
     Accelerator, Component, Dotted, Gpu, KernelFile, Os, Variant,
     cuda::{self, CudaVersion, Driver, FatbinGroup, Kernels, Quorum, Runs, Support, Target, TargetSuffix, Unserved},
@@ -11,6 +11,7 @@ use crate::{
 #[derive(Default)]
 pub(super) struct GpuFit {
     pub(super) plans: Vec<GpuPlan>,
+    pub(super) amd_plans: Vec<AmdPlan>,
     pub(super) warnings: Vec<String>,
     pub(super) doubt: Option<String>,
 }
@@ -128,7 +129,7 @@ pub(super) fn fit(
         plans.push(plan);
     }
     let doubt = cuda::doubt(gpus, newest_toolkit(variant.toolkit(), closure), driver);
-    Ok(GpuFit { plans, warnings, doubt })
+    Ok(GpuFit { plans, warnings, doubt, amd_plans: Vec::new() })
 }
 
 fn serve(owner: &str, file: &KernelFile, gpu: &Gpu, all: &[Gpu], driver: Option<&Driver>, os: Os) -> Verdict<Runs> {

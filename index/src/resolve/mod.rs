@@ -1,8 +1,9 @@
 //! Chooses the build of a package that will run on a host, and says why each other one lost.
 //!
-//! `platform`, `gpu`, `environment`, `binding` and `source` each hold one family of rules; `report` words the outcome.
+//! `platform`, `gpu`, `amd`, `environment`, `binding` and `source` each hold one family of rules; `report` words the outcome.
 //! `wheel` holds a wheel with no record to those rules.
 
+mod amd;
 mod binding;
 mod environment;
 mod gpu;
@@ -13,6 +14,7 @@ mod wheel;
 
 use std::{borrow::Cow, cmp::Reverse, collections::BTreeSet};
 
+pub use amd::AmdPlan;
 pub use binding::Needs;
 pub use environment::{Environment, Installed};
 pub use report::{GpuPlan, Outranked, Reason, Rejected, Resolution, verdict};
@@ -21,8 +23,11 @@ pub use wheel::Fit;
 
 use crate::{
     Accelerator, Artifact, Component, Dotted, Ecosystem, Host, Name, Origin, Package, RBinding, Release, Request,
-    Result, Toolchain, Variant, Version, cuda::Runs, text,
+    Result, Toolchain, Variant, Version, catalog, cuda::Runs, text,
 };
+
+const DECLARED: &str =
+    "its GPU code is as its makers declare it, and has not been measured; an install measures it first";
 
 /// Everything that a choice depends on, besides the request and the record.
 #[derive(Debug, Clone, Copy)]
@@ -40,7 +45,7 @@ impl Situation<'_> {
     fn missing_client(&self, artifact: &Artifact) -> Option<Ecosystem> {
         match &artifact.origin {
             Origin::Upstream(purl) => self.missing_clients.get(&purl.ecosystem).copied(),
-            Origin::Blob | Origin::Url(_) => None,
+            Origin::Blob | Origin::Url(_) | Origin::Vendor(_) => None,
         }
     }
 
@@ -74,6 +79,7 @@ pub struct Choice {
     pub variant: Variant,
     pub accelerator: Accelerator,
     pub gpus: Vec<GpuPlan>,
+    pub amd_gpus: Vec<AmdPlan>,
     /// The oldest driver that runs it, and the oldest that also takes the PTX that it generates at run time.
     pub driver_floors: (Option<Dotted>, Option<Dotted>),
     pub action: Action,
@@ -114,6 +120,10 @@ impl Choice {
             Action::Binary { release, .. } => Cow::Borrowed(release),
             Action::Build(plan) => Cow::Owned(plan.route.promise(&self.variant)),
         }
+    }
+
+    pub fn is_from_vendor(&self) -> bool {
+        matches!(&self.action, Action::Binary { release, .. } if release.vendor_file().is_some())
     }
 
     fn compiles_binding(&self) -> bool {
@@ -195,14 +205,25 @@ pub fn recheck(request: &Request, installed: &Package, offers_gpu: bool, situati
     Resolver::new(request, installed, offers_gpu, situation).run()
 }
 
-fn wanted(request: &Request, offers_gpu: bool, host: &Host) -> &'static [Accelerator] {
+fn wanted(request: &Request, package: &Package, offers_gpu: bool, host: &Host) -> &'static [Accelerator] {
     let asked = &request.variant;
     // A broken driver is no proof that there is no GPU.
     let gpu_host = !host.gpus.is_empty() || host.driver_fault.is_some();
+    let amd = host.default_amd_gpus();
+    let offers_rocm =
+        || package.offers().any(|(_, variant)| variant.rocm) || catalog::vendor_of(&package.name).is_some();
     if asked.named.cuda {
         &[Accelerator::Cuda]
+    } else if asked.named.rocm {
+        &[Accelerator::Rocm]
     } else if asked.named.opencl {
         &[Accelerator::OpenCl]
+    } else if asked.any_gpu && !amd.is_empty() {
+        &[Accelerator::Rocm, Accelerator::OpenCl]
+    } else if !asked.cpu && !amd.is_empty() && offers_rocm() {
+        // Nearly every laptop has such a GPU, and few of those are served.
+        let is_integrated = amd.iter().all(|gpu| gpu.gfx.is_integrated());
+        if is_integrated { &[Accelerator::Rocm, Accelerator::Cpu] } else { &[Accelerator::Rocm] }
     } else if asked.any_gpu && !gpu_host {
         &[Accelerator::OpenCl, Accelerator::Cuda]
     } else if asked.any_gpu || (!asked.cpu && gpu_host && offers_gpu) {
@@ -214,7 +235,8 @@ fn wanted(request: &Request, offers_gpu: bool, host: &Host) -> &'static [Acceler
 
 impl<'a> Resolver<'a> {
     fn new(request: &'a Request, package: &'a Package, offers_gpu: bool, situation: Situation<'a>) -> Self {
-        let mut resolver = Self { request, package, situation, wanted: wanted(request, offers_gpu, situation.host) };
+        let mut resolver =
+            Self { request, package, situation, wanted: wanted(request, package, offers_gpu, situation.host) };
         if let Some(followed) = resolver.framework().and_then(|framework| framework.variant.as_ref())
             && offers_gpu
             && !request.variant.names_accelerator()
@@ -278,17 +300,21 @@ impl<'a> Resolver<'a> {
         (
             is_build,
             self.wanted.iter().position(|wanted| *wanted == choice.accelerator),
-            (choice.lacks_code(), choice.needs_ptx()),
+            (self.is_cuda_for_amd(choice), choice.lacks_code(), choice.needs_ptx()),
             choice.compiles_binding(),
             choice.version.is_prerelease(),
             Reverse(self.package.version_rank(&choice.version)),
-            choice.accelerator == Accelerator::Cpu && !choice.variant.is_cpu_only(),
+            (choice.accelerator == Accelerator::Cpu && !choice.variant.is_cpu_only(), choice.is_from_vendor()),
             self.outruns_driver(choice),
-            Reverse(choice.variant.toolkit()),
+            Reverse((choice.variant.toolkit(), choice.variant.rocm_version.clone())),
             Reverse(self.cpu_features_used(choice)),
             choice.variant.features.len(),
             Reverse(specificity),
         )
+    }
+
+    fn is_cuda_for_amd(&self, choice: &Choice) -> bool {
+        choice.variant.cuda && !self.situation.host.default_amd_gpus().is_empty()
     }
 
     /// More is faster, where the CPU is known to have them.
@@ -333,7 +359,7 @@ impl<'a> Resolver<'a> {
         let Situation { host, environment, .. } = self.situation;
         let facts = || std::iter::once(&release.facts).chain(closure.iter().map(|component| &component.facts));
         let must_load_without_driver = match accelerator {
-            Accelerator::Cpu => true,
+            Accelerator::Cpu | Accelerator::Rocm => true,
             Accelerator::OpenCl => host.cuda_driver().is_none(),
             Accelerator::Cuda => false,
         };
@@ -355,6 +381,7 @@ impl<'a> Resolver<'a> {
                 let measured = gpu::Measured { files: &release.facts.kernels, are_picked };
                 gpu::fit(&release.variant, measured, closure, gpus, driver, host.os)
             })?,
+            Accelerator::Rocm => self.check_amd_gpus(&release.facts.amd_kernels)?,
             Accelerator::Cpu | Accelerator::OpenCl => Default::default(),
         };
         if let Some(environment) = environment {
@@ -370,6 +397,7 @@ impl<'a> Resolver<'a> {
             variant: release.variant.clone(),
             accelerator,
             gpus: fit.plans,
+            amd_gpus: fit.amd_plans,
             driver_floors: gpu::driver_floors(&release.variant, closure, accelerator, host.os),
             action: Action::Binary {
                 release: Box::new(release.clone()),
@@ -377,7 +405,11 @@ impl<'a> Resolver<'a> {
             },
             r,
             warnings: fit.warnings,
-            doubt: fit.doubt,
+            doubt: if release.is_declared && accelerator != Accelerator::Cpu {
+                Some(DECLARED.to_owned())
+            } else {
+                fit.doubt
+            },
             passed_over: None,
         })
     }
@@ -385,16 +417,16 @@ impl<'a> Resolver<'a> {
     fn check_variant(&self, variant: &Variant, accelerator: Accelerator) -> Verdict {
         let asked = &self.request.variant.named;
         if !provides(variant, accelerator) || (asked.opencl && !variant.opencl) {
-            let kind = match (variant.cuda, variant.opencl) {
-                (true, _) => "a CUDA",
-                (false, true) => "an OpenCL",
-                (false, false) => "a CPU",
-            };
+            let kinds = [(variant.cuda, "a CUDA"), (variant.rocm, "a ROCm"), (variant.opencl, "an OpenCL")];
+            let kind = kinds.iter().find(|(is_so, _)| *is_so).map_or("a CPU", |(_, kind)| kind);
             return Reason::Variant
                 .because(format!("it is {kind} build, and {} is wanted", text::join(self.wanted, " or ")));
         }
         if asked.cuda_major.is_some() && !variant.toolkit().is_some_and(|toolkit| asked.allows_toolkit(toolkit)) {
             return Reason::Variant.because("it is built with another CUDA version than the one asked for");
+        }
+        if !asked.allows_rocm_of(variant) {
+            return Reason::Variant.because("it is built with another ROCm version than the one asked for");
         }
         if asked.debug != variant.debug {
             return Reason::Variant.because(if variant.debug {
@@ -415,6 +447,7 @@ fn provides(variant: &Variant, accelerator: Accelerator) -> bool {
     match accelerator {
         Accelerator::Cpu => true,
         Accelerator::Cuda => variant.cuda,
+        Accelerator::Rocm => variant.rocm,
         Accelerator::OpenCl => variant.opencl,
     }
 }

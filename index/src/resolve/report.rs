@@ -8,7 +8,7 @@ use super::{Action, Choice, Objection, Resolver};
 use crate::{
     Accelerator, Error, Release, Request, SourceRoute, Variant, VariantRequest, Version,
     cuda::{Runs, Sm},
-    text,
+    host, text,
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde_with::SerializeDisplay)]
@@ -127,7 +127,7 @@ impl Serialize for Choice {
         map.serialize_entry("accelerator", &self.accelerator)?;
         map.serialize_entry("action", self.action.name())?;
         map.serialize_entry("verdict", verdict(self.doubt.is_some()))?;
-        map.serialize_entry("gpus", &self.gpus)?;
+        map.serialize_entry("gpus", &host::of_both(&self.gpus, &self.amd_gpus))?;
         map.serialize_entry("oldest_driver", &self.driver_floors.0)?;
         if let Some(why) = &self.passed_over {
             map.serialize_entry("passed_over", why)?;
@@ -245,10 +245,14 @@ impl Resolver<'_> {
             if other.version.is_prerelease() { "it is a pre-release" } else { "it is an older version" }
         } else if best.variant.is_cpu_only() && !other.variant.is_cpu_only() {
             "it carries GPU code that is not wanted"
+        } else if other.is_from_vendor() != best.is_from_vendor() {
+            "the catalog has this release measured already"
         } else if self.outruns_driver(other) != self.outruns_driver(best) {
             "the kernels that it generates at run time need a newer driver"
         } else if other.variant.toolkit() != best.variant.toolkit() {
             "it is built with an older CUDA"
+        } else if other.variant.rocm_version != best.variant.rocm_version {
+            "it is built with an older ROCm"
         } else if self.cpu_features_used(other) != self.cpu_features_used(best) {
             "it uses less of this CPU's instructions"
         } else {
@@ -281,7 +285,11 @@ impl Resolver<'_> {
                     warnings.push("no OpenCL device was found; install your GPU vendor's OpenCL driver".to_owned());
                 }
             }
-            Accelerator::Cpu | Accelerator::Cuda => {}
+            Accelerator::Rocm if choice.amd_gpus.is_empty() => warnings.push(
+                "no AMD GPU is visible, so this build was not checked against one; name the target, as in --gpu gfx90a"
+                    .to_owned(),
+            ),
+            Accelerator::Cpu | Accelerator::Cuda | Accelerator::Rocm => {}
         }
         if let Some(fault) = host.driver_fault.as_ref().filter(|_| choice.accelerator != Accelerator::Cuda) {
             warnings.push(format!("the NVIDIA driver is not working: {fault}"));
@@ -298,10 +306,13 @@ impl Resolver<'_> {
         if choice.accelerator != Accelerator::Cpu || !is_default || !self.package.offers_gpu() {
             return None;
         }
+        if let Some(gpu) = self.situation.host.default_amd_gpus().first() {
+            return Some(format!("no ROCm build of {} serves {gpu}, so this is for the CPU", choice.name));
+        }
         let token = if self.package.offers().any(|(_, variant)| variant.cuda) { "cuda-sm86" } else { "opencl" };
         let request = self.with_variant(token.parse().ok()?).quoted();
         Some(format!(
-            "no NVIDIA GPU is visible, so this is for the CPU; to ask for a GPU build, name it, as in {request}"
+            "no GPU is visible, so this is for the CPU; on a login node or in a container build, name the target's, as in --gpu A100 or {request}"
         ))
     }
 

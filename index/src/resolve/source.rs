@@ -98,6 +98,7 @@ impl Resolver<'_> {
             variant,
             accelerator,
             gpus: fit.plans,
+            amd_gpus: Vec::new(),
             action: Action::Build(Box::new(plan)),
             r,
             warnings: fit.warnings,

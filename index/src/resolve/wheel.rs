@@ -1,6 +1,6 @@
 //! Holds a wheel that has no record to the same rules as a build that has one.
 
-use super::{Objection, Reason, Verdict, gpu, platform};
+use super::{Objection, Reason, Verdict, amd, gpu, platform};
 use crate::{Host, NativeCode, Part, Variant, cuda::CudaVersion, deciding};
 
 #[derive(Debug, Clone, PartialEq)]
@@ -47,6 +47,9 @@ impl NativeCode {
                 }
                 Err(Objection { reason, detail, .. }) => return Fit::WillNotRun(reason, detail),
             }
+        }
+        if let Err(Objection { reason, detail, .. }) = amd::fit(&self.amd_kernels, host.default_amd_gpus()) {
+            return Fit::WillNotRun(reason, detail);
         }
         doubt.map_or(Fit::Runs(notes), Fit::CannotTell)
     }

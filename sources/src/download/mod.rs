@@ -21,6 +21,7 @@ use crate::{
     indexes,
     sources::Sources,
     transfer::hash_mismatch,
+    vendor,
 };
 
 const MAX_UNKNOWN_SIZE: u64 = 16 << 30;
@@ -91,7 +92,7 @@ impl Downloader<'_> {
             Origin::Upstream(_) => {
                 which::which("apt-get").map(drop).context(|| "it comes from Debian, through apt-get")
             }
-            Origin::Blob | Origin::Url(_) => Ok(()),
+            Origin::Blob | Origin::Url(_) | Origin::Vendor(_) => Ok(()),
         }
     }
 
@@ -119,6 +120,20 @@ impl Downloader<'_> {
             followed.is_none().then(|| check_hash(artifact, path)).transpose().map(|_| followed)
         })?;
         self.hand_over(artifact, |path| followed.map_or_else(|| self.cache.unpack(path, name, artifact.sha256), Ok))
+    }
+
+    /// For a vendor's file that its page gives no hash for. From now on it must have the one that it came with.
+    pub fn fetch_first(&self, artifact: &Artifact) -> Result<Tree> {
+        let _lock = self.lock(artifact)?;
+        // Nothing would show that a part kept from an earlier try is of the same file.
+        owned::remove(&self.download_path(artifact)?)?;
+        self.obtain(artifact, |_, download| download())?;
+        self.hand_over(artifact, |path| {
+            let (hash, _) = files::hash(path)?;
+            let tree = self.cache.unpack(path, artifact.file.file_name(), hash)?;
+            vendor::remember_hash(self.sources, artifact, hash)?;
+            Ok(tree)
+        })
     }
 
     /// Hands the file itself to `take`, once its hash is right. The cache does not keep it.
@@ -162,6 +177,7 @@ impl Downloader<'_> {
 
     fn download(&self, artifact: &Artifact, to: &Path, progress: &dyn Fn(u64)) -> Result<()> {
         let shelved = self.cache.folder(Area::Shelved)?.join(artifact.sha256.to_string());
+        let limit = if artifact.size == Artifact::UNKNOWN_SIZE { MAX_UNKNOWN_SIZE } else { artifact.size };
         match &artifact.origin {
             Origin::Blob if files::hash(&shelved).is_ok_and(|(hash, _)| hash == artifact.sha256) => {
                 fs::copy(shelved, to)?;
@@ -174,9 +190,9 @@ impl Downloader<'_> {
                 tracing::debug!("fetching {} from {location}", artifact.file);
                 Registry::download_blob(&location, artifact, to, progress)?;
             }
-            Origin::Url(url) => {
-                let limit = if artifact.size == Artifact::UNKNOWN_SIZE { MAX_UNKNOWN_SIZE } else { artifact.size };
-                mlpkg_registry::download(url, to, limit, progress)?;
+            Origin::Url(url) => mlpkg_registry::download(url, to, limit, progress)?,
+            Origin::Vendor(_) => {
+                mlpkg_registry::download(vendor::url_of(self.sources, artifact)?.as_str(), to, limit, progress)?;
             }
             Origin::Upstream(purl) => match purl.ecosystem {
                 Ecosystem::Pypi => self.pip()?.download(purl, artifact, &self.cache.scratch()?, to, progress)?,

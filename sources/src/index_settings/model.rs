@@ -120,6 +120,16 @@ impl IndexSettings {
         }
     }
 
+    /// Whether the user has said where packages come from, in place of the usual index or beside it.
+    pub fn has_own_index(&self) -> bool {
+        self.no_index || self.default_index.is_some() || !self.uv_indexes.is_empty() || !self.pip_indexes.is_empty()
+    }
+
+    /// The same, or has named a directory or a page of files.
+    pub fn has_own_files(&self) -> bool {
+        self.has_own_index() || !self.find_links.is_empty()
+    }
+
     /// Whether `--no-binary` names it.
     pub fn names_for_source(&self, name: &Name) -> bool {
         self.no_binary.contains(name.as_str())

@@ -1,5 +1,6 @@
 //! Detects the host. Every fact can be overridden by a host file or a flag.
 
+mod amd;
 mod driver;
 mod driver_api;
 mod gpus;
@@ -71,7 +72,7 @@ impl<'a> Machine<'a> {
             }
         };
         let GpuReport { driver, cuda, fault, gpus, .. } = report.clone();
-        Ok(Host { driver, cuda, driver_fault: fault, gpus, ..without_gpus(interpreter)? })
+        Ok(Host { driver, cuda, driver_fault: fault, gpus, amd_gpus: amd::detect(), ..without_gpus(interpreter)? })
     }
 }
 

@@ -3,6 +3,7 @@
 use mlpkg_environment::python::{Distribution, Site};
 use mlpkg_index::{Name, Native, Package, Release, Result, requirement::accepts, resolve::Environment};
 use mlpkg_sources::{Sources, indexes};
+use pep508_rs::Requirement;
 
 use crate::doctor::{Fault, FaultKind, examiner::Examiner};
 
@@ -36,6 +37,19 @@ pub(super) fn release(
     })
 }
 
+pub(super) fn past_caps(site: &Site<'_>, distribution: &Distribution, caps: &[Requirement]) -> Vec<Fault> {
+    let title = format!("{} {}", distribution.name, distribution.version);
+    let mut faults = Vec::new();
+    for cap in Environment::new(site.interpreter.markers.clone(), Vec::new()).active(caps) {
+        let installed = site.find(&Name::from(&cap.name));
+        if let Some(found) = installed.filter(|found| !accepts(&cap, &found.version)) {
+            let detail = format!("{title} works only with {cap}, and {} {} is installed", found.name, found.version);
+            faults.push(Fault::new(FaultKind::PastCap, &found.path, detail, format!("pip install \"{cap}\"")));
+        }
+    }
+    faults
+}
+
 pub(super) fn faults(
     site: &Site<'_>,
     distribution: &Distribution,
@@ -43,15 +57,7 @@ pub(super) fn faults(
     release: &Release,
 ) -> Result<Vec<Fault>> {
     let title = format!("{} {}", distribution.name, distribution.version);
-    let mut faults = Vec::new();
-    let environment = Environment::new(site.interpreter.markers.clone(), Vec::new());
-    for cap in environment.active(release.python.iter().flat_map(|binding| &binding.caps)) {
-        let installed = site.find(&Name::from(&cap.name));
-        if let Some(found) = installed.filter(|found| !accepts(&cap, &found.version)) {
-            let detail = format!("{title} works only with {cap}, and {} {} is installed", found.name, found.version);
-            faults.push(Fault::new(FaultKind::PastCap, &found.path, detail, format!("pip install \"{cap}\"")));
-        }
-    }
+    let mut faults = past_caps(site, distribution, release.python.as_ref().map_or(&[], |binding| &binding.caps));
     for headers in
         Native::merge(&package.native, &release.version, |_| false)?.headers.iter().filter(|headers| headers.in_wheel)
     {

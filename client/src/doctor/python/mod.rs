@@ -15,7 +15,7 @@ use std::{
 use members::{Member, Members, libraries_among};
 use mlpkg_environment::python::{Site, check};
 use mlpkg_index::{
-    Name, Package, Release, Result,
+    Name, Package, Release, Result, catalog,
     cuda::{self, NvidiaLibrary},
     deciding, is_a_frameworks, text,
 };
@@ -75,7 +75,7 @@ pub(super) fn examine(sources: &Sources<'_>, interpreter: &Interpreter, examiner
             own.retain(|fault| fault.kind != FaultKind::MissingDriver);
             examiner.report.faults.append(&mut own);
         }
-        if !files.is_empty() {
+        if !member.libraries.is_empty() {
             whole::check(&members, position, &files, &loader, examiner)?;
         }
         for path in listed(member).filter(|path| !path.exists()) {
@@ -85,6 +85,9 @@ pub(super) fn examine(sources: &Sources<'_>, interpreter: &Interpreter, examiner
         }
         let package = known.as_ref().map(|(package, _)| package);
         offer_other_release(&mut examiner.report.faults[first..], member, package, !examiner.host.gpus.is_empty());
+        for fault in known::past_caps(&site, distribution, catalog::caps(&distribution.name)?) {
+            examiner.add(Fault { repair: Some(distribution.name.to_string()), ..fault });
+        }
         let Some((package, release)) = known else { continue };
         for fault in known::faults(&site, distribution, &package, &release)? {
             examiner.add(fault);

@@ -12,7 +12,7 @@ use mlpkg_system::loader::Loader;
 
 use super::members::Members;
 use crate::{
-    doctor::{Fault, FaultKind, examiner::Examiner},
+    doctor::{Fault, FaultKind, examiner::Examiner, gpu},
     measured,
 };
 
@@ -41,6 +41,15 @@ pub(super) fn check(
             format!("{title} does not run: {why}"),
             fix,
         ));
+    }
+
+    if !host.default_amd_gpus().is_empty() {
+        // Its plugins for ROCm count here.
+        let all = members.all[position].libraries.iter();
+        let amd = Vec::from_iter(all.filter_map(|path| loader.open(path)?.amd_kernels(&path.to_string_lossy())));
+        if let Some(fault) = gpu::check_amd_code(&host, &amd) {
+            examiner.add(fault);
+        }
     }
 
     // Its code makes the names of NVIDIA's libraries as it runs. cuBLAS, whose name is sure, stands for all.

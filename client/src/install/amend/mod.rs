@@ -7,7 +7,7 @@ mod variants;
 use std::collections::BTreeSet;
 
 use mlpkg_environment::python::{Distribution, Site, layout};
-use mlpkg_index::{Host, Name, Result, cuda, overlap, requirement::accepts, resolve::Environment};
+use mlpkg_index::{Host, Name, Result, catalog, cuda, overlap, requirement::accepts, resolve::Environment};
 use mlpkg_inspect::Wheel;
 use mlpkg_sources::{Cache, Sources, cache::Tree};
 use pep508_rs::Requirement;
@@ -45,6 +45,12 @@ pub(super) fn all(
     let stays = |found: &&Distribution| plan.leaving.iter().all(|gone| gone.path != found.path);
     let staying = Vec::from_iter(site.own().filter(stays));
     variants::settle(sources, &mut wheels, &staying, host)?;
+    for wheel in &mut wheels {
+        let caps = catalog::caps(wheel.name)?;
+        if !caps.is_empty() {
+            declare(sources.cache()?, &mut wheel.tree, caps)?;
+        }
+    }
     if !host.gpus.is_empty() {
         let cache = sources.cache()?;
         for wheel in wheels.iter_mut().filter(|wheel| has_libraries(&wheel.tree)) {

@@ -97,7 +97,7 @@ impl<'a> Judging<'a, '_> {
         let mut wheels = std::mem::take(&mut batch.unknown);
         for Wheel { name, version, origin, .. } in batch.known.drain(..) {
             if let Origin::Index(file) = origin {
-                wheels.push(Unmeasured { name, version, file });
+                wheels.push(Unmeasured { name, version, file: *file });
             }
         }
         if wheels.is_empty() {
@@ -113,6 +113,6 @@ impl<'a> Judging<'a, '_> {
 
 impl<'a> Unmeasured<'a> {
     fn with(self, measured: Measured) -> Wheel<'a> {
-        Wheel { name: self.name, version: self.version, origin: Origin::Index(self.file), measured }
+        Wheel { name: self.name, version: self.version, origin: Origin::Index(self.file.into()), measured }
     }
 }

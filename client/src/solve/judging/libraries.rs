@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 
 use mlpkg_index::{
-    Name, Result, Supply,
+    Error, Name, Result, Supply, catalog,
     cuda::{self, CudaVersion, Support},
     requirement::{self, accepts},
     resolve::Reason,
@@ -57,25 +57,66 @@ impl<'a> Judging<'a, '_> {
 
     /// Returns whether it is linked to no other CUDA major than its framework. That would rule out only the pair.
     pub(super) fn check_framework(&mut self, wheel: &Wheel<'_>) -> Result<bool> {
-        let Some((major, library)) = wheel.facts().code.linked_major() else { return Ok(true) };
-        let Some((framework, toolkit)) = self.framework_of(wheel) else { return Ok(true) };
-        // NVIDIA's wheels of two majors can share an environment, unless their files clash.
-        if toolkit.major == major || cuda::is_from_nvidia(wheel.name) || wheel.facts().requires_nvidias() {
-            return Ok(true);
+        if let Some(why) = self.other_variant(wheel) {
+            self.pass_over(wheel, Reason::Dependency, why)?;
+            return Ok(false);
         }
+        let code = &wheel.facts().code;
+        let Some((major, library)) = code.linked_major() else { return Ok(true) };
+        let lacks_cuda = |offer: &&Offer| {
+            code.is_add_on_to(&offer.wheel.name) && offer.as_installed().variant.is_some_and(|variant| !variant.cuda)
+        };
+        let (framework, built_for) = match (self.round.chosen(self.picks).find(lacks_cuda), self.framework_of(wheel)) {
+            (Some(framework), _) => (framework, "no CUDA build".to_owned()),
+            // NVIDIA's wheels of two majors can share an environment, unless their files clash.
+            _ if cuda::is_from_nvidia(wheel.name) || wheel.facts().requires_nvidias() => return Ok(true),
+            (_, Some((framework, toolkit))) if toolkit.major != major => {
+                (framework, format!("for CUDA {}", toolkit.major))
+            }
+            _ => return Ok(true),
+        };
         let name = &framework.wheel.name;
         let candidates = &self.round.candidates[name];
-        let is_of_major = |offer: &&Offer| offer.as_installed().cuda_major == Some(major);
-        let suitable = BTreeSet::from_iter(candidates.offers.iter().filter(is_of_major).map(Offer::public_version));
+        let (suitable, others): (Vec<&Offer>, Vec<&Offer>) =
+            candidates.offers.iter().partition(|offer| offer.as_installed().cuda_major == Some(major));
+        let suitable = BTreeSet::from_iter(suitable.into_iter().map(Offer::public_version));
         if !suitable.is_empty() && !wheel.is_installed() && !self.round.lessons.tolerated.contains(wheel.name) {
-            let range = requirement::parse(&query::within(name, &suitable, &candidates.found.package))?;
-            if self.tie(wheel, &[range], Kept::Nothing)? {
+            let mut range = query::within(name, &suitable, &candidates.found.package);
+            let other_builds = others.iter().filter(|offer| suitable.contains(&offer.public_version()));
+            range.extend(other_builds.map(|offer| format!(",!={}", offer.wheel.version)));
+            if self.tie(wheel, &[requirement::parse(&range)?], Kept::Nothing)? {
                 return Ok(false);
             }
         }
-        let version = framework.public_version();
-        let why = format!("it needs {library} of CUDA {major}, and {name} {version} is for CUDA {}", toolkit.major);
+        let why =
+            format!("it needs {library} of CUDA {major}, and {name} {} is {built_for}", framework.public_version());
         self.pass_over(wheel, Reason::Dependency, why)?;
+        Ok(false)
+    }
+
+    /// A mirror, or an index of the user's own, may hold a companion in several of a vendor's variants.
+    fn other_variant(&self, wheel: &Wheel<'_>) -> Option<String> {
+        let vendor = catalog::vendor_of(wheel.name)?;
+        let own = vendor.variant_of(&wheel.version)?;
+        let framework = self.round.chosen(self.picks).find(|offer| offer.wheel.name == vendor.framework)?;
+        let theirs = framework.as_installed().variant?;
+        (*own != theirs).then(|| format!("{} {} is built for {theirs}", vendor.framework, framework.public_version()))
+    }
+
+    /// Returns whether the set meets the caps of its spec.
+    pub(super) fn check_caps(&mut self, wheel: &Wheel<'_>) -> Result<bool> {
+        let caps = self.round.environment.active(catalog::caps(wheel.name)?);
+        let version_of = |cap: &Requirement| self.round.version_in(self.picks, &Name::from(&cap.name));
+        let Some(broken) = caps.iter().find(|cap| version_of(cap).is_some_and(|version| !accepts(cap, &version)))
+        else {
+            return Ok(true);
+        };
+        if wheel.is_installed() {
+            self.learned.exclusions.insert(broken.to_string());
+        } else if !self.tie(wheel, &caps, Kept::Nothing)? {
+            let error = Error::nothing_fits(format!("{} {} works only with {broken}", wheel.name, wheel.version));
+            return Err(error.hint(format!("allow an older {}", broken.name)));
+        }
         Ok(false)
     }
 

@@ -31,7 +31,7 @@ use crate::measured::Measured;
 
 enum Origin {
     Installed,
-    Index(Artifact),
+    Index(Box<Artifact>),
     /// A path or a URL.
     Direct,
 }
@@ -59,7 +59,7 @@ impl Wheel<'_> {
 pub(super) struct Judgement {
     pub(super) warnings: Vec<String>,
     pub(super) is_in_doubt: bool,
-    /// Of the wheels that use CUDA.
+    /// Of the wheels that use a GPU.
     pub(super) facts: BTreeMap<Name, WheelFacts>,
 }
 
@@ -113,14 +113,18 @@ impl<'a> Judging<'a, '_> {
         }
         wheels.retain(|wheel| !matches!(wheel.origin, Origin::Direct));
         self.check_overlaps(&wheels)?;
-        wheels.retain(|wheel| wheel.facts().code.uses_cuda());
+        wheels.retain(|wheel| wheel.facts().code.uses_gpu());
         self.judgement.facts = wheels.into_iter().map(|wheel| (wheel.name.clone(), wheel.measured.facts)).collect();
         Ok(())
     }
 
     fn check_each(&mut self, wheels: &[Wheel<'_>]) -> Result<()> {
         for wheel in wheels {
-            if self.check_framework(wheel)? && self.check_host(wheel)? && self.check_symbols(wheel)? {
+            if self.check_framework(wheel)?
+                && self.check_host(wheel)?
+                && self.check_symbols(wheel)?
+                && self.check_caps(wheel)?
+            {
                 self.bring_libraries(wheel)?;
             }
         }

@@ -91,8 +91,11 @@ impl Judging<'_, '_> {
         };
         let Some(file) = file else { return Ok(None) };
         let known = measured::recall_exports(cache, framework, file.sha256, &problem.host)?;
-        let is_pinned =
-            wheel.facts().requires.iter().any(|one| Name::from(&one.name) == *framework && requirement::is_pin(one));
+        let is_pinned = wheel
+            .facts()
+            .requires
+            .iter()
+            .any(|one| Name::from(&one.name) == *framework && requirement::pinned(one).is_some());
         if known.is_some() || is_pinned || problem.scope != Scope::Whole {
             return Ok(known);
         }
