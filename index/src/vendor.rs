@@ -1,6 +1,6 @@
 //! A spec's `[vendor]` table: the indexes on which a framework's makers publish its builds, one for each variant.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use pep440_rs::VersionSpecifiers;
 use serde::{Deserialize, Serialize};
@@ -22,6 +22,9 @@ pub struct Vendor {
     pub framework: Name,
     /// Their versions carry the variant, as the framework's do.
     pub companions: Vec<Name>,
+    /// The releases of the framework that go with a companion whose metadata names none.
+    #[serde(default)]
+    pub unpinned: BTreeMap<Name, VersionSpecifiers>,
     /// What those require, and only this index has in the right build.
     #[serde(default)]
     pub libraries: Vec<Name>,

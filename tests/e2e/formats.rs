@@ -14,6 +14,14 @@ fn sample(name: &str) -> String {
 }
 
 #[test]
+fn a_vendors_index_in_the_settings_counts() {
+    let lab = Lab::new();
+    lab.write("home/config/settings.toml", sample("settings-1-indexes.toml"));
+    let mut resolve = lab.mlpkg("resolve torch --gpu MI250");
+    resolve.env_remove("MLPKG_INDEX_PYTORCH").exits(3).says("under [indexes] in the settings turns it off");
+}
+
+#[test]
 fn registry_and_settings_1() {
     let lab = Lab::new();
     lab.venv(false);

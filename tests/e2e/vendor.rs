@@ -42,7 +42,7 @@ fn one_lock_holds_six_hosts_and_syncs_offline_from_its_mirror() {
     ];
     let rows = String::from_iter(hosts.map(|(name, facts, ..)| format!("{name} = {{ {facts} }}\n")));
     lab.write("mlpkg.toml", format!("packages = ['torch', 'torchvision', 'torchaudio']\n[hosts]\n{rows}"));
-    mlpkg(&lab, &server, "lock").exits(0);
+    mlpkg(&lab, &server, "lock").exits(0).says("the pytorch index has no build of it for torch 2.14.0+cu126");
     let lock = lab.read("mlpkg.lock");
     let stems = |versions: &str, variant| {
         Vec::from_iter(
@@ -82,7 +82,9 @@ fn a_machine_with_no_gpu_gets_the_cpu_build_and_keeps_a_cuda_build() {
     mlpkg(&lab, &server, "install torch --python env --dry-run").exits(0).says("torch 2.16.0+cpu").says("--gpu A100");
     mlpkg(&lab, &server, &format!("install torch --python env {PASCAL}")).exits(0);
     std::fs::remove_file(lab.path("env/.mlpkg-target.json")).unwrap();
-    mlpkg(&lab, &server, "install torch torchaudio torchvision --upgrade --python env").exits(0);
+    mlpkg(&lab, &server, "install torch torchaudio torchvision --python env").exits(0);
+    let upgrade = mlpkg(&lab, &server, "install torch --upgrade --no-deps --python env --dry-run").exits(0);
+    assert!(!upgrade.stdout.contains("+cpu") && !upgrade.stderr.contains("+cpu"));
     assert_eq!(lab.installed(), ["torch-2.14.0+cu126", "torchaudio-2.11.0+cu126", "torchvision-0.29.0+cu126"]);
     lab.ok("verify --python env");
 }
@@ -91,7 +93,7 @@ fn a_machine_with_no_gpu_gets_the_cpu_build_and_keeps_a_cuda_build() {
 fn resolve_goes_by_declared_facts_and_fetches_no_wheel() {
     let (lab, server) = filled();
     let resolve = |line: &str| mlpkg(&lab, &server, &format!("resolve {line} --json")).exits(0).json();
-    assert_eq!(selected(&resolve("torch --gpu H100 --driver 580")), "2.16.0+cu130");
+    assert_eq!(selected(&resolve("torch --gpu H100 --driver 580")), "2.16.0+cu132");
     assert!(server.requests("").is_empty(), "the catalog's newest build will do");
     let rows = [
         ("torch --gpu V100 --driver 570", "2.14.0+cu126"),

@@ -1,4 +1,4 @@
-//! Real wheels that have no spec.
+//! Real wheels that have no record.
 
 use crate::{
     lab,
@@ -55,7 +55,11 @@ fn long_torchs_companions_follow_it_to_volta_and_pascal() {
     let code = "import torch, torchaudio, torchvision; torchaudio.functional.lfilter(*torch.ones(3, 2)); \
                 torchvision.ops.nms(torch.ones(1, 4), torch.ones(1), 0.5)";
     for host in ["--gpu sm70 --driver 535", "--gpu sm61 --driver 570"] {
-        runs("torch torchvision torchaudio", host, code);
+        runs(
+            "torch torchvision torchaudio",
+            host,
+            &format!("{code}; {}", opening(&["libnvrtc.so.12", "libcudnn.so.9"])),
+        );
     }
 }
 
@@ -86,7 +90,8 @@ fn long_faster_whisper_gets_onnxruntime_gpu_and_nvidias_libraries() {
 fn long_torch_and_jax_agree_on_one_cuda_major() {
     let code =
         "import jax, torch; jax.config.update('jax_platforms', 'cpu'); jax.numpy.ones(2).sum(); torch.ones(2).sum()";
-    let lab = runs("torch jax[cuda12]", "--gpu sm86 --driver 580", code);
+    let by_name = ["libcublas.so.12", "libcudnn.so.9", "libcufft.so.11", "libcusolver.so.11", "libnvrtc.so.12"];
+    let lab = runs("torch jax[cuda12]", "--gpu sm86 --driver 580", &format!("{code}; {}", opening(&by_name)));
     assert!(lab.installed().iter().all(|stem| !stem.contains("cu13")));
 }
 

@@ -4,6 +4,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod amd;
 mod builds;
 mod clients;
 mod doctor;
@@ -28,6 +29,7 @@ mod solving;
 mod stores;
 mod system_python;
 mod uv_hook;
+mod vendor;
 mod windows;
 
 use std::{fs, path::PathBuf};

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use mlpkg_index::{
-    Artifact, Error, Name, Request, Result,
+    Artifact, Error, Name, Request, Result, catalog,
     requirement::accepts,
     resolve::{Choice, Reason, Resolution},
     text,
@@ -301,14 +301,26 @@ pub(super) fn held_back(solver: &Solver<'_>, round: &Round<'_>, picks: &Picks) -
         if version.parse::<Version>()? >= newest.version.parse()? {
             continue;
         }
-        let why = match lines.len() < MAX_EXPLAINED {
-            true => why_not(solver, round, &name, &newest.version)?,
-            false => None,
+        let why = match tie_to_variant(round, picks, &name) {
+            None if lines.len() < MAX_EXPLAINED => why_not(solver, round, &name, &newest.version)?,
+            why => why,
         };
         let why = why.unwrap_or_else(|| NO_MATCH.to_owned());
         lines.push(format!("{name} {version}: {} is newer, and was passed over: {why}", newest.version));
     }
     Ok(lines)
+}
+
+/// For a companion that follows its framework to a vendor's index.
+fn tie_to_variant(round: &Round<'_>, picks: &Picks, name: &Name) -> Option<String> {
+    let vendor = catalog::vendors().iter().find(|vendor| vendor.companions.contains(name))?;
+    let framework = round.chosen(picks).find(|offer| offer.wheel.name == vendor.framework)?;
+    let build = format!("{} {}+{}", vendor.framework, framework.public_version(), framework.vendor_variant(vendor)?);
+    round
+        .lessons
+        .from_vendor
+        .contains(name)
+        .then(|| format!("the {} index has no build of it for {build}", vendor.name))
 }
 
 fn why_not(solver: &Solver<'_>, round: &Round<'_>, name: &Name, version: &str) -> Result<Option<String>> {

@@ -20,13 +20,14 @@ fn left_out(package: &Package) -> &[String] {
     package.upstream.as_ref().and_then(|rules| rules.python.as_ref()).map_or(&[], |binding| &binding.opened_on_use)
 }
 
-fn key(package: &Package, wheel: Sha256) -> Sha256 {
-    Sha256::of(format!("release {METHOD} {wheel} {:?}", left_out(package)))
+/// The platform is read from the file's name.
+fn key(package: &Package, file: &RelativePath, wheel: Sha256) -> Sha256 {
+    Sha256::of(format!("release {METHOD} {file} {wheel} {:?}", left_out(package)))
 }
 
 /// Where it has been measured before.
 pub(super) fn recall(cache: &Cache, package: &Package, wheel: &Artifact) -> Option<Release> {
-    Some(completed(cache.recall(Area::Measured, key(package, wheel.sha256))?, package, wheel))
+    Some(completed(cache.recall(Area::Measured, key(package, &wheel.file, wheel.sha256))?, package, wheel))
 }
 
 pub(super) fn release(uv: &Uv<'_>, package: &Package, wheel: &Artifact) -> Result<Release> {
@@ -48,7 +49,7 @@ pub(super) fn of_tree(cache: &Cache, package: &Package, file: &RelativePath, tre
     let mut contents = contents.context(failure)?;
     contents.binaries.retain(|(path, _)| !matches_any(left_out(package), path));
     let release = describe_wheel(file.as_str().parse()?, contents, None).context(failure)?.release;
-    cache.remember(Area::Measured, key(package, tree.archive), &release)?;
+    cache.remember(Area::Measured, key(package, file, tree.archive), &release)?;
     Ok(release)
 }
 
