@@ -132,8 +132,9 @@ impl Package {
         !self.native.is_empty() || self.releases.iter().any(|release| release.java.is_some())
     }
 
+    /// To a host with an NVIDIA GPU.
     pub fn offers_gpu(&self) -> bool {
-        self.offers().any(|(_, variant)| !variant.is_cpu_only())
+        self.offers().any(|(_, variant)| variant.cuda || variant.opencl)
     }
 }
 

@@ -135,7 +135,7 @@ fn a_written_host_reads_back_on_any_machine() {
 fn bad_host_files_name_the_cause() {
     let rows = [
         (r#"{"gpu": []}"#, "`gpu`"),
-        (r#"{"gpus": [{"name": "T4"}]}"#, "no `sm`"),
+        (r#"{"gpus": [{"uuid": "GPU-1"}]}"#, "`sm`"),
         (r#"{"gpus": "61"}"#, "must be a list"),
         (r#"{"driver": "new"}"#, "`driver`"),
         (r#"{"os": "linux", "OS": "windows"}"#, "given twice"),

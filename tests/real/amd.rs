@@ -16,7 +16,12 @@ fn by_the_bundler(lab: &Lab, library: &Path) -> BTreeSet<String> {
     let starts = Vec::from_iter((0..section.len()).step_by(4096).filter(is_start).chain([section.len()]));
     let mut targets = BTreeSet::new();
     for bounds in starts.windows(2) {
-        lab.write("bundle", &section[bounds[0]..bounds[1]]);
+        let mut bundle = &section[bounds[0]..bounds[1]];
+        // It takes the padding after a compressed one for data.
+        if bundle.starts_with(b"CCOB") {
+            bundle = &bundle[..u32::from_le_bytes(bundle[8..12].try_into().unwrap()) as usize];
+        }
+        lab.write("bundle", bundle);
         let mut bundler = lab.command(tool("clang/bin/clang-offload-bundler"));
         let ids = bundler.args(["--list", "--type=o", "--input=bundle"]).exits(0).stdout;
         targets.extend(ids.lines().filter_map(|id| Some(id.split_once("amdhsa--")?.1.to_owned())));

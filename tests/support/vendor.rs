@@ -55,7 +55,7 @@ fn put_release(lab: &Lab, variant: &str, minor: u32, torch: Wheel, tag: &'static
     let audio = module("torchaudio", &format!("2.{}.0+{variant}", minor.min(11)));
     let audio = if minor < 11 { audio.requires(&format!("{pin}+{variant}")) } else { audio };
     for (wheel, has_hash) in [(torch, minor.is_multiple_of(2)), (vision, true), (audio, false)] {
-        put(lab, variant, wheel.tag(tag), has_hash);
+        put(lab, variant, wheel.summary(tag).tag(tag), has_hash);
     }
 }
 
