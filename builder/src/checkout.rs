@@ -3,13 +3,18 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
+    time::SystemTime,
 };
 
 use fs_err as fs;
 use mlpkg_index::{Result, Sha256};
+use mlpkg_sources::requirements::DirectSource;
 use mlpkg_system::{copy, files, owned};
 
-use crate::workspace::Workspace;
+use crate::{
+    extension::{Project, editable::Editable},
+    workspace::Workspace,
+};
 
 #[derive(Debug, Clone)]
 pub struct Checkout {
@@ -18,10 +23,13 @@ pub struct Checkout {
     /// By their paths within `folder`.
     files: BTreeMap<PathBuf, Sha256>,
     folders: Vec<PathBuf>,
+    /// The `direct_url.json` of a project that was asked for by its path. Its backend tells its version.
+    pub(crate) direct_url: Option<String>,
+    pub(crate) editable: Option<Editable>,
 }
 
 /// People keep history, environments, caches, build folders and mlpkg's own results inside a checkout.
-fn is_source(path: &Path) -> bool {
+pub(crate) fn is_source(path: &Path) -> bool {
     let name = files::file_name(path);
     let marks = ["pyvenv.cfg", "conda-meta", "CACHEDIR.TAG", "CMakeCache.txt"];
     let is_result = name.contains('+') && [".whl", ".tar.zst"].iter().any(|ending| name.ends_with(ending));
@@ -41,7 +49,40 @@ impl Checkout {
                 files.insert(path, files::hash(entry.path())?.0);
             }
         }
-        Ok(Self { folder: folder.to_owned(), hash: Sha256::of(format!("{files:?}")), files, folders })
+        Ok(Self {
+            folder: folder.to_owned(),
+            hash: Sha256::of(format!("{files:?}")),
+            files,
+            folders,
+            direct_url: None,
+            editable: None,
+        })
+    }
+
+    /// `None` for a project that builds without torch.
+    pub fn of_extension(folder: &Path, editable: bool) -> Result<Option<(Self, Project)>> {
+        let walk = walkdir::WalkDir::new(folder).min_depth(1).into_iter().filter_entry(|entry| is_source(entry.path()));
+        let paths =
+            walk.flatten().filter_map(|entry| Some(entry.path().strip_prefix(folder).ok()?.to_str()?.to_owned()));
+        let Some(project) = Project::read(paths, |name| fs::read(folder.join(name)).ok()) else { return Ok(None) };
+        let mut checkout = match editable {
+            // Nothing shows whether what an earlier build left in the directory is still right.
+            true => {
+                let begun = SystemTime::now();
+                Self {
+                    folder: folder.to_owned(),
+                    hash: Sha256::of(format!("{begun:?}")),
+                    files: BTreeMap::new(),
+                    folders: Vec::new(),
+                    direct_url: None,
+                    editable: Some(Editable { build_system: project.build_system.clone(), begun }),
+                }
+            }
+            false => Self::read(folder)?,
+        };
+        let source = DirectSource::Directory { path: folder.to_owned(), editable };
+        checkout.direct_url = Some(source.as_direct_url()?.to_string());
+        Ok(Some((checkout, project)))
     }
 
     /// Brings the workspace's source up to date. Only what changed is touched, so only that is compiled again.
@@ -57,6 +98,7 @@ impl Checkout {
         }
         let names: Vec<_> = self.files.keys().map(|path| path.to_string_lossy()).collect();
         files::write_atomically(&list, &serde_json::to_vec(&names)?)?;
+        fs::create_dir_all(&to)?;
         for path in &self.folders {
             fs::create_dir_all(to.join(path))?;
         }

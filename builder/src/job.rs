@@ -1,12 +1,12 @@
 //! One build, with everything that decides its result.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use mlpkg_index::{Error, Host, Name, Recipe, Release, Result, Sha256, SourceRoute, Variant, resolve::BuildPlan};
 use mlpkg_sources::cache::builds::short;
 use mlpkg_system::{files::Canonical, host, python::Interpreter};
 
-use crate::{builder::Builder, checkout::Checkout};
+use crate::{builder::Builder, checkout::Checkout, extension::editable::Editable};
 
 /// Part of every key. Raise it when the same recipe would give another result.
 const BUILDER_VERSION: u32 = 1;
@@ -29,11 +29,19 @@ pub struct Job {
 pub struct FrameworkFiles {
     pub site: PathBuf,
     pub files: Vec<PathBuf>,
+    /// The libraries of NVIDIA's wheels in `site`.
+    pub nvidia_libraries: Vec<PathBuf>,
 }
 
 impl Job {
     pub(crate) fn recipe(&self) -> &Recipe {
         &self.plan.route.recipe
+    }
+
+    /// With the project's directory.
+    pub(crate) fn editable(&self) -> Option<(&Editable, &Path)> {
+        let checkout = self.checkout.as_ref()?;
+        Some((checkout.editable.as_ref()?, &checkout.folder))
     }
 
     pub fn title(&self) -> String {

@@ -1,7 +1,7 @@
 //! Gathers a build's files into one folder, laid out as its wheel or prefix will be.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     io::BufReader,
     path::{Path, PathBuf},
 };
@@ -9,8 +9,9 @@ use std::{
 use fs_err as fs;
 use mlpkg_index::{Context, Error, Name, Placeholder, Placement, Result, SourceRoute, WheelName, text};
 use mlpkg_inspect::{
-    Wheel,
+    Binary, Wheel,
     archive::{self, Entry},
+    top_level_module,
 };
 use mlpkg_system::{
     access::set_mode,
@@ -40,6 +41,22 @@ impl Gathered {
 
     pub(crate) fn entries(&self) -> Result<Vec<walkdir::DirEntry>> {
         entries(&self.root)
+    }
+
+    /// For a load check that no spec describes: the package of its own name, and the modules that hold `binaries`.
+    pub(crate) fn modules(&self, name: &Name, binaries: &[(String, Binary)]) -> Result<BTreeSet<String>> {
+        let entries = self.entries()?;
+        let places = entries.iter().filter_map(|entry| entry.path().strip_prefix(&self.root).ok()?.to_str());
+        let mut all = BTreeSet::from_iter(places.filter_map(top_level_module));
+        // An editable wheel has only a pointer to them.
+        let listed = files::if_present(fs::read_to_string(self.root.join(INFO).join("top_level.txt")))?;
+        let is_editable = all.iter().all(|module| module.starts_with("__editable__"));
+        all.extend(listed.iter().flat_map(|text| text.lines()).filter(|_| is_editable));
+        all.retain(|module| {
+            module.parse::<Name>().is_ok_and(|own| own == *name)
+                || binaries.iter().any(|(path, _)| path.split(['/', '.']).next() == Some(module))
+        });
+        Ok(all.into_iter().map(str::to_owned).collect())
     }
 
     fn unpack(&mut self, wheel: &Path) -> Result<()> {

@@ -3,6 +3,7 @@
 //! | module | job |
 //! |---|---|
 //! | `spec` | Reads a spec into a record |
+//! | `extension` | Makes the record of a project that has no spec, by the default recipe |
 //! | `builder`, `job`, `run` | What all builds of a run share; one build; its stages, in order |
 //! | `conda`, `probe`, `tools` | What this machine has; fetches what it lacks |
 //! | `workspace` | Where a build runs, and how far it came |
@@ -18,6 +19,7 @@ pub mod archive;
 mod builder;
 mod checkout;
 mod conda;
+pub mod extension;
 mod includes;
 mod job;
 mod layout;

@@ -9,7 +9,6 @@ use std::{
 
 use mlpkg_index::{Compiler, CompilerFamily, Dotted, Nvcc, Package, Result, Toolchain, cuda::CudaVersion};
 use mlpkg_system::{
-    clients,
     files::{Canonical, env_path},
     network, process,
     python::Interpreter,
@@ -123,6 +122,6 @@ fn nvcc() -> Vec<Nvcc> {
     let roots = ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(env_path).chain(usual);
     let in_roots = roots.map(|root| root.join("bin").join(format!("nvcc{}", consts::EXE_SUFFIX)));
     let own = which::which("nvcc").into_iter().chain(in_roots.filter(|path| path.is_file())).filter_map(installed);
-    let fetchable = CudaVersion::on_conda_forge().filter(|_| consts::OS == "linux" && clients::conda().is_ok());
+    let fetchable = CudaVersion::on_conda_forge().filter(|_| consts::OS == "linux");
     own.chain(fetchable.map(|version| Nvcc { version, path: None })).collect()
 }

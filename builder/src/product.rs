@@ -97,7 +97,8 @@ pub(crate) fn check_kernels(variant: &Variant, own: &[(String, Binary)]) -> Resu
     let hint = "the project's build ignored the request; look in the log for what it made of CUDA";
     // Only ELF is measured so far.
     if variant.cuda && with_kernels.is_empty() && cfg!(target_os = "linux") {
-        return Err(Error::failed("it was to be a CUDA build, and it has no GPU code").hint(hint));
+        let error = Error::failed("it was to be a CUDA build, and it has no GPU code");
+        return Err(error.hint(hint).hint("to take it for the CPU, add +cpu to its name"));
     }
     for (name, kernels) in with_kernels {
         // Its own kernels are for one generation, and a library that is linked in may have general ones.
@@ -215,13 +216,15 @@ fn complete_wheel(
     let own = own.unwrap_or_else(|| format!("{}\nVersion: 0\n", headers.join("\n")));
     let declared = Metadata::parse(own.as_bytes())?;
     let (head, rest) = own.split_once("\nVersion:").ok_or_else(|| Error::failed("its metadata has no Version"))?;
+    let stated = declared.requires().collect::<Result<Vec<_>>>()?;
+    binding.requires.retain(|needed| !stated.contains(needed));
     let added: String = binding.requires.iter().map(|needed| format!("Requires-Dist: {needed}\n")).collect();
     let rest = rest.split_once('\n').map_or("", |(_, rest)| rest);
     fs::write(info.join("METADATA"), format!("{head}\nVersion: {version}\n{added}{rest}"))?;
 
-    for requirement in declared.requires() {
-        binding.requires.extend(Some(requirement?).filter(|needed| needed.marker.evaluate_extras(&[])));
-    }
+    let (required, optional) = stated.into_iter().partition::<Vec<_>, _>(|needed| needed.marker.evaluate_extras(&[]));
+    binding.requires.extend(required);
+    binding.optional = optional;
     binding.narrow_python(declared.requires_python()?.as_ref());
     binding.distribution = declared.name;
     let tag = format!("{}-{platform}", binding.tags.concat());

@@ -103,7 +103,11 @@ pub(crate) fn relocate(
         None => format!("{}.libs", binding.distribution.as_str().replace('-', "_")),
     }));
     let beside = outside.framework.iter().flat_map(|framework| {
-        framework.files.iter().filter_map(|path| Some(root.join(path.strip_prefix(&framework.site).ok()?)))
+        framework
+            .files
+            .iter()
+            .chain(&framework.nvidia_libraries)
+            .filter_map(|path| Some(root.join(path.strip_prefix(&framework.site).ok()?)))
     });
     let of_framework = folders_by_name(beside.collect::<Vec<_>>().iter().map(PathBuf::as_path));
     let entries = gathered.entries()?;

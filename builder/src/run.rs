@@ -2,10 +2,12 @@
 
 use std::{path::Path, time::Instant};
 
-use mlpkg_index::{Context, Error, Package, Result};
+use fs_err as fs;
+use mlpkg_index::{Context, Error, Package, Result, catalog};
 
 use crate::{
     builder::Builder,
+    extension::toolkit,
     includes,
     job::{FrameworkFiles, Job},
     layout,
@@ -18,6 +20,7 @@ use crate::{
 
 /// A recipe states its time on this many cores.
 const RECIPE_CORES: u32 = 2;
+const FRAMEWORK_COPY: &str = "framework-env";
 
 impl Job {
     pub fn is_cached(&self, builder: &Builder<'_>) -> Result<bool> {
@@ -33,6 +36,7 @@ impl Job {
         let jobs = self.jobs(builder);
         let nvcc = self.plan.nvcc.as_ref().map(|nvcc| match nvcc.path {
             Some(_) => format!(" and nvcc {}", nvcc.version),
+            None if self.recipe().takes_nvcc_from_pypi(nvcc.version) => format!(" and nvcc {} from PyPI", nvcc.version),
             None => format!(" and nvcc {} from conda-forge", nvcc.version),
         });
         let minutes = self.recipe().minutes.map(|minutes| minutes.saturating_mul(RECIPE_CORES).div_ceil(jobs));
@@ -63,6 +67,8 @@ impl Job {
         }
         let started = Instant::now();
         let built = self.run_in(builder, &workspace, framework).context(|| format!("cannot build {}", self.title()))?;
+        // It is gigabytes, and the next build may want one of its own.
+        workspace.emptied(FRAMEWORK_COPY)?;
         let seconds = started.elapsed().as_secs();
         let log = workspace.log.display();
         let title = self.title();
@@ -89,8 +95,11 @@ impl Job {
             workspace.expect_source(checkout.hash)?;
         }
         workspace.once("source", || source::prepare(builder.sources, self, workspace))?;
-        let tools = Tools::gather(builder.sources, self, workspace)?;
-        let framework = framework(&workspace.path("framework-env"))?;
+        let mut tools = Tools::gather(builder.sources, self, workspace)?;
+        let framework = framework(&workspace.path(FRAMEWORK_COPY))?;
+        if self.recipe().wraps_nvcc {
+            toolkit::wrap(self, &mut tools, framework.as_ref(), workspace)?;
+        }
         let runner = Runner::new(builder, self, workspace, &tools, framework.as_ref())?;
         for (index, step) in self.recipe().steps.iter().enumerate() {
             workspace.once(&format!("step-{index}"), || runner.run(step))?;
@@ -106,8 +115,22 @@ impl Job {
         let outside = relocate::Outside { folders: tools.library_folders(), framework: framework.as_ref() };
         let relocated = relocate::relocate(&mut gathered, &self.name, route, &outside, builder.sources.reporter)?;
         tools.copy_licences(&relocated.bundled, &gathered.metadata_folder(&self.name).join("licenses"))?;
-        product::check_kernels(&self.variant, &relocated.own)?;
-        let release = relocated.describe(self.promise()?, &self.host);
+        let kernels = match self.editable() {
+            Some((editable, folder)) => editable.check_kernels(&self.variant, folder),
+            None => product::check_kernels(&self.variant, &relocated.own),
+        };
+        kernels.hint(format!("the log is {}", workspace.log.display()))?;
+        let mut release = relocated.describe(self.promise()?, &self.host);
+        if let Some(binding) = release.python.as_mut().filter(|binding| binding.imports.is_empty()) {
+            binding.imports.extend(self.recipe().framework.iter().map(ToString::to_string));
+            binding.imports.extend(gathered.modules(&self.name, &relocated.own)?);
+        }
+        if let Some(direct_url) = self.checkout.as_ref().and_then(|checkout| checkout.direct_url.as_ref()) {
+            fs::write(gathered.metadata_folder(&self.name).join("direct_url.json"), direct_url)?;
+            if let Some(made) = &gathered.backend {
+                release.version = made.version.clone().without_local().to_string().parse()?;
+            }
+        }
         let manifest = Manifest::new(Package::new(self.name.clone(), self.summary.clone()), release);
         product::smoke_test(route, &gathered, &relocated, &self.host)?;
         let tag = relocated.python_tag(tools.python.as_ref())?;
@@ -130,6 +153,9 @@ pub fn announce<'a>(builder: &Builder<'_>, jobs: impl IntoIterator<Item = &'a Jo
     }
     for job in coming {
         builder.sources.reporter.status(&job.notice(builder));
+        if let Some(untried) = catalog::distribution(&job.name)?.and_then(|known| known.unverified.as_ref()) {
+            builder.sources.reporter.warn(&format!("the build of {} is unverified: {untried}", job.name));
+        }
         if !job.plan.route.verified {
             builder
                 .sources

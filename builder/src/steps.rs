@@ -113,8 +113,10 @@ impl<'a> Runner<'a> {
         self.set("PATH", env::join_paths(folders)?);
         self.set("CMAKE_PREFIX_PATH", env::join_paths(tools.prefixes())?);
         // Many projects find a library, and then expect its header among the system's.
-        if tools.prefixes().next().is_some() {
-            self.set("CPATH", env::join_paths(tools.prefixes().map(|prefix| prefix.join("include")))?);
+        let headers = tools.prefixes().map(|prefix| prefix.join("include")).chain(tools.more_headers.iter().cloned());
+        let headers = Vec::from_iter(headers);
+        if !headers.is_empty() {
+            self.set("CPATH", env::join_paths(headers)?);
         }
         self.set("CMAKE_BUILD_PARALLEL_LEVEL", self.values.get(Placeholder::Jobs).to_owned());
         self.set("MAKEFLAGS", format!("-j{}", self.values.get(Placeholder::Jobs)));
@@ -215,6 +217,9 @@ impl<'a> Runner<'a> {
     /// pip calls the project's backend in the source folder, where its objects stay for a resumed build.
     fn backend(&self, project: &Path, settings: &BTreeMap<String, Template>) -> Result<()> {
         let python = self.tools.python.as_ref().ok_or_else(|| Error::failed("the build has no Python"))?;
+        if let Some((editable, _)) = self.job.editable() {
+            return self.execute("Compiling", editable.command(python, &self.workspace.emptied("wheels")?));
+        }
         let mut command =
             Pip::new(python, self.builder.sources.cache()?, IndexSettings::default()).command()?.into_command();
         command.args(["wheel", "--verbose", "--isolated", "--no-build-isolation", "--no-deps", "--no-index"]);
@@ -225,7 +230,8 @@ impl<'a> Runner<'a> {
     }
 
     fn execute(&self, doing: &str, mut command: Command) -> Result<()> {
-        command.env_clear().envs(&self.environment).current_dir(self.workspace.path("source"));
+        let folder = self.job.editable().map_or_else(|| self.workspace.path("source"), |(_, own)| own.to_owned());
+        command.env_clear().envs(&self.environment).current_dir(folder);
         let progress = self.builder.sources.reporter.task(&format!("{doing} {}", self.job.title()));
         log::run(&mut command, self.workspace, &progress)
     }

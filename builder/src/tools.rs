@@ -9,8 +9,8 @@ use std::{
 
 use fs_err as fs;
 use mlpkg_index::{
-    CompilerFamily, CondaPin, Context, Error, Host, Name, Recipe, Result, Sha256, ShelfKind, Step, resolve::BuildPlan,
-    text,
+    CompilerFamily, CondaPin, Context, Error, Host, Name, Recipe, Result, Sha256, ShelfKind, Step, cuda::CudaVersion,
+    requirement, resolve::BuildPlan, text,
 };
 use mlpkg_sources::{
     Requirements, Sources,
@@ -35,6 +35,9 @@ use crate::{conda, job::Job, probe, workspace::Workspace};
 const OLDEST_CMAKE: &str = ">=3.15";
 /// nvcc without a host compiler of its own, and what every CUDA program links to.
 const NVCC_PACKAGES: [&str; 3] = ["cuda-nvcc-impl", "cuda-cudart-dev", "cuda-driver-dev"];
+/// The same on PyPI, where each has the version of its CUDA.
+const NVCC_WHEELS: [&str; 5] =
+    ["nvidia-cuda-nvcc", "nvidia-nvvm", "nvidia-cuda-crt", "nvidia-cuda-runtime", "nvidia-cuda-cccl"];
 pub(crate) const FRAMEWORK_VARIABLE: &str = "MLPKG_FRAMEWORK_SITE";
 
 #[derive(Default)]
@@ -47,6 +50,8 @@ pub(crate) struct Tools {
     /// Conda prefixes.
     pub(crate) libraries: Option<PathBuf>,
     pub(crate) cuda_libraries: Option<PathBuf>,
+    /// Folders outside those prefixes.
+    pub(crate) more_headers: Vec<PathBuf>,
 }
 
 /// Makes each tool folder once, for all builds.
@@ -104,6 +109,13 @@ impl Toolbox<'_> {
         found.find(|path| path.is_file()).ok_or_else(|| Error::failed(format!("{requirement} has no {}", paths[0])))
     }
 
+    fn nvcc(&self, job: &Job, cuda: CudaVersion) -> Result<PathBuf> {
+        let wanted = NVCC_WHEELS.iter().map(|name| requirement::parse(&format!("{name}=={cuda}.*")));
+        let wanted = wanted.collect::<Result<Vec<_>>>()?;
+        let install = |folder: &Path| self.install(&job.some_python()?, &wanted, Some(folder));
+        Ok(self.get(&format!("nvcc {cuda} from PyPI"), "", install)?.join(format!("nvidia/cu{}/bin/nvcc", cuda.major)))
+    }
+
     fn python(&self, job: &Job) -> Result<Interpreter> {
         let base = job.some_python()?;
         let wanted = &job.recipe().python_tools;
@@ -134,7 +146,7 @@ pub fn conda_pins(BuildPlan { route, nvcc, .. }: &BuildPlan) -> [Vec<String>; 2]
     let names = |pins: &[CondaPin]| pins.iter().map(|pin| pin.0.clone()).collect::<Vec<_>>();
     let for_cuda = nvcc.iter().flat_map(|nvcc| {
         let mut pins = names(&route.recipe.cuda_libraries);
-        if nvcc.path.is_none() {
+        if nvcc.path.is_none() && !route.recipe.takes_nvcc_from_pypi(nvcc.version) {
             pins.extend(NVCC_PACKAGES.map(String::from).into_iter().chain(names(&route.recipe.toolkit_parts)));
         }
         pins.extend((!pins.is_empty()).then(|| format!("cuda-version={}", nvcc.version)));
@@ -171,7 +183,11 @@ impl Tools {
         }
         (tools.libraries, tools.cuda_libraries) = (toolbox.conda(libraries)?, toolbox.conda(cuda_libraries)?);
         if let Some(nvcc) = &job.plan.nvcc {
-            tools.nvcc = nvcc.path.clone().or_else(|| Some(tools.cuda_libraries.as_ref()?.join("bin/nvcc")));
+            tools.nvcc = match &nvcc.path {
+                None if recipe.takes_nvcc_from_pypi(nvcc.version) => Some(toolbox.nvcc(job, nvcc.version)?),
+                None => tools.cuda_libraries.as_ref().map(|prefix| prefix.join("bin/nvcc")),
+                own => own.clone(),
+            };
         }
         tools.python = job.runs_python().then(|| toolbox.python(job)).transpose()?;
         Ok(tools)

@@ -40,18 +40,22 @@ pub struct Written {
 }
 
 pub fn build(sources: &Sources<'_>, machine: &Machine<'_>, request: &Request, options: &Options) -> Result<Written> {
-    let package = indexes::require(sources, &request.name)?.package;
-    if package.sources.is_empty() {
+    // With no record, it may be an extension on a Python index.
+    let package = indexes::find(sources, &request.name)?.map(|found| found.package);
+    if package.as_ref().is_some_and(|package| package.sources.is_empty()) {
         return Err(Error::nothing_fits(format!("{} has no recipe to build it from", request.name))
             .hint("give one with --spec DIR"));
     }
-    if let Some(against) = options.against.as_ref().filter(|against| package.framework() != Some(&against.name)) {
+    if let Some(against) = options.against.as_ref()
+        && package.as_ref().is_some_and(|package| package.framework() != Some(&against.name))
+    {
         return Err(Error::usage(format!("{} is not built against {}", request.name, against.name)));
     }
     // Found out now, and not after hours of compiling.
     let existing = options.out.ancestors().find(|path| path.exists()).unwrap_or(".".as_ref());
     tempfile::tempfile_in(existing).context(|| format!("cannot write to {}", options.out.display()))?;
-    let (built, warnings) = if package.sources.iter().any(|route| route.python.is_some()) {
+    let (built, warnings) = if package.is_none_or(|package| package.sources.iter().any(|route| route.python.is_some()))
+    {
         build_wheel(sources, machine, request, options)?
     } else {
         build_prefix(sources, machine, request, options)?
@@ -65,7 +69,7 @@ pub fn build(sources: &Sources<'_>, machine: &Machine<'_>, request: &Request, op
     let release = &built.record.releases[0];
     let size = fs::metadata(&file)?.len();
     Ok(Written {
-        name: package.name,
+        name: request.name.clone(),
         version: release.version.clone(),
         variant: release.variant.clone(),
         platform: release.platform.to_string(),

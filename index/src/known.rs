@@ -1,10 +1,10 @@
 //! What the catalog knows of wheels that have no record. It only saves their download: uv chooses among all releases.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Binding, Exports, Name, Sha256, Version, WheelFacts, record::is_default};
+use crate::{Binding, Exports, Name, Recipe, RelativePath, Sha256, Version, WheelFacts, record::is_default};
 
 /// One `[[distribution]]` of a spec.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -21,6 +21,14 @@ pub struct KnownDistribution {
     #[serde(default, skip_serializing_if = "is_default")]
     pub cpu_features: BTreeSet<String>,
     pub wheels: Vec<KnownWheel>,
+    /// What its spec adds to the default recipe, with the text of the files that those name.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub builds: Vec<Recipe>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub files: BTreeMap<RelativePath, String>,
+    /// What has never been tried.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unverified: Option<String>,
 }
 
 /// One release's wheel for x86-64 Linux.

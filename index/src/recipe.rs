@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{
     Artifact, Binding, Error, Facts, Name, Origin, Os, Placeholder, Platform, Purl, RelativePath, Release, Result,
-    Sha256, Template, Variant, Version, record::is_default,
+    Sha256, Template, Variant, Version, cuda::CudaVersion, record::is_default,
 };
 
 /// A way to build a variant where no binary fits.
@@ -81,6 +81,8 @@ pub struct Recipe {
     pub cuda_libraries: Vec<CondaPin>,
     /// Makes it an add-on, compiled against the environment's build of this package.
     pub framework: Option<Name>,
+    /// Its nvcc compiles for the wanted GPUs whatever the project asks, and has the framework's NVIDIA libraries.
+    pub wraps_nvcc: bool,
 
     pub cmake_options: BTreeMap<String, Template>,
     pub env: BTreeMap<String, Template>,
@@ -138,6 +140,11 @@ impl Recipe {
         });
         let templates = commands.flatten().chain(self.cmake_options.values()).chain(self.env.values());
         templates.flat_map(Template::placeholders).any(|used| used == Placeholder::Python)
+    }
+
+    /// PyPI has nvcc from CUDA 13, and none of the toolkit's libraries in a form that a build could link to.
+    pub fn takes_nvcc_from_pypi(&self, cuda: CudaVersion) -> bool {
+        cuda.is_on_pypi() && self.wraps_nvcc && self.toolkit_parts.is_empty() && self.cuda_libraries.is_empty()
     }
 
     pub fn uses_cmake(&self) -> bool {

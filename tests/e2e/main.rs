@@ -14,6 +14,7 @@ mod claims;
 mod direct;
 mod doctor;
 mod doctor_packages;
+mod extension;
 mod faults;
 mod formats;
 mod frameworks;

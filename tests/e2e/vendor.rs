@@ -83,9 +83,12 @@ fn a_machine_with_no_gpu_gets_the_cpu_build_and_keeps_a_cuda_build() {
     mlpkg(&lab, &server, &format!("install torch --python env {PASCAL}")).exits(0);
     std::fs::remove_file(lab.path("env/.mlpkg-target.json")).unwrap();
     mlpkg(&lab, &server, "install torch torchaudio torchvision --python env").exits(0);
-    let upgrade = mlpkg(&lab, &server, "install torch --upgrade --no-deps --python env --dry-run").exits(0);
+    lab.write("host.json", "{}");
+    let mut upgrade = mlpkg(&lab, &server, "install torch@2.16 --no-deps --python env --dry-run");
+    lab.ok("uninstall torchvision --python env");
+    let upgrade = upgrade.env("CUDA_VISIBLE_DEVICES", "").exits(0);
     assert!(!upgrade.stdout.contains("+cpu") && !upgrade.stderr.contains("+cpu"));
-    assert_eq!(lab.installed(), ["torch-2.14.0+cu126", "torchaudio-2.11.0+cu126", "torchvision-0.29.0+cu126"]);
+    assert_eq!(lab.installed(), ["torch-2.14.0+cu126", "torchaudio-2.11.0+cu126"]);
     lab.ok("verify --python env");
 }
 

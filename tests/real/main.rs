@@ -8,6 +8,7 @@ mod amd;
 mod builds;
 mod clients;
 mod doctor;
+mod extensions;
 mod faults;
 mod following;
 mod foreign_files;

@@ -23,6 +23,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 pub use java::{JarBuild, JarSpec};
+pub(crate) use routes::applies;
 
 pub const FILE: &str = "spec.toml";
 const FORMAT: u32 = 1;
@@ -96,6 +97,7 @@ pub struct DistributionSpec {
     pub versions: Vec<Version>,
     #[serde(default)]
     pub cpu_features: BTreeSet<String>,
+    pub unverified: Option<String>,
 }
 
 #[derive(Debug, Deserialize)]

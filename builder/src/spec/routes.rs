@@ -30,20 +30,26 @@ fn conditions(part: &Recipe) -> impl Iterator<Item = (String, bool)> {
     words.map(|word| (word.trim_start_matches('!').to_lowercase(), !word.starts_with('!')))
 }
 
-fn applies(part: &Recipe, version: &Version, variant: &Variant, os: Os) -> bool {
+pub(crate) fn applies(part: &Recipe, version: &Version, variant: &Variant, os: Os) -> bool {
     let tokens = format!("{os}-{variant}");
     version.is_in(part.versions.as_ref())
         && conditions(part).all(|(token, wanted)| tokens.split('-').any(|has| has == token) == wanted)
 }
 
 impl Spec {
-    pub(super) fn routes(&self) -> Result<Vec<SourceRoute>> {
+    /// Its `[[build]]` tables, and the text of the files that they name.
+    pub fn parts(&self) -> Result<(Vec<Recipe>, BTreeMap<RelativePath, String>)> {
         let mut files = BTreeMap::new();
-        // A mistake in [python] has its own line, and is no fault of a route.
-        self.binding()?;
         for part in &self.builds {
             self.check_part(part, &mut files)?;
         }
+        Ok((self.builds.iter().map(|part| part.get_ref().clone()).collect(), files))
+    }
+
+    pub(super) fn routes(&self) -> Result<Vec<SourceRoute>> {
+        // A mistake in [python] has its own line, and is no fault of a route.
+        self.binding()?;
+        let (_, files) = self.parts()?;
         let mut routes: Vec<SourceRoute> = Vec::new();
         for table in &self.routes {
             let RouteSpec { versions, variants, os, verified } = table.get_ref();

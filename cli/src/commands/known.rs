@@ -58,7 +58,7 @@ impl<'a> Wheel<'a> {
 
 /// `distributions` are those of one spec.
 pub(super) fn info(request: &Request, distributions: &[&KnownDistribution], terminal: &Terminal) -> Result<()> {
-    let KnownDistribution { package, summary, licence, .. } = distributions[0];
+    let KnownDistribution { package, summary, licence, unverified, .. } = distributions[0];
     let mut wheels = Vec::new();
     for known in distributions {
         let asked = known.wheels.iter().rev().filter(|wheel| request.allows(&wheel.version));
@@ -66,15 +66,18 @@ pub(super) fn info(request: &Request, distributions: &[&KnownDistribution], term
     }
     let report = json!({
         "name": package, "summary": summary, "indexes": [CATALOG], "features": [], "framework": null, "releases": [],
-        "recipes": [], "r_bindings": [], "targets": ["python"], "wheels": wheels,
+        "recipes": [], "r_bindings": [], "targets": ["python"], "wheels": wheels, "unverified": unverified,
     });
     terminal.result(&report, || {
         let mut lines = vec![format!("{package}: {summary}")];
         lines.extend(facts([
             ("from", Some("your Python index, in any release".to_owned())),
             ("licence", Some(licence.clone())),
-            ("unverified", Some(UNVERIFIED.to_owned())),
+            ("unverified", Some(text::join(unverified.iter().map(String::as_str).chain([UNVERIFIED]), "; "))),
         ]));
+        if wheels.is_empty() {
+            return lines;
+        }
         let header = ["NAME", "VERSION", "GPU CODE", "DRIVER", "DOWNLOAD"];
         lines.push("\nKnown without a download, for x86-64 Linux".to_owned());
         lines.extend(table([header.map(String::from)].into_iter().chain(wheels.iter().map(Wheel::row))));

@@ -63,6 +63,7 @@ pub(super) fn distribution(
             None => release(measurer, &wanted.name, version),
         }
     })?;
+    let (builds, files) = spec.parts()?;
     Ok(KnownDistribution {
         name: wanted.name.clone(),
         package: spec.name.clone(),
@@ -71,6 +72,9 @@ pub(super) fn distribution(
         python: spec.binding()?,
         cpu_features: wanted.cpu_features.clone(),
         wheels,
+        builds,
+        files,
+        unverified: wanted.unverified.clone(),
     })
 }
 

@@ -10,18 +10,18 @@ use mlpkg_builder::{
     own_tree::{self, OwnTree},
     probe,
 };
-use mlpkg_environment::python::Distribution;
 use mlpkg_index::{
-    Error, Host, Name, Package, RSource, Request, Result, Toolchain,
+    Error, Host, Name, Package, RSource, Request, Result, Toolchain, requirement,
     resolve::{Action, BuildPolicy},
 };
 use mlpkg_sources::{
     Sources,
     indexes::{self, Found},
 };
+use pep508_rs::Requirement;
 
 use super::options::Installer;
-use crate::solve::{Problem, Selected, Solution, Solved, record_of_one, solve};
+use crate::solve::{Problem, Selected, Solution, Solved, Wanted, extensions, record_of_one, solve};
 
 const BUILT_HERE: &str = "built from source";
 
@@ -39,6 +39,10 @@ pub(crate) struct LocalBuilds {
 }
 
 impl LocalBuilds {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.records.is_empty()
+    }
+
     /// `known` is what the indexes hold of it.
     fn replace(&mut self, mut package: Package, known: &Found) {
         package.inherit_sides(&known.package);
@@ -94,6 +98,29 @@ impl LocalBuilds {
         Ok(())
     }
 
+    /// Each directory in `wanted` that holds an extension becomes a request for what is built from it.
+    pub(crate) fn take_extensions(&mut self, wanted: &mut Wanted, host: &Host) -> Result<()> {
+        if !extensions::can_build(wanted, host) {
+            return Ok(());
+        }
+        for direct in std::mem::take(&mut wanted.requirements.direct) {
+            let folder = direct.path().filter(|path| path.is_dir());
+            let read = folder.map(|folder| Checkout::of_extension(&folder, direct.is_editable)).transpose()?.flatten();
+            let named = read.and_then(|read| Some((direct.name.clone().or(read.1.name.clone())?, read)));
+            let Some((name, (checkout, project))) = named else {
+                wanted.requirements.direct.push(direct);
+                continue;
+            };
+            let version = project.version.clone().map_or_else(|| "0".parse(), Ok)?;
+            let package = project.record(&name, &version, None)?;
+            let bare = requirement::parse(name.as_str())?;
+            wanted.requirements.named.push(Requirement { extras: direct.extras, marker: direct.marker, ..bare });
+            self.records.insert(name.clone(), Found::of(package, BUILT_HERE));
+            self.checkouts.insert(name, checkout);
+        }
+        Ok(())
+    }
+
     /// Call it once every target has its files.
     pub(crate) fn tidy(&self, builder: &Builder<'_>) -> Result<()> {
         for job in &self.finished {
@@ -104,8 +131,11 @@ impl LocalBuilds {
 
     /// The builds that `solution` calls for, each after its framework's.
     fn jobs<'s>(&self, problem: &Problem<'_>, solution: &'s Solution) -> Result<Vec<(Job, &'s Selected)>> {
-        let installed = problem.site.iter().flat_map(|site| site.own()).filter_map(Distribution::resolved);
-        let mut identities = BTreeMap::from_iter(installed.map(|own| (&own.name, own.release.identity())));
+        let installed = problem.site.iter().flat_map(|site| &site.distributions).rev();
+        let mut identities = BTreeMap::from_iter(installed.map(|found| match found.resolved() {
+            Some(own) => (&own.name, own.release.identity()),
+            None => (&found.name, found.version.clone()),
+        }));
         let mut jobs = Vec::new();
         for package in &solution.packages {
             let name = &package.choice.name;

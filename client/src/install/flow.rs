@@ -8,9 +8,10 @@ use mlpkg_environment::{
     python::{Distribution, Site, create},
     r::Runtime,
 };
-use mlpkg_index::{Context, Error, Host, Name, Result, resolve::BuildPolicy};
+use mlpkg_index::{Context, Error, Host, Name, Result, cuda, resolve::BuildPolicy};
+use mlpkg_inspect::is_library;
 use mlpkg_sources::Sources;
-use mlpkg_system::{host::Machine, python::Interpreter};
+use mlpkg_system::{files::file_name, host::Machine, python::Interpreter};
 
 use super::{
     apply,
@@ -43,6 +44,9 @@ pub fn install(sources: &Sources<'_>, machine: &Machine<'_>, wanted: &Wanted, op
         };
         let rebuild = options.build == BuildPolicy::Always;
         local.take_own_tree(sources, folder, request, &machine.target_here(None)?, rebuild)?;
+    }
+    if !wanted.requirements.direct.is_empty() && options.build != BuildPolicy::Never {
+        local.take_extensions(&mut wanted, &machine.target_here(None)?)?;
     }
     let flow = Flow { installer, folders: Folders::read(installer, &folders)?, runtime, wanted };
     let outcome =
@@ -83,6 +87,7 @@ impl Flow<'_> {
             site,
             needs,
             strategy: options.strategy(),
+            are_gpus_stated: machine.overrides.states_gpus(),
             against: options.against.as_ref(),
             ..Problem::new(wanted, host, scope, python)
         })
@@ -156,7 +161,7 @@ impl Flow<'_> {
                 problem.needs.remove(&request.name);
             }
         }
-        let done = if options.from.is_none() { solve::already_solved(sources, &problem)? } else { None };
+        let done = if local.is_empty() { solve::already_solved(sources, &problem)? } else { None };
         let has_other_target = |solution: &Solution| {
             let news = target::to_remember(&machine, &problem.host, solution, &python.prefix)?;
             Ok::<_, Error>(news.is_some_and(|target| target.stated) && GpuTarget::read(&python.prefix)?.is_some())
@@ -259,7 +264,11 @@ impl Flow<'_> {
     ) -> Result<FrameworkFiles> {
         let files_in = |site: &Site<'_>| {
             let found = site.find(name).ok_or_else(|| Error::failed(format!("{name} is not installed")))?;
-            Ok(FrameworkFiles { site: found.site().to_owned(), files: found.files()? })
+            let mut nvidia_libraries = Vec::new();
+            for wheel in site.distributions.iter().filter(|other| cuda::is_from_nvidia(&other.name)) {
+                nvidia_libraries.extend(wheel.files()?.into_iter().filter(|path| is_library(file_name(path))));
+            }
+            Ok(FrameworkFiles { site: found.site().to_owned(), files: found.files()?, nvidia_libraries })
         };
         let Some(framework) = solution.packages.iter().find(|one| one.choice.name == *name && !one.is_installed())
         else {

@@ -58,7 +58,11 @@ pub(super) fn standing(
     let is_asked_for = version.is_ok_and(|version| request.names(&version, &variant));
     let runs =
         is_whole_as_published && is_for_host && is_asked_for && (host.gpus.is_empty() || facts.supplies().is_empty());
-    Ok(if runs { Standing::Runs(installed) } else { Standing::Lesser(installed) })
+    if !runs {
+        return Ok(Standing::Lesser(installed));
+    }
+    installed.build = Some(found.version.clone());
+    Ok(Standing::Runs(installed))
 }
 
 /// Whether the best `name` of the user's own indexes has a local version, which no file of the catalog has.

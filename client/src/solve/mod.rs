@@ -14,6 +14,7 @@
 //! | `search`, `checks`, `lessons` | The rounds; what each checks, and what it learns |
 //! | `measure`, `judging` | A release that its record lacks; the wheels that have no record |
 //! | `vendor`, `brought` | The builds on a vendor's own indexes; those that the user has brought |
+//! | `extensions` | The source archives that are compiled against torch |
 //! | `explain`, `assemble` | Why nothing fits, or a package was held back; the `Solution` |
 
 mod assemble;
@@ -22,6 +23,7 @@ mod build_inputs;
 mod candidates;
 mod checks;
 mod explain;
+pub(crate) mod extensions;
 mod installed;
 mod judging;
 mod lessons;

@@ -43,6 +43,8 @@ pub(crate) struct Problem<'a> {
     /// The environment of `python`, where that is the target. With none, the solution is for a new one on `host`.
     pub(crate) site: Option<&'a Site<'a>>,
     pub(crate) strategy: Strategy,
+    /// The user has said which GPUs there are. Otherwise a machine with none may be a login node.
+    pub(crate) are_gpus_stated: bool,
     /// What each named build must serve besides Python.
     pub(crate) needs: BTreeMap<Name, Needs>,
     /// The framework to build an add-on against.
@@ -72,6 +74,7 @@ impl<'a> Problem<'a> {
             python,
             site: None,
             strategy: Strategy { build: BuildPolicy::Never, ..Strategy::default() },
+            are_gpus_stated: false,
             needs: BTreeMap::new(),
             against: None,
             records: BTreeMap::new(),

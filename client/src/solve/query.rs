@@ -196,7 +196,9 @@ impl<'a> Round<'a> {
             others.extend(wheels.into_iter().map(|wheel| ((wheel.name.clone(), wheel.version.clone()), wheel)));
         }
         query.offered.extend(others.into_values());
-        match offers.first().filter(|offer| offer.tier == Tier::Kept) {
+        // An add-on's offers differ only in their framework, and the first is for the best one.
+        let is_add_on = candidates.found.package.framework().is_some();
+        match offers.first().filter(|offer| offer.tier == Tier::Kept || is_add_on) {
             Some(kept) => drop(query.preferences.insert(name.clone(), kept.wheel.version.to_string())),
             None => drop(query.preferences.remove(name)),
         }

@@ -60,6 +60,11 @@ impl<'a> Records<'a> {
         Ok(indexes::variant_request(request, &found.package).map(|request| (request, found)))
     }
 
+    /// No Python index may then supply that name.
+    pub(super) fn add(&mut self, found: Found) {
+        self.found.insert(found.package.name.clone(), Some(Rc::new(Found { is_owned: true, ..found })));
+    }
+
     /// For the rest of this solve.
     pub(super) fn add_release(&mut self, name: &Name, release: Release) {
         if let Some(Some(found)) = self.found.get_mut(name) {

@@ -15,6 +15,7 @@ use super::{
     candidates::{Candidates, Survey},
     checks::{check_bystanders, check_libraries},
     explain,
+    extensions::{self, Extensions},
     installed::{already_solved, spare_libraries},
     judging::{self, Judgement},
     lessons::Lessons,
@@ -60,6 +61,7 @@ struct Search<'a> {
     solver: Solver<'a>,
     records: Records<'a>,
     vendors: Vendors<'a>,
+    extensions: Extensions<'a>,
     /// The names that the user's own indexes were asked for.
     asked_for_own: BTreeSet<Name>,
     roots: Roots,
@@ -89,6 +91,7 @@ impl<'a> Search<'a> {
             solver,
             records,
             vendors: Vendors::new(sources, problem),
+            extensions: Extensions::new(problem),
             asked_for_own: BTreeSet::new(),
             roots: Roots::default(),
             from_source,
@@ -107,10 +110,25 @@ impl<'a> Search<'a> {
         for name in direct.iter().flat_map(|direct| &direct.name) {
             self.records.forget(name);
         }
-        self.roots = Roots::sort_out(self.solver.sources, self.problem, &mut self.records, &environment, direct)?;
-        self.open_unlisted_versions()?;
+        self.solver.also_need(&self.extensions.named()?.iter().map(|one| Name::from(&one.name)).collect());
+        self.extensions.examine_requests(&self.solver, &mut self.records)?;
+        self.solver.gather_anew();
+        let mut extensions = None;
         let mut are_hashes_checked = false;
         for _ in 0..MAX_ROUNDS {
+            // A name that has got a record is no longer an ordinary one, so all is sorted out anew.
+            if extensions.replace(self.extensions.found.len()) != Some(self.extensions.found.len()) {
+                let sources = self.solver.sources;
+                self.roots = Roots::sort_out(sources, self.problem, &mut self.records, &environment, direct.clone())?;
+                // No index lists these, so no round would ask for them.
+                let unlisted = self.extensions.found.iter().chain(self.problem.records.keys());
+                let reached = unlisted.filter(|name| !self.roots.packages.contains_key(name));
+                self.lessons = Lessons { reached: reached.cloned().map(Request::bare).collect(), ..Lessons::default() };
+                self.asked_for_own.clear();
+                self.tried_for_wheels.clear();
+                self.open_unlisted_versions()?;
+                are_hashes_checked = false;
+            }
             self.open_own_builds()?;
             let environment = self.environment()?;
             let state = self.vendors.state();
@@ -259,6 +277,13 @@ impl<'a> Search<'a> {
                 return Ok(None);
             }
         }
+        if unfit.is_none() {
+            for suspects in [self.extensions.named()?, extensions::pins_in(why)] {
+                if self.extensions.examine(&self.solver, &mut self.records, suspects, false)? {
+                    return Ok(None);
+                }
+            }
+        }
         for own in round.candidates.values().filter(|own| !own.found.is_owned) {
             if let Some(vendor) = catalog::vendor_of(&own.request.name)
                 && unfit.is_none()
@@ -381,6 +406,9 @@ impl<'a> Search<'a> {
                 query.wheels_only.insert(name.to_string());
                 let answer = self.solver.compile(&query)?.found().unwrap_or_default();
                 learned.wheels_only.extend(answer.iter().any(|one| one.name == *name).then(|| name.to_string()));
+            }
+            if learned.is_empty() {
+                learned.has_new_records = self.extensions.examine_release(&self.solver, &mut self.records, listed)?;
             }
         }
         Ok(())

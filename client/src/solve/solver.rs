@@ -123,6 +123,13 @@ impl<'a> Solver<'a> {
         }
     }
 
+    /// For after a question that came before it was known what may be needed of the registries.
+    pub(super) fn gather_anew(&mut self) {
+        if self.may_use_shelves && self.problem.wanted.requirements.direct.is_empty() {
+            self.uv.take();
+        }
+    }
+
     pub(super) fn has_asked(&self) -> bool {
         self.has_asked.get()
     }
@@ -260,7 +267,13 @@ impl<'a> Solver<'a> {
                 narrower.of.insert(name.clone(), tier);
                 let narrowed = Round { tiers: &narrower, ..*round };
                 let is_within = narrowed.offers(name).any(|(offered, _)| offered == *position);
-                let better = if is_within { Some(picks.clone()) } else { self.one_set(&narrowed)?.found() };
+                let mut better = if is_within { Some(picks.clone()) } else { self.one_set(&narrowed)?.found() };
+                // What is installed stays even at the price of a lesser build of another package.
+                let is_kept = narrowed.offers(name).any(|(_, offer)| offer.tier == Tier::Kept);
+                if better.is_none() && is_kept && tier == Tier::Kept && narrower.usual < Tier::Binary {
+                    narrower.usual = Tier::Binary;
+                    better = self.one_set(&Round { tiers: &narrower, ..*round })?.found();
+                }
                 if let Some(better) = better {
                     picks = better;
                     *tiers = narrower;

@@ -43,6 +43,12 @@ impl Wanted {
 
     fn push(&mut self, request: Request, text: &str) {
         let local = text.split_once('+').map(|(_, local)| local.trim());
+        let for_pip = Self::for_pip(&request, local);
+        self.requests.push((request, for_pip));
+    }
+
+    /// `local` is the text after its `+`.
+    pub(super) fn for_pip(request: &Request, local: Option<&str>) -> Option<Requirement> {
         let range = match (&request.version, local) {
             (None, None) => Some(String::new()),
             (None, Some(_)) => None,
@@ -54,8 +60,7 @@ impl Wanted {
             }
             (Some(range), None) => Some(range.to_string()),
         };
-        let for_pip = range.and_then(|range| requirement::parse(&format!("{}{range}", request.name)).ok());
-        self.requests.push((request, for_pip));
+        requirement::parse(&format!("{}{}", request.name, range?)).ok()
     }
 
     /// Fails where two requests name different builds of one package. pip's ranges may be given in parts.

@@ -30,6 +30,10 @@ impl CudaVersion {
         ON_CONDA_FORGE.into_iter().map(|(major, minor)| Self::new(major, minor))
     }
 
+    pub fn is_on_pypi(self) -> bool {
+        self.major >= 13
+    }
+
     pub(super) fn newest_known() -> Self {
         TOOLKITS[TOOLKITS.len() - 1].version
     }

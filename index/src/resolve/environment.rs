@@ -6,7 +6,7 @@ use pep508_rs::{ExtraName, MarkerEnvironment, Requirement, VersionOrUrl};
 use version_ranges::Ranges;
 
 use super::{Reason, Verdict};
-use crate::{Component, Name, Release, Variant, cuda};
+use crate::{Component, Name, Release, Variant, cuda, text};
 
 #[derive(Debug, Clone)]
 pub struct Environment {
@@ -22,7 +22,7 @@ pub struct Installed {
     /// mlpkg's name for it, where it has one; otherwise pip's.
     pub name: Name,
     pub version: String,
-    /// For what mlpkg installed: `Release::identity`, and the variant.
+    /// For what mlpkg installed: `Release::identity`, and the variant. Another tool's framework has its version here.
     pub build: Option<String>,
     pub variant: Option<Variant>,
     pub requires: Vec<Requirement>,
@@ -103,7 +103,7 @@ impl Environment {
             if let Some(build) = other.built_against.get(name).filter(|build| **build != release.identity()) {
                 return Reason::Dependency.with_hint(
                     format!("{owner} in the environment was compiled against {name} {build}"),
-                    format!("to rebuild {} for the new {name}, name both in one install; or uninstall it", other.name),
+                    self.rebuild_hint(name, release),
                 );
             }
             let pinned = ours.iter().find(|ours| other.build.is_some() && Name::from(&ours.name) == other.name);
@@ -116,11 +116,17 @@ impl Environment {
         self.mismatch(release).map_or(Ok(()), |detail| Reason::Dependency.because(detail))
     }
 
+    fn rebuild_hint(&self, framework: &Name, release: &Release) -> String {
+        let add_ons = self.installed.iter().filter(|other| other.built_against.contains_key(framework));
+        let add_ons = text::join(add_ons.map(|other| &other.name), " ");
+        format!("to compile for the new {framework}: mlpkg install {framework}@{} {add_ons}", release.build())
+    }
+
     /// Says how the environment differs from what an add-on was compiled against, if it does.
     pub fn mismatch(&self, add_on: &Release) -> Option<String> {
         add_on.built_against.iter().find_map(|(framework, build)| {
             let found = self.installed.iter().find(|other| other.name == *framework);
-            let found = found.and_then(|other| other.build.as_deref()).unwrap_or("none from mlpkg");
+            let found = found.map_or("none", |other| other.build.as_ref().unwrap_or(&other.version));
             (found != build)
                 .then(|| format!("it was compiled against {framework} {build}, and the environment has {found}"))
         })

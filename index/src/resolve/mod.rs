@@ -241,7 +241,10 @@ impl<'a> Resolver<'a> {
             && offers_gpu
             && !request.variant.names_accelerator()
         {
-            resolver.wanted = if followed.cuda { &[Accelerator::Cuda] } else { &[Accelerator::Cpu] };
+            // PyPI's torch has CUDA on any machine, so that says nothing of what its extensions are for.
+            let is_extension = package.sources.iter().any(|route| route.recipe.wraps_nvcc);
+            let has_no_target = is_extension && situation.host.gpus.is_empty();
+            resolver.wanted = if followed.cuda && !has_no_target { &[Accelerator::Cuda] } else { &[Accelerator::Cpu] };
         }
         resolver
     }

@@ -168,9 +168,13 @@ impl Resolver<'_> {
         let is_target = host.gpus.is_empty() || host.gpus.iter().any(|gpu| variant.sms.contains(&gpu.sm));
         let target_driver = driver.as_ref().filter(|_| is_target);
 
+        let has_conda = !self.situation.missing_clients.contains(&Ecosystem::Conda);
         let offered = toolchain.nvcc.iter().filter(|nvcc| {
-            variant.allows_toolkit(nvcc.version) && major.is_none_or(|major| major == nvcc.version.major)
+            (nvcc.path.is_some() || has_conda || recipe.takes_nvcc_from_pypi(nvcc.version))
+                && variant.allows_toolkit(nvcc.version)
+                && major.is_none_or(|major| major == nvcc.version.major)
         });
+        let of_framework = followed.and_then(|(_, built)| built.toolkit());
         let compilers = || toolchain.compilers.iter().map(Some).chain(toolchain.compilers.is_empty().then_some(None));
         let pairs = offered.flat_map(|nvcc| compilers().map(move |compiler| (compiler, nvcc)));
         let judged = pairs
@@ -178,7 +182,8 @@ impl Resolver<'_> {
         let best = judged.min_by_key(|(faults, _, nvcc)| {
             let outruns_driver = driver.as_ref().is_some_and(|driver| driver.support(nvcc.version) != Support::Full);
             // The oldest major runs on the most drivers.
-            let fetched = nvcc.path.is_none().then_some((outruns_driver, nvcc.version.major, Reverse(nvcc.version)));
+            let rank = (Some(nvcc.version) != of_framework, outruns_driver, nvcc.version.major, Reverse(nvcc.version));
+            let fetched = nvcc.path.is_none().then_some(rank);
             (faults.len(), fetched)
         });
         match best {
@@ -238,8 +243,8 @@ impl Resolver<'_> {
                 (None, Some(toolkit)) => format!(" for CUDA {}", toolkit.major),
                 (None, None) => String::new(),
             };
-        let nvcc = &self.situation.toolchain.nvcc;
-        let cure = if nvcc.is_empty() && self.situation.missing_clients.contains(&Ecosystem::Conda) {
+        let has_none = self.situation.toolchain.nvcc.iter().all(|nvcc| nvcc.path.is_none());
+        let cure = if has_none && self.situation.missing_clients.contains(&Ecosystem::Conda) {
             format!("with {} on PATH, mlpkg fetches one", Ecosystem::Conda.clients())
         } else {
             INSTALL_NVCC.to_owned()

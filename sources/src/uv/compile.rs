@@ -33,6 +33,8 @@ pub struct Query {
     pub offered: Vec<MetadataWheel>,
     /// Metadata that holds for a version, whichever file uv finds of it.
     pub known: Vec<MetadataWheel>,
+    /// Names whose metadata is not read, so that no source of theirs is run for it.
+    pub unread: Vec<Name>,
     /// Names, or `:all:`, that must not be built.
     pub wheels_only: BTreeSet<String>,
     pub no_deps: bool,
@@ -171,7 +173,9 @@ impl Uv<'_> {
                 ("provides-extra".to_owned(), Vec::from_iter(wheel.extras()).into()),
             ]))
         });
-        settings.insert("dependency-metadata".to_owned(), Vec::from_iter(known).into());
+        let unread =
+            query.unread.iter().map(|name| Table::from_iter([("name".to_owned(), name.as_str().into())]).into());
+        settings.insert("dependency-metadata".to_owned(), Vec::from_iter(known.chain(unread)).into());
         settings
     }
 }
