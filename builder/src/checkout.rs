@@ -23,8 +23,8 @@ pub struct Checkout {
     /// By their paths within `folder`.
     files: BTreeMap<PathBuf, Sha256>,
     folders: Vec<PathBuf>,
-    /// The `direct_url.json` of a project that was asked for by its path. Its backend tells its version.
-    pub(crate) direct_url: Option<String>,
+    /// For a project that was asked for by its path. Its backend tells its version.
+    pub direct: Option<DirectSource>,
     pub(crate) editable: Option<Editable>,
 }
 
@@ -54,7 +54,7 @@ impl Checkout {
             hash: Sha256::of(format!("{files:?}")),
             files,
             folders,
-            direct_url: None,
+            direct: None,
             editable: None,
         })
     }
@@ -74,14 +74,13 @@ impl Checkout {
                     hash: Sha256::of(format!("{begun:?}")),
                     files: BTreeMap::new(),
                     folders: Vec::new(),
-                    direct_url: None,
+                    direct: None,
                     editable: Some(Editable { build_system: project.build_system.clone(), begun }),
                 }
             }
             false => Self::read(folder)?,
         };
-        let source = DirectSource::Directory { path: folder.to_owned(), editable };
-        checkout.direct_url = Some(source.as_direct_url()?.to_string());
+        checkout.direct = Some(DirectSource::Directory { path: folder.to_owned(), editable });
         Ok(Some((checkout, project)))
     }
 

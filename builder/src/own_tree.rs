@@ -21,7 +21,7 @@ use crate::{
 
 pub enum OwnTree {
     /// With the routes that can build it.
-    Checkout(Checkout, Package),
+    Checkout(Box<Checkout>, Package),
     Built(Built),
 }
 
@@ -44,7 +44,7 @@ pub fn open(
         }
         let mut package = package.clone();
         (package.releases, package.sources) = (Vec::new(), routes);
-        Ok(OwnTree::Checkout(Checkout::read(&folder)?, package))
+        Ok(OwnTree::Checkout(Checkout::read(&folder)?.into(), package))
     };
     open().context(|| format!("cannot take {} from {}", request.name, folder.display()))
 }

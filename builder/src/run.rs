@@ -2,7 +2,6 @@
 
 use std::{path::Path, time::Instant};
 
-use fs_err as fs;
 use mlpkg_index::{Context, Error, Package, Result, catalog};
 
 use crate::{
@@ -95,7 +94,7 @@ impl Job {
             workspace.expect_source(checkout.hash)?;
         }
         workspace.once("source", || source::prepare(builder.sources, self, workspace))?;
-        let mut tools = Tools::gather(builder.sources, self, workspace)?;
+        let mut tools = Tools::gather(builder, self, workspace)?;
         let framework = framework(&workspace.path(FRAMEWORK_COPY))?;
         if self.recipe().wraps_nvcc {
             toolkit::wrap(self, &mut tools, framework.as_ref(), workspace)?;
@@ -125,11 +124,10 @@ impl Job {
             binding.imports.extend(self.recipe().framework.iter().map(ToString::to_string));
             binding.imports.extend(gathered.modules(&self.name, &relocated.own)?);
         }
-        if let Some(direct_url) = self.checkout.as_ref().and_then(|checkout| checkout.direct_url.as_ref()) {
-            fs::write(gathered.metadata_folder(&self.name).join("direct_url.json"), direct_url)?;
-            if let Some(made) = &gathered.backend {
-                release.version = made.version.clone().without_local().to_string().parse()?;
-            }
+        if let Some(made) = &gathered.backend
+            && self.checkout.as_ref().is_some_and(|checkout| checkout.direct.is_some())
+        {
+            release.version = made.version.clone().without_local().to_string().parse()?;
         }
         let manifest = Manifest::new(Package::new(self.name.clone(), self.summary.clone()), release);
         product::smoke_test(route, &gathered, &relocated, &self.host)?;

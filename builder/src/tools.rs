@@ -29,7 +29,7 @@ use pep440_rs::VersionSpecifiers;
 use pep508_rs::Requirement;
 use serde::Deserialize;
 
-use crate::{conda, job::Job, probe, workspace::Workspace};
+use crate::{builder::Builder, conda, job::Job, probe, workspace::Workspace};
 
 /// The first with `cmake --install`.
 const OLDEST_CMAKE: &str = ">=3.15";
@@ -57,6 +57,7 @@ pub(crate) struct Tools {
 /// Makes each tool folder once, for all builds.
 struct Toolbox<'a> {
     sources: &'a Sources<'a>,
+    indexes: &'a Requirements,
     folder: &'a Path,
     host: &'a Host,
 }
@@ -86,7 +87,7 @@ impl Toolbox<'_> {
 
     /// The trusted registries' own wheels come first, where they are enough.
     fn install(&self, python: &Interpreter, wanted: &[Requirement], folder: Option<&Path>) -> Result<()> {
-        let uv = Uv::new(self.sources, python, &Requirements::default())?;
+        let uv = Uv::new(self.sources, python, self.indexes)?;
         let host = Host { python: Some(python.version.clone()), ..self.host.clone() };
         let names = wanted.iter().map(|requirement| Name::from(&requirement.name)).collect();
         let shelf = indexes::shelf(self.sources, ShelfKind::Python)?;
@@ -162,8 +163,9 @@ pub fn pypi_requirements(recipe: &Recipe) -> Result<[Vec<Requirement>; 2]> {
 }
 
 impl Tools {
-    pub(crate) fn gather(sources: &Sources<'_>, job: &Job, workspace: &Workspace) -> Result<Self> {
-        let toolbox = Toolbox { sources, folder: &workspace.tools, host: &job.host };
+    pub(crate) fn gather(builder: &Builder<'_>, job: &Job, workspace: &Workspace) -> Result<Self> {
+        let toolbox =
+            Toolbox { sources: builder.sources, indexes: &builder.indexes, folder: &workspace.tools, host: &job.host };
         let recipe = job.recipe();
         let [libraries, cuda_libraries] = conda_pins(&job.plan);
         let mut tools = Self::default();

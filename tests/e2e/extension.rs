@@ -104,10 +104,10 @@ fn a_registry_holds_one_extension_for_two_torches() {
 fn a_directory_is_built_in_a_copy_or_in_place() {
     let lab = lab();
     save(&lab, "mine", "open('touched', 'w')");
-    mlpkg(&lab, "install ./mine[more] --python env").exits(0);
+    mlpkg(&lab, "install ./mine[more] --find-links pypi --python env").env_remove("PIP_FIND_LINKS").exits(0);
     assert_eq!(lab.installed(), ["ext-1+cpu", "numpy-1", "plain-1", "torch-2+cu126"]);
     assert!(!lab.path("mine/touched").exists());
-    mlpkg(&lab, "install -e mine --python env").exits(0);
+    assert!(!mlpkg(&lab, "install -e mine --python env").exits(0).stderr.contains("warning"));
     lab.write("mine/src/ext.py", "print('edited')");
     assert_eq!(lab.python("import ext"), "edited");
     assert!(lab.read(lab.site().join("ext-1+cpu.dist-info/direct_url.json")).contains(r#""editable":true"#));

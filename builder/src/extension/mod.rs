@@ -77,7 +77,7 @@ impl Project {
             recipe.python_tools.dedup();
             let mut files = known.map_or_else(BTreeMap::new, |known| known.files.clone());
             if cuda {
-                files.insert("sitecustomize.py".parse()?, include_str!("scripts/sitecustomize.py").to_owned());
+                files.insert("sitecustomize.py".parse()?, include_str!("scripts/pretend_gpu.py").to_owned());
             }
             package.sources.push(SourceRoute {
                 version: version.clone(),

@@ -10,7 +10,7 @@ use mlpkg_environment::{
     },
 };
 use mlpkg_index::{Accelerator, Error, Host, Name, Result};
-use mlpkg_sources::{Requirements, uv::Uv};
+use mlpkg_sources::{Requirements, requirements::DirectSource, uv::Uv};
 use mlpkg_system::{host, parallel, python::Interpreter};
 
 use super::{
@@ -164,7 +164,11 @@ fn renamed_requirements(site: &Site<'_>, plan: &Plan<'_>) -> Vec<String> {
 }
 
 fn modules(plan: &Plan<'_>) -> Vec<String> {
-    plan.steps.iter().flat_map(|step| step.binding.imports.clone()).collect()
+    // An editable one is meant to be found elsewhere.
+    let is_editable =
+        |name| matches!(plan.solution.directories.get(name), Some(DirectSource::Directory { editable: true, .. }));
+    let steps = plan.steps.iter().filter(|step| !is_editable(&step.package.resolved.name));
+    steps.flat_map(|step| step.binding.imports.clone()).collect()
 }
 
 /// The install stands whether or not this can be found out.

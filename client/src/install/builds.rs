@@ -84,7 +84,7 @@ impl LocalBuilds {
         request.check_features(&found.package)?;
         match own_tree::open(sources, folder, request, &found.package, host, rebuild)? {
             OwnTree::Checkout(checkout, package) => {
-                self.checkouts.insert(request.name.clone(), checkout);
+                self.checkouts.insert(request.name.clone(), *checkout);
                 self.replace(package, &found);
             }
             OwnTree::Built(built) => {
@@ -224,6 +224,8 @@ impl Installer<'_> {
             local.finished.push(job);
             solution = self.solve(problem, local)?.or_error()?;
         }
+        let directories = local.checkouts.iter().filter_map(|(name, own)| Some((name.clone(), own.direct.clone()?)));
+        solution.directories = directories.collect();
         Ok(solution)
     }
 

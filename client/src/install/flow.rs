@@ -32,7 +32,7 @@ pub fn install(sources: &Sources<'_>, machine: &Machine<'_>, wanted: &Wanted, op
             .hint("leave out --r, --r-lib, --prefix and --from"));
     }
     wanted.require_one_environment()?;
-    let builder = &Builder::new(sources, &machine.overrides, options.jobs);
+    let builder = &Builder::new(sources, &machine.overrides, options.jobs).with_indexes_of(&wanted.requirements);
     let installer = Installer { sources, machine, builder, options };
     let runtime = destinations.runtime()?;
     let folders = destinations.folders(sources.reporter, runtime.clone(), Some(builder))?;

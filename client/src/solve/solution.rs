@@ -1,6 +1,6 @@
 //! The answer of a solve: each package with its file, and why it is that one.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use mlpkg_environment::ResolvedPackage;
 use mlpkg_index::{
@@ -23,6 +23,8 @@ pub(crate) struct Solution {
     pub(crate) warnings: Vec<String>,
     /// mlpkg cannot tell whether one of those runs.
     pub(crate) is_in_doubt: bool,
+    /// The packages that were built from a directory that was asked for.
+    pub(crate) directories: BTreeMap<Name, DirectSource>,
     /// The dependencies that were asked for.
     pub(crate) named: BTreeSet<Name>,
     /// It was solved with `--no-deps`.
