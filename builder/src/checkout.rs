@@ -12,7 +12,7 @@ use mlpkg_sources::requirements::DirectSource;
 use mlpkg_system::{copy, files, owned};
 
 use crate::{
-    extension::{Project, editable::Editable},
+    extension::project::{BuildSystem, Project},
     workspace::Workspace,
 };
 
@@ -26,6 +26,13 @@ pub struct Checkout {
     /// For a project that was asked for by its path. Its backend tells its version.
     pub direct: Option<DirectSource>,
     pub(crate) editable: Option<Editable>,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Editable {
+    pub(crate) build_system: BuildSystem,
+    /// A library from before this is not of this build.
+    pub(crate) begun: SystemTime,
 }
 
 /// People keep history, environments, caches, build folders and mlpkg's own results inside a checkout.

@@ -6,7 +6,10 @@ use mlpkg_index::{Error, Host, Name, Recipe, Release, Result, Sha256, SourceRout
 use mlpkg_sources::cache::builds::short;
 use mlpkg_system::{files::Canonical, host, python::Interpreter};
 
-use crate::{builder::Builder, checkout::Checkout, extension::editable::Editable};
+use crate::{
+    builder::Builder,
+    checkout::{Checkout, Editable},
+};
 
 /// Part of every key. Raise it when the same recipe would give another result.
 const BUILDER_VERSION: u32 = 1;

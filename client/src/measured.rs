@@ -204,3 +204,7 @@ fn borrowed_by(
     }
     Ok(borrowed)
 }
+
+pub(crate) fn has_libraries(tree: &Tree) -> bool {
+    tree.files.keys().any(|path| is_library(path.as_str()))
+}

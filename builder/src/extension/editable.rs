@@ -1,6 +1,6 @@
 //! An editable project is compiled in its own directory, and its wheel only points there.
 
-use std::{path::Path, process::Command, time::SystemTime};
+use std::{path::Path, process::Command};
 
 use fs_err as fs;
 use mlpkg_index::{Result, Variant};
@@ -8,14 +8,10 @@ use mlpkg_inspect::{Binary, Depth, is_library};
 use mlpkg_system::{files::file_name, loader::read_elf, python::Interpreter};
 
 use super::project::BuildSystem;
-use crate::{checkout::is_source, product};
-
-#[derive(Debug, Clone)]
-pub(crate) struct Editable {
-    pub(crate) build_system: BuildSystem,
-    /// A library from before this is not of this build.
-    pub(crate) begun: SystemTime,
-}
+use crate::{
+    checkout::{Editable, is_source},
+    product,
+};
 
 impl Editable {
     /// To be run in the project's directory.

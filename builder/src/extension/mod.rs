@@ -6,8 +6,8 @@
 //! | `toolkit` | Lays out the CUDA toolkit that its build sees |
 //! | `editable` | Builds one in its own directory |
 
-pub(crate) mod editable;
-mod project;
+mod editable;
+pub(crate) mod project;
 pub(crate) mod toolkit;
 
 use std::{collections::BTreeMap, env};

@@ -14,10 +14,7 @@ use mlpkg_sources::{
     uv::{Answer, Uv},
 };
 
-use super::{
-    amend,
-    plan::{Plan, project_fingerprint},
-};
+use super::plan::{Plan, project_fingerprint};
 use crate::{
     measured,
     solve::{BuildInputs, Dependency, DependencyFile},
@@ -130,7 +127,7 @@ fn build(
 /// What was built here has no other release to step back to. Returns a warning.
 fn judge(cache: &Cache, plan: &Plan<'_>, metadata: &Metadata, tree: &Tree, host: &Host) -> Result<Option<String>> {
     let Metadata { name, version, .. } = metadata;
-    if !amend::has_libraries(tree) {
+    if !measured::has_libraries(tree) {
         return Ok(None);
     }
     let framework = plan.solution.packages.iter().find_map(|one| one.choice.variant.toolkit());

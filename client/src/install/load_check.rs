@@ -14,7 +14,7 @@ use mlpkg_inspect::{Wheel, is_library, top_level_module};
 use mlpkg_sources::{Cache, cache::Tree};
 use mlpkg_system::{Reporter, loader::Loader};
 
-use super::{amend, fetching::Fetched, outcome::Outcome, plan::Plan};
+use super::{fetching::Fetched, outcome::Outcome, plan::Plan};
 use crate::{measured, solve::DependencyFile};
 
 /// What a failure comes to.
@@ -80,7 +80,7 @@ pub(super) fn candidates<'a>(
         };
         let of_spec = catalog::distribution(name)?.and_then(|known| known.python.as_ref()).filter(has_modules);
         let is_named = plan.solution.named.contains(name) && !cuda::is_from_nvidia(name);
-        if of_spec.is_none() && !(is_named && amend::has_libraries(tree)) {
+        if of_spec.is_none() && !(is_named && measured::has_libraries(tree)) {
             continue;
         }
         let measured = match dependency.file {

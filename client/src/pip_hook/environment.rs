@@ -10,7 +10,7 @@ use mlpkg_system::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{CONSTRAINTS, pip_conf, rules::Rule};
+use super::{CONSTRAINTS, pip_conf, rule::Rule};
 
 const HEADER: &str = "# Written by `mlpkg hook pip`.";
 const FORMAT: u32 = 2;

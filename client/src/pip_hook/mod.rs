@@ -5,6 +5,7 @@
 
 mod environment;
 mod pip_conf;
+mod rule;
 mod rules;
 mod trial;
 mod uv_project;

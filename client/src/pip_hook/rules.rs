@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use mlpkg_environment::python::Site;
 use mlpkg_index::{
-    Binding, Error, Host, Name, Package, Release, Request, Result, Version, WheelName, catalog,
+    Binding, Error, Host, Name, Package, Release, Request, Result, Version, catalog,
     requirement::accepts,
     resolve::{Action, Resolution},
 };
@@ -14,54 +14,15 @@ use mlpkg_sources::{
 };
 use mlpkg_system::python::Interpreter;
 use pep508_rs::Requirement;
-use serde::{Deserialize, Serialize};
 
-use super::{Hooked, vendor};
+use super::{Hooked, rule::Rule, vendor};
 use crate::solve::{Problem, Scope, Solved, Wanted, solve};
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub(super) struct Rule {
-    package: Name,
-    pub(super) distribution: Name,
-    /// The version that mlpkg would choose, and all that pip may take. `None` where nothing fits.
-    fitting: Option<(Version, Requirement)>,
-    /// pip alone would leave it without libraries or edits that it needs.
-    needs_mlpkg: bool,
-    /// A constraint binds every package of the environment, so these count only once it is there, or `is_named`.
-    #[serde(deserialize_with = "mlpkg_index::requirement::list")]
-    caps: Vec<Requirement>,
-    pub(super) is_named: bool,
-    /// The one file that it may be, on a vendor's index.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    url: Option<String>,
-}
 
 /// Each is pointed at a file in its own way.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Installer {
     Pip,
     Uv,
-}
-
-impl Rule {
-    pub(super) fn refusing(name: &Name) -> Self {
-        let caps = Vec::new();
-        Self {
-            package: name.clone(),
-            distribution: name.clone(),
-            fitting: None,
-            needs_mlpkg: false,
-            caps,
-            is_named: false,
-            url: None,
-        }
-    }
-
-    pub(super) fn for_file(wheel: &WheelName, url: String) -> Result<Self> {
-        let pin = format!("{}=={}", wheel.distribution, wheel.version).parse()?;
-        let version = wheel.version.clone().without_local().to_string().parse()?;
-        Ok(Self { fitting: Some((version, pin)), url: Some(url), ..Self::refusing(&wheel.distribution) })
-    }
 }
 
 pub(super) fn for_host(

@@ -4,7 +4,7 @@ use mlpkg_index::{Artifact, Host, Name, Origin, Request, Result, Vendor, WheelNa
 use mlpkg_sources::{Sources, vendor};
 use mlpkg_system::{python::Interpreter, secret};
 
-use super::rules::Rule;
+use super::rule::Rule;
 use crate::solve::{Dependency, Problem, Scope, Solved, Wanted, solve};
 
 /// The vendor's files among what `requests` come to. `None` where they come to nothing.

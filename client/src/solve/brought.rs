@@ -1,10 +1,9 @@
-//! Builds of a catalogued package that the user has brought: installed by another tool, or on an index of their own.
+//! Builds of a catalogued package that another tool has installed.
 
 use mlpkg_environment::python::Distribution;
-use mlpkg_index::{Host, Name, NativeCode, Package, Request, Result, Variant, resolve::Installed};
+use mlpkg_index::{Host, NativeCode, Package, Request, Result, Variant, resolve::Installed};
 use mlpkg_sources::Cache;
 
-use super::solver::Solver;
 use crate::measured;
 
 fn variant_of(found: &Distribution, code: &NativeCode) -> Variant {
@@ -63,11 +62,4 @@ pub(super) fn standing(
     }
     installed.build = Some(found.version.clone());
     Ok(Standing::Runs(installed))
-}
-
-/// Whether the best `name` of the user's own indexes has a local version, which no file of the catalog has.
-pub(super) fn is_on_own_index(solver: &Solver<'_>, name: &Name) -> Result<bool> {
-    let mut query = solver.alone(vec![name.to_string()]);
-    query.wheels_only.insert(name.to_string());
-    Ok(solver.compile(&query)?.found().unwrap_or_default().iter().any(|listed| listed.version.contains('+')))
 }

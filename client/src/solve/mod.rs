@@ -15,7 +15,7 @@
 //! | `measure`, `judging` | A release that its record lacks; the wheels that have no record |
 //! | `vendor`, `brought` | The builds on a vendor's own indexes; those that the user has brought |
 //! | `extensions` | The source archives that are compiled against torch |
-//! | `explain`, `assemble` | Why nothing fits, or a package was held back; the `Solution` |
+//! | `explain`, `files`, `assemble` | Why nothing fits, or a package was held back; the file of each release; the `Solution` |
 
 mod assemble;
 mod brought;
@@ -24,6 +24,7 @@ mod candidates;
 mod checks;
 mod explain;
 pub(crate) mod extensions;
+mod files;
 mod installed;
 mod judging;
 mod lessons;

@@ -11,7 +11,7 @@ use mlpkg_system::network;
 use pep440_rs::Version;
 
 use super::{
-    assemble, brought,
+    assemble,
     candidates::{Candidates, Survey},
     checks::{check_bystanders, check_libraries},
     explain,
@@ -192,7 +192,7 @@ impl<'a> Search<'a> {
                 && self.asked_for_own.insert(name.clone())
                 && self.records.get(&name)?.is_some_and(|found| !found.is_owned)
                 && self.vendors.settings()?.has_own_files();
-            if may_have_own && brought::is_on_own_index(&self.solver, &name)? {
+            if may_have_own && self.solver.has_own_build(&name)? {
                 self.records.drop_releases(&name);
                 self.lessons.open_ended.insert(name);
             }

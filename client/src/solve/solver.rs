@@ -193,6 +193,13 @@ impl<'a> Solver<'a> {
         Query { requirements, no_deps: true, host, ..Query::default() }
     }
 
+    /// Whether the best `name` of the user's own indexes has a local version, which no file of the catalog has.
+    pub(super) fn has_own_build(&self, name: &Name) -> Result<bool> {
+        let mut query = self.alone(vec![name.to_string()]);
+        query.wheels_only.insert(name.to_string());
+        Ok(self.compile(&query)?.found().unwrap_or_default().iter().any(|listed| listed.version.contains('+')))
+    }
+
     /// The direct requirements that apply, each with its name. Asking for each alone also tells one that cannot be
     /// fetched from one that conflicts.
     pub(super) fn name_direct(&self, environment: &Environment) -> Result<Answer<Vec<DirectRequirement>>> {

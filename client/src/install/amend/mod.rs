@@ -53,11 +53,11 @@ pub(super) fn all(
     }
     if !host.gpus.is_empty() {
         let cache = sources.cache()?;
-        for wheel in wheels.iter_mut().filter(|wheel| has_libraries(&wheel.tree)) {
+        for wheel in wheels.iter_mut().filter(|wheel| measured::has_libraries(&wheel.tree)) {
             let measured = measured::of_tree(cache, wheel.name, &wheel.tree, host)?;
             preload::add(cache, wheel.name, &mut wheel.tree, &measured, plan.solution)?;
         }
-        for (name, (tree, _)) in fetched.built.iter_mut().filter(|(_, (tree, _))| has_libraries(tree)) {
+        for (name, (tree, _)) in fetched.built.iter_mut().filter(|(_, (tree, _))| measured::has_libraries(tree)) {
             let measured = measured::of_unpacked(cache, name, tree, host)?;
             preload::add(cache, name, tree, &measured, plan.solution)?;
         }
@@ -67,10 +67,6 @@ pub(super) fn all(
     let warnings = shared::settle(sources.cache()?, &mut trees, &staying)?;
     fetched.archives.extend(wheels.into_iter().map(|wheel| (wheel.tree.archive, wheel.tree)));
     Ok(warnings)
-}
-
-pub(super) fn has_libraries(tree: &Tree) -> bool {
-    tree.files.keys().any(|path| mlpkg_inspect::is_library(path.as_str()))
 }
 
 fn is_met(solution: &Solution, requirement: &Requirement) -> bool {

@@ -7,7 +7,7 @@ use mlpkg_system::parallel;
 use super::{Judging, Origin, Wheel};
 use crate::{
     measured::{self, Measured},
-    solve::{assemble, picks::Pick, problem::Scope, solution::DependencyFile},
+    solve::{files, picks::Pick, problem::Scope, solution::DependencyFile},
 };
 
 pub(super) struct Unmeasured<'a> {
@@ -39,9 +39,9 @@ impl<'a> Judging<'a, '_> {
                     batch.measured.push(Wheel { name, version: version.clone(), origin: Origin::Installed, measured });
                 }
                 // One of a build's closure was judged with that build.
-                Pick::Listed(listed) if assemble::library_file(round, picks, name, &listed.version).is_none() => {
+                Pick::Listed(listed) if files::library_file(round, picks, name, &listed.version).is_none() => {
                     let version = listed.version.clone();
-                    match assemble::file_of(solver, round, picks, listed)? {
+                    match files::file_of(solver, round, picks, listed)? {
                         DependencyFile::Wheel(file) => listed_files.push(Unmeasured { name, version, file }),
                         DependencyFile::Direct(source) => {
                             if let Some(measured) = self.measure_direct(name, &source)? {

@@ -16,7 +16,7 @@ use super::{Judging, Kept, Wheel};
 use crate::{
     measured,
     solve::{
-        assemble,
+        files,
         offer::{Offer, Supply},
         picks::Pick,
         problem::Scope,
@@ -83,7 +83,7 @@ impl Judging<'_, '_> {
                 }
                 file_of(offer).cloned()
             }
-            Pick::Listed(listed) => match assemble::file_of(self.solver, self.round, self.picks, listed)? {
+            Pick::Listed(listed) => match files::file_of(self.solver, self.round, self.picks, listed)? {
                 DependencyFile::Wheel(file) => Some(file),
                 _ => None,
             },
