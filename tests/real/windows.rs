@@ -60,7 +60,7 @@ fn with_python() -> Lab {
 
 #[test]
 #[ignore = "downloads real packages, and needs Wine"]
-fn lightgbm_and_mxnet_compute_and_a_renamed_dll_is_named() {
+fn long_lightgbm_and_mxnet_compute_and_a_renamed_dll_is_named() {
     let lab = with_python();
     lab.write("windows.json", r#"{"os": "windows", "python": "3.11", "gpus": []}"#);
     lab.ok("mirror usb lightgbm mxnet@1.7 --host windows.json --for python,prefix --keys keys");
@@ -96,7 +96,7 @@ fn lightgbm_and_mxnet_compute_and_a_renamed_dll_is_named() {
 
 #[test]
 #[ignore = "needs Wine"]
-fn commands_deep_paths_and_files_in_use() {
+fn long_commands_deep_paths_and_files_in_use() {
     let lab = with_python();
     let deep = format!("demo/{}/data.txt", ["deep".repeat(20).as_str(); 4].join("/"));
     let wheels = ["1.0", "2.0"].map(|version| {
