@@ -50,8 +50,11 @@ impl Gathered {
         let mut all = BTreeSet::from_iter(places.filter_map(top_level_module));
         // An editable wheel has only a pointer to them.
         let listed = files::if_present(fs::read_to_string(self.root.join(INFO).join("top_level.txt")))?;
-        let is_editable = all.iter().all(|module| module.starts_with("__editable__"));
-        all.extend(listed.iter().flat_map(|text| text.lines()).filter(|_| is_editable));
+        if let Some(listed) = &listed
+            && all.iter().all(|module| module.starts_with("__editable__"))
+        {
+            all.extend(listed.lines());
+        }
         all.retain(|module| {
             module.parse::<Name>().is_ok_and(|own| own == *name)
                 || binaries.iter().any(|(path, _)| path.split(['/', '.']).next() == Some(module))

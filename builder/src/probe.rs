@@ -122,6 +122,9 @@ fn nvcc() -> Vec<Nvcc> {
     let roots = ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(env_path).chain(usual);
     let in_roots = roots.map(|root| root.join("bin").join(format!("nvcc{}", consts::EXE_SUFFIX)));
     let own = which::which("nvcc").into_iter().chain(in_roots.filter(|path| path.is_file())).filter_map(installed);
-    let fetchable = CudaVersion::on_conda_forge().filter(|_| consts::OS == "linux");
-    own.chain(fetchable.map(|version| Nvcc { version, path: None })).collect()
+    let mut all = Vec::from_iter(own);
+    if consts::OS == "linux" {
+        all.extend(CudaVersion::on_conda_forge().map(|version| Nvcc { version, path: None }));
+    }
+    all
 }

@@ -42,9 +42,11 @@ pub(crate) fn wrap(
     let of_framework = framework.map_or(&[][..], |framework| &framework.nvidia_libraries);
     let mut libraries = BTreeMap::<String, PathBuf>::new();
     // Debian's toolkit has the root /usr, where the linker looks anyway.
-    for folder in ["lib", "lib64"].map(|name| real.join(name)).iter().filter(|_| real != Path::new("/usr")) {
-        let entries = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
-        libraries.extend(entries.map(|path| (file_name(&path).to_owned(), path)));
+    if real != Path::new("/usr") {
+        for name in ["lib", "lib64"] {
+            let entries = fs::read_dir(real.join(name)).into_iter().flatten().flatten().map(|entry| entry.path());
+            libraries.extend(entries.map(|path| (file_name(&path).to_owned(), path)));
+        }
     }
     // NVIDIA's wheels lack the names without a version, which the linker asks for.
     for path in libraries.values().cloned().chain(of_framework.iter().cloned()).collect::<Vec<_>>() {

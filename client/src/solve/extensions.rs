@@ -51,9 +51,9 @@ impl<'a> Extensions<'a> {
         let mut named = self.problem.bare_environment()?.active(&wanted.requirements.named);
         for (request, for_pip) in &wanted.requests {
             let plain = Request { variant: Default::default(), ..request.clone() };
-            match for_pip.as_ref().filter(|_| *request == plain) {
-                Some(requirement) => named.push(requirement.clone()),
-                None => named.extend(Wanted::for_pip(&plain, None)),
+            match for_pip {
+                Some(requirement) if *request == plain => named.push(requirement.clone()),
+                _ => named.extend(Wanted::for_pip(&plain, None)),
             }
         }
         Ok(named)
@@ -94,9 +94,12 @@ impl<'a> Extensions<'a> {
         for requirement in requirements {
             let name = Name::from(&requirement.name);
             if self.may_be_one(&name, records)? {
-                let installed = problem.site.and_then(|site| site.find(&name)).filter(|_| !problem.strategy.upgrade);
-                let version = installed.and_then(|found| found.version.split('+').next());
-                query.preferences.extend(version.map(|version| (name.clone(), version.to_owned())));
+                if !problem.strategy.upgrade
+                    && let Some(found) = problem.site.and_then(|site| site.find(&name))
+                {
+                    let version = found.version.split('+').next().unwrap_or_default();
+                    query.preferences.insert(name.clone(), version.to_owned());
+                }
                 query.requirements.push(Requirement { extras: Vec::new(), ..requirement }.to_string());
                 query.unread.extend((!query.unread.contains(&name)).then_some(name));
             }
@@ -109,12 +112,13 @@ impl<'a> Extensions<'a> {
         for listed in solver.compile(&query)?.found().unwrap_or_default() {
             let wants_source =
                 problem.strategy.build == BuildPolicy::Always || solver.uv()?.settings().wants_source(&listed.name);
-            if !wants_source {
+            if !wants_source && listed.wheel_for(&problem.host).is_some() {
+                continue;
+            }
+            if !wants_source && wheels_win {
                 let mut with_wheel = query.clone();
                 with_wheel.wheels_only.insert(listed.name.to_string());
-                if listed.wheel_for(&problem.host).is_some()
-                    || (wheels_win && solver.compile(&with_wheel)?.found().is_some())
-                {
+                if solver.compile(&with_wheel)?.found().is_some() {
                     continue;
                 }
             }

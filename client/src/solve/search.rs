@@ -276,20 +276,17 @@ impl<'a> Search<'a> {
             if !learned.is_empty() {
                 return Ok(None);
             }
-        }
-        if unfit.is_none() {
             for suspects in [self.extensions.named()?, extensions::pins_in(why)] {
                 if self.extensions.examine(&self.solver, &mut self.records, suspects, false)? {
                     return Ok(None);
                 }
             }
-        }
-        for own in round.candidates.values().filter(|own| !own.found.is_owned) {
-            if let Some(vendor) = catalog::vendor_of(&own.request.name)
-                && unfit.is_none()
-                && self.vendors.open(vendor)?
-            {
-                return Ok(None);
+            for own in round.candidates.values().filter(|own| !own.found.is_owned) {
+                if let Some(vendor) = catalog::vendor_of(&own.request.name)
+                    && self.vendors.open(vendor)?
+                {
+                    return Ok(None);
+                }
             }
         }
         let misfits = Vec::from_iter(round.lessons.misfits_in_force());
