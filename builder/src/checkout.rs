@@ -8,7 +8,6 @@ use std::{
 
 use fs_err as fs;
 use mlpkg_index::{Result, Sha256};
-use mlpkg_sources::requirements::DirectSource;
 use mlpkg_system::{copy, files, owned};
 
 use crate::{
@@ -23,8 +22,6 @@ pub struct Checkout {
     /// By their paths within `folder`.
     files: BTreeMap<PathBuf, Sha256>,
     folders: Vec<PathBuf>,
-    /// For a project that was asked for by its path. Its backend tells its version.
-    pub direct: Option<DirectSource>,
     pub(crate) editable: Option<Editable>,
 }
 
@@ -56,39 +53,20 @@ impl Checkout {
                 files.insert(path, files::hash(entry.path())?.0);
             }
         }
-        Ok(Self {
-            folder: folder.to_owned(),
-            hash: Sha256::of(format!("{files:?}")),
-            files,
-            folders,
-            direct: None,
-            editable: None,
-        })
+        Ok(Self { folder: folder.to_owned(), hash: Sha256::of(format!("{files:?}")), files, folders, editable: None })
     }
 
-    /// `None` for a project that builds without torch.
-    pub fn of_extension(folder: &Path, editable: bool) -> Result<Option<(Self, Project)>> {
-        let walk = walkdir::WalkDir::new(folder).min_depth(1).into_iter().filter_entry(|entry| is_source(entry.path()));
-        let paths =
-            walk.flatten().filter_map(|entry| Some(entry.path().strip_prefix(folder).ok()?.to_str()?.to_owned()));
-        let Some(project) = Project::read(paths, |name| fs::read(folder.join(name)).ok()) else { return Ok(None) };
-        let mut checkout = match editable {
+    /// For a project that is compiled in its own directory.
+    pub fn editable(folder: &Path, project: &Project) -> Self {
+        let begun = SystemTime::now();
+        Self {
+            folder: folder.to_owned(),
             // Nothing shows whether what an earlier build left in the directory is still right.
-            true => {
-                let begun = SystemTime::now();
-                Self {
-                    folder: folder.to_owned(),
-                    hash: Sha256::of(format!("{begun:?}")),
-                    files: BTreeMap::new(),
-                    folders: Vec::new(),
-                    direct: None,
-                    editable: Some(Editable { build_system: project.build_system.clone(), begun }),
-                }
-            }
-            false => Self::read(folder)?,
-        };
-        checkout.direct = Some(DirectSource::Directory { path: folder.to_owned(), editable });
-        Ok(Some((checkout, project)))
+            hash: Sha256::of(format!("{begun:?}")),
+            files: BTreeMap::new(),
+            folders: Vec::new(),
+            editable: Some(Editable { build_system: project.build_system.clone(), begun }),
+        }
     }
 
     /// Brings the workspace's source up to date. Only what changed is touched, so only that is compiled again.

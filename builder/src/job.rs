@@ -1,10 +1,17 @@
 //! One build, with everything that decides its result.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeMap,
+    env,
+    path::{Path, PathBuf},
+};
 
-use mlpkg_index::{Error, Host, Name, Recipe, Release, Result, Sha256, SourceRoute, Variant, resolve::BuildPlan};
+use mlpkg_index::{
+    Error, Host, Name, Recipe, Release, Result, Sha256, Source, SourceRoute, Tie, Variant, requirement,
+    resolve::BuildPlan,
+};
 use mlpkg_sources::cache::builds::short;
-use mlpkg_system::{files::Canonical, host, python::Interpreter};
+use mlpkg_system::{files::Canonical, host, python::Interpreter, secret};
 
 use crate::{
     builder::Builder,
@@ -23,17 +30,21 @@ pub struct Job {
     pub plan: BuildPlan,
     pub host: Host,
     pub python: Option<Interpreter>,
-    /// For an add-on: the framework's name and `Release::identity`.
-    pub framework: Option<(Name, String)>,
+    /// For an add-on.
+    pub framework: Option<(Name, Tie)>,
     pub checkout: Option<Checkout>,
+    /// It was asked for by a path or a URL, so its back end tells its version.
+    pub is_direct: bool,
 }
 
-/// An add-on's framework, installed where the build can import it.
+/// What a build links to and will find beside it: an add-on's framework, and NVIDIA's wheels.
+#[derive(Default)]
 pub struct FrameworkFiles {
-    pub site: PathBuf,
-    pub files: Vec<PathBuf>,
-    /// The libraries of NVIDIA's wheels in `site`.
-    pub nvidia_libraries: Vec<PathBuf>,
+    /// Where the build can import the framework.
+    pub site: Option<PathBuf>,
+    /// These two are by their places under site-packages.
+    pub files: BTreeMap<String, PathBuf>,
+    pub nvidia_libraries: BTreeMap<String, PathBuf>,
 }
 
 impl Job {
@@ -57,6 +68,18 @@ impl Job {
         recipe.has_backend() || recipe.names_python() || recipe.framework.is_some() || !recipe.python_tools.is_empty()
     }
 
+    /// The user's variables that the recipe asks for and does not set itself, unless they hold a secret.
+    pub(crate) fn passed_variables(&self) -> BTreeMap<String, String> {
+        let secrets = secret::variables();
+        let is_kept_back = |name: &String| {
+            self.recipe().env.contains_key(name)
+                || secret::is_secret_name(name)
+                || secrets.iter().any(|secret| secret == name.as_str())
+        };
+        let names = self.recipe().passed_variables.iter().filter(|name| !is_kept_back(name));
+        names.filter_map(|name| Some((name.clone(), env::var(name).ok()?))).collect()
+    }
+
     /// Covers what is compiled, so that a mended layout, smoke test or checkout goes on from the compiled tree.
     pub(crate) fn work_key(&self) -> Result<Sha256> {
         let BuildPlan { route, compiler, nvcc } = &self.plan;
@@ -68,18 +91,24 @@ impl Job {
             third_party_headers: None,
             requires: Vec::new(),
             smoke_commands: Vec::new(),
+            // Where an archive comes from does not change it.
+            sources: Vec::new(),
             ..route.recipe.clone()
         };
-        let python = self.python.as_ref().filter(|_| self.runs_python());
+        let sources = Vec::from_iter(route.recipe.sources.iter().map(|source| match source {
+            Source::Archive(archive) => archive.sha256.to_string(),
+            Source::Git { commit, .. } => commit.clone(),
+        }));
+        let python = if self.runs_python() { self.python.as_ref() } else { None };
         let programs = route.recipe.programs.iter().map(|name| which::which(name.as_str()).ok()?.canonical().ok());
         let inputs = serde_json::json!([
             BUILDER_VERSION,
-            [self.title(), compiler.to_string(), compiler.path.display().to_string()],
-            (compiled, &route.files, self.checkout.as_ref().map(|checkout| checkout.folder.to_string_lossy())),
+            [self.title(), compiler.to_string(), format!("{:?}", compiler.path)],
+            (compiled, sources, &route.files, self.checkout.as_ref().map(|checkout| checkout.folder.to_string_lossy())),
             nvcc.as_ref().map(|nvcc| format!("{nvcc:?}")),
             (self.host.os, &self.host.arch, &self.host.glibc),
             python.map(|python| (python.version.part(0), python.version.part(1), &python.unusual_abi)),
-            (&self.framework, format!("{:?}", programs.collect::<Vec<_>>())),
+            (&self.framework, self.passed_variables(), format!("{:?}", programs.collect::<Vec<_>>())),
         ]);
         Ok(Sha256::of(inputs.to_string()))
     }
@@ -94,11 +123,14 @@ impl Job {
 
     /// What is known of the result before it is built.
     pub fn promise(&self) -> Result<Release> {
-        Ok(Release {
-            build_id: Some(short(self.key()?)),
-            built_against: self.framework.iter().cloned().collect(),
-            ..self.plan.route.promise(&self.variant)
-        })
+        let mut release = self.plan.route.promise(&self.variant);
+        release.build_id = Some(short(self.key()?));
+        release.built_against = self.framework.iter().cloned().collect();
+        // This much of the tie pip and uv can keep too.
+        if let (Some(binding), Some((name, Tie::Interface(interface)))) = (&mut release.python, &self.framework) {
+            binding.requires.push(requirement::parse(&format!("{name}=={}", interface.release))?);
+        }
+        Ok(release)
     }
 
     /// As many as there are cores, while each has its memory.
@@ -108,9 +140,7 @@ impl Job {
             u32::try_from(host::memory() / each).unwrap_or(u32::MAX).clamp(1, host::cores())
         })
     }
-}
 
-impl Job {
     /// The Python that the result is for, or else any.
     pub(crate) fn some_python(&self) -> Result<Interpreter> {
         let found = self.python.clone().or_else(|| Interpreter::on_path().next());

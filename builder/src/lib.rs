@@ -5,7 +5,8 @@
 //! | `spec` | Reads a spec into a record |
 //! | `extension` | Makes the record of a project that has no spec, by the default recipe |
 //! | `builder`, `job`, `run` | What all builds of a run share; one build; its stages, in order |
-//! | `conda`, `probe`, `tools` | What this machine has; fetches what it lacks |
+//! | `probe`, `tools` | What this machine has; what one build gets |
+//! | `toolbox`, `conda`, `debian_toolkit` | Fetches what it lacks |
 //! | `workspace` | Where a build runs, and how far it came |
 //! | `source`, `own_tree`, `checkout` | The pinned source with its patches; the user's own folder in its place |
 //! | `steps`, `log` | Runs the drivers in a cleaned environment; reads progress and errors from their output |
@@ -19,6 +20,7 @@ pub mod archive;
 mod builder;
 mod checkout;
 mod conda;
+mod debian_toolkit;
 pub mod extension;
 mod includes;
 mod job;
@@ -33,6 +35,7 @@ mod run;
 mod source;
 pub mod spec;
 mod steps;
+mod toolbox;
 pub mod tools;
 mod values;
 mod workspace;

@@ -30,6 +30,23 @@ static CAUSE: LazyLock<Regex> = LazyLock::new(|| {
     ];
     Regex::new(&signs.join("|")).expect("the pattern is valid")
 });
+/// How projects say, in passing, that they build without CUDA.
+static WITHOUT_CUDA: LazyLock<Regex> = LazyLock::new(|| {
+    let signs = [
+        r"\b(cuda|nvcc|gpu)\b.{0,40}\b(not found|not available|not detected|disabled|missing)",
+        r"\b(no|without|skipping|not find)\b.{0,30}\b(cuda|nvcc|gpu)",
+        r"\bcpu.only|\w_cuda\w*[ :=]+(off|false|0)\b",
+    ];
+    Regex::new(&format!("(?i){}", signs.join("|"))).expect("the pattern is valid")
+});
+
+/// What the project itself has said of leaving CUDA out.
+pub(crate) fn remark_on_cuda(workspace: &Workspace) -> Option<String> {
+    let lines = BufReader::new(fs::File::open(&workspace.log).ok()?).split(b'\n').map_while(Result::ok);
+    let mut lines = lines.map(|line| String::from_utf8_lossy(&line).trim().to_owned());
+    // A longer one is a command line.
+    lines.find(|line| line.len() <= SHOWN_WIDTH && WITHOUT_CUDA.is_match(line))
+}
 
 pub(crate) fn run(command: &mut Command, workspace: &Workspace, progress: &dyn Fn(u64)) -> Result<()> {
     let mut log = fs::OpenOptions::new().create(true).append(true).open(&workspace.log)?.into_file();

@@ -19,6 +19,7 @@ use crate::{builder::Builder, workspace};
 const TIME_LIMIT: Duration = Duration::from_secs(20);
 /// The versioned names, as in `g++-11`, that are tried where the default compiler is too new for nvcc.
 const GCC_MAJORS: std::ops::RangeInclusive<u32> = 7..=16;
+const GCC_ON_CONDA_FORGE: std::ops::RangeInclusive<u32> = 11..=14;
 
 /// The toolchain, as far as the routes of `package` care.
 pub fn toolchain(builder: &Builder<'_>, package: &Package) -> Result<Toolchain> {
@@ -80,7 +81,13 @@ fn compilers() -> Vec<Compiler> {
     let on_path = || names.chain(["clang++".to_owned()]).filter_map(|name| which::which(name).ok()).collect();
     let mut paths: Vec<PathBuf> = program_in("CXX").map_or_else(on_path, |named| named.into_iter().collect());
     paths.dedup_by_key(|path| path.canonical().ok());
-    paths.into_iter().filter_map(identify).collect()
+    let mut all = Vec::from_iter(paths.into_iter().filter_map(identify));
+    // These are for where nvcc refuses the machine's own.
+    if consts::OS == "linux" && !all.is_empty() && env_path("CXX").is_none() {
+        let fetched = |major| Compiler { family: CompilerFamily::Gcc, version: Dotted::new(&[major]), path: None };
+        all.extend(GCC_ON_CONDA_FORGE.rev().map(fetched));
+    }
+    all
 }
 
 fn identify(path: PathBuf) -> Option<Compiler> {
@@ -91,7 +98,7 @@ fn identify(path: PathBuf) -> Option<Compiler> {
             version_after(&format!(":{}", answer(&path, &["-dumpfullversion", "-dumpversion"])?), ":")?,
         ),
     };
-    Some(Compiler { family, version, path })
+    Some(Compiler { family, version, path: Some(path) })
 }
 
 /// Newest first, each with its default toolset.
@@ -126,5 +133,14 @@ fn nvcc() -> Vec<Nvcc> {
     if consts::OS == "linux" {
         all.extend(CudaVersion::on_conda_forge().map(|version| Nvcc { version, path: None }));
     }
+    if consts::ARCH == "x86_64" && is_debian() {
+        all.push(Nvcc { version: CudaVersion::ON_DEBIAN, path: None });
+    }
     all
+}
+
+/// The apt of another distribution has no mirror of Debian's.
+fn is_debian() -> bool {
+    let release = std::fs::read_to_string("/etc/os-release").unwrap_or_default();
+    release.lines().any(|line| line == "ID=debian") && which::which("apt-get").is_ok()
 }

@@ -10,7 +10,7 @@ use std::{
 use fs_err as fs;
 use mlpkg_index::{
     Artifact, Binding, Context, Error, Host, Origin, Os, Package, Placeholder, Release, Result, Sha256, SourceRoute,
-    Variant, cuda::Quorum, text,
+    Tie, Variant, cuda::Quorum, text,
 };
 use mlpkg_inspect::{
     Binary, Metadata,
@@ -169,7 +169,12 @@ pub(crate) fn pack(
             binding.tags = vec![of_backend.unwrap_or(python_tag)];
             let tag = complete_wheel(binding, gathered, &version, summary, &platform)?;
             let stem = format!("{}-{version}", binding.distribution.as_str().replace('-', "_"));
-            (Some(stem.clone()), format!("{stem}-{tag}.whl"))
+            // Builds for two frameworks may lie side by side.
+            let build_tag = match release.built_against.values().next() {
+                Some(Tie::Interface(interface)) => format!("-{}", interface.tag()),
+                Some(Tie::Build(_)) | None => String::new(),
+            };
+            (Some(stem.clone()), format!("{stem}{build_tag}-{tag}.whl"))
         }
         None => (None, format!("{name}-{version}-{platform}.tar.zst")),
     };
@@ -184,6 +189,7 @@ pub(crate) fn pack(
     let (sha256, size) = files::hash(archive.path())?;
     archive.persist(folder.join(&file))?;
     let mut record = manifest.record;
+    record.sources.clear();
     record.releases[0].artifacts = vec![Artifact { file: file.parse()?, size, sha256, origin: Origin::Blob }];
     cache.unpack(&folder.join(&file), &file, sha256)?;
     cache.remember(Area::Built, key, &record)?;

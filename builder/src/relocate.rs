@@ -102,14 +102,9 @@ pub(crate) fn relocate(
         Some(folder) => folder.to_string(),
         None => format!("{}.libs", binding.distribution.as_str().replace('-', "_")),
     }));
-    let beside = outside.framework.iter().flat_map(|framework| {
-        framework
-            .files
-            .iter()
-            .chain(&framework.nvidia_libraries)
-            .filter_map(|path| Some(root.join(path.strip_prefix(&framework.site).ok()?)))
-    });
-    let of_framework = folders_by_name(beside.collect::<Vec<_>>().iter().map(PathBuf::as_path));
+    let beside = outside.framework.iter().flat_map(|own| own.files.keys().chain(own.nvidia_libraries.keys()));
+    let beside = Vec::from_iter(beside.map(|place| root.join(place)));
+    let of_framework = folders_by_name(beside.iter().map(PathBuf::as_path));
     let entries = gathered.entries()?;
     let mut placed = folders_by_name(entries.iter().map(walkdir::DirEntry::path));
     let stays_outside = |library: &str| {

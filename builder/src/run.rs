@@ -2,14 +2,15 @@
 
 use std::{path::Path, time::Instant};
 
-use mlpkg_index::{Context, Error, Package, Result, catalog};
+use mlpkg_index::{Context, Error, Origin, Package, Result};
+use mlpkg_sources::indexes;
 
 use crate::{
     builder::Builder,
     extension::toolkit,
     includes,
     job::{FrameworkFiles, Job},
-    layout,
+    layout, log,
     product::{self, Built, Manifest},
     relocate, source,
     steps::Runner,
@@ -35,8 +36,7 @@ impl Job {
         let jobs = self.jobs(builder);
         let nvcc = self.plan.nvcc.as_ref().map(|nvcc| match nvcc.path {
             Some(_) => format!(" and nvcc {}", nvcc.version),
-            None if self.recipe().takes_nvcc_from_pypi(nvcc.version) => format!(" and nvcc {} from PyPI", nvcc.version),
-            None => format!(" and nvcc {} from conda-forge", nvcc.version),
+            None => format!(" and nvcc {} from {}", nvcc.version, self.recipe().origin_of_nvcc(nvcc.version)),
         });
         let minutes = self.recipe().minutes.map(|minutes| minutes.saturating_mul(RECIPE_CORES).div_ceil(jobs));
         let time = match minutes {
@@ -54,7 +54,7 @@ impl Job {
     pub fn cached_or_run(
         &self,
         builder: &Builder<'_>,
-        framework: impl FnOnce(&Path) -> Result<Option<FrameworkFiles>>,
+        framework: impl FnOnce(&Path) -> Result<FrameworkFiles>,
     ) -> Result<Built> {
         if let Some(built) = self.cached(builder)? {
             return Ok(built);
@@ -88,7 +88,7 @@ impl Job {
         &self,
         builder: &Builder<'_>,
         workspace: &Workspace,
-        framework: impl FnOnce(&Path) -> Result<Option<FrameworkFiles>>,
+        framework: impl FnOnce(&Path) -> Result<FrameworkFiles>,
     ) -> Result<Built> {
         if let Some(checkout) = &self.checkout {
             workspace.expect_source(checkout.hash)?;
@@ -97,9 +97,9 @@ impl Job {
         let mut tools = Tools::gather(builder, self, workspace)?;
         let framework = framework(&workspace.path(FRAMEWORK_COPY))?;
         if self.recipe().wraps_nvcc {
-            toolkit::wrap(self, &mut tools, framework.as_ref(), workspace)?;
+            toolkit::wrap(self, &mut tools, &framework, workspace)?;
         }
-        let runner = Runner::new(builder, self, workspace, &tools, framework.as_ref())?;
+        let runner = Runner::new(builder, self, workspace, &tools, &framework)?;
         for (index, step) in self.recipe().steps.iter().enumerate() {
             workspace.once(&format!("step-{index}"), || runner.run(step))?;
         }
@@ -111,25 +111,34 @@ impl Job {
         if let Some(folder) = &route.recipe.third_party_headers {
             includes::bring(&stage.join("include"), &stage.join(folder), &tools.include_folders())?;
         }
-        let outside = relocate::Outside { folders: tools.library_folders(), framework: framework.as_ref() };
+        let outside = relocate::Outside { folders: tools.library_folders(), framework: Some(&framework) };
         let relocated = relocate::relocate(&mut gathered, &self.name, route, &outside, builder.sources.reporter)?;
         tools.copy_licences(&relocated.bundled, &gathered.metadata_folder(&self.name).join("licenses"))?;
         let kernels = match self.editable() {
             Some((editable, folder)) => editable.check_kernels(&self.variant, folder),
             None => product::check_kernels(&self.variant, &relocated.own),
         };
-        kernels.hint(format!("the log is {}", workspace.log.display()))?;
+        let with_remark = |error: Error| match log::remark_on_cuda(workspace) {
+            Some(remark) => error.because(format!("its build said: {remark}")),
+            None => error,
+        };
+        kernels.map_err(with_remark).hint(format!("the log is {}", workspace.log.display()))?;
         let mut release = relocated.describe(self.promise()?, &self.host);
         if let Some(binding) = release.python.as_mut().filter(|binding| binding.imports.is_empty()) {
             binding.imports.extend(self.recipe().framework.iter().map(ToString::to_string));
             binding.imports.extend(gathered.modules(&self.name, &relocated.own)?);
         }
         if let Some(made) = &gathered.backend
-            && self.checkout.as_ref().is_some_and(|checkout| checkout.direct.is_some())
+            && self.is_direct
         {
             release.version = made.version.clone().without_local().to_string().parse()?;
         }
-        let manifest = Manifest::new(Package::new(self.name.clone(), self.summary.clone()), release);
+        let mut record = Package::new(self.name.clone(), self.summary.clone());
+        // A registry hides the Python indexes. With the route, its users can still build for another GPU or framework.
+        if route.sdist().is_some_and(|archive| matches!(archive.origin, Origin::Upstream(_))) {
+            record.sources.push(route.clone());
+        }
+        let manifest = Manifest::new(record, release);
         product::smoke_test(route, &gathered, &relocated, &self.host)?;
         let tag = relocated.python_tag(tools.python.as_ref())?;
         product::pack(builder.sources.cache()?, self.key()?, manifest, &gathered, tag)
@@ -151,7 +160,8 @@ pub fn announce<'a>(builder: &Builder<'_>, jobs: impl IntoIterator<Item = &'a Jo
     }
     for job in coming {
         builder.sources.reporter.status(&job.notice(builder));
-        if let Some(untried) = catalog::distribution(&job.name)?.and_then(|known| known.unverified.as_ref()) {
+        let spec = indexes::known_distribution(builder.sources, &job.name)?;
+        if let Some(untried) = spec.and_then(|spec| spec.unverified.as_ref()) {
             builder.sources.reporter.warn(&format!("the build of {} is unverified: {untried}", job.name));
         }
         if !job.plan.route.verified {

@@ -12,16 +12,14 @@ use fs_err as fs;
 use mlpkg_environment::python::check;
 use mlpkg_index::{CompilerFamily, Error, Placeholder, RelativePath, Result, Step, Template, text};
 use mlpkg_sources::{Pip, index_settings::IndexSettings};
-use mlpkg_system::{
-    copy, driver_stub,
-    files::{env_path, file_name},
-};
+use mlpkg_system::{copy, driver_stub};
 
 use crate::{
     builder::Builder,
     job::{FrameworkFiles, Job},
     log, relocate,
-    tools::{FRAMEWORK_VARIABLE, Tools},
+    toolbox::FRAMEWORK_VARIABLE,
+    tools::Tools,
     values::Values,
     workspace::Workspace,
 };
@@ -61,7 +59,7 @@ impl<'a> Runner<'a> {
         job: &'a Job,
         workspace: &'a Workspace,
         tools: &'a Tools,
-        framework: Option<&FrameworkFiles>,
+        framework: &FrameworkFiles,
     ) -> Result<Self> {
         let sms = || job.variant.sms.iter().map(|sm| sm.number());
         let mut values = Values(vec![
@@ -89,7 +87,12 @@ impl<'a> Runner<'a> {
         let inherited = INHERITED.iter().filter_map(|name| Some(((*name).to_owned(), env::var_os(name)?)));
         let mut runner = Self { values, builder, job, workspace, tools, environment: inherited.collect() };
         runner.set_tools()?;
-        framework.map(|framework| runner.set_framework(framework)).transpose()?;
+        if let Some(site) = &framework.site {
+            runner.set_framework(site, &Vec::from_iter(framework.files.values().cloned()))?;
+        }
+        for (name, value) in job.passed_variables() {
+            runner.set(&name, value);
+        }
         for (name, value) in &job.recipe().env {
             runner.set(name, runner.values.fill(value));
         }
@@ -102,9 +105,9 @@ impl<'a> Runner<'a> {
 
     fn set_tools(&mut self) -> Result<()> {
         let tools = self.tools;
-        let compiler = &self.job.plan.compiler;
         let python = tools.python.as_ref().map(|python| &python.executable);
-        let programs = [python, tools.cmake.as_ref(), tools.ninja.as_ref(), tools.nvcc.as_ref()];
+        let fetched_gcc = self.job.plan.compiler.path.is_none().then_some(&tools.cxx);
+        let programs = [python, tools.cmake.as_ref(), tools.ninja.as_ref(), tools.nvcc.as_ref(), fetched_gcc];
         let users: Vec<PathBuf> = env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect();
         // The machine's own tools keep their place, where they cannot hide a fetched one.
         let fetched = programs.into_iter().flatten().filter_map(|path| Some(path.parent()?.to_owned()));
@@ -129,10 +132,12 @@ impl<'a> Runner<'a> {
         {
             self.set(name, value);
         }
-        if compiler.family != CompilerFamily::Msvc {
-            self.set("CXX", &compiler.path);
-            c_compiler(&compiler.path).inspect(|path| self.set("CC", path));
-            self.set("CUDAHOSTCXX", &compiler.path);
+        if self.job.plan.compiler.family != CompilerFamily::Msvc {
+            self.set("CXX", &tools.cxx);
+            self.set("CUDAHOSTCXX", &tools.cxx);
+            if let Some(path) = tools.c_compiler() {
+                self.set("CC", path);
+            }
         }
         if cfg!(target_os = "linux") {
             let folders = std::iter::once(relocate::padding()).chain(tools.library_folders());
@@ -144,15 +149,15 @@ impl<'a> Runner<'a> {
     }
 
     /// An add-on's build imports its framework, so one that needs a missing driver gets a stand-in.
-    fn set_framework(&mut self, framework: &FrameworkFiles) -> Result<()> {
-        let mut site = framework.site.clone();
+    fn set_framework(&mut self, site: &Path, files: &[PathBuf]) -> Result<()> {
+        let mut plain = site.to_owned();
         if cfg!(unix) {
             // The user's path may hold spaces, at which build scripts split it.
-            site = self.workspace.emptied("framework")?.join("site");
-            copy::link(&framework.site, &site)?;
+            plain = self.workspace.emptied("framework")?.join("site");
+            copy::link(site, &plain)?;
         }
-        self.set(FRAMEWORK_VARIABLE, site);
-        let closure = check::library_closure(&self.job.some_python()?, &framework.files, &framework.site);
+        self.set(FRAMEWORK_VARIABLE, plain);
+        let closure = check::library_closure(&self.job.some_python()?, files, site);
         let folders = driver_stub::provide(&closure, &self.job.host.arch, &self.workspace.emptied("driver")?)?;
         folders.inspect(|folders| self.set("LD_LIBRARY_PATH", folders));
         Ok(())
@@ -235,11 +240,4 @@ impl<'a> Runner<'a> {
         let progress = self.builder.sources.reporter.task(&format!("{doing} {}", self.job.title()));
         log::run(&mut command, self.workspace, &progress)
     }
-}
-
-/// `CC` if `CXX` was set too, and otherwise the C compiler that lies beside the C++ one.
-fn c_compiler(cxx: &Path) -> Option<PathBuf> {
-    let named = env_path("CXX").and(env_path("CC")).and_then(|name| which::which(name).ok());
-    let name = file_name(cxx).replace("clang++", "clang").replace("g++", "gcc").replace("c++", "cc");
-    named.or(Some(cxx.with_file_name(name)).filter(|path| path != cxx && path.is_file()))
 }

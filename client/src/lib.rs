@@ -32,5 +32,6 @@ pub mod publish;
 pub mod r_hook;
 pub mod resolve;
 mod solve;
+mod ties;
 
 pub use solve::Wanted;

@@ -9,7 +9,9 @@ use fs_err as fs;
 use jiff::Timestamp;
 use mlpkg_builder::{Manifest, spec::Spec};
 use mlpkg_environment::r;
-use mlpkg_index::{Artifact, Context, Error, Package, Result, ShelfKind, Shelved, Variant, WheelName, catalog};
+use mlpkg_index::{
+    Artifact, Context, Error, Package, Result, ShelfKind, Shelved, SourceRoute, Variant, WheelName, catalog,
+};
 use mlpkg_inspect::Wheel;
 use mlpkg_registry::{Described, Draft, Keys, Location, Publisher, describe_wheel};
 use mlpkg_sources::Sources;
@@ -42,7 +44,8 @@ pub struct Published {
 /// One path, with its files stored, and still to be listed.
 enum Prepared {
     /// With the record whose headers and R bindings go with it: a registry hides the catalog's.
-    Release(Box<Described>, Vec<Artifact>, Option<Box<Package>>),
+    /// Then the default recipe's route to it.
+    Release(Box<Described>, Vec<Artifact>, Option<Box<Package>>, Vec<SourceRoute>),
     Recipes(Box<Package>),
     ForR(Box<Shelved>),
 }
@@ -71,9 +74,9 @@ pub fn publish(
             let described = r::archive::describe(path, files::as_blob(path)?)?;
             return registry.put_blob(&described.artifact, path).map(|()| Prepared::ForR(Box::new(described)));
         }
-        let described = describe(path, options.variant.as_ref(), spec.as_ref())?;
+        let (described, routes) = describe(path, options.variant.as_ref(), spec.as_ref())?;
         let known = of_spec.clone().or(catalog::package(&described.name)?).filter(|known| known.name == described.name);
-        Ok(Prepared::Release(Box::new(described), publisher.add_archive(path)?, known.map(Box::new)))
+        Ok(Prepared::Release(Box::new(described), publisher.add_archive(path)?, known.map(Box::new), routes))
     };
     let failure = |path: &Path| format!("cannot publish {}", path.display());
     let prepared = parallel::map(paths, |path| prepare(path).context(|| failure(path)))?;
@@ -85,10 +88,16 @@ pub fn publish(
 
 fn list(draft: &mut Draft<'_>, prepared: &Prepared) -> Result<Vec<Published>> {
     Ok(match prepared {
-        Prepared::Release(described, artifacts, known) => {
+        Prepared::Release(described, artifacts, known, routes) => {
             let (new, Described { name, release, .. }) = (draft.add_release(described, artifacts)?, &**described);
             if let Some(known) = &known {
                 draft.package(name).map(|package| package.inherit_sides(known))?;
+            }
+            let listed = &mut draft.package(name)?.sources;
+            for route in routes {
+                if !listed.iter().any(|own| own.fills_slot_of(route)) {
+                    listed.push(route.clone());
+                }
             }
             let version = release.version.to_string();
             let variant = Some(release.variant.clone());
@@ -148,7 +157,7 @@ fn measured_record(sources: &Sources<'_>, spec: &Spec) -> Result<Package> {
     r_binaries::measure_binaries(sources, spec, &mut record).map(|()| record)
 }
 
-fn describe(path: &Path, variant: Option<&Variant>, spec: Option<&Spec>) -> Result<Described> {
+fn describe(path: &Path, variant: Option<&Variant>, spec: Option<&Spec>) -> Result<(Described, Vec<SourceRoute>)> {
     let name = files::file_name(path);
     // Every build's version has a local part, which spares other wheels this look.
     let manifest = if name.contains('+') || name.ends_with(".zst") { Manifest::read(path)? } else { None };
@@ -156,7 +165,8 @@ fn describe(path: &Path, variant: Option<&Variant>, spec: Option<&Spec>) -> Resu
         && let Some(mut release) = record.releases.pop()
     {
         release.variant = variant.cloned().unwrap_or(release.variant);
-        return Ok(Described { name: record.name, summary: record.summary, release, components: record.components });
+        let Package { name, summary, components, sources, .. } = record;
+        return Ok((Described { name, summary, release, components }, sources));
     }
     let file: WheelName =
         name.parse().hint("publish a wheel, a file from `mlpkg build`, a spec's folder, or an R package")?;
@@ -176,5 +186,5 @@ fn describe(path: &Path, variant: Option<&Variant>, spec: Option<&Spec>) -> Resu
                 mlpkg_index::Release { variant: variant.cloned().unwrap_or(release.variant), ..release };
         }
     }
-    Ok(described)
+    Ok((described, Vec::new()))
 }

@@ -115,7 +115,7 @@ impl HostOverrides {
             "driver_fault" => self.driver_fault = Some(scalar(value)?),
             "opencl" => self.opencl = Some(scalar(value)?),
             "gcc" => {
-                let gcc = |version| Compiler { family: CompilerFamily::Gcc, version, path: PathBuf::new() };
+                let gcc = |version| Compiler { family: CompilerFamily::Gcc, version, path: Some(PathBuf::new()) };
                 self.compiler = scalar(value)?.map(gcc).or(self.compiler.take());
             }
             "msvc" => {

@@ -47,6 +47,7 @@ mod shelf;
 mod siblings;
 mod template;
 pub mod text;
+mod tie;
 mod toolchain;
 mod upstream;
 mod variant;
@@ -73,6 +74,7 @@ pub use record::{Component, ComponentFile, Facts, Java, KernelFile, Package, Pla
 pub use request::Request;
 pub use shelf::{Shelf, ShelfKind, Shelved};
 pub use template::{Placeholder, Template};
+pub use tie::{CxxAbi, FrameworkBuild, Interface, Tie};
 pub use toolchain::{Compiler, CompilerFamily, Nvcc, Toolchain};
 pub use upstream::{ClosureRule, Distribution, LibraryRule, Upstream};
 pub use variant::{Accelerator, Variant, VariantRequest};

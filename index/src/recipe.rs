@@ -7,8 +7,11 @@ use pep508_rs::Requirement;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{
-    Artifact, Binding, Error, Facts, Name, Origin, Os, Placeholder, Platform, Purl, RelativePath, Release, Result,
-    Sha256, Template, Variant, Version, cuda::CudaVersion, record::is_default,
+    Artifact, Binding, Error, Facts, FrameworkBuild, Name, Origin, Os, Placeholder, Platform, Purl, RelativePath,
+    Release, Result, Sha256, Template, Tie, Variant, Version,
+    cuda::{self, CudaVersion, NvidiaLibrary, Sm, ToolkitOrigin},
+    record::is_default,
+    requirement,
 };
 
 /// A way to build a variant where no binary fits.
@@ -20,6 +23,9 @@ pub struct SourceRoute {
     pub os: Os,
     /// Whether it has been built from its real source.
     pub verified: bool,
+    /// The default recipe made it from the project's own files.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub by_default_recipe: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub licence: Option<String>,
     /// Set where the result is a wheel. Its tags are known only once it is built.
@@ -37,17 +43,35 @@ impl SourceRoute {
         (&self.version, &self.variant, self.os) == (&other.version, &other.variant, other.os)
     }
 
+    /// What a build of it needs of `framework`.
+    pub fn tie_to(&self, framework: &FrameworkBuild) -> Tie {
+        match &framework.interface {
+            Some(interface) if self.by_default_recipe => Tie::Interface(interface.clone()),
+            _ => Tie::Build(framework.identity.clone()),
+        }
+    }
+
+    /// The source archive that the default recipe takes.
+    pub fn sdist(&self) -> Option<&Artifact> {
+        match self.recipe.sources.first() {
+            Some(Source::Archive(archive)) if self.by_default_recipe => Some(archive),
+            _ => None,
+        }
+    }
+
     /// What is known of the release before it is built.
     pub fn promise(&self, variant: &Variant) -> Release {
+        let cpu_features = self.recipe.cpu_features.clone();
+        let platform = Platform { os: Some(self.os), cpu_features, ..Platform::default() };
+        let mut python = self.python.clone();
+        if let Some(binding) = &mut python {
+            binding.requires.extend(self.recipe.nvidia_wheels(variant));
+        }
         Release {
             licence: self.licence.clone(),
-            python: self.python.clone(),
-            ..Release::new(
-                self.version.clone(),
-                variant.clone(),
-                Platform { os: Some(self.os), cpu_features: self.recipe.cpu_features.clone(), ..Platform::default() },
-                Facts::default(),
-            )
+            python,
+            made_from: self.sdist().map(|archive| archive.sha256),
+            ..Release::new(self.version.clone(), variant.clone(), platform, Facts::default())
         }
     }
 }
@@ -73,6 +97,8 @@ pub struct Recipe {
 
     pub cmake: Option<VersionSpecifiers>,
     pub nvcc: Option<VersionSpecifiers>,
+    /// Its code compiles for older ones, and does not run there.
+    pub oldest_gpu: Option<Sm>,
     pub programs: Vec<RelativePath>,
     #[serde(deserialize_with = "crate::requirement::list")]
     pub python_tools: Vec<Requirement>,
@@ -83,9 +109,13 @@ pub struct Recipe {
     pub framework: Option<Name>,
     /// Its nvcc compiles for the wanted GPUs whatever the project asks, and has the framework's NVIDIA libraries.
     pub wraps_nvcc: bool,
+    /// NVIDIA's libraries, such as `cublas`, that it links to in their wheels.
+    pub nvidia_libraries: Vec<String>,
 
     pub cmake_options: BTreeMap<String, Template>,
     pub env: BTreeMap<String, Template>,
+    /// The user's variables that it gets.
+    pub passed_variables: Vec<String>,
     pub steps: Vec<Step>,
 
     pub layout: Vec<Placement>,
@@ -142,9 +172,25 @@ impl Recipe {
         templates.flat_map(Template::placeholders).any(|used| used == Placeholder::Python)
     }
 
-    /// PyPI has nvcc from CUDA 13, and none of the toolkit's libraries in a form that a build could link to.
-    pub fn takes_nvcc_from_pypi(&self, cuda: CudaVersion) -> bool {
-        cuda.is_on_pypi() && self.wraps_nvcc && self.toolkit_parts.is_empty() && self.cuda_libraries.is_empty()
+    /// Where that nvcc is fetched from. PyPI's toolkit has its libraries in a form that only a wrapped nvcc links to.
+    pub fn origin_of_nvcc(&self, cuda: CudaVersion) -> ToolkitOrigin {
+        let needs_conda = !self.wraps_nvcc || !self.toolkit_parts.is_empty() || !self.cuda_libraries.is_empty();
+        match cuda.origin() {
+            ToolkitOrigin::Pypi if needs_conda => ToolkitOrigin::CondaForge,
+            origin => origin,
+        }
+    }
+
+    /// The wheels of its `nvidia_libraries`.
+    pub fn nvidia_wheels(&self, variant: &Variant) -> Vec<Requirement> {
+        let wheel_of = |stem: &String| {
+            let major = variant.cuda_major?;
+            let library = format!("lib{stem}.so.{major}");
+            let wheel = NvidiaLibrary::of(&library)?.wheel(major)?;
+            let range = cuda::toolkit_of_library(&library).map(|_| format!("=={major}.*")).unwrap_or_default();
+            requirement::parse(&format!("{wheel}{range}")).ok()
+        };
+        BTreeSet::from_iter(&self.nvidia_libraries).into_iter().filter_map(wheel_of).collect()
     }
 
     pub fn uses_cmake(&self) -> bool {

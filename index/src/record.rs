@@ -6,8 +6,8 @@ use pep440_rs::VersionSpecifiers;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Arch, Artifact, Binding, Context, Dotted, Error, Name, Native, Origin, Os, Purl, RPackage, RelativePath, Result,
-    Sha256, SourceRoute, Upstream, Variant, Version, WheelName,
+    Arch, Artifact, Binding, Context, Dotted, Error, FrameworkBuild, Interface, Name, Native, Origin, Os, Purl,
+    RPackage, RelativePath, Result, Sha256, SourceRoute, Tie, Upstream, Variant, Version, WheelName,
     cuda::{self, CudaVersion, Kernels, Quorum},
     rocm::BundleFile,
     text,
@@ -122,6 +122,10 @@ impl Package {
         of_routes.chain(self.releases.iter().flat_map(|release| release.built_against.keys())).next()
     }
 
+    pub fn has_default_routes(&self) -> bool {
+        self.sources.iter().any(|route| route.by_default_recipe)
+    }
+
     pub fn has_python(&self) -> bool {
         self.releases.iter().any(|release| release.python.is_some())
             || self.sources.iter().any(|route| route.python.is_some())
@@ -173,9 +177,12 @@ pub struct Release {
     /// For what mlpkg built: tells it from other builds of the same version and variant.
     #[serde(default, skip_serializing_if = "is_default")]
     pub build_id: Option<String>,
-    /// For an add-on: the `identity` of each framework that it was compiled against.
+    /// For an add-on: what it needs of each framework that it was compiled against.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub built_against: BTreeMap<Name, String>,
+    pub built_against: BTreeMap<Name, Tie>,
+    /// For what the default recipe built: its source archive.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub made_from: Option<Sha256>,
     /// Alternative files with the same contents, best first. Empty where a mirror left it out.
     pub artifacts: Vec<Artifact>,
 }
@@ -198,6 +205,7 @@ impl Release {
             requires_r: None,
             build_id: None,
             built_against: BTreeMap::new(),
+            made_from: None,
             artifacts: Vec::new(),
         }
     }
@@ -232,7 +240,15 @@ impl Release {
         self.artifacts.iter().find(|file| matches!(file.origin, Origin::Vendor(_)))
     }
 
-    /// What an add-on is tied to.
+    pub fn as_framework(&self) -> FrameworkBuild {
+        let interface = match self.build_id {
+            Some(_) => None,
+            None => Interface::of(&self.version, self.local_version().as_deref(), &self.variant, &self.facts),
+        };
+        FrameworkBuild { identity: self.identity(), interface }
+    }
+
+    /// Tells it from every other build.
     pub fn identity(&self) -> String {
         self.build_id.iter().fold(self.build(), |build, id| format!("{build} (build {id})"))
     }

@@ -1,6 +1,6 @@
 //! What the building machine offers: its compilers and tools, what it can fetch, and its room.
 
-use std::{collections::BTreeSet, fmt, path::PathBuf};
+use std::{cmp::Reverse, collections::BTreeSet, fmt, path::PathBuf};
 
 use crate::{Dotted, Error, Result, cuda::CudaVersion};
 
@@ -22,6 +22,21 @@ pub struct Toolchain {
     pub free_bytes: Option<u64>,
 }
 
+impl Toolchain {
+    /// For a build that another machine will make, later: it rules out only what no toolchain could build.
+    pub fn assumed() -> Self {
+        let mut versions = Vec::from_iter(CudaVersion::on_conda_forge());
+        versions.sort_by_key(|version| (version.major, Reverse(version.minor)));
+        versions.push(CudaVersion::ON_DEBIAN);
+        let path = Some(PathBuf::new());
+        Self {
+            nvcc: versions.into_iter().map(|version| Nvcc { version, path: path.clone() }).collect(),
+            compilers: vec![Compiler { family: CompilerFamily::Gcc, version: Dotted::new(&[11]), path }],
+            ..Self::default()
+        }
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum CompilerFamily {
     Gcc,
@@ -34,7 +49,8 @@ pub struct Compiler {
     pub family: CompilerFamily,
     /// For MSVC, as in 19.29.
     pub version: Dotted,
-    pub path: PathBuf,
+    /// `None` for a gcc that would be fetched from conda-forge.
+    pub path: Option<PathBuf>,
 }
 
 impl Compiler {
@@ -46,7 +62,7 @@ impl Compiler {
             number @ 1900..2000 => number,
             _ => of_year.ok_or_else(|| Error::usage(format!("`{version}` is not an MSVC such as 2019 or 19.29")))?,
         };
-        Ok(Self { family: CompilerFamily::Msvc, version: Dotted::new(&[19, number - 1900]), path })
+        Ok(Self { family: CompilerFamily::Msvc, version: Dotted::new(&[19, number - 1900]), path: Some(path) })
     }
 
     pub(crate) fn msc_ver(&self) -> u32 {
@@ -69,6 +85,7 @@ pub(crate) fn visual_studio(msc_ver: u32) -> (u32, u32) {
 impl fmt::Display for Compiler {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.family {
+            CompilerFamily::Gcc if self.path.is_none() => write!(f, "gcc {} from conda-forge", self.version),
             CompilerFamily::Gcc => write!(f, "gcc {}", self.version),
             CompilerFamily::Clang => write!(f, "clang {}", self.version),
             CompilerFamily::Msvc => write!(f, "Visual Studio {}", visual_studio(self.msc_ver()).0),

@@ -85,7 +85,7 @@ impl FromStr for WheelName {
             distribution: name.parse().map_err(|_| bad())?,
             version: version.parse().map_err(|_| bad())?,
             build: if parts.len() == 6 {
-                parts[2].trim_end_matches(|c: char| !c.is_ascii_digit()).parse().unwrap_or(0)
+                parts[2].split(|c: char| !c.is_ascii_digit()).next().unwrap_or_default().parse().unwrap_or(0)
             } else {
                 0
             },

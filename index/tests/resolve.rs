@@ -317,7 +317,9 @@ fn what_is_installed_must_not_break() {
         case.environment = holding(|other| other.requires = vec![requirement.parse().unwrap()]);
         assert_eq!(case.outcome("demo", json!({})), expected, "{requirement}");
     }
-    case.environment = holding(|other| other.built_against = [("demo".parse().unwrap(), "1+cu115".to_owned())].into());
+    case.environment = holding(|other| {
+        other.built_against = [("demo".parse().unwrap(), mlpkg_index::Tie::Build("1+cu115".to_owned()))].into()
+    });
     assert_eq!(case.outcome("demo", json!({})), "dependency");
 }
 
@@ -325,7 +327,9 @@ fn what_is_installed_must_not_break() {
 fn an_add_on_needs_the_exact_build_of_its_framework() {
     let mut case = Case::of([release("1", "cpu", json!({"built_against": {"other": "3.0+cpu"}}))]);
     for (build, expected) in [("3.0+cpu", "1+cpu"), ("3.0+cu115", "dependency")] {
-        case.environment = holding(|other| other.build = Some(build.to_owned()));
+        case.environment = holding(|other| {
+            other.build = Some(mlpkg_index::FrameworkBuild { identity: build.to_owned(), interface: None })
+        });
         assert_eq!(case.outcome("demo", json!({})), expected);
     }
 }

@@ -12,7 +12,7 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 
 fn gcc(version: &str) -> Compiler {
-    Compiler { family: CompilerFamily::Gcc, version: version.parse().unwrap(), path: "g++".into() }
+    Compiler { family: CompilerFamily::Gcc, version: version.parse().unwrap(), path: Some("g++".into()) }
 }
 
 /// A version that starts with `/` is the machine's own; the others would be fetched.
@@ -79,6 +79,27 @@ fn an_older_gcc_is_taken_where_nvcc_refuses_the_default() {
 }
 
 #[test]
+fn cuda_11_and_a_gcc_are_fetched_only_where_nothing_else_will_do() {
+    let mut case = buildable(json!({}), &["11.8", "12.9"]);
+    case.toolchain.compilers.push(Compiler { path: None, ..gcc("11") });
+    let plan = |case: &Case, driver: &str| {
+        let Action::Build(plan) = case.resolve("demo", gpu(61, driver)).selected.unwrap().action else { panic!() };
+        format!("{}, {}", plan.nvcc.unwrap().version, plan.compiler)
+    };
+    assert_eq!(plan(&case, "535"), "12.9, gcc 12.2");
+    assert_eq!(plan(&case, "470.57"), "11.8, gcc 11 from conda-forge");
+    case.missing_clients.insert(Ecosystem::Conda);
+    assert_refused(&case, "demo", gpu(61, "470.57"), &["install g++-11"]);
+}
+
+#[test]
+fn nothing_is_built_for_a_gpu_that_its_code_does_not_run_on() {
+    let case = buildable(json!({"recipe": {"oldest-gpu": "sm75"}}), &["12.9"]);
+    assert_eq!(case.outcome("demo", gpu(75, "580")), "2+cu129-sm75 sm_75");
+    assert_refused(&case, "demo", gpu(70, "580"), &["need sm_75 or newer"]);
+}
+
+#[test]
 fn every_fault_is_named_at_once() {
     let recipe =
         json!({"cmake": ">=3.28", "disk-gb": 30, "programs": ["mpicxx"], "libraries": ["glog"], "nvcc": "<13"});
@@ -140,7 +161,10 @@ fn an_unverified_route_runs_only_when_asked() {
 fn an_add_on_takes_the_cuda_of_its_framework() {
     let beside = |variant: &str, versions| {
         let mut case = buildable(json!({"recipe": {"framework": "other"}}), versions);
-        case.environment = holding(|other| (other.build, other.variant) = (Some("b".into()), variant.parse().ok()));
+        case.environment = holding(|other| {
+            (other.build, other.variant) =
+                (Some(mlpkg_index::FrameworkBuild { identity: "b".into(), interface: None }), variant.parse().ok())
+        });
         case.toolchain.compilers = vec![gcc("11.3")];
         case
     };

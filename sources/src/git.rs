@@ -6,6 +6,11 @@ use mlpkg_index::Result;
 use mlpkg_system::{Secret, access};
 use url::{Position, Url};
 
+/// Whether it is a commit's whole id.
+pub fn is_commit(text: &str) -> bool {
+    [40, 64].contains(&text.len()) && text.bytes().all(|digit| digit.is_ascii_hexdigit())
+}
+
 fn has_credentials(url: &Url) -> bool {
     url.scheme().starts_with("http") && (!url.username().is_empty() || url.password().is_some())
 }

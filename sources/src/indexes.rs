@@ -13,6 +13,9 @@ use serde::Serialize;
 use crate::{settings::TrustedRegistry, sources::Sources};
 
 pub const CATALOG: &str = "built-in catalog";
+/// What stands for an index where this run has made the record.
+pub const DEFAULT_RECIPE: &str = "the default recipe";
+pub const BUILT_HERE: &str = "built from source";
 
 #[derive(Debug, Clone)]
 pub struct Found {
@@ -261,6 +264,14 @@ pub fn unknown(sources: &Sources<'_>, name: &Name) -> Result<Error> {
 /// The ordinary packages that have a spec.
 pub fn known_distributions(sources: &Sources<'_>) -> Result<Vec<&'static KnownDistribution>> {
     if sources.settings()?.catalog_off_by.is_some() { Ok(Vec::new()) } else { catalog::distributions() }
+}
+
+/// What a spec says of an ordinary package.
+pub fn known_distribution<'a>(sources: &'a Sources<'_>, name: &Name) -> Result<Option<&'a KnownDistribution>> {
+    match sources.corrections.iter().find(|known| known.name == *name) {
+        Some(given) => Ok(Some(given)),
+        None => catalog::distribution(name),
+    }
 }
 
 /// The packages whose name or summary holds every word.

@@ -34,6 +34,7 @@ pub mod uv;
 pub mod vendor;
 
 pub use cache::{Cache, Usage};
+pub use git::is_commit;
 pub use home::Home;
 pub use metadata_wheel::MetadataWheel;
 pub use named::Named;

@@ -5,7 +5,7 @@ use std::{
     sync::{Mutex, MutexGuard, OnceLock, PoisonError},
 };
 
-use mlpkg_index::{Name, Package, Result, Sha256};
+use mlpkg_index::{KnownDistribution, Name, Package, Result, Sha256};
 use mlpkg_registry::{Location, Registry};
 use mlpkg_system::{
     Reporter,
@@ -23,6 +23,8 @@ pub struct Sources<'a> {
     pub link_mode: Option<LinkMode>,
     /// Records whose recipes take the place of the indexes' own.
     pub specs: Vec<Package>,
+    /// Corrections to the default recipe that take the place of the catalog's.
+    pub corrections: Vec<KnownDistribution>,
     pub reporter: &'a dyn Reporter,
     cache: OnceLock<Result<Cache>>,
     settings: Result<Settings>,
@@ -52,6 +54,7 @@ impl<'a> Sources<'a> {
             no_cache: false,
             link_mode: None,
             specs: Vec::new(),
+            corrections: Vec::new(),
             reporter,
             cache: OnceLock::new(),
             settings,

@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// Leaves `mirror` as the one registry of an empty home, and pip with nothing.
-fn switch_to(lab: &Lab, mirror: &str, root: &str) {
+pub(crate) fn switch_to(lab: &Lab, mirror: &str, root: &str) {
     for folder in ["home", "pypi"] {
         fs::remove_dir_all(lab.path(folder)).unwrap();
     }

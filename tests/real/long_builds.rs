@@ -105,6 +105,17 @@ fn horovod_is_rebuilt_for_another_mxnet() {
 }
 
 #[test]
+#[ignore = "builds for ten minutes"]
+fn horovod_with_cuda_11() {
+    let lab = lab();
+    lab.ok("install mxnet@1.9+cu115-sm61 horovod --python env --create").says("Installed horovod 0.28.1+cu118-sm61");
+    assert_eq!(python_with_stub(&lab, "import horovod.mxnet as hvd; print(hvd.cuda_built())"), "True");
+    let library = lab.files("env").into_iter().find(|path| path.to_string_lossy().contains("horovod/mxnet/mpi_lib"));
+    assert_eq!(gpu_code(&lab, &library.unwrap()), only_sm_61());
+    assert_allreduce(horovodrun(&lab).env("LD_LIBRARY_PATH", lab.path("stub")));
+}
+
+#[test]
 #[ignore = "builds for five minutes"]
 fn horovod_with_the_sites_mpi() {
     let lab = lab();
@@ -137,15 +148,24 @@ fn caffe_serves_outside_projects_in_release_and_debug() {
     lab.command(format!("{MOVED}/bin/caffe")).args(["time", "--model"]).arg(model).exits(0).says("Benchmark ends");
 }
 
+fn assert_caffe_builds_for_sm_61(variant: &str) {
+    let lab = lab();
+    lab.ok(&format!("install caffe+{variant} --prefix sdk"));
+    move_prefix(&lab);
+    assert_self_contained(&lab, format!("{MOVED}/bin/caffe"));
+    assert_eq!(gpu_code(&lab, &lab.path(MOVED).join("lib/libcaffe.so")), only_sm_61());
+    assert_eq!(prints(&lab, with_cmake(&lab, MOVED, "Caffe", "caffe", "", CAFFE_PROGRAM)), "12");
+}
+
 #[test]
 #[ignore = "builds for half an hour"]
 fn caffe_for_one_gpu() {
-    for variant in ["cuda-sm61-cudnn", "cuda-sm61"] {
-        let lab = lab();
-        lab.ok(&format!("install caffe+{variant} --prefix sdk"));
-        move_prefix(&lab);
-        assert_self_contained(&lab, format!("{MOVED}/bin/caffe"));
-        assert_eq!(gpu_code(&lab, &lab.path(MOVED).join("lib/libcaffe.so")), only_sm_61());
-        assert_eq!(prints(&lab, with_cmake(&lab, MOVED, "Caffe", "caffe", "", CAFFE_PROGRAM)), "12");
-    }
+    assert_caffe_builds_for_sm_61("cuda-sm61-cudnn");
+    assert_caffe_builds_for_sm_61("cuda-sm61");
+}
+
+#[test]
+#[ignore = "builds for a quarter of an hour"]
+fn caffe_with_cuda_11_and_cudnn_8() {
+    assert_caffe_builds_for_sm_61("cu118-sm61-cudnn");
 }

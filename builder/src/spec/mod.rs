@@ -10,8 +10,8 @@ use std::{
 };
 
 use mlpkg_index::{
-    Artifact, Binding, Context, Edit, Error, ErrorKind, LibraryRule, Name, Native, Origin, Package, Purl, Recipe,
-    RelativePath, Release, Result, Sha256, Upstream, Variant, Vendor, Version,
+    Artifact, Binding, Context, Edit, Error, ErrorKind, KnownDistribution, LibraryRule, Name, Native, Origin, Package,
+    Purl, Recipe, RelativePath, Release, Result, Sha256, Upstream, Variant, Vendor, Version,
     cuda::{CudaVersion, Quorum},
     text,
 };
@@ -178,6 +178,23 @@ impl Spec {
             package.upstream = Some(Upstream { licence, python, ..table.get_ref().clone() });
         }
         Ok(package)
+    }
+
+    /// What it says of one of its `distributions`, as yet with no wheel measured.
+    pub fn distribution(&self, own: &DistributionSpec) -> Result<KnownDistribution> {
+        let (builds, files) = self.parts()?;
+        Ok(KnownDistribution {
+            name: own.name.clone(),
+            package: self.name.clone(),
+            summary: self.summary.clone(),
+            licence: self.licence.clone(),
+            python: self.binding()?,
+            cpu_features: own.cpu_features.clone(),
+            wheels: Vec::new(),
+            builds,
+            files,
+            unverified: own.unverified.clone(),
+        })
     }
 
     /// Its text, with `version` among those of `[upstream]`.

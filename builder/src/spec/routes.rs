@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use diffy::patch_set::{ParseOptions, PatchSet};
 use mlpkg_index::{
     Binding, Context, Error, Os, Placeholder, Recipe, RelativePath, Result, SourceRoute, Step, Template, Variant,
-    Version, text,
+    Version, cuda::NvidiaLibrary, text,
 };
 use serde::Deserialize;
 use toml::Spanned;
@@ -38,7 +38,7 @@ pub(crate) fn applies(part: &Recipe, version: &Version, variant: &Variant, os: O
 
 impl Spec {
     /// Its `[[build]]` tables, and the text of the files that they name.
-    pub fn parts(&self) -> Result<(Vec<Recipe>, BTreeMap<RelativePath, String>)> {
+    pub(super) fn parts(&self) -> Result<(Vec<Recipe>, BTreeMap<RelativePath, String>)> {
         let mut files = BTreeMap::new();
         for part in &self.builds {
             self.check_part(part, &mut files)?;
@@ -86,6 +86,11 @@ impl Spec {
                 self.at(near(name.file_name()), parsed.context(|| format!("{name} is not a unified diff")))?;
             }
             files.insert(name.clone(), text);
+        }
+        if let Some(stem) = part.nvidia_libraries.iter().find(|stem| NvidiaLibrary::of(&format!("lib{stem}")).is_none())
+        {
+            let message = format!("`{stem}` is not a library of NVIDIA's wheels, such as cublas");
+            return self.at(near("nvidia-libraries"), Err(Error::usage(message)));
         }
         let mut in_smoke_test = part.smoke_commands.iter().flatten().flat_map(Template::placeholders);
         if in_smoke_test.any(|used| ![Placeholder::Prefix, Placeholder::Spec].contains(&used)) {
@@ -142,6 +147,16 @@ impl Spec {
         let version = version.clone();
         let variant = variant.clone();
         let licence = Some(self.licence.clone());
-        Ok(SourceRoute { version, variant, os, verified: false, licence, python, recipe, files })
+        Ok(SourceRoute {
+            version,
+            variant,
+            os,
+            verified: false,
+            by_default_recipe: false,
+            licence,
+            python,
+            recipe,
+            files,
+        })
     }
 }

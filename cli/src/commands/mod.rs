@@ -104,7 +104,14 @@ fn machine_for<'a>(args: &HostArgs, terminal: &'a Terminal) -> Result<Machine<'a
 fn sources_with<'a>(specs: &[PathBuf], offline: bool, terminal: &'a Terminal) -> Result<Sources<'a>> {
     let mut sources = Sources::new(terminal, offline)?;
     for path in specs {
-        sources.specs.push(Spec::read(path)?.record()?);
+        let spec = Spec::read(path)?;
+        let record = spec.record()?;
+        for distribution in &spec.distributions {
+            sources.corrections.push(spec.distribution(distribution)?);
+        }
+        if spec.distributions.is_empty() || !record.sources.is_empty() {
+            sources.specs.push(record);
+        }
     }
     Ok(sources)
 }

@@ -63,19 +63,7 @@ pub(super) fn distribution(
             None => release(measurer, &wanted.name, version),
         }
     })?;
-    let (builds, files) = spec.parts()?;
-    Ok(KnownDistribution {
-        name: wanted.name.clone(),
-        package: spec.name.clone(),
-        summary: spec.summary.clone(),
-        licence: spec.licence.clone(),
-        python: spec.binding()?,
-        cpu_features: wanted.cpu_features.clone(),
-        wheels,
-        builds,
-        files,
-        unverified: wanted.unverified.clone(),
-    })
+    Ok(KnownDistribution { wheels, ..spec.distribution(wanted)? })
 }
 
 fn release(measurer: &Measurer<'_>, name: &Name, version: &Version) -> Result<KnownWheel> {

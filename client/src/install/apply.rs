@@ -21,17 +21,16 @@ use super::{
     plan::Plan,
     staging,
 };
-use crate::pip_hook;
+use crate::{pip_hook, solve::source_built_here};
 
 impl Installer<'_> {
     /// What `plan` would do. It fails on all that can be known before anything is fetched or built.
     pub(super) fn preview(&self, site: &Site<'_>, plan: &Plan<'_>, listed: &Requirements) -> Result<Outcome> {
         require_unshadowed(site, plan, self.options)?;
         for step in plan.fresh() {
-            listed.check_hash(
-                &step.package.names(),
-                step.package.resolved.release.artifacts.iter().map(|file| file.sha256),
-            )?;
+            let resolved = &step.package.resolved;
+            let hashes = resolved.release.artifacts.iter().map(|file| file.sha256).chain(source_built_here(resolved));
+            listed.check_hash(&step.package.names(), hashes)?;
         }
         for (name, file) in plan.incoming.iter().filter_map(|one| Some((&one.name, one.artifact()?))) {
             listed.check_hash(&[name], std::iter::once(file.sha256))?;
@@ -166,7 +165,7 @@ fn renamed_requirements(site: &Site<'_>, plan: &Plan<'_>) -> Vec<String> {
 fn modules(plan: &Plan<'_>) -> Vec<String> {
     // An editable one is meant to be found elsewhere.
     let is_editable =
-        |name| matches!(plan.solution.directories.get(name), Some(DirectSource::Directory { editable: true, .. }));
+        |name| matches!(plan.solution.direct.get(name), Some(DirectSource::Directory { editable: true, .. }));
     let steps = plan.steps.iter().filter(|step| !is_editable(&step.package.resolved.name));
     steps.flat_map(|step| step.binding.imports.clone()).collect()
 }

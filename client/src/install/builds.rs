@@ -10,20 +10,22 @@ use mlpkg_builder::{
     own_tree::{self, OwnTree},
     probe,
 };
+use mlpkg_environment::ResolvedPackage;
 use mlpkg_index::{
-    Error, Host, Name, Package, RSource, Request, Result, Toolchain, requirement,
+    Error, FrameworkBuild, Host, Name, Package, RSource, Request, Result, Toolchain,
     resolve::{Action, BuildPolicy},
 };
 use mlpkg_sources::{
     Sources,
-    indexes::{self, Found},
+    indexes::{self, BUILT_HERE, Found},
+    requirements::DirectSource,
 };
-use pep508_rs::Requirement;
 
 use super::options::Installer;
-use crate::solve::{Problem, Selected, Solution, Solved, Wanted, extensions, record_of_one, solve};
-
-const BUILT_HERE: &str = "built from source";
+use crate::{
+    solve::{Problem, Selected, Solution, Solved, projects::DirectProject, record_of_one, solve},
+    ties,
+};
 
 /// What this run has built, or has taken from the user's own tree.
 #[derive(Default)]
@@ -32,6 +34,8 @@ pub(crate) struct LocalBuilds {
     records: BTreeMap<Name, Found>,
     pub(crate) built: BTreeMap<Name, Built>,
     checkouts: BTreeMap<Name, Checkout>,
+    /// Those that were asked for by a path or a URL.
+    direct: BTreeMap<Name, DirectSource>,
     /// The packages whose own tree has an R binding, which must then be compiled.
     own_bindings: BTreeSet<Name>,
     /// Their directories stay until their results have passed the load check.
@@ -98,27 +102,23 @@ impl LocalBuilds {
         Ok(())
     }
 
-    /// Each directory in `wanted` that holds an extension becomes a request for what is built from it.
-    pub(crate) fn take_extensions(&mut self, wanted: &mut Wanted, host: &Host) -> Result<()> {
-        if !extensions::can_build(wanted, host) {
-            return Ok(());
+    pub(crate) fn take_project(&mut self, project: DirectProject) -> Result<()> {
+        let name = &project.package.name;
+        if let Some(checkout) = project.checkout()? {
+            self.checkouts.insert(name.clone(), checkout);
         }
-        for direct in std::mem::take(&mut wanted.requirements.direct) {
-            let folder = direct.path().filter(|path| path.is_dir());
-            let read = folder.map(|folder| Checkout::of_extension(&folder, direct.is_editable)).transpose()?.flatten();
-            let named = read.and_then(|read| Some((direct.name.clone().or(read.1.name.clone())?, read)));
-            let Some((name, (checkout, project))) = named else {
-                wanted.requirements.direct.push(direct);
-                continue;
-            };
-            let version = project.version.clone().map_or_else(|| "0".parse(), Ok)?;
-            let package = project.record(&name, &version, None)?;
-            let bare = requirement::parse(name.as_str())?;
-            wanted.requirements.named.push(Requirement { extras: direct.extras, marker: direct.marker, ..bare });
-            self.records.insert(name.clone(), Found::of(package, BUILT_HERE));
-            self.checkouts.insert(name, checkout);
-        }
+        self.direct.insert(name.clone(), project.place);
+        self.take_recipe(project.package);
         Ok(())
+    }
+
+    pub(super) fn take_recipe(&mut self, package: Package) {
+        self.records.insert(package.name.clone(), Found::of(package, BUILT_HERE));
+    }
+
+    /// No other build of that package can then be chosen.
+    pub(super) fn hold_to(&mut self, resolved: &ResolvedPackage) {
+        self.records.insert(resolved.name.clone(), record_of_one(resolved));
     }
 
     /// Call it once every target has its files.
@@ -130,23 +130,30 @@ impl LocalBuilds {
     }
 
     /// The builds that `solution` calls for, each after its framework's.
-    fn jobs<'s>(&self, problem: &Problem<'_>, solution: &'s Solution) -> Result<Vec<(Job, &'s Selected)>> {
-        let installed = problem.site.iter().flat_map(|site| &site.distributions).rev();
-        let mut identities = BTreeMap::from_iter(installed.map(|found| match found.resolved() {
-            Some(own) => (&own.name, own.release.identity()),
-            None => (&found.name, found.version.clone()),
-        }));
+    fn jobs<'s>(
+        &self,
+        sources: &Sources<'_>,
+        problem: &Problem<'_>,
+        solution: &'s Solution,
+    ) -> Result<Vec<(Job, &'s Selected)>> {
+        let mut chosen = BTreeMap::<&Name, FrameworkBuild>::new();
         let mut jobs = Vec::new();
         for package in &solution.packages {
             let name = &package.choice.name;
             let (Action::Build(plan), Some(found)) = (&package.choice.action, &package.found) else {
-                identities.insert(name, package.resolved.release.identity());
+                chosen.insert(name, package.resolved.release.as_framework());
                 continue;
             };
             let framework = plan.route.recipe.framework.as_ref().map(|framework| {
-                let missing =
-                    || Error::nothing_fits(format!("{name} is compiled against {framework}, which must be there"));
-                identities.get(framework).map(|identity| (framework.clone(), identity.clone())).ok_or_else(missing)
+                let build = match (chosen.get(framework), problem.site.and_then(|site| site.find(framework))) {
+                    (Some(build), _) => build.clone(),
+                    (None, Some(found)) => ties::framework_build(sources.cache()?, found, &problem.host)?,
+                    (None, None) => {
+                        let message = format!("{name} is compiled against {framework}, which must be there");
+                        return Err(Error::nothing_fits(message));
+                    }
+                };
+                Ok((framework.clone(), plan.route.tie_to(&build)))
             });
             let job = Job {
                 name: name.clone(),
@@ -157,16 +164,17 @@ impl LocalBuilds {
                 python: problem.site.map(|site| site.interpreter.clone()),
                 framework: framework.transpose()?,
                 checkout: self.checkouts.get(name).cloned(),
+                is_direct: self.direct.contains_key(name),
             };
-            identities.insert(name, job.promise()?.identity());
+            chosen.insert(name, job.promise()?.as_framework());
             jobs.push((job, package));
         }
         Ok(jobs)
     }
 }
 
-/// Gives an add-on's build the files of its framework, by the solution and in a directory of the build's.
-pub(crate) type ProvideFramework<'a> = &'a dyn Fn(&Solution, &Name, &Path) -> Result<FrameworkFiles>;
+/// Gives a build the files that it links to, by the solution and in a directory of the build's.
+pub(crate) type ProvideFramework<'a> = &'a dyn Fn(&Solution, &Job, &Path) -> Result<FrameworkFiles>;
 
 impl Installer<'_> {
     /// Solves with the local builds in place of the indexes' own.
@@ -186,13 +194,13 @@ impl Installer<'_> {
             Solved::Refused(_) => return solve(self.sources, &Problem { toolchain: &strict, ..problem }),
         };
         let mut must_compile = false;
-        for (job, package) in local.jobs(&problem, &solution)? {
+        for (job, package) in local.jobs(self.sources, &problem, &solution)? {
             let identity = job.promise()?.identity();
             // Another target would need its archive.
             if let Some(same) = package.installed.as_ref().filter(|own| own.release.identity() == identity)
                 && !problem.needs.contains_key(&job.name)
             {
-                local.records.insert(job.name, record_of_one(same));
+                local.hold_to(same);
                 return self.solve(&problem, local);
             }
             must_compile |= !job.is_cached(self.builder)?;
@@ -215,17 +223,20 @@ impl Installer<'_> {
         if self.options.dry_run {
             return Ok(solution);
         }
-        announce(self.builder, local.jobs(problem, &solution)?.iter().map(|(job, _)| job), self.options.yes)?;
-        while let Some((job, Selected { found: Some(known), .. })) = local.jobs(problem, &solution)?.into_iter().next()
+        announce(
+            self.builder,
+            local.jobs(self.sources, problem, &solution)?.iter().map(|(job, _)| job),
+            self.options.yes,
+        )?;
+        while let Some((job, Selected { found: Some(known), .. })) =
+            local.jobs(self.sources, problem, &solution)?.into_iter().next()
         {
-            let provide =
-                |folder: &Path| job.framework.as_ref().map(|(name, _)| framework(&solution, name, folder)).transpose();
+            let provide = |folder: &Path| framework(&solution, &job, folder);
             local.add(job.cached_or_run(self.builder, provide)?, known);
             local.finished.push(job);
             solution = self.solve(problem, local)?.or_error()?;
         }
-        let directories = local.checkouts.iter().filter_map(|(name, own)| Some((name.clone(), own.direct.clone()?)));
-        solution.directories = directories.collect();
+        solution.direct.clone_from(&local.direct);
         Ok(solution)
     }
 
@@ -236,8 +247,9 @@ impl Installer<'_> {
         solution: Solution,
         local: &mut LocalBuilds,
     ) -> Result<Solution> {
-        self.build(problem, solution, local, &|_, name, _| {
-            Err(Error::failed(format!("{name} needs a Python to be built against")))
+        self.build(problem, solution, local, &|_, job, _| match &job.framework {
+            Some((name, _)) => Err(Error::failed(format!("{name} needs a Python to be built against"))),
+            None => Ok(FrameworkFiles::default()),
         })
     }
 }

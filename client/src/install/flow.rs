@@ -2,28 +2,28 @@
 
 use std::{collections::BTreeMap, path::Path};
 
-use mlpkg_builder::{Builder, FrameworkFiles};
+use mlpkg_builder::{Builder, Job};
 use mlpkg_environment::{
     GpuTarget, Transaction,
     python::{Distribution, Site, create},
     r::Runtime,
 };
-use mlpkg_index::{Context, Error, Host, Name, Result, cuda, resolve::BuildPolicy};
-use mlpkg_inspect::is_library;
+use mlpkg_index::{Error, Host, Result, resolve::BuildPolicy};
 use mlpkg_sources::Sources;
-use mlpkg_system::{files::file_name, host::Machine, python::Interpreter};
+use mlpkg_system::host::Machine;
 
 use super::{
     apply,
     builds::LocalBuilds,
     folders::Folders,
+    framework::Provider,
     options::{Installer, Options},
     outcome::Outcome,
     plan::Plan,
     pythons::{OTHER_BASE, bases, begin, existing_python, folder_to_create, no_base},
     target::{self, machine_for},
 };
-use crate::solve::{self, Problem, Scope, Solution, Solved, Wanted};
+use crate::solve::{self, Problem, Scope, Solution, Solved, Wanted, projects};
 
 pub fn install(sources: &Sources<'_>, machine: &Machine<'_>, wanted: &Wanted, options: &Options) -> Result<Outcome> {
     let destinations = &options.destinations;
@@ -46,7 +46,9 @@ pub fn install(sources: &Sources<'_>, machine: &Machine<'_>, wanted: &Wanted, op
         local.take_own_tree(sources, folder, request, &machine.target_here(None)?, rebuild)?;
     }
     if !wanted.requirements.direct.is_empty() && options.build != BuildPolicy::Never {
-        local.take_extensions(&mut wanted, &machine.target_here(None)?)?;
+        for project in projects::take_from(sources, &mut wanted, &machine.target_here(None)?)? {
+            local.take_project(project)?;
+        }
     }
     let flow = Flow { installer, folders: Folders::read(installer, &folders)?, runtime, wanted };
     let outcome =
@@ -237,9 +239,8 @@ impl Flow<'_> {
         // What can refuse the install should do so before any compiling, and not after it.
         let mut outcome =
             installer.preview(site, &Plan::new(site, &solution, installer.options.reinstall, false)?, listed)?;
-        let framework = |solution: &Solution, name: &Name, folder: &Path| {
-            self.framework_files(problem, site, solution, name, folder)
-        };
+        let provider = Provider { installer, site, host: &problem.host, listed, is_locked: false };
+        let framework = |solution: &Solution, job: &Job, folder: &Path| provider.files_for(solution, job, folder);
         let solution = installer.build(problem, solution, local, &framework)?;
         let mut staged = self.folders.stage(&self.folders.picks_of(&solution, &problem.needs)?)?;
         if let Some(transaction) = transaction {
@@ -251,46 +252,5 @@ impl Flow<'_> {
         }
         staged.report(&mut outcome);
         Ok(outcome)
-    }
-
-    /// The environment's own copy of the framework, or, where this install is to bring it, a copy made in `folder`.
-    fn framework_files(
-        &self,
-        problem: &Problem<'_>,
-        site: &Site<'_>,
-        solution: &Solution,
-        name: &Name,
-        folder: &Path,
-    ) -> Result<FrameworkFiles> {
-        let files_in = |site: &Site<'_>| {
-            let found = site.find(name).ok_or_else(|| Error::failed(format!("{name} is not installed")))?;
-            let mut nvidia_libraries = Vec::new();
-            for wheel in site.distributions.iter().filter(|other| cuda::is_from_nvidia(&other.name)) {
-                nvidia_libraries.extend(wheel.files()?.into_iter().filter(|path| is_library(file_name(path))));
-            }
-            Ok(FrameworkFiles { site: found.site().to_owned(), files: found.files()?, nvidia_libraries })
-        };
-        let Some(framework) = solution.packages.iter().find(|one| one.choice.name == *name && !one.is_installed())
-        else {
-            return files_in(site);
-        };
-        let installer = Installer { options: &Options::default(), ..self.installer };
-        let mut wanted = Wanted::of([framework.request.clone()]);
-        wanted.requirements.options.clone_from(&problem.wanted.requirements.options);
-        // A resumed build finds it made; its objects stay fresh only if the headers do not change.
-        let install = |python: &Interpreter, transaction: &mut Transaction| {
-            let site = Site::read(python)?;
-            let mut alone = Problem {
-                site: Some(&site),
-                ..Problem::new(&wanted, problem.host.clone(), Scope::Whole, Some(python))
-            };
-            alone.records.insert(name.clone(), solve::record_of_one(&framework.resolved));
-            let solution = solve::solve(installer.sources, &alone)?.or_error()?;
-            let plan = Plan::new(&site, &solution, false, false)?;
-            installer.apply(&site, &plan, &alone.host, &wanted.requirements, transaction, Vec::new())?;
-            files_in(&Site::read(python)?)
-        };
-        create::with_new_environment(folder, site.interpreter, installer.sources, install)
-            .context(|| format!("cannot install {name} to compile against"))
     }
 }

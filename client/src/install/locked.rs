@@ -9,6 +9,9 @@ use mlpkg_sources::Requirements;
 
 use super::{
     amend,
+    builds::LocalBuilds,
+    framework::Provider,
+    locked_builds,
     options::Installer,
     outcome::Outcome,
     plan::Plan,
@@ -27,11 +30,19 @@ pub(crate) fn install_locked(
     let fill = |site: &Site<'_>, transaction: Option<&mut Transaction>| {
         let host = machine.target_here(Some(site.interpreter))?;
         let mut solution = solution_for(site, &host)?;
+        let mut local = LocalBuilds::default();
+        locked_builds::build(
+            &Provider { installer, site, host: &host, listed, is_locked: true },
+            &mut solution,
+            &mut local,
+        )?;
         solution.again = amend::outdated(sources, site, &solution, &host)?;
         let plan = Plan::new(site, &solution, false, true)?;
         let Some(transaction) = transaction else { return installer.preview(site, &plan, listed) };
         target::remember(machine, &host, &solution, &mut [&mut *transaction])?;
-        installer.apply(site, &plan, &host, listed, transaction, Vec::new())
+        let outcome = installer.apply(site, &plan, &host, listed, transaction, Vec::new())?;
+        local.tidy(installer.builder)?;
+        Ok(outcome.with_builds(local.built))
     };
     if let Some(folder) = folder_to_create(installer)? {
         let base = bases(installer)?.next().ok_or_else(|| no_base(installer))?;

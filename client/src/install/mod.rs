@@ -5,7 +5,7 @@
 //! | `options`, `outcome` | What the user set; what was done |
 //! | `flow`, `locked` | An install of requests, and one of a lock |
 //! | `pythons`, `target` | Finds or makes the environments, and the GPUs that they are for |
-//! | `builds` | Builds from a spec, until the solution holds only binaries |
+//! | `builds`, `locked_builds`, `framework` | Builds until the solution holds only binaries; for a lock; what they link to |
 //! | `plan`, `extraneous`, `abandoned` | What stays, goes and comes; what a sync takes out; NVIDIA's wheels that go |
 //! | `apply`, `fetching`, `staging`, `inherited`, `load_check` | Fetches, stages, checks and commits a plan in Python |
 //! | `amend` | Changes ordinary wheels on their way in, so that they work together |
@@ -19,9 +19,11 @@ mod extraneous;
 mod fetching;
 mod flow;
 mod folders;
+mod framework;
 mod inherited;
 mod load_check;
 mod locked;
+mod locked_builds;
 mod options;
 mod outcome;
 mod plan;

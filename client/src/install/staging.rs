@@ -72,7 +72,7 @@ impl Installer<'_> {
                 inherited::check(cache, step, tree, host).context(failure)?;
             }
             let receipt = Receipt::new(own.file.to_string(), own.sha256, Some(resolved), &adopted(&step.replaces))
-                .with_source(plan.solution.directories.get(&resolved.name).cloned());
+                .with_source(plan.solution.direct.get(&resolved.name).cloned());
             let shares_core = self.options.destinations.has_folders() && !resolved.native.is_empty();
             let shared = shares_core.then(|| sdk::self_contained(cache, resolved, tree)).transpose()?;
             let files = stager

@@ -22,7 +22,7 @@ use mlpkg_system::{
 use super::{Fault, Listed, Materials, Verified, file_fault, libraries_of};
 use crate::{
     install::{abandoned, machine_for},
-    measured,
+    measured, ties,
 };
 
 pub(crate) fn open(sources: &Sources<'_>, python: Option<&Path>) -> Result<Interpreter> {
@@ -225,7 +225,8 @@ pub(super) fn verify(
                     &format!("{install} {target}"),
                 );
             }
-            if let Some(mismatch) = distribution.resolved().and_then(|resolved| environment.mismatch(&resolved.release))
+            if let Some(own) = distribution.resolved().filter(|own| !own.release.built_against.is_empty())
+                && let Some(mismatch) = ties::mismatch(sources.cache()?, &site, &host, &own.release)?
             {
                 report("requirement", None, mismatch, &format!("mlpkg install {package} {target}"));
             }

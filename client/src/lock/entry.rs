@@ -2,12 +2,22 @@
 
 use std::collections::BTreeMap;
 
-use mlpkg_index::{Error, Host, Result};
-use mlpkg_sources::Sources;
+use mlpkg_index::{
+    Error, Host, Result, Toolchain, Variant,
+    resolve::{Action, BuildPlan, Choice},
+};
+use mlpkg_sources::{
+    Sources,
+    indexes::{DEFAULT_RECIPE, Found},
+};
 use mlpkg_system::{Secret, python::Interpreter};
 
 use super::file::Entry;
-use crate::solve::{DependencyFile, Problem, Scope, Wanted, solve};
+use crate::solve::{
+    Dependency, DependencyFile, Problem, Scope, Wanted,
+    projects::{self, DirectProject},
+    solve,
+};
 
 /// What `earlier` has stays, where it still answers `wanted`. `unchanged` are the URLs that it was made for
 /// too. Returns the warnings as well.
@@ -36,7 +46,12 @@ pub(super) fn solve_entry(
     }
     // Where the host has changed, another build may now be the best.
     let builds = earlier.iter().filter(|entry| entry.host == host).flat_map(|entry| &entry.packages);
+    let projects = projects::take_from(sources, &mut wanted, &host)?;
+    let record_of = |project: &DirectProject| Found::of(project.package.clone(), DEFAULT_RECIPE);
     let problem = Problem {
+        keeps_sources: true,
+        records: projects.iter().map(|project| (project.package.name.clone(), record_of(project))).collect(),
+        toolchain: &|_| Ok(Toolchain::assumed()),
         earlier_builds: builds.map(|(_, resolved)| resolved.clone()).collect(),
         earlier_versions,
         ..Problem::new(&wanted, host.clone(), Scope::Whole, python)
@@ -44,7 +59,12 @@ pub(super) fn solve_entry(
     let solution = solve(sources, &problem)?.or_error()?;
     let mut warnings = [solution.held_back, solution.warnings].concat();
     let mut packages = Vec::new();
+    let mut dependencies = solution.dependencies;
     for mut package in solution.packages {
+        if let Action::Build(plan) = &package.choice.action {
+            dependencies.push(as_source(&package.choice, plan, &projects)?);
+            continue;
+        }
         if package.resolved.release.python.is_none() {
             return Err(Error::nothing_fits(format!("{} has no Python binding", package.resolved.title())));
         }
@@ -56,5 +76,20 @@ pub(super) fn solve_entry(
         packages.push((package.request, package.resolved));
     }
     packages.sort_by(|a, b| a.1.name.cmp(&b.1.name));
-    Ok((Entry { name: name.to_owned(), host, packages, dependencies: solution.dependencies }, warnings))
+    dependencies.sort_by(|a, b| a.name.cmp(&b.name));
+    Ok((Entry { name: name.to_owned(), host, packages, dependencies }, warnings))
+}
+
+/// The machine that syncs chooses the compilers. The CUDA major is fixed, as NVIDIA's locked wheels are of that one.
+fn as_source(choice: &Choice, plan: &BuildPlan, projects: &[DirectProject]) -> Result<Dependency> {
+    let Choice { name, version, variant, .. } = choice;
+    let project = projects.iter().find(|project| project.package.name == *name);
+    let (version, file) = match (project, plan.route.sdist()) {
+        // Only its build tells its version for sure.
+        (Some(project), _) => (String::new(), DependencyFile::Direct(project.place.clone())),
+        (None, Some(archive)) => (version.to_string(), DependencyFile::Sdist(archive.clone())),
+        (None, None) => return Err(Error::nothing_fits(format!("{name} has no file to lock"))),
+    };
+    let build = Variant { cuda: variant.cuda, cuda_major: variant.cuda_major, ..Variant::default() };
+    Ok(Dependency { build: Some(build), ..Dependency::new(name.clone(), version, file) })
 }

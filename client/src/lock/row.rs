@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use mlpkg_index::{Artifact, Error, Name, Origin, Purl, RelativePath, Result, Sha256, VendorPlace, text};
-use mlpkg_sources::requirements::DirectSource;
+use mlpkg_index::{Artifact, Error, Name, Origin, Purl, RelativePath, Result, Sha256, Variant, VendorPlace, text};
+use mlpkg_sources::{is_commit, requirements::DirectSource};
 use mlpkg_system::files;
 use serde::{Deserialize, Serialize};
 
@@ -27,6 +27,8 @@ pub(super) struct Row {
     vendor: Option<VendorPlace>,
     /// The key of its facts among the lock's records.
     pub(super) facts: Option<String>,
+    /// Set where the default recipe builds it.
+    build: Option<Variant>,
     /// A directory, or with `sha256` a file.
     path: Option<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -51,6 +53,7 @@ impl Row {
             vendor: file
                 .and_then(|file| if let Origin::Vendor(place) = &file.origin { Some(place.clone()) } else { None }),
             facts: None,
+            build: dependency.build.clone(),
             path: None,
             editable: false,
             url: None,
@@ -95,9 +98,7 @@ impl Row {
     }
 
     pub(super) fn dependency(self, folder: &Path) -> Result<Dependency> {
-        let Self { name, version, editable, subdirectory, index, .. } = self;
-        let is_commit =
-            |commit: &str| [40, 64].contains(&commit.len()) && commit.bytes().all(|digit| digit.is_ascii_hexdigit());
+        let Self { name, version, editable, subdirectory, index, build, .. } = self;
         let path = self.path.map(|path| files::real(&folder.join(path)));
         let file = match (self.file, path, self.url, self.git.zip(self.commit), self.sha256) {
             (Some(file), None, None, None, Some(sha256)) => {
@@ -126,6 +127,6 @@ impl Row {
                 )));
             }
         };
-        Ok(Dependency { index, ..Dependency::new(name, version, file) })
+        Ok(Dependency { index, build, ..Dependency::new(name, version, file) })
     }
 }

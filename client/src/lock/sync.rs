@@ -85,11 +85,14 @@ pub fn sync(sources: &Sources<'_>, machine: &Machine<'_>, options: &SyncOptions)
         create: options.create,
         base_python: named_base.map(PathBuf::from).or(series),
         dry_run: options.dry_run,
+        // The lock has asked for its builds.
+        yes: true,
         ..Options::default()
     };
     let builder = &Builder::new(sources, &machine.overrides, None);
     let installer = Installer { sources, machine: &machine, builder, options: &options };
-    let outcome = install::install_locked(installer, &listed, |site, host| solution_of(&entry, &named, site, host))?;
+    let outcome =
+        install::install_locked(installer, &listed, |site, host| solution_of(sources, &entry, &named, site, host))?;
     Ok(Synced { target: entry.name, outcome })
 }
 
@@ -102,13 +105,20 @@ fn named_in(requested: &[String]) -> BTreeSet<Name> {
     requested.iter().filter_map(name_of).collect()
 }
 
-fn solution_of(entry: &Entry, named: &BTreeSet<Name>, site: &Site<'_>, host: &Host) -> Result<Solution> {
+fn solution_of(
+    sources: &Sources<'_>,
+    entry: &Entry,
+    named: &BTreeSet<Name>,
+    site: &Site<'_>,
+    host: &Host,
+) -> Result<Solution> {
     let mut solution =
         Solution { dependencies: entry.dependencies.clone(), named: named.clone(), ..Solution::default() };
     let direct = entry.dependencies.iter().filter(|one| matches!(one.file, DependencyFile::Direct(_)));
     solution.named.extend(direct.map(|one| one.name.clone()));
     for (request, resolved) in &entry.packages {
-        let installed = keepable(site, request, host, &Requirements::default(), false)?.map(|(own, _)| own.clone());
+        let installed =
+            keepable(sources, site, request, host, &Requirements::default(), false)?.map(|(own, _)| own.clone());
         solution
             .packages
             .push(Selected { installed, ..Selected::of(request, resolved, resolved.judge(request, host, None))? });

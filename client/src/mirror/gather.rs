@@ -317,9 +317,11 @@ impl Gatherer<'_> {
         let host = &solver.host;
         self.add_source(&plan.route.recipe.sources)?;
         if !self.options.toolchains {
-            return Ok(());
+            // An ordinary source gets its back end too.
+            let tools = if plan.route.by_default_recipe { plan.route.recipe.python_tools.clone() } else { Vec::new() };
+            return self.add_tools(solver, tools);
         }
-        for requirements in tools::pypi_requirements(&plan.route.recipe)? {
+        for requirements in tools::pypi_requirements(plan)? {
             self.add_tools(solver, requirements)?;
         }
         for pins in tools::conda_pins(plan).into_iter().filter(|pins| !pins.is_empty()) {

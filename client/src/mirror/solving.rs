@@ -31,7 +31,10 @@ impl HostSolver<'_> {
         // The tools of this machine say nothing of the host's, which gets an nvcc from the mirror.
         let toolchain = |package: &Package| {
             let nvcc = CudaVersion::on_conda_forge().map(|version| Nvcc { version, path: None }).collect();
-            let own = probe::own_toolchain(&builder, package)?;
+            let mut own = probe::own_toolchain(&builder, package)?;
+            if own.compilers.is_empty() && package.has_default_routes() {
+                own.compilers = Toolchain::assumed().compilers;
+            }
             let assumed =
                 Toolchain { nvcc, only_cmake: None, free_bytes: None, missing_programs: BTreeSet::new(), ..own };
             Ok(self.described.apply_to_toolchain(assumed))
@@ -43,6 +46,7 @@ impl HostSolver<'_> {
         let mut problem = Problem {
             toolchain: &toolchain,
             earlier_files: self.earlier,
+            keeps_sources: true,
             ..Problem::new(wanted, host, scope, self.python)
         };
         problem.strategy.build = build;

@@ -1,23 +1,10 @@
 //! Builds of a catalogued package that another tool has installed.
 
 use mlpkg_environment::python::Distribution;
-use mlpkg_index::{Host, NativeCode, Package, Request, Result, Variant, resolve::Installed};
+use mlpkg_index::{Host, Package, Request, Result, resolve::Installed};
 use mlpkg_sources::Cache;
 
-use crate::measured;
-
-fn variant_of(found: &Distribution, code: &NativeCode) -> Variant {
-    let tokens = found.version.split_once('+').map(|(_, local)| Variant::tokens_in(local)).unwrap_or_default();
-    if let Ok(labelled) = tokens.join("-").parse() {
-        return labelled;
-    }
-    let mut variant = Variant { cuda: code.uses_cuda(), ..Variant::default() };
-    variant.rocm = !variant.cuda && !code.amd_kernels.is_empty();
-    if let Some(toolkit) = code.core.toolkit {
-        variant.set_toolkit(toolkit);
-    }
-    variant
-}
+use crate::{measured, ties};
 
 pub(super) enum Standing {
     /// With the variant that it was found to be.
@@ -39,7 +26,7 @@ pub(super) fn standing(
     if facts.code.fit(host, None).is_refusal() {
         return Ok(Standing::Unfit);
     }
-    let variant = variant_of(found, &facts.code);
+    let variant = ties::variant_of(found, &facts.code);
     let mut installed = Box::new(found.to_installed()?);
     installed.cuda_major = variant.cuda_major;
     installed.variant = Some(variant.clone());
@@ -60,6 +47,6 @@ pub(super) fn standing(
     if !runs {
         return Ok(Standing::Lesser(installed));
     }
-    installed.build = Some(found.version.clone());
+    installed.build = Some(ties::framework_build(cache, found, host)?);
     Ok(Standing::Runs(installed))
 }

@@ -55,6 +55,7 @@ impl Judge {
         let build = match problem.records.get(name) {
             Some(own) if own.package.sources.is_empty() => BuildPolicy::Never,
             Some(_) => BuildPolicy::Always,
+            None if problem.keeps_sources && found.package.has_default_routes() => BuildPolicy::Auto,
             None => build,
         };
         Ok(Self {
@@ -262,7 +263,7 @@ impl Survey<'_, '_> {
         if let Some(site) = site {
             present = [name].into_iter().chain(&candidates.aliases).find_map(|name| site.find(name));
             if is_named && !strategy.reinstall {
-                kept = keepable(site, request, host, &wanted.requirements, strategy.no_deps)?;
+                kept = keepable(self.records.sources, site, request, host, &wanted.requirements, strategy.no_deps)?;
                 candidates.installed = kept.as_ref().map(|(resolved, _)| (*resolved).clone());
             }
         }
@@ -302,10 +303,9 @@ impl Survey<'_, '_> {
             (None, _) => return Ok(()),
         };
         let mut offer = Offer { wheel: wheel.clone(), tier: Tier::Kept, supply };
-        for (framework, build) in offer.as_installed().built_against {
-            let Some(tied) = frameworks.iter().find(|other| other.as_installed().build.as_ref() == Some(&build)) else {
-                return Ok(());
-            };
+        for (framework, tie) in offer.as_installed().built_against {
+            let is_admitted = |other: &&Offer| other.as_installed().build.is_some_and(|build| tie.admits(&build));
+            let Some(tied) = frameworks.iter().find(is_admitted) else { return Ok(()) };
             wheel.requires.push(requirement::parse(&format!("{framework}=={}", tied.wheel.version))?);
         }
         offer.wheel = wheel;

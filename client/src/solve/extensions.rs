@@ -1,24 +1,46 @@
-//! Gives a source archive that is compiled against torch a record, so that it is solved and built like any add-on.
+//! Gives a source archive that the default recipe builds a record, so that it is solved and built like any package.
 
 use std::collections::BTreeSet;
 
-use mlpkg_builder::extension::Project;
-use mlpkg_index::{ErrorKind, Host, Name, Os, Request, Result, Source, catalog, requirement, resolve::BuildPolicy};
-use mlpkg_sources::{fetch, indexes::Found, uv::Listed};
+use mlpkg_builder::extension::{Extension, Project, ProjectFiles};
+use mlpkg_index::{
+    Artifact, ErrorKind, Host, Name, Package, Request, Result, Source, catalog, requirement, resolve::BuildPolicy,
+};
+use mlpkg_sources::{
+    fetch,
+    indexes::{self, Found},
+    uv::{Listed, Uv},
+};
 use pep508_rs::Requirement;
 
 use super::{
     problem::{Problem, Scope},
+    projects::can_build,
     records::Records,
     solver::Solver,
     wanted::Wanted,
 };
 
-const DEFAULT_RECIPE: &str = "the default recipe";
-
-/// Where it cannot, uv builds the source. A hash is of the archive, and would refuse what is built from it.
-pub(crate) fn can_build(wanted: &Wanted, host: &Host) -> bool {
-    host.os == Os::Linux && host.default_amd_gpus().is_empty() && !wanted.requirements.requires_hashes
+/// `None` for one that is left to uv.
+pub(crate) fn record_of_sdist(
+    uv: &Uv<'_>,
+    name: &Name,
+    version: &str,
+    archive: &Artifact,
+    host: &Host,
+    is_for_cuda: bool,
+) -> Result<Option<Package>> {
+    let tree = fetch::trees_with(uv, &[archive])?[&archive.sha256].without_top_folder();
+    let files = &ProjectFiles::Cached(uv.sources.cache()?, tree);
+    let Some(project) = &Project::read(files) else { return Ok(None) };
+    let spec = indexes::known_distribution(uv.sources, name)?;
+    if !project.needs_default_recipe(spec) && !is_for_cuda {
+        return Ok(None);
+    }
+    let version = version.parse()?;
+    let source = Some(Source::Archive(archive.clone()));
+    let extension = Extension { name, version, project, files, source, subdirectory: None, spec, is_for_cuda };
+    extension.record(&host.arch).map(Some)
 }
 
 pub(super) struct Extensions<'a> {
@@ -33,16 +55,21 @@ impl<'a> Extensions<'a> {
     }
 
     fn may_be_one(&self, name: &Name, records: &mut Records<'_>) -> Result<bool> {
-        let Problem { wanted, host, scope, site, strategy, .. } = self.problem;
-        Ok(*scope == Scope::Whole
-            && site.is_some()
-            && strategy.build != BuildPolicy::Never
-            && can_build(wanted, host)
-            && !wanted.requirements.hashes.contains_key(name)
+        let Problem { host, scope, strategy, keeps_sources, .. } = self.problem;
+        Ok(matches!(scope, Scope::Whole | Scope::Known)
+            && (strategy.build != BuildPolicy::Never || *keeps_sources)
+            && can_build(host)
             && !self.examined.contains(name)
             && !records.is_forgotten(name)
             && records.request_for(&name.as_str().parse()?)?.is_none()
             && records.get(name)?.is_none())
+    }
+
+    fn asks_for_cuda(&self, name: &Name) -> bool {
+        let names_a_build = |request: &Request, for_pip: &Option<Requirement>| {
+            request.name == *name && request.variant.named.cuda && for_pip.is_none()
+        };
+        self.problem.wanted.requests.iter().any(|(request, for_pip)| names_a_build(request, for_pip))
     }
 
     /// The requests, as pip would write them but for their variant.
@@ -61,9 +88,10 @@ impl<'a> Extensions<'a> {
 
     /// Looks among the requests before uv runs a source for its metadata, which can cost a second torch. It takes a
     /// question to uv, so it is done only where an extension is likely.
-    pub(super) fn examine_requests(&mut self, solver: &Solver<'_>, records: &mut Records<'_>) -> Result<()> {
+    pub(super) fn examine_requests(&mut self, solver: &mut Solver<'_>, records: &mut Records<'_>) -> Result<()> {
         let Problem { wanted, site, strategy, .. } = self.problem;
         let mut named = self.named()?;
+        solver.also_need(&named.iter().map(|one| Name::from(&one.name)).collect());
         let has_framework = catalog::vendors().iter().any(|vendor| {
             site.is_some_and(|site| site.find(&vendor.framework).is_some())
                 || named.iter().any(|one| Name::from(&one.name) == vendor.framework)
@@ -72,13 +100,16 @@ impl<'a> Extensions<'a> {
             let name = Name::from(&one.name);
             let names_a_build =
                 wanted.requests.iter().any(|(request, for_pip)| request.name == name && for_pip.is_none());
-            let has_corrections =
-                catalog::distribution(&name).is_ok_and(|known| known.is_some_and(|one| !one.builds.is_empty()));
+            let has_corrections = indexes::known_distribution(solver.sources, &name)
+                .is_ok_and(|spec| spec.is_some_and(|spec| !spec.builds.is_empty()));
             // What another tool has compiled may have taken hours.
             let stays = site.and_then(|site| site.find(&name)).is_some_and(|found| found.resolved().is_none());
-            names_a_build || ((has_framework || has_corrections) && (!stays || strategy.upgrade || strategy.reinstall))
+            let is_likely = has_framework || has_corrections;
+            names_a_build || (is_likely && (!stays || strategy.upgrade || strategy.reinstall))
         });
-        self.examine(solver, records, named, true).map(drop)
+        self.examine(solver, records, named, true)?;
+        solver.gather_anew();
+        Ok(())
     }
 
     /// Returns whether one of `requirements` has got a record. With `wheels_win`, none does that has any wheel.
@@ -94,6 +125,9 @@ impl<'a> Extensions<'a> {
         for requirement in requirements {
             let name = Name::from(&requirement.name);
             if self.may_be_one(&name, records)? {
+                if let Some(version) = problem.earlier_versions.get(&name) {
+                    query.preferences.insert(name.clone(), version.clone());
+                }
                 if !problem.strategy.upgrade
                     && let Some(found) = problem.site.and_then(|site| site.find(&name))
                 {
@@ -110,12 +144,14 @@ impl<'a> Extensions<'a> {
         query.constraints.extend(problem.wanted.requirements.constraints.iter().map(ToString::to_string));
         let mut has_any = false;
         for listed in solver.compile(&query)?.found().unwrap_or_default() {
-            let wants_source =
-                problem.strategy.build == BuildPolicy::Always || solver.uv()?.settings().wants_source(&listed.name);
-            if !wants_source && listed.wheel_for(&problem.host).is_some() {
+            let wants_source = problem.strategy.build == BuildPolicy::Always
+                || self.asks_for_cuda(&listed.name)
+                || solver.uv()?.settings().wants_source(&listed.name);
+            let is_allowed = |wheel: &Artifact| problem.wanted.requirements.allows(&[&listed.name], wheel.sha256);
+            if !wants_source && listed.wheel_for(&problem.host).is_some() && listed.wheels.iter().any(is_allowed) {
                 continue;
             }
-            if !wants_source && wheels_win {
+            if !wants_source && wheels_win && !problem.wanted.requirements.hashes.contains_key(&listed.name) {
                 let mut with_wheel = query.clone();
                 with_wheel.wheels_only.insert(listed.name.to_string());
                 if solver.compile(&with_wheel)?.found().is_some() {
@@ -135,22 +171,23 @@ impl<'a> Extensions<'a> {
         listed: &Listed,
     ) -> Result<bool> {
         let Listed { name, version, source: Some(archive), direct: None, .. } = listed else { return Ok(false) };
-        if !self.may_be_one(name, records)? {
+        if !self.may_be_one(name, records)? || !self.problem.wanted.requirements.allows(&[name], archive.sha256) {
             return Ok(false);
         }
         self.examined.insert(name.clone());
         let archive = solver.as_shelved(archive);
-        let tree = match fetch::trees_with(solver.uv()?, &[&archive]) {
-            Ok(trees) => trees[&archive.sha256].without_top_folder(),
+        let is_for_cuda = self.asks_for_cuda(name);
+        let package = match record_of_sdist(solver.uv()?, name, version, &archive, &self.problem.host, is_for_cuda) {
+            Ok(Some(package)) => package,
             // uv reads more kinds of archive, and says itself where it cannot.
-            Err(error) if error.kind == ErrorKind::Failed => return Ok(false),
-            Err(error) => return Err(error),
+            Err(error) if error.kind != ErrorKind::Failed => return Err(error),
+            Ok(None) | Err(_) => return Ok(false),
         };
-        let cache = solver.sources.cache()?;
-        let read = |path: &str| cache.read(tree.file(&path.parse().ok()?)?).ok();
-        let Some(project) = Project::read(tree.paths().map(ToString::to_string), read) else { return Ok(false) };
-        let package = project.record(name, &version.parse()?, Some(&Source::Archive(archive)))?;
-        records.add(Found::of(package, DEFAULT_RECIPE));
+        // mlpkg compiles only against a framework that it has a record of.
+        if package.framework().is_some_and(|framework| records.is_forgotten(framework)) {
+            return Ok(false);
+        }
+        records.add(Found::of(package, indexes::DEFAULT_RECIPE));
         self.found.insert(name.clone());
         Ok(true)
     }

@@ -5,7 +5,7 @@ use mlpkg_environment::{
     python::{Distribution, Site},
 };
 use mlpkg_index::{
-    Host, Name, Request, Result, VariantRequest,
+    Host, Name, Request, Result, Sha256, VariantRequest,
     requirement::{self, accepts},
     resolve::{Environment, Resolution},
 };
@@ -16,10 +16,24 @@ use super::{
     problem::Problem,
     solution::{Selected, Solution},
 };
-use crate::measured::{self, Measured};
+use crate::{
+    measured::{self, Measured},
+    ties,
+};
+
+/// A requirement's hash of a source archive vouches for what this machine builds from it, and for nobody else's build.
+pub(crate) fn source_built_here(resolved: &ResolvedPackage) -> Option<Sha256> {
+    let is_local = |index: &String| [indexes::BUILT_HERE, indexes::DEFAULT_RECIPE].contains(&index.as_str());
+    // One with no file is still to be built.
+    if resolved.release.artifacts.is_empty() || resolved.indexes.iter().any(is_local) {
+        return resolved.release.made_from;
+    }
+    None
+}
 
 /// The build that mlpkg installed for `request`, if it is whole and answers that on `host`. This reads no index.
 pub(crate) fn keepable<'a>(
+    sources: &Sources<'_>,
     site: &'a Site<'_>,
     request: &Request,
     host: &Host,
@@ -32,10 +46,11 @@ pub(crate) fn keepable<'a>(
     };
     let Some(binding) = &resolved.release.python else { return Ok(None) };
     let Some(resolution) = resolved.recheck(request, host, None) else { return Ok(None) };
-    let is_tied =
-        resolved.release.built_against.is_empty() || site.environment()?.mismatch(&resolved.release).is_none();
+    let is_tied = resolved.release.built_against.is_empty()
+        || ties::mismatch(sources.cache()?, site, host, &resolved.release)?.is_none();
     let names = [&resolved.name, &binding.distribution];
-    let is_allowed = distribution.receipt.iter().all(|receipt| listed.allows(&names, receipt.sha256));
+    let hashes = distribution.receipt.iter().map(|receipt| receipt.sha256).chain(source_built_here(resolved));
+    let is_allowed = listed.check_hash(&names, hashes).is_ok();
     // pip may since have put another variant over the same directory.
     let is_alone = site.replaced_by(&resolved.name, binding)?.len() == 1;
     let has_libraries = resolved.closure.iter().all(|part| !part.is_distribution || site.find(&part.name).is_some());
@@ -60,7 +75,7 @@ pub(crate) fn already_solved(sources: &Sources<'_>, problem: &Problem<'_>) -> Re
             return Ok(None);
         }
         if found.resolved().is_some() {
-            let kept = keepable(site, &request, &problem.host, listed, problem.strategy.no_deps)?;
+            let kept = keepable(sources, site, &request, &problem.host, listed, problem.strategy.no_deps)?;
             let Some((resolved, resolution)) = kept else { return Ok(None) };
             if request.variant == VariantRequest::default() && for_pip.iter().any(|one| !accepts(one, &found.version)) {
                 return Ok(None);

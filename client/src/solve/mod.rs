@@ -14,7 +14,7 @@
 //! | `search`, `checks`, `lessons` | The rounds; what each checks, and what it learns |
 //! | `measure`, `judging` | A release that its record lacks; the wheels that have no record |
 //! | `vendor`, `brought` | The builds on a vendor's own indexes; those that the user has brought |
-//! | `extensions` | The source archives that are compiled against torch |
+//! | `extensions`, `projects` | The source archives that the default recipe builds; the paths and URLs that it builds |
 //! | `explain`, `files`, `assemble` | Why nothing fits, or a package was held back; the file of each release; the `Solution` |
 
 mod assemble;
@@ -23,7 +23,7 @@ mod build_inputs;
 mod candidates;
 mod checks;
 mod explain;
-pub(crate) mod extensions;
+mod extensions;
 mod files;
 mod installed;
 mod judging;
@@ -32,6 +32,7 @@ mod measure;
 mod offer;
 mod picks;
 mod problem;
+pub(crate) mod projects;
 mod query;
 mod records;
 mod roots;
@@ -42,7 +43,8 @@ mod vendor;
 mod wanted;
 
 pub(crate) use build_inputs::BuildInputs;
-pub(crate) use installed::{already_solved, keepable, spare_libraries};
+pub(crate) use extensions::record_of_sdist;
+pub(crate) use installed::{already_solved, keepable, source_built_here, spare_libraries};
 pub(crate) use problem::{Problem, Scope, Strategy};
 pub(crate) use records::record_of_one;
 pub(crate) use search::solve;

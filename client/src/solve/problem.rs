@@ -43,6 +43,8 @@ pub(crate) struct Problem<'a> {
     /// The environment of `python`, where that is the target. With none, the solution is for a new one on `host`.
     pub(crate) site: Option<&'a Site<'a>>,
     pub(crate) strategy: Strategy,
+    /// It is for a lock or a mirror, which holds the source of what the default recipe builds, whatever the policy.
+    pub(crate) keeps_sources: bool,
     /// The user has said which GPUs there are. Otherwise a machine with none may be a login node.
     pub(crate) are_gpus_stated: bool,
     /// What each named build must serve besides Python.
@@ -74,6 +76,7 @@ impl<'a> Problem<'a> {
             python,
             site: None,
             strategy: Strategy { build: BuildPolicy::Never, ..Strategy::default() },
+            keeps_sources: false,
             are_gpus_stated: false,
             needs: BTreeMap::new(),
             against: None,

@@ -110,9 +110,7 @@ impl<'a> Search<'a> {
         for name in direct.iter().flat_map(|direct| &direct.name) {
             self.records.forget(name);
         }
-        self.solver.also_need(&self.extensions.named()?.iter().map(|one| Name::from(&one.name)).collect());
-        self.extensions.examine_requests(&self.solver, &mut self.records)?;
-        self.solver.gather_anew();
+        self.extensions.examine_requests(&mut self.solver, &mut self.records)?;
         let mut extensions = None;
         let mut are_hashes_checked = false;
         for _ in 0..MAX_ROUNDS {

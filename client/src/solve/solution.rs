@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use mlpkg_environment::ResolvedPackage;
 use mlpkg_index::{
-    Artifact, Error, Name, Request, Result, WheelFacts,
+    Artifact, Error, Name, Request, Result, Variant, WheelFacts,
     resolve::{Choice, Reason, Resolution},
 };
 use mlpkg_sources::{indexes::Found, requirements::DirectSource};
@@ -23,8 +23,8 @@ pub(crate) struct Solution {
     pub(crate) warnings: Vec<String>,
     /// mlpkg cannot tell whether one of those runs.
     pub(crate) is_in_doubt: bool,
-    /// The packages that were built from a directory that was asked for.
-    pub(crate) directories: BTreeMap<Name, DirectSource>,
+    /// The packages that the default recipe builds from a path or a URL.
+    pub(crate) direct: BTreeMap<Name, DirectSource>,
     /// The dependencies that were asked for.
     pub(crate) named: BTreeSet<Name>,
     /// It was solved with `--no-deps`.
@@ -84,6 +84,8 @@ pub(crate) struct Dependency {
     pub(crate) index: Option<String>,
     /// For a wheel that uses a GPU.
     pub(crate) facts: Option<WheelFacts>,
+    /// In a lock, for a source that the default recipe builds: `cpu`, or its CUDA major.
+    pub(crate) build: Option<Variant>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -96,7 +98,7 @@ pub(crate) enum DependencyFile {
 
 impl Dependency {
     pub(crate) fn new(name: Name, version: String, file: DependencyFile) -> Self {
-        Self { name, version, file, index: None, facts: None }
+        Self { name, version, file, index: None, facts: None, build: None }
     }
 
     pub(crate) fn artifact(&self) -> Option<&Artifact> {

@@ -14,7 +14,7 @@ pub use libraries::{
     is_shared_across_majors, parts_opened_by, toolkit_of_library,
 };
 pub use target::{Sm, Target, TargetSuffix};
-pub use toolkit::CudaVersion;
+pub use toolkit::{CudaVersion, ToolkitOrigin};
 
 use crate::Gpu;
 

@@ -16,7 +16,27 @@ pub struct CudaVersion {
     pub minor: u32,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ToolkitOrigin {
+    Pypi,
+    CondaForge,
+    Debian,
+}
+
+impl fmt::Display for ToolkitOrigin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Pypi => "PyPI",
+            Self::CondaForge => "conda-forge",
+            Self::Debian => "Debian",
+        })
+    }
+}
+
 impl CudaVersion {
+    /// The one toolkit that is taken from Debian.
+    pub const ON_DEBIAN: Self = Self::new(11, 8);
+
     pub const fn new(major: u32, minor: u32) -> Self {
         Self { major, minor }
     }
@@ -30,8 +50,13 @@ impl CudaVersion {
         ON_CONDA_FORGE.into_iter().map(|(major, minor)| Self::new(major, minor))
     }
 
-    pub fn is_on_pypi(self) -> bool {
-        self.major >= 13
+    /// The nearest place that has its nvcc.
+    pub fn origin(self) -> ToolkitOrigin {
+        match self.major {
+            ..12 => ToolkitOrigin::Debian,
+            12 => ToolkitOrigin::CondaForge,
+            _ => ToolkitOrigin::Pypi,
+        }
     }
 
     pub(super) fn newest_known() -> Self {

@@ -6,7 +6,7 @@ use pep508_rs::{ExtraName, MarkerEnvironment, Requirement, VersionOrUrl};
 use version_ranges::Ranges;
 
 use super::{Reason, Verdict};
-use crate::{Component, Name, Release, Variant, cuda, text};
+use crate::{Component, FrameworkBuild, Name, Release, Tie, Variant, cuda, requirement::accepts, text};
 
 #[derive(Debug, Clone)]
 pub struct Environment {
@@ -22,19 +22,19 @@ pub struct Installed {
     /// mlpkg's name for it, where it has one; otherwise pip's.
     pub name: Name,
     pub version: String,
-    /// For what mlpkg installed: `Release::identity`, and the variant. Another tool's framework has its version here.
-    pub build: Option<String>,
+    /// These two are known for what mlpkg installed, and for another tool's framework once it is measured.
+    pub build: Option<FrameworkBuild>,
     pub variant: Option<Variant>,
     pub requires: Vec<Requirement>,
     pub cuda_major: Option<u32>,
     pub libraries: BTreeSet<String>,
-    pub built_against: BTreeMap<Name, String>,
+    pub built_against: BTreeMap<Name, Tie>,
 }
 
 impl Installed {
     /// Whether that release cannot share an environment with it, whatever either requires.
     pub fn clashes_with(&self, name: &Name, release: &Release, closure: &[Component]) -> bool {
-        self.built_against.get(name).is_some_and(|build| *build != release.identity())
+        self.built_against.get(name).is_some_and(|tie| !tie.admits(&release.as_framework()))
             || check_cuda_major(release, &Vec::from_iter(closure), "", self).is_err()
     }
 
@@ -42,7 +42,7 @@ impl Installed {
         Self {
             name: name.clone(),
             version: release.version.to_string(),
-            build: Some(release.identity()),
+            build: Some(release.as_framework()),
             variant: Some(release.variant.clone()),
             requires: requirements(release).cloned().collect(),
             cuda_major: release.variant.cuda_major,
@@ -90,30 +90,31 @@ impl Environment {
     }
 
     pub(super) fn check(&self, name: &Name, release: &Release, closure: &[&Component]) -> Verdict {
+        if let Some(detail) = self.mismatch(release) {
+            return Reason::Dependency.because(detail);
+        }
         let ours = self.active(requirements(release));
         if let Some((needed, why)) = self.unmeetable.iter().find(|(needed, _)| ours.contains(needed)) {
             return Reason::Dependency.because(format!("no {} that it goes with fits: {why}", needed.name));
         }
         for other in self.installed.iter().filter(|other| other.name != *name) {
             let owner = format!("{} {}", other.name, other.version);
+            if let Some(tie) = other.built_against.get(name).filter(|tie| !tie.admits(&release.as_framework())) {
+                return Reason::Dependency.with_hint(
+                    format!("{owner} in the environment was compiled against {name} {tie}"),
+                    self.rebuild_hint(name, release),
+                );
+            }
             for theirs in self.active(&other.requires) {
                 check_requirement(name, release, &ours, &owner, &theirs)?;
             }
             check_cuda_major(release, closure, &owner, other)?;
-            if let Some(build) = other.built_against.get(name).filter(|build| **build != release.identity()) {
-                return Reason::Dependency.with_hint(
-                    format!("{owner} in the environment was compiled against {name} {build}"),
-                    self.rebuild_hint(name, release),
-                );
-            }
             let pinned = ours.iter().find(|ours| other.build.is_some() && Name::from(&ours.name) == other.name);
-            if let Some(pinned) =
-                pinned.filter(|pinned| other.version.parse().is_ok_and(|found| !allowed(pinned).contains(&found)))
-            {
+            if let Some(pinned) = pinned.filter(|pinned| !accepts(pinned, &other.version)) {
                 return Reason::Dependency.because(format!("it needs {pinned}, and the environment has {owner}"));
             }
         }
-        self.mismatch(release).map_or(Ok(()), |detail| Reason::Dependency.because(detail))
+        Ok(())
     }
 
     fn rebuild_hint(&self, framework: &Name, release: &Release) -> String {
@@ -124,11 +125,14 @@ impl Environment {
 
     /// Says how the environment differs from what an add-on was compiled against, if it does.
     pub fn mismatch(&self, add_on: &Release) -> Option<String> {
-        add_on.built_against.iter().find_map(|(framework, build)| {
-            let found = self.installed.iter().find(|other| other.name == *framework);
-            let found = found.map_or("none", |other| other.build.as_ref().unwrap_or(&other.version));
-            (found != build)
-                .then(|| format!("it was compiled against {framework} {build}, and the environment has {found}"))
+        add_on.built_against.iter().find_map(|(framework, tie)| {
+            let found = match self.installed.iter().find(|other| other.name == *framework) {
+                Some(Installed { build: Some(build), .. }) if tie.admits(build) => return None,
+                Some(Installed { build: Some(build), .. }) => &build.identity,
+                Some(other) => &other.version,
+                None => "none",
+            };
+            Some(format!("it was compiled against {framework} {tie}, and the environment has {found}"))
         })
     }
 }

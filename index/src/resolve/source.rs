@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use super::{Action, Choice, Installed, Reason, Resolver, Verdict, gpu, platform};
 use crate::{
     Accelerator, Compiler, CompilerFamily, Dotted, Ecosystem, Gpu, Nvcc, Os, Recipe, SourceRoute, Variant,
-    cuda::{Driver, Support},
+    cuda::{CudaVersion, Driver, Support, ToolkitOrigin},
     text,
     toolchain::visual_studio,
 };
@@ -49,6 +49,7 @@ impl Resolver<'_> {
             return Reason::Variant.because(format!("it adds the feature `{extra}`, which was not asked for"));
         }
         platform::check_python(route.python.as_ref().and_then(|binding| binding.requires_python.as_ref()), host)?;
+        platform::check_cpu(&route.recipe.cpu_features, host)?;
         let r = self.binding(&route.version, std::iter::empty())?;
         if let Some(environment) = self.situation.environment {
             environment.check(&self.package.name, &route.promise(&variant), &[])?;
@@ -64,6 +65,11 @@ impl Resolver<'_> {
             let named: Vec<Gpu> = asked.sms.iter().copied().map(Gpu::from).collect();
             let targets = if named.is_empty() { &host.gpus } else { &named };
             variant.sms = targets.iter().map(|gpu| gpu.sm).collect();
+            if let Some(oldest) = route.recipe.oldest_gpu
+                && let Some(sm) = variant.sms.iter().find(|sm| **sm < oldest)
+            {
+                return Reason::GpuArch.because(format!("its kernels need {oldest} or newer, and this is {sm}"));
+            }
             if targets.is_empty() {
                 faults.push("no GPU is visible to build for; name one, as in +cuda-sm61".to_owned());
             }
@@ -170,21 +176,28 @@ impl Resolver<'_> {
 
         let has_conda = !self.situation.missing_clients.contains(&Ecosystem::Conda);
         let offered = toolchain.nvcc.iter().filter(|nvcc| {
-            (nvcc.path.is_some() || has_conda || recipe.takes_nvcc_from_pypi(nvcc.version))
+            (nvcc.path.is_some() || has_conda || recipe.origin_of_nvcc(nvcc.version) != ToolkitOrigin::CondaForge)
                 && variant.allows_toolkit(nvcc.version)
                 && major.is_none_or(|major| major == nvcc.version.major)
         });
         let of_framework = followed.and_then(|(_, built)| built.toolkit());
-        let compilers = || toolchain.compilers.iter().map(Some).chain(toolchain.compilers.is_empty().then_some(None));
-        let pairs = offered.flat_map(|nvcc| compilers().map(move |compiler| (compiler, nvcc)));
+        let at_hand = toolchain.compilers.iter().filter(|compiler| compiler.path.is_some() || has_conda);
+        let mut compilers = Vec::from_iter(at_hand.map(Some));
+        if compilers.is_empty() {
+            compilers.push(None);
+        }
+        let pairs = offered.flat_map(|nvcc| compilers.iter().map(move |compiler| (*compiler, nvcc)));
         let judged = pairs
             .map(|(compiler, nvcc)| (self.nvcc_faults(recipe, variant, compiler, nvcc, target_driver), compiler, nvcc));
-        let best = judged.min_by_key(|(faults, _, nvcc)| {
+        let best = judged.min_by_key(|(faults, compiler, nvcc)| {
             let outruns_driver = driver.as_ref().is_some_and(|driver| driver.support(nvcc.version) != Support::Full);
-            // The oldest major runs on the most drivers.
+            let fetches_nvcc = nvcc.path.is_none();
+            let fetches_gcc = compiler.is_some_and(|compiler| compiler.path.is_none());
+            // Debian's is by far the largest download, and its CUDA the one that projects drop next.
+            let is_last_resort = fetches_nvcc && nvcc.version.origin() == ToolkitOrigin::Debian;
+            // The oldest major runs on the most drivers. The machine's own keep their order.
             let rank = (Some(nvcc.version) != of_framework, outruns_driver, nvcc.version.major, Reverse(nvcc.version));
-            let fetched = nvcc.path.is_none().then_some(rank);
-            (faults.len(), fetched)
+            (faults.len(), fetches_nvcc, is_last_resort, fetches_gcc, fetches_nvcc.then_some(rank))
         });
         match best {
             Some((faults, compiler, nvcc)) if faults.is_empty() => Ok((compiler, nvcc)),
@@ -244,7 +257,9 @@ impl Resolver<'_> {
                 (None, None) => String::new(),
             };
         let has_none = self.situation.toolchain.nvcc.iter().all(|nvcc| nvcc.path.is_none());
-        let cure = if has_none && self.situation.missing_clients.contains(&Ecosystem::Conda) {
+        let major = followed.and_then(|(_, built)| built.cuda_major).or(variant.cuda_major);
+        let is_on_conda_forge = major.is_none_or(|major| major > CudaVersion::ON_DEBIAN.major);
+        let cure = if has_none && is_on_conda_forge && self.situation.missing_clients.contains(&Ecosystem::Conda) {
             format!("with {} on PATH, mlpkg fetches one", Ecosystem::Conda.clients())
         } else {
             INSTALL_NVCC.to_owned()

@@ -1,4 +1,4 @@
-//! Downloads a file of a Debian source package with apt-get, from the machine's own mirror, without root.
+//! Downloads a Debian package, or a file of its source, with apt-get, from the machine's own mirror, without root.
 
 use std::{path::Path, process::Command};
 
@@ -28,10 +28,11 @@ pub(super) fn download(cache: &Cache, purl: &Purl, artifact: &Artifact, to: &Pat
     for name in ["lists/partial", "cache", "parts"] {
         fs::create_dir_all(folder.join(name))?;
     }
-    fs::write(
-        folder.join("sources.list"),
-        format!("deb-src [trusted=yes check-valid-until=no] {mirror} {suite} main\n"),
-    )?;
+    let arch = purl.qualifiers.get("arch");
+    let component = purl.qualifiers.get("component").map_or("main", String::as_str);
+    let start = arch.map_or("deb-src [".to_owned(), |arch| format!("deb [arch={arch} "));
+    let line = format!("{start}trusted=yes check-valid-until=no] {mirror} {suite} {component}\n");
+    fs::write(folder.join("sources.list"), line)?;
     let settings = [
         ("Dir::Etc::SourceList", "sources.list"),
         ("Dir::Etc::SourceParts", "parts"),
@@ -41,10 +42,14 @@ pub(super) fn download(cache: &Cache, purl: &Purl, artifact: &Artifact, to: &Pat
     let apt = |arguments: &[&str]| {
         let mut command = Client::new(Tool::Apt, "apt-get")?;
         command.args(settings.map(|(key, name)| format!("-o{key}={}", folder.join(name).display())));
-        command.args(["-oDebug::NoLocking=1", "-qq"]).args(arguments).current_dir(folder);
+        command.args(["-oDebug::NoLocking=1", "-oAcquire::Languages=none", "-qq"]).args(arguments).current_dir(folder);
         command.stdout().context(|| "apt-get failed")
     };
     apt(&["update"])?;
-    apt(&["source", "--download-only", &format!("{}={}", purl.name, purl.version)])?;
+    let package = format!("{}={}", purl.name, purl.version);
+    match arch {
+        Some(_) => apt(&["download", &package])?,
+        None => apt(&["source", "--download-only", &package])?,
+    };
     Ok(fs::rename(folder.join(artifact.file.file_name()), to)?)
 }

@@ -24,7 +24,7 @@ use crate::{
     vendor,
 };
 
-const MAX_UNKNOWN_SIZE: u64 = 16 << 30;
+pub(crate) const MAX_UNKNOWN_SIZE: u64 = 16 << 30;
 
 #[derive(Clone, Copy)]
 pub struct Downloader<'a> {

@@ -4,18 +4,10 @@ use std::path::Path;
 
 use fs_err as fs;
 use mlpkg_index::{Artifact, Context, Error, ErrorKind, Result, Source};
-use mlpkg_system::{
-    Secret,
-    clients::{Client, Tool},
-    copy,
-    link::LinkMode,
-    network, owned,
-    python::Interpreter,
-    secret,
-};
+use mlpkg_system::{copy, link::LinkMode, owned, python::Interpreter};
 
-use super::archives;
-use crate::{cache, git, sources::Sources};
+use super::{archives, remote::Remote};
+use crate::{cache, sources::Sources};
 
 /// A source that cannot be had gives way to the next. One that is not the pinned file ends the build.
 pub fn source_tree(
@@ -67,27 +59,8 @@ fn unpack(sources: &Sources<'_>, python: Option<&Interpreter>, artifact: &Artifa
 }
 
 fn clone(sources: &Sources<'_>, url: &str, commit: &str, to: &Path) -> Result<()> {
-    secret::in_urls(url);
-    if !url.starts_with("file://") {
-        network::require_upstream()?;
-    }
+    let remote = Remote::open(sources, url)?;
     sources.reporter.status(&format!("Fetching commit {commit} of {url}"));
-    let scratch = sources.cache()?.scratch()?;
-    let remote = git::without_credentials(url)?;
-    let settings = git::private_settings(scratch.path(), &[Secret::around(url)], None)?;
-    let git = |arguments: &[&str]| {
-        let mut command = Client::new(Tool::Git, "git")?;
-        command.envs(settings.clone());
-        command.args(["-c", "core.autocrlf=false"]).args(arguments).current_dir(to);
-        // A hook that runs mlpkg has these set to its own repository.
-        command.env_remove("GIT_DIR").env_remove("GIT_WORK_TREE").env_remove("GIT_INDEX_FILE");
-        command.env("GIT_TERMINAL_PROMPT", "0");
-        command.stdout()
-    };
-    git(&["init", "--quiet", if commit.len() == 64 { "--object-format=sha256" } else { "." }])?;
-    git(&["remote", "add", "origin", remote.as_str()])?;
-    git(&["fetch", "--quiet", "--depth=1", "origin", commit])?;
-    // By its id and not as FETCH_HEAD: git then takes nothing but the commit with that hash.
-    git(&["checkout", "--quiet", "--detach", commit])?;
-    git(&["submodule", "update", "--quiet", "--init", "--recursive", "--depth=1"]).map(drop)
+    remote.check_out(commit, to)?;
+    remote.add_submodules(to)
 }

@@ -126,6 +126,10 @@ impl DirectRequirement {
         self.url.expose().starts_with("git+")
     }
 
+    pub fn is_wheel(&self) -> bool {
+        files::name_in_url(self.url.expose()).ends_with(".whl")
+    }
+
     pub fn path(&self) -> Option<PathBuf> {
         Url::parse(self.url.expose()).ok().filter(|url| url.scheme() == "file")?.to_file_path().ok()
     }
@@ -141,6 +145,22 @@ impl DirectRequirement {
             Some(name) => format!("{flag}{name}{extras} @ {url}"),
             None => format!("{flag}{url}{extras}"),
         })
+    }
+
+    /// The requirement for just that source. One of `given` may have the credentials that it lacks.
+    pub fn of_source(name: &Name, source: &DirectSource, given: &[Self]) -> Result<Self> {
+        let mut direct = Self::at(name.as_str(), &source.url()?, ".".as_ref())?;
+        let public = public_url(direct.url.expose())?;
+        let is_same = |own: &Self| public_url(own.url.expose()).is_ok_and(|own| own == public);
+        let mut held = given.iter().map(|own| own.at_commit_of(source).unwrap_or_else(|| own.clone()));
+        if let Some(own) = held.find(is_same) {
+            let mut url = Url::parse(own.url.expose())?;
+            url.set_fragment(Url::parse(direct.url.expose())?.fragment());
+            direct.url = Secret::around(url);
+        }
+        direct.is_editable = matches!(source, DirectSource::Directory { editable: true, .. });
+        direct.hashes.extend(source.sha256());
+        Ok(direct)
     }
 
     /// The same, held to the commit that `source` has, if that is of this repository.

@@ -1,11 +1,14 @@
 //! What the indexes know of an installed distribution.
 
 use mlpkg_environment::python::{Distribution, Site};
-use mlpkg_index::{Name, Native, Package, Release, Result, requirement::accepts, resolve::Environment};
+use mlpkg_index::{Host, Name, Native, Package, Release, Result, requirement::accepts, resolve::Environment};
 use mlpkg_sources::{Sources, indexes};
 use pep508_rs::Requirement;
 
-use crate::doctor::{Fault, FaultKind, examiner::Examiner};
+use crate::{
+    doctor::{Fault, FaultKind, examiner::Examiner},
+    ties,
+};
 
 /// The release that an index lists for this distribution, which may have a variant in its name.
 pub(super) fn release(
@@ -75,4 +78,22 @@ pub(super) fn faults(
         }
     }
     Ok(faults)
+}
+
+/// An add-on that mlpkg compiled against another framework than the one that is there now.
+pub(super) fn broken_tie(
+    sources: &Sources<'_>,
+    site: &Site<'_>,
+    add_on: &Distribution,
+    host: &Host,
+) -> Result<Option<Fault>> {
+    let Some(own) = add_on.resolved().filter(|own| !own.release.built_against.is_empty()) else { return Ok(None) };
+    let Some(mismatch) = ties::mismatch(sources.cache()?, site, host, &own.release)? else { return Ok(None) };
+    let detail = format!("{} does not go with its framework: {mismatch}", own.title());
+    let mut fault = Fault::new(FaultKind::AbiMismatch, &add_on.path, detail, format!("compile {} again", own.name));
+    // What came from a path or a URL is on no index.
+    if add_on.receipt.as_ref().is_some_and(|receipt| receipt.direct.is_none()) {
+        fault.repair = Some(own.name.to_string());
+    }
+    Ok(Some(fault))
 }

@@ -85,6 +85,9 @@ pub(super) fn examine(sources: &Sources<'_>, interpreter: &Interpreter, examiner
         }
         let package = known.as_ref().map(|(package, _)| package);
         offer_other_release(&mut examiner.report.faults[first..], member, package, !examiner.host.gpus.is_empty());
+        if let Some(fault) = known::broken_tie(sources, &site, distribution, &examiner.host)? {
+            examiner.add(fault);
+        }
         for fault in known::past_caps(&site, distribution, catalog::caps(&distribution.name)?) {
             examiner.add(Fault { repair: Some(distribution.name.to_string()), ..fault });
         }
