@@ -9,10 +9,10 @@ mkdir -p "$tools"
 from_conda_forge() {
     local prefix=$tools/$1
     shift
-    [ -e "$prefix/.complete" ] && return
+    [ "$(cat "$prefix/.complete" 2>/dev/null)" = "$*" ] && return
     rm -rf "$prefix"
     micromamba create --quiet --yes --override-channels --channel conda-forge --prefix "$prefix" "$@"
-    touch "$prefix/.complete"
+    echo "$*" >"$prefix/.complete"
 }
 
 from_debian() {
@@ -33,21 +33,32 @@ with_zig() {
     PATH=$tools/venv/bin:$PATH
 }
 
-# Unpacks packages of an older Debian, from this machine's own mirror, without installing them.
+# Unpacks packages of another Debian, from this machine's own mirror, without installing them.
+# `source:NAME` is a package's upstream source, which goes into source/.
 from_debian_suite() {
-    local root=$tools/$1 suite=$2 work mirror
+    local root=$tools/$1 suite=$2 work mirror package
     shift 2
     [ -e "$root/.complete" ] && return
     work=$(mktemp -d)
     mkdir -p "$work"/{lists/partial,parts} "$root"
     # shellcheck disable=SC2016
-    mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' | grep '/debian/\?$' | sed -n 1p)
-    echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg check-valid-until=no] $mirror $suite main" >"$work/list"
+    mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p)
+    local line="[signed-by=/usr/share/keyrings/debian-archive-keyring.gpg check-valid-until=no] $mirror $suite main"
+    echo "deb $line" >"$work/list"
+    [[ $* != *source:* ]] || echo "deb-src $line" >>"$work/list"
     local apt=(apt-get -qq -o "Dir::Etc::SourceList=$work/list" -o "Dir::Etc::SourceParts=$work/parts"
         -o "Dir::State::Lists=$work/lists" -o "Dir::Cache=$work" -o Dir::State::status=/dev/null
         -o Debug::NoLocking=1 -o "APT::Sandbox::User=$(id -un)")
     "${apt[@]}" update
-    (cd "$work" && "${apt[@]}" download "$@")
+    for package; do
+        if [[ $package = source:* ]]; then
+            (cd "$work" && "${apt[@]}" source --download-only "${package#source:}")
+            mkdir -p "$root/source"
+            tar -xf "$work/${package#source:}"_*.orig.tar.* --strip-components 1 -C "$root/source"
+        else
+            (cd "$work" && "${apt[@]}" download "$package")
+        fi
+    done
     for package in "$work"/*.deb; do
         dpkg-deb --extract "$package" "$root"
     done

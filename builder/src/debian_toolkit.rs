@@ -5,13 +5,13 @@ use std::{path::Path, process::Command};
 use fs_err as fs;
 use mlpkg_index::{Artifact, Origin, Result, Sha256};
 use mlpkg_sources::{Sources, download::Downloader};
-use mlpkg_system::{files::file_name, owned, parallel, process};
+use mlpkg_system::{copy, files::file_name, owned, parallel, process};
 use serde::Deserialize;
 
 pub(crate) const LICENCE: &str = "debian-copyright";
 const MOVES: [(&str, &str); 5] = [
     ("usr/lib/nvidia-cuda-toolkit/bin", "bin"),
-    ("usr/lib/nvidia-cuda-toolkit/libdevice", "libdevice"),
+    ("usr/lib/nvidia-cuda-toolkit/libdevice", "nvvm/libdevice"),
     ("usr/include", "include"),
     ("usr/lib/x86_64-linux-gnu", "lib64"),
     ("usr/share/doc/nvidia-cuda-toolkit/copyright", LICENCE),
@@ -20,7 +20,7 @@ const PROGRAMS: [&str; 7] = ["bin2c", "cudafe++", "cuobjdump", "fatbinary", "nvl
 /// Debian's scripts that pick a compiler of the system's, and its link to `/etc`.
 const DEBIANS_OWN: [&str; 3] = ["bin/gcc", "bin/g++", "bin/nvcc.profile"];
 const PROFILE: &str = r#"TOP = $(_HERE_)/..
-NVVMIR_LIBRARY_DIR = $(TOP)/libdevice
+NVVMIR_LIBRARY_DIR = $(TOP)/nvvm/libdevice
 PATH += $(_HERE_):
 INCLUDES += "-I$(TOP)/include" $(_SPACE_)
 LIBRARIES =+ $(_SPACE_) "-L$(TOP)/lib64/stubs" "-L$(TOP)/lib64"
@@ -63,6 +63,7 @@ pub(crate) fn unpack(sources: &Sources<'_>, root: &Path) -> Result<()> {
         downloader.with_file(package, extract)
     })?;
     for (from, to) in MOVES {
+        copy::make_parent(&root.join(to))?;
         fs::rename(unpacked.join(from), root.join(to))?;
     }
     for name in PROGRAMS {

@@ -9,6 +9,7 @@ use std::{
 
 use mlpkg_index::{Compiler, CompilerFamily, Dotted, Nvcc, Package, Result, Toolchain, cuda::CudaVersion};
 use mlpkg_system::{
+    clients,
     files::{Canonical, env_path},
     network, process,
     python::Interpreter,
@@ -43,6 +44,7 @@ pub fn own_toolchain(builder: &Builder<'_>, package: &Package) -> Result<Toolcha
         missing_programs: programs.filter(|name| which::which(name).is_err()).collect(),
         free_bytes: folder.ancestors().find_map(|path| fs4::available_space(path).ok()),
         folder,
+        r_sources: None,
     })
 }
 
@@ -133,14 +135,8 @@ fn nvcc() -> Vec<Nvcc> {
     if consts::OS == "linux" {
         all.extend(CudaVersion::on_conda_forge().map(|version| Nvcc { version, path: None }));
     }
-    if consts::ARCH == "x86_64" && is_debian() {
+    if consts::ARCH == "x86_64" && clients::has_debians_apt() {
         all.push(Nvcc { version: CudaVersion::ON_DEBIAN, path: None });
     }
     all
-}
-
-/// The apt of another distribution has no mirror of Debian's.
-fn is_debian() -> bool {
-    let release = std::fs::read_to_string("/etc/os-release").unwrap_or_default();
-    release.lines().any(|line| line == "ID=debian") && which::which("apt-get").is_ok()
 }

@@ -11,9 +11,9 @@ use mlpkg_environment::{
     r::{self, BindingCompiler, Compilation, Provide},
     sdk::Interface,
 };
-use mlpkg_index::{Context, Error, RSource, RStep, Result, Sha256};
+use mlpkg_index::{Context, Error, RSource, RStep, RelativePath, Result, Sha256};
 use mlpkg_sources::{cache::Tree, fetch};
-use mlpkg_system::{copy, driver_stub, files, host, owned, python::Interpreter};
+use mlpkg_system::{copy, driver_stub, files, host, owned};
 
 use crate::{builder::Builder, log, workspace::Workspace};
 
@@ -92,7 +92,8 @@ fn compile(job: &Compilation<'_>, builder: &Builder<'_>, provide: Provide<'_>) -
                 cache.place_tree(job.core_files, |path| Ok(library.join(path)))?;
                 let loader = library.join(format!("{0}/R/{0}", job.package));
                 let old = files::if_present(fs::read(&loader))?.unwrap_or_default();
-                files::write_atomically(&loader, &r::preloaded(&old, job.interface, false, None))?;
+                let core = job.interface.libraries.first().map_or("", RelativePath::as_str);
+                files::write_atomically(&loader, &r::preloaded(&old, core, None))?;
             }
             RStep::R { code } => {
                 execute(r::script(&mut job.runtime.rscript(&libraries)?, &workspace.emptied("script")?, code)?)?
@@ -116,14 +117,13 @@ fn compile(job: &Compilation<'_>, builder: &Builder<'_>, provide: Provide<'_>) -
 fn fetch_source(job: &Compilation<'_>, builder: &Builder<'_>, workspace: &Workspace) -> Result<PathBuf> {
     let copy = workspace.emptied("source")?;
     let folder = &job.source.folder;
-    let top = match &job.core.own_folder {
+    let top = match job.own_source {
         Some(own) if job.source.sources.is_empty() => {
             let is_source = |path: &Path| !COMPILED.iter().any(|kind| path.extension() == Some(kind.as_ref()));
             copy::copy_tree(&own.join(folder), &copy.join(folder), is_source, |_, _| {})?;
-            own.clone()
+            own.to_owned()
         }
-        _ => fetch::source_tree(builder.sources, &job.source.sources, Interpreter::on_path().next().as_ref(), &copy)
-            .map(|()| copy.clone())?,
+        _ => fetch::source_tree(builder.sources, &job.source.sources, None, &copy).map(|()| copy.clone())?,
     };
     if !copy.join(folder).join("DESCRIPTION").is_file() {
         return Err(Error::failed(format!("its source has no {folder}/DESCRIPTION")));

@@ -29,6 +29,8 @@ use crate::{
 const OLDEST_CMAKE: &str = ">=3.15";
 /// nvcc without a host compiler of its own, and what every CUDA program links to.
 const NVCC_PACKAGES: [&str; 3] = ["cuda-nvcc-impl", "cuda-cudart-dev", "cuda-driver-dev"];
+/// Where in its prefix conda keeps `bin`, `include` and `lib` on Windows.
+const WINDOWS_LIBRARIES: &str = "Library";
 
 #[derive(Default)]
 pub(crate) struct Tools {
@@ -120,7 +122,9 @@ impl Tools {
             let fetch = || toolbox.program(job, "ninja", "", &["ninja/data/bin/ninja", "bin/ninja"]);
             tools.ninja = Some(probe::ninja().map_or_else(fetch, Ok)?);
         }
-        (tools.libraries, tools.cuda_libraries) = (toolbox.conda(libraries)?, toolbox.conda(cuda_libraries)?);
+        let of_libraries = |prefix: PathBuf| if cfg!(windows) { prefix.join(WINDOWS_LIBRARIES) } else { prefix };
+        tools.libraries = toolbox.conda(libraries)?.map(of_libraries);
+        tools.cuda_libraries = toolbox.conda(cuda_libraries)?.map(of_libraries);
         if let Some(nvcc) = &job.plan.nvcc {
             tools.nvcc = match origin_of_nvcc(&job.plan) {
                 Some(ToolkitOrigin::Pypi) => Some(toolbox.nvcc_of_pypi(job, nvcc.version)?),
@@ -182,7 +186,10 @@ impl Tools {
             copy::copy_file(&root.join(debian_toolkit::LICENCE), &to.join("cuda-toolkit/copyright"))?;
         }
         for prefix in self.prefixes() {
-            let prefix = prefix.canonical()?;
+            let mut prefix = prefix.canonical()?;
+            if cfg!(windows) {
+                prefix.pop();
+            }
             for entry in fs::read_dir(prefix.join("conda-meta"))? {
                 let Ok(package) = serde_json::from_slice::<Installed>(&fs::read(entry?.path())?) else { continue };
                 if !package.files.iter().any(|file| bundled.contains(&prefix.join(file))) {

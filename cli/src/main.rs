@@ -3,12 +3,16 @@
 mod args;
 mod commands;
 mod log;
+mod r_value;
 mod terminal;
 
 use std::{io::Write, process::ExitCode, sync::Arc};
 
 use clap::Parser;
-use mlpkg_index::ErrorKind;
+use mlpkg_index::{
+    ErrorKind,
+    hint::{self, Language},
+};
 use mlpkg_system::{interrupt, secret};
 
 use crate::{args::Cli, terminal::Terminal};
@@ -30,6 +34,8 @@ fn exit_on_usage(error: &clap::Error) -> ! {
 fn main() -> ExitCode {
     secret::learn_own();
     let cli = Cli::try_parse().unwrap_or_else(|error| exit_on_usage(&error));
+    hint::set_language(if cli.for_r { Language::R } else { Language::Shell });
+    cli.command.tell_hints();
     let terminal = Arc::new(Terminal::new(cli.json, cli.quiet));
     if cli.command.must_clean_up() {
         // A second Ctrl-C leaves at once; the journal makes that safe. Without a handler, so does the first.

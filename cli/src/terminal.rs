@@ -14,9 +14,15 @@ use std::{
 };
 
 use indicatif::{HumanBytes, MultiProgress, ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
-use mlpkg_index::{Error, ErrorKind, Result, text};
+use mlpkg_index::{
+    Error, ErrorKind, Result,
+    hint::{self, Language},
+    text,
+};
 use mlpkg_system::{Reporter, interrupt, secret};
 use serde::Serialize;
+
+use crate::r_value;
 
 const BAR: &str = "{wide_msg} {bar:24} {binary_bytes:>11} / {binary_total_bytes:<11}";
 const TASK_BAR: &str = "{wide_msg} {bar:24} {percent:>3}% {elapsed_precise}";
@@ -60,12 +66,15 @@ impl Terminal {
 
     /// Prints a command's result: `data` under `--json`, and otherwise the lines that `text` gives.
     pub(crate) fn result(&self, data: &impl Serialize, text: impl FnOnce() -> Vec<String>) -> Result<()> {
-        let lines =
-            if self.json { vec![serde_json::to_string_pretty(data)?] } else { text().iter().map(plain).collect() };
+        let lines = match (self.json, hint::language()) {
+            (true, Language::Shell) => vec![secret::mask_urls(&serde_json::to_string_pretty(data)?)],
+            (true, Language::R) => vec![r_value::write(&serde_json::to_value(data)?)],
+            (false, _) => text().iter().map(|line| secret::mask_urls(&plain(line))).collect(),
+        };
         self.stop_spinner();
         self.printed_data.store(true, Ordering::Relaxed);
         let mut stdout = io::stdout().lock();
-        match lines.iter().try_for_each(|line| writeln!(stdout, "{}", secret::mask_urls(line))) {
+        match lines.iter().try_for_each(|line| writeln!(stdout, "{line}")) {
             Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
             _ => Ok(()),
         }
@@ -108,7 +117,7 @@ impl Terminal {
         self.say("hint: ", hint);
     }
 
-    pub(crate) fn error(&self, error: &Error) {
+    fn say_error(&self, error: &Error) {
         self.say("error: ", &error.message);
         // A parser may quote a whole line of its input.
         let clipped =
@@ -119,7 +128,15 @@ impl Terminal {
         for hint in &error.hints {
             self.hint(hint);
         }
-        if self.json && !self.printed_data.load(Ordering::Relaxed) {
+    }
+
+    pub(crate) fn error(&self, error: &Error) {
+        let is_in_json = self.json && !self.printed_data.load(Ordering::Relaxed);
+        // The R package shows stderr as it comes, and raises the error itself.
+        if !is_in_json || hint::language() == Language::Shell {
+            self.say_error(error);
+        }
+        if is_in_json {
             let kind = match error.kind {
                 ErrorKind::Failed => "failed",
                 ErrorKind::Usage => "usage",

@@ -123,8 +123,10 @@ fn list(draft: &mut Draft<'_>, prepared: &Prepared) -> Result<Vec<Published>> {
         }
         Prepared::ForR(file) => {
             let shelf = draft.shelf(ShelfKind::R)?;
-            let built =
-                |file: &Shelved| file.fields.get("Built").map(|built| built.split(';').take(2).collect::<String>());
+            let built = |file: &Shelved| match file.fields.get("Built") {
+                Some(built) => Some(built.split(';').take(2).collect::<String>()),
+                None => file.fields.get(Shelved::R_PLATFORM).cloned(),
+            };
             let is_twin = |other: &Shelved| other.artifact.file == file.artifact.file && built(other) == built(file);
             if shelf.find(file.artifact.sha256).is_none() && shelf.files.iter().any(is_twin) {
                 return Err(Error::failed(format!("{} is already published, with other contents", file.artifact.file))

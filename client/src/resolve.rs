@@ -59,7 +59,7 @@ pub fn resolve(
     }
     let site = own.map(Site::read).transpose()?;
     let runtime = if machine.overrides.states_r() { None } else { destinations.runtime()? };
-    let mut host = match runtime {
+    let mut host = match &runtime {
         Some(runtime) => runtime.target(&machine, python.as_ref())?,
         None => machine.target(python.as_ref())?,
     };
@@ -78,6 +78,7 @@ pub fn resolve(
         site: site.as_ref(),
         strategy: Strategy { build, upgrade: scope == Scope::Known, ..Strategy::default() },
         needs: [(name.clone(), destinations.needs(build))].into(),
+        r: runtime.as_ref(),
         toolchain: &|package| probe::toolchain(&builder, package),
         ..Problem::new(&wanted, host, scope, python.as_ref())
     };

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use mlpkg_system::files::quoted;
+use mlpkg_index::hint;
 use serde::Serialize;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -30,8 +30,8 @@ impl Kind {
         }
     }
 
-    /// The arguments that name the environment at `root`, for a hint.
-    pub fn arguments(self, root: &Path) -> String {
-        format!("{} {}", self.flag(), quoted(root))
+    /// What names the environment at `root`, for a hint.
+    pub fn argument(self, root: &Path) -> hint::Argument {
+        hint::option(self.flag().trim_start_matches('-'), root.display())
     }
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use mlpkg_index::hint;
 use serde::Serialize;
 
 /// Enough for the driver to compile a large library's PTX.
@@ -29,11 +30,11 @@ impl LoadCheck {
     }
 
     /// What to do after one has failed.
-    pub fn hint(on_gpu: bool) -> &'static str {
+    pub fn hint(on_gpu: bool) -> String {
         if on_gpu {
-            "if the GPU is only busy, hide it with CUDA_VISIBLE_DEVICES= and name it in the request, as in +cuda-sm61"
-        } else {
-            "--no-deps installs the package alone and unchecked, so that you can look into it"
+            return "if the GPU is only busy, hide it with CUDA_VISIBLE_DEVICES= and name it in the request, as in +cuda-sm61"
+                .to_owned();
         }
+        format!("{} installs the package alone and unchecked, so that you can look into it", hint::switch("no-deps"))
     }
 }

@@ -66,7 +66,7 @@ impl Ecosystem {
         match self {
             Self::Pypi => "pip",
             Self::Conda => "micromamba, mamba or conda",
-            Self::Debian => "apt-get",
+            Self::Debian => "Debian's apt-get",
             Self::Maven => "a Maven (mvn)",
         }
     }

@@ -45,10 +45,11 @@ impl Package {
             for binary in &mut r.binaries {
                 artifacts(&mut binary.artifacts);
             }
-            for source in &mut r.sources {
+            r.sources.retain_mut(|source| {
+                let has_no_files = source.sources.is_empty();
                 sources(&mut source.sources);
-            }
-            r.sources.retain(|source| !source.sources.is_empty());
+                has_no_files || !source.sources.is_empty()
+            });
         }
     }
 

@@ -189,6 +189,10 @@ impl HostOverrides {
     }
 
     pub fn apply_to_toolchain(&self, local: Toolchain) -> Toolchain {
+        let local = match self.os {
+            Some(os) if std::env::consts::OS.parse().ok() != Some(os) => Toolchain::assumed_on(os),
+            _ => local,
+        };
         let nvcc = self.nvcc.map(|version| vec![Nvcc { version, path: Some(PathBuf::new()) }]);
         Toolchain {
             compilers: self.compiler.clone().map_or(local.compilers, |compiler| vec![compiler]),

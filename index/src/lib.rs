@@ -14,6 +14,7 @@
 //! | `cuda` | The compatibility tables, and the driver and kernel rules over them |
 //! | `rocm` | AMD's targets, and the rule over them |
 //! | `resolve` | Request + host + record → a choice, and why the others lost |
+//! | `error`, `hint` | What failed and why; the commands that are offered next |
 //! | `catalog` | The records compiled into the binary |
 //!
 //! The crate is internal to the `mlpkg` binary; `docs/architecture.md` maps the workspace.
@@ -29,6 +30,7 @@ mod digest;
 mod dotted;
 mod error;
 pub mod exports;
+pub mod hint;
 mod host;
 mod host_file;
 mod known;
@@ -68,7 +70,7 @@ pub use known::{KnownDistribution, KnownExports, KnownWheel};
 pub use name::{Name, RelativePath};
 pub use native::{Headers, Native, Word};
 pub use python::{Binding, Edit};
-pub use r::{GpuExample, RBinary, RBinding, RName, RPackage, RSource, RStep};
+pub use r::{GpuExample, RBinary, RBinding, RName, RPackage, RSource, RStep, is_binding_of, platform_of_r};
 pub use recipe::{CondaPin, Placement, Recipe, Source, SourceRoute, Step, VersionFrom};
 pub use record::{Component, ComponentFile, Facts, Java, KernelFile, Package, Platform, Release};
 pub use request::Request;

@@ -56,6 +56,8 @@ pub struct Native {
     pub defines: Vec<Word>,
     /// Other libraries that the headers call into.
     pub links: Vec<Word>,
+    /// Libraries that register their code as they load. A program links to those that the build has, used or not.
+    pub registering: Vec<Word>,
     /// The oldest C++ that the headers compile as, such as 14.
     pub standard: Option<u8>,
 }
@@ -71,6 +73,8 @@ pub struct Headers {
     /// Otherwise it is in the source.
     #[serde(default, skip_serializing_if = "is_default")]
     pub in_wheel: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub optional: bool,
 }
 
 impl Native {

@@ -6,7 +6,24 @@ use pep440_rs::VersionSpecifiers;
 use serde::{Deserialize, Serialize};
 use serde_with::{DeserializeFromStr, SerializeDisplay};
 
-use crate::{Accelerator, Artifact, Error, Facts, Platform, RelativePath, Result, Source, Version, record::is_default};
+use crate::{
+    Accelerator, Artifact, Error, Facts, Os, Platform, RelativePath, Result, Source, Version, record::is_default,
+};
+
+/// Whether an R package of this version goes with that core. R's packagers add a number of their own, as in 2.0.3.1.
+pub fn is_binding_of(version: &str, core: &Version) -> bool {
+    format!("{}.", version.replace('-', ".")).starts_with(&format!("{core}."))
+}
+
+/// The system and processor in R's name for a platform, such as `x86_64-w64-mingw32`.
+pub fn platform_of_r(triple: &str) -> Platform {
+    let systems = [("linux", Os::Linux), ("darwin", Os::MacOs), ("mingw", Os::Windows)];
+    Platform {
+        os: systems.into_iter().find(|(word, _)| triple.contains(word)).map(|(_, os)| os),
+        arch: triple.split('-').next().and_then(|arch| arch.parse().ok()),
+        ..Platform::default()
+    }
+}
 
 /// A name as R's own rules allow it for a package, and so safe as a folder's name and in R code.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, SerializeDisplay, DeserializeFromStr)]
@@ -62,7 +79,8 @@ impl RPackage {
     /// Adds the bindings of `other` as further alternatives.
     pub(crate) fn extend(&mut self, mut other: Self) {
         other.binaries.retain(|binary| !self.binaries.contains(binary));
-        other.sources.retain(|source| self.sources.iter().all(|own| own.version != source.version));
+        let is_alike = |a: &RSource, b: &RSource| a.version == b.version && a.repositories == b.repositories;
+        other.sources.retain(|source| !self.sources.iter().any(|own| is_alike(own, source)));
         self.binaries.append(&mut other.binaries);
         self.sources.append(&mut other.sources);
     }
@@ -102,7 +120,15 @@ pub struct RSource {
     pub requires_r: Option<VersionSpecifiers>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub minutes: Option<u32>,
+    /// With neither these nor `repositories`, it is only for a tree that is given to `--from`.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub sources: Vec<Source>,
+    /// The versions for which it is the source package in R's own repositories. `verified` is of `version` alone.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub repositories: Option<VersionSpecifiers>,
+    /// It lies in the tree that was given to `--from`.
+    #[serde(skip)]
+    pub is_own: bool,
     /// The R package within the source. The steps' paths count from it.
     pub folder: RelativePath,
     /// R packages that only the steps need.
@@ -113,6 +139,15 @@ pub struct RSource {
     pub steps: Vec<RStep>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub on_load: Option<String>,
+}
+
+impl RSource {
+    pub fn serves(&self, core: &Version) -> bool {
+        match &self.repositories {
+            Some(range) => core.is_in(Some(range)),
+            None => self.version == *core,
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

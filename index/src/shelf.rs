@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Artifact, Context, Name, Result, Sha256, WheelFacts, record::is_default, text};
+use crate::{Artifact, Context, Name, Platform, Result, Sha256, WheelFacts, platform_of_r, record::is_default, text};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -64,6 +64,17 @@ impl Shelved {
         let name = name.to_string();
         let version = version.to_string();
         Self { name, version, needs: BTreeSet::new(), fields: BTreeMap::new(), made_from: None, facts: None, artifact }
+    }
+
+    /// The field in which a source package of R says that it holds programs for one platform.
+    pub const R_PLATFORM: &'static str = "Config/mlpkg/platform";
+
+    /// `None` for an R package that serves any.
+    pub fn r_platform(&self) -> Option<Platform> {
+        let built = self.fields.get("Built").and_then(|built| built.split(';').nth(1));
+        let named = self.fields.get(Self::R_PLATFORM).map(String::as_str);
+        let triple = named.or(built)?.trim();
+        (!triple.is_empty()).then(|| platform_of_r(triple))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, collections::BTreeSet, fmt, path::PathBuf};
 
-use crate::{Dotted, Error, Result, cuda::CudaVersion};
+use crate::{Dotted, Error, Os, Result, cuda::CudaVersion};
 
 /// The year of each Visual Studio, its own version, and its first compiler.
 const VISUAL_STUDIOS: [(u32, u32, u32); 5] =
@@ -20,6 +20,8 @@ pub struct Toolchain {
     /// The folder that builds run in.
     pub folder: PathBuf,
     pub free_bytes: Option<u64>,
+    /// The versions of the package's binding that R's repositories have as source.
+    pub r_sources: Option<BTreeSet<String>>,
 }
 
 impl Toolchain {
@@ -33,6 +35,21 @@ impl Toolchain {
             nvcc: versions.into_iter().map(|version| Nvcc { version, path: path.clone() }).collect(),
             compilers: vec![Compiler { family: CompilerFamily::Gcc, version: Dotted::new(&[11]), path }],
             ..Self::default()
+        }
+    }
+
+    /// For a host with another system than this machine's: a plan then names the tools that it must have.
+    pub(crate) fn assumed_on(os: Os) -> Self {
+        let path = Some(PathBuf::new());
+        let compiler = |family, parts: &[u32]| Compiler { family, version: Dotted::new(parts), path: path.clone() };
+        match os {
+            Os::Linux => Self::assumed(),
+            Os::MacOs => Self { compilers: vec![compiler(CompilerFamily::Clang, &[15])], ..Self::default() },
+            Os::Windows => Self {
+                compilers: [30, 20, 10].map(|minor| compiler(CompilerFamily::Msvc, &[19, minor])).to_vec(),
+                nvcc: CudaVersion::known().rev().map(|version| Nvcc { version, path: path.clone() }).collect(),
+                ..Self::default()
+            },
         }
     }
 }

@@ -20,7 +20,8 @@ fn binary(version: &str, r: &str, facts: Value) -> Value {
 }
 
 fn source(version: &str, verified: bool) -> Value {
-    json!({"version": version, "verified": verified, "sources": [], "folder": "R", "requires-r": "<4.5"})
+    let sources = json!([{"git": "file:///demo", "commit": "0".repeat(40)}]);
+    json!({"version": version, "verified": verified, "sources": sources, "folder": "R", "requires-r": "<4.5"})
 }
 
 /// Version 4 has no binding, 3 a binary for R 4.5, 2 a source, and 1 a binary for R 4.2.
@@ -81,6 +82,25 @@ fn what_else_stands_in_the_way_is_named() {
     assert!(outcome(&case, "demo", r()).contains("no C or C++ library"));
     case.needs = Needs::default();
     assert_eq!(outcome(&case, "demo", r()), "4+cpu none");
+}
+
+#[test]
+fn the_repositories_decide_among_the_versions_that_their_steps_serve() {
+    let mut case = for_r(BuildPolicy::Auto);
+    let from_repositories =
+        json!({"version": "2", "repositories": ">=2", "verified": true, "minutes": 2, "folder": "demo"});
+    case.record["r"]["sources"] = json!([from_repositories]);
+    let rows = [
+        (None, "4+cpu build"),
+        (Some(&["3.1", "30.1", "5"][..]), "3+cpu build"),
+        (Some(&["2-1", "3.1"]), "2+cpu build"),
+        (Some(&["1.1"]), "R's repositories have no source package"),
+    ];
+    for (offered, expected) in rows {
+        case.toolchain.r_sources = offered.map(|versions| versions.iter().map(ToString::to_string).collect());
+        let found = outcome(&case, "demo", json!({"r": "4.3.0"}));
+        assert!(found.contains(expected), "{offered:?}: {found}");
+    }
 }
 
 proptest! {

@@ -151,9 +151,12 @@ fn windows_has_its_own_traps() {
 }
 
 #[test]
-fn an_unverified_route_runs_only_when_asked() {
-    let case = buildable(json!({"verified": false}), &["12.6"]);
-    assert_refused(&case, "demo+sm61", json!({}), &["mlpkg install demo+cuda-sm61 --build always"]);
+fn an_unverified_route_of_hours_runs_only_when_asked() {
+    let short = buildable(json!({"verified": false, "recipe": {"minutes": 20}}), &["12.6"]);
+    assert_eq!(short.outcome("demo+sm61", json!({})), "2+cu126-sm61 sm_61");
+    let case = buildable(json!({"verified": false, "recipe": {"minutes": 120}}), &["12.6"]);
+    assert_refused(&case, "demo+sm61", json!({}), &["unverified"]);
+    assert!(case.resolve("demo+sm61", json!({})).hints[0].ends_with("mlpkg install demo+cuda-sm61 --build always"));
     assert_eq!(Case { build: BuildPolicy::Always, ..case }.outcome("demo+sm61", json!({})), "2+cu126-sm61 sm_61");
 }
 

@@ -95,9 +95,19 @@ pub fn maven() -> Result<PathBuf> {
     which::which("mvn").map_err(|_| Error::failed("there is no mvn on PATH").hint("install Maven"))
 }
 
+/// The apt of another distribution has no mirror of Debian's.
+pub fn has_debians_apt() -> bool {
+    let release = std::fs::read_to_string("/etc/os-release").unwrap_or_default();
+    release.lines().any(|line| line == "ID=debian") && which::which("apt-get").is_ok()
+}
+
 pub fn missing() -> BTreeSet<Ecosystem> {
-    let clients = [(Ecosystem::Conda, conda()), (Ecosystem::Maven, maven())];
-    clients.into_iter().filter(|(_, client)| client.is_err()).map(|(ecosystem, _)| ecosystem).collect()
+    let clients = [
+        (Ecosystem::Conda, conda().is_ok()),
+        (Ecosystem::Debian, has_debians_apt()),
+        (Ecosystem::Maven, maven().is_ok()),
+    ];
+    clients.into_iter().filter(|(_, is_there)| !is_there).map(|(ecosystem, _)| ecosystem).collect()
 }
 
 /// The first of an artifact's alternatives that can be downloaded here; or else the first, whose download says why not.

@@ -180,13 +180,7 @@ pub fn matches_any(patterns: &[String], path: impl AsRef<Path>) -> bool {
 
 /// As one word to a shell.
 pub fn quoted(path: &Path) -> String {
-    let path = path.to_string_lossy();
-    if cfg!(windows) {
-        // cmd knows no other quotes than these, and no path holds one.
-        let is_plain = path.chars().all(|c| c.is_alphanumeric() || r":\/._-".contains(c));
-        return if is_plain { path.into_owned() } else { format!("\"{path}\"") };
-    }
-    shlex::try_quote(&path).unwrap_or_else(|_| path.clone()).into_owned()
+    mlpkg_index::hint::shell_word(&path.to_string_lossy())
 }
 
 /// A system file, under `MLPKG_SYSROOT` if that is set.

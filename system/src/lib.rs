@@ -3,7 +3,8 @@
 //! | module | job |
 //! |---|---|
 //! | `host`, `python` | Probes the OS, CPU, driver, GPUs and Python interpreters |
-//! | `loader`, `driver_stub` | Follows needed libraries as each system's loader does; a stub for a missing driver |
+//! | `loader` | Follows needed libraries as each system's loader does |
+//! | `elf_stub`, `driver_stub` | Writes a library with no code; one in the place of a missing driver |
 //! | `files`, `copy`, `access` | Reads, atomic writes and locks; copies; who else may read or change a file |
 //! | `owned` | Deletes only what mlpkg can show that it made |
 //! | `user_file` | Rewrites a file of the user's, and keeps its mode, owner and links |
@@ -20,6 +21,7 @@ pub mod access;
 pub mod clients;
 pub mod copy;
 pub mod driver_stub;
+pub mod elf_stub;
 pub mod files;
 pub mod host;
 pub mod interrupt;

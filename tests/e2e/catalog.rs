@@ -43,7 +43,7 @@ fn an_h100_is_refused_and_offered_the_cpu() {
          - 1.9.1+cu115 [gpu-arch]: no kernels for H100 (sm_90): it has machine code for sm_50, sm_60, sm_70, sm_80, sm_86 and no PTX\n  \
          - 1.9.1+cuda from source [toolchain]: it cannot be built here:\n    \
          * nvcc 11.5 cannot compile for sm_90\n    \
-         * this build is unverified: it has never been run on the real source. To try it: mlpkg install mxnet@1.9+cu115 --build always\n\
+         * this build is long, and unverified: it has never been run on the real source\n\
          hint: to run on the CPU instead: mlpkg install mxnet@1.9+cpu\n"
     );
     let bare = lab.mlpkg("resolve mxnet@1.9 --json").exits(3);
@@ -83,6 +83,31 @@ fn each_doomed_toolchain_is_refused() {
     ];
     for (host, request, cause) in rows {
         lab_for(host).mlpkg(&format!("resolve {request} --build always")).exits(3).says(cause);
+    }
+}
+
+#[test]
+fn a_windows_host_with_r_gets_a_plan_or_the_command_that_gives_one() {
+    let lab = Lab::new();
+    lab.write("windows.json", r#"{"os": "windows", "r": "4.2.3", "gpus": [61], "driver": "496.13"}"#);
+    // It is only looked for.
+    lab.write("conda", "");
+    let rows = [
+        ("mxnet@1.9+cu115-sm61 --r", true, &["Visual Studio 2019", "the CUDA toolkit 11.5", "Rtools"][..]),
+        ("lightgbm+opencl --r", false, &["Rtools"]),
+        ("xgboost --r", false, &["Rtools"]),
+        ("caffe+cuda --prefix sdk", true, &["Visual Studio 20", "the CUDA toolkit 11.", "git"]),
+    ];
+    for (request, is_refused, tools) in rows {
+        let mut line = format!("resolve {request} --host windows.json");
+        if is_refused {
+            let refusal = lab.mlpkg(&line).exits(3);
+            let (_, hinted) = refusal.says("--from DIR").stderr.split_once(": mlpkg ").unwrap();
+            line = hinted.lines().next().unwrap().to_owned();
+        }
+        let plan = lab.ok(&line).stdout;
+        let named = plan.lines().find(|line| line.contains("needs these tools")).unwrap();
+        assert!(tools.iter().all(|tool| named.contains(tool)), "{line}: {plan}");
     }
 }
 

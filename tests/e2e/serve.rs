@@ -140,3 +140,25 @@ fn two_hundred_downloads_fit_in_100_mb_and_outlive_a_shutdown() {
     assert_eq!(server.exit_code(), Some(0));
     lab.mlpkg("registry serve pypi").exits(1).says("not a registry");
 }
+
+#[test]
+fn cran_offers_each_platform_its_own_builds() {
+    let lab = Lab::new();
+    let builds = [("plain", ""), ("native", "x86_64-conda-linux-gnu"), ("native", "aarch64-apple-darwin20")];
+    for (number, (name, platform)) in builds.into_iter().enumerate() {
+        let description = format!("Package: {name}\nVersion: 1.{number}\nBuilt: R 4.5.0; {platform}; 2026; unix\n");
+        lab.write(format!("{name}/DESCRIPTION"), description);
+        lab.command("tar").args(["-czf", "package.tar.gz", name]).exits(0);
+        lab.publish("package.tar.gz");
+    }
+    let server = lab.serve("reg");
+    let versions = |folder: &str| {
+        let index = server.page(&format!("/cran/{folder}/PACKAGES"));
+        Vec::from_iter(index.lines().filter_map(|line| line.strip_prefix("Version: "))).join(" ")
+    };
+    assert_eq!(versions("x86_64-pc-linux-gnu/src/contrib"), "1.0 1.1");
+    assert_eq!(versions("aarch64-apple-darwin23/src/contrib"), "1.0 1.2");
+    assert_eq!(versions("x86_64-w64-mingw32/src/contrib"), "1.0");
+    assert_eq!(versions("src/contrib"), "1.0");
+    assert_eq!(server.ask("GET /cran/x86_64-w64-mingw32/bin/windows/contrib/4.5/PACKAGES", &[]).status, 200);
+}

@@ -24,6 +24,7 @@ mod pages;
 mod r;
 mod r_hooks;
 mod r_profile;
+mod r_sources;
 mod sdk;
 mod secrets;
 mod solving;

@@ -139,11 +139,14 @@ fn a_binding_for_another_r_is_ruled_out_beforehand() {
     lab.write("env/other/DESCRIPTION", "");
     lab.untouched(&mut R::Debian.mlpkg(&lab, "install lightgbm --r-lib env"), 3)
         .says("[r]: the prebuilt R binding is for R 4.5, and this is R 4.2")
-        .says("hint: use R 4.5");
+        .says("R's repositories have no source package")
+        .says("use R 4.5");
     let host = R::Debian.mlpkg(&lab, "host --json").exits(0).json();
     assert_eq!([&host["r_platform"], &host["r_glibcxx"]], ["x86_64-pc-linux-gnu", "3.4.30"]);
     lab.write("host.json", r#"{"gpus": [], "r": "4.5.0", "r_glibcxx": "3.4.30"}"#);
-    lab.mlpkg("resolve lightgbm --r").exits(3).says("GLIBCXX_3.4.33, and the one that this R loads has 3.4.30");
+    lab.mlpkg("resolve lightgbm --r --build never")
+        .exits(3)
+        .says("GLIBCXX_3.4.33, and the one that this R loads has 3.4.30");
 }
 
 #[test]
@@ -189,6 +192,30 @@ fn one_command_gives_r_and_python_one_core() {
     }
 }
 
+#[test]
+#[ignore = "downloads real packages"]
+fn another_version_trains_in_python_under_reticulate_in_either_order() {
+    let cases = [
+        ("lightgbm", "4.7", "lgb.train(list(), lgb.Dataset(x, label = y), 9)", "m.train({}, m.Dataset(x, y), 9)"),
+        ("xgboost", "2.1", "xgb.train(list(), xgb.DMatrix(x, label = y), 9)", "m.train({}, m.DMatrix(x, y), 9)"),
+    ];
+    for (name, version, in_r, in_python) in cases {
+        let lab = lab();
+        R::Conda.mlpkg(&lab, &format!("install {name} --r-lib env")).exits(0);
+        let python = tool("python3.11/bin/python");
+        lab.mlpkg(&format!("install {name}@{version} --python py --create --base-python")).arg(python).exits(0);
+        let in_r = format!("library({name}); x <- matrix(as.numeric(0:199)); y <- sin(x[, 1] / 20); m <- {in_r}");
+        let in_r = format!("{in_r}; stopifnot(sd(predict(m, x)) > 0.1)");
+        let data = "import numpy; x = numpy.arange(200.0).reshape(-1, 1); y = numpy.sin(x[:, 0] / 20)";
+        let code = format!("{data}; import {name} as m; {in_python}; assert m.__version__.startswith('{version}')");
+        let in_python = format!("reticulate::py_run_string({code:?})");
+        for [first, second] in [[&in_r, &in_python], [&in_python, &in_r]] {
+            let mut session = R::Conda.run(&lab, &format!("{first}\n{second}\n{first}"));
+            session.env("RETICULATE_PYTHON", lab.path("py/bin/python")).exits(0);
+        }
+    }
+}
+
 const COUNT_OPERATORS: &str = "library(mxnet); cat(length(mx.operators()) > 1000, 'Convolution' %in% mx.operators())";
 
 fn copy_stand_in(lab: &Lab, to: &str) {
@@ -201,7 +228,6 @@ fn copy_stand_in(lab: &Lab, to: &str) {
 fn mxnets_packaging_steps_work_on_a_stand_in_against_the_cuda_build() {
     let lab = lab();
     let r = R::Debian;
-    r.mlpkg(&lab, "install mxnet@1.9+cu115-sm61 --r-lib env").exits(3).says("unverified").says("--build always");
 
     // MXNet's own spec, with only the source swapped.
     copy_stand_in(&lab, "source");
@@ -214,10 +240,11 @@ fn mxnets_packaging_steps_work_on_a_stand_in_against_the_cuda_build() {
     let source = format!("[[r.source.sources]]\nurl = '{}/source.tar.gz'\nsha256 = '{hash}'\n\n", server.url);
     lab.write("spec/spec.toml", [before, &source, after.split_once("\n\n").unwrap().1].concat());
 
-    let mut install = r.mlpkg(&lab, "install mxnet@1.9+cu115-sm61 --r-lib env --spec spec --build always");
+    let mut install = r.mlpkg(&lab, "install mxnet@1.9+cu115-sm61 --r-lib env --spec spec");
     install
         .env("NO_PROXY", "127.0.0.1")
         .exits(0)
+        .says("are unverified")
         .says("Installed mxnet 1.9.1+cu115")
         .says("ctx = mx.gpu()")
         .says("stand-in for the NVIDIA driver");
@@ -251,6 +278,10 @@ fn a_finished_mxnet_tree_is_rescued_with_its_own_r_package() {
     assert!(!lab.path("env/helper/Meta/stale").exists());
     fs::remove_dir_all(lab.path("tree")).unwrap();
     r.run(&lab, COUNT_OPERATORS).exits(0).says("TRUE TRUE");
+    // A global core would serve a library that does not link to it.
+    lab.write("stranger.c", "int MXGetVersion(int *);\nvoid version(int *v) { MXGetVersion(v); }");
+    lab.command("cc").args(["-shared", "-fPIC", "stranger.c", "-o", "stranger.so"]).exits(0);
+    r.run(&lab, "library(mxnet); dyn.load('stranger.so')").exits(1).says("undefined symbol: MXGetVersion");
 }
 
 #[test]

@@ -52,8 +52,18 @@ fn the_hook_works_from_a_profile_and_before_a_later_mask() {
 const USE_THE_PACKAGE: &str = r#"
     kind <- function(code) class(tryCatch(code, error = identity))[1:2]
     stopifnot(mlpkg::resolve("xgboost", gpu = "sm61")$selected$accelerator == "cuda")
+    printed <- capture.output(print(mlpkg::resolve("xgboost", gpu = "sm61")))
+    stopifnot(length(printed) %in% 1:5, startsWith(printed[1], "xgboost 2.0.3+cu"))
+    planned <- mlpkg::install("xgboost", gpu = "V100", driver = "535.183", dry_run = TRUE)
+    stopifnot(planned$packages[[1]]$accelerator == "cuda", length(capture.output(print(planned))) == 2)
     refusal <- tryCatch(mlpkg::resolve("lightgbm"), mlpkg_nothing_fits = identity)
     stopifnot(refusal$status == 3, grepl("is for R 4.5", conditionMessage(refusal)), length(refusal$result$rejected) > 0)
+    hints <- function(code) tryCatch(code, mlpkg_nothing_fits = function(error) error$result$error$hints)
+    said <- hints(mlpkg::install("xgboost", lib = "env", gpu = "sm30", driver = "470", dry_run = TRUE))
+    stopifnot(!grepl("--", said), !grepl("--", conditionMessage(refusal)))
+    pasted <- eval(str2lang(sub("^to run on the CPU instead: ", "", grep("CPU instead", said, value = TRUE))))
+    stopifnot(pasted$dry_run, pasted$packages[[1]]$accelerator == "cpu", basename(pasted$environment) == "env")
+    stopifnot(any(grepl("1.7.4", mlpkg::run("info", "xgboost"))), kind(mlpkg::run("no-such"))[1] == "mlpkg_usage")
     stopifnot(kind(mlpkg::install("lightgbm")) == c("mlpkg_nothing_fits", "mlpkg_error"))
     stopifnot(kind(mlpkg::install("xgboost+'$(touch ran)"))[1] == "mlpkg_usage", !file.exists("ran"))
     stopifnot(kind(mlpkg::install("xgboost", dry_run = "yes"))[1] == "mlpkg_usage")
@@ -98,4 +108,7 @@ fn the_r_package_passes_its_check_and_drives_the_binary() {
         .env("LC_ALL", "C")
         .exits(0)
         .says("To use the GPU: xgb.train");
+    let mut refused = R::Debian.run(&lab, "mlpkg::install('lightgbm')");
+    let refused = refused.env("MLPKG_PROGRAM", env!("CARGO_BIN_EXE_mlpkg")).exits(1).stderr;
+    assert_eq!(refused.matches("no build of lightgbm").count(), 1, "{refused}");
 }

@@ -110,3 +110,23 @@ fn paths_serve_cmake_for_a_python_environment() {
     lab.command("cmake").args(["--build", "build"]).exits(0);
     assert_eq!(prints(&lab, "build/main"), "dot 20");
 }
+
+#[test]
+#[ignore = "downloads real packages"]
+fn long_libtorch_computes_from_a_prefix_that_can_move() {
+    let program = "#include <torch/torch.h>\n#include <iostream>\nint main() {\n\
+                   auto x = torch::ones({2, 2}, torch::requires_grad()); x.mm(x).sum().backward();\n\
+                   std::cout << x.grad().sum().item<float>() << ' ' << at::hasCUDA(); }";
+    // The older one has the C++ ABI from before C++11.
+    for (request, abi) in [("torch+cpu", 1), ("torch@2.5+cpu", 0)] {
+        let lab = lab();
+        lab.ok(&format!("install {request} --prefix sdk --link-mode hardlink"));
+        lab.ok("paths torch --prefix sdk --format cflags").says(&format!("-D_GLIBCXX_USE_CXX11_ABI={abi}"));
+        assert_eq!(prints(&lab, with_cmake(&lab, "sdk", "Torch", "${TORCH_LIBRARIES}", "", program)), "16 0");
+        move_prefix(&lab);
+        let built = with_cmake(&lab, MOVED, "Torch 2", "torch", "", program);
+        assert_eq!(prints(&lab, built), "16 0");
+        assert_self_contained(&lab, built);
+        lab.command("ldd").arg(built).exits(0).says("libtorch_cuda.so");
+    }
+}

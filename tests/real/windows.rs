@@ -122,3 +122,47 @@ fn long_commands_deep_paths_and_files_in_use() {
     exe(&lab, "uninstall demo --python venv").exits(0);
     assert!(!lab.path("venv/Lib/site-packages/demo").exists() && !lab.path("venv/.mlpkg-work").exists());
 }
+
+/// R for Windows cannot be had, so this links and loads as R would: the core by its path, and then the binding.
+#[test]
+#[ignore = "downloads real packages, and needs Wine"]
+fn long_a_mingw_binding_calls_a_core_of_visual_studios() {
+    let lab = lab();
+    let cases = [
+        (
+            "xgboost==1.7.6",
+            "xgboost/lib/xgboost.dll",
+            "int XGBuildInfo(const char **);",
+            "XGBuildInfo((const char **)&out)",
+        ),
+        (
+            "lightgbm==4.6.0",
+            "lightgbm/bin/lib_lightgbm.dll",
+            "int LGBM_GetMaxThreads(int *);",
+            "LGBM_GetMaxThreads((int *)&out)",
+        ),
+    ];
+    let host = r#"#include <windows.h>
+        int main(int count, char **paths) {
+            if (!LoadLibraryA(paths[1])) return 2;
+            FARPROC call = GetProcAddress(LoadLibraryA(paths[2]), "call");
+            return call ? call() : 3;
+        }"#;
+    lab.write("host.c", host);
+    lab.command("x86_64-w64-mingw32-gcc").args(["host.c", "-o", "host.exe"]).exits(0);
+    for (wheel, core, declaration, call) in cases {
+        let options = ["install", "--quiet", "--no-deps", "--only-binary=:all:", "--platform=win_amd64", "--target=."];
+        lab.command(tool("venv/bin/pip")).args(options).arg(wheel).exits(0);
+        let (folder, file) = core.rsplit_once('/').unwrap();
+        // XGBoost's binding has the very name of its core.
+        let binding = format!("libs/{}.dll", wheel.split_once('=').unwrap().0);
+        lab.write(
+            "libs/binding.c",
+            format!("{declaration} int call() {{ long long out = 0; return {call} || !out; }}"),
+        );
+        let mut link = lab.command("x86_64-w64-mingw32-gcc");
+        link.args(["-shared", "libs/binding.c", "-o", &binding, &format!("-L{folder}"), &format!("-l:{file}")])
+            .exits(0);
+        wine(&lab, "host.exe").args([core, &binding].map(|path| format!("./{path}").replace('/', "\\"))).exits(0);
+    }
+}

@@ -80,6 +80,7 @@ impl Lab {
             .env("MLPKG_HOME", self.path("home"))
             .env("MLPKG_INDEX_PYTORCH", "off")
             .env("MLPKG_HOST", self.path("host.json"))
+            .env("UV_PYTHON_DOWNLOADS", "never")
             .env("R_LIBS_USER", self.path("user-library"))
             .env("R_PROFILE_USER", self.path("profile.R"));
         for name in [

@@ -95,8 +95,10 @@ impl Spec {
                     regex::Regex::new(find).context(|| "an edit's `find` is not valid"),
                 )?;
             }
-            if source.sources.is_empty() {
-                return self.at(table.span().start, Err(Error::usage("its `sources` is empty")));
+            if !source.sources.is_empty() && source.repositories.is_some() {
+                let fault =
+                    Error::usage("it has both `sources` and `repositories`").hint("give each a table of its own");
+                return self.at(table.span().start, Err(fault));
             }
             let file = self.at(table.span().start, source.on_load.as_deref().map(str::parse).transpose())?;
             sources.push(RSource { on_load: self.r_code(file.as_ref())?, ..source.clone() });

@@ -3,6 +3,7 @@
 pub(crate) mod catalog;
 pub(crate) mod project;
 pub(crate) mod registry;
+mod repeated;
 mod requirements;
 
 pub(crate) use requirements::RequirementArgs;
@@ -35,6 +36,9 @@ pub(crate) struct Cli {
     /// Say what is being done, and each program that is run [env: MLPKG_LOG]
     #[arg(long, short, global = true, display_order = 100)]
     pub(crate) verbose: bool,
+    /// The R package is calling. Hints are R code, and so is what --json prints
+    #[arg(long, global = true, hide = true)]
+    pub(crate) for_r: bool,
 }
 
 #[derive(Subcommand)]
@@ -122,7 +126,7 @@ pub(crate) enum Command {
     #[command(name = mlpkg_system::host::PROBE_COMMAND, hide = true)]
     ProbeGpus,
     #[command(name = mlpkg_environment::prefix::LOAD_COMMAND, hide = true)]
-    LoadLibrary { file: PathBuf },
+    LoadLibrary { files: Vec<PathBuf> },
     #[command(name = mlpkg_client::r_hook::PACKAGES_COMMAND, hide = true)]
     RPackages { names: Vec<String> },
 }

@@ -136,6 +136,8 @@ struct RBuild<'a> {
     platform: String,
     requires_r: Option<String>,
     verified: bool,
+    /// The versions whose source is taken from R's repositories.
+    repositories: Option<String>,
 }
 
 impl<'a> RBuild<'a> {
@@ -146,23 +148,33 @@ impl<'a> RBuild<'a> {
             platform: binary.platform.to_string(),
             requires_r: Some(binary.requires_r.to_string()),
             verified: true,
+            repositories: None,
         });
-        binaries.chain(r.sources.iter().map(|source| Self {
+        let sources = r.sources.iter().filter(|source| source.repositories.is_some() || !source.sources.is_empty());
+        binaries.chain(sources.map(|source| Self {
             version: &source.version,
             action: "build",
             platform: "any".to_owned(),
             requires_r: source.requires_r.as_ref().map(ToString::to_string),
             verified: source.verified,
+            repositories: source.repositories.as_ref().map(ToString::to_string),
         }))
     }
 
     fn row(&self) -> [String; 5] {
+        let (how, state) = match (&self.repositories, self.verified) {
+            (Some(_), true) => ("compiled, from R's repositories", format!("unverified, except {}", self.version)),
+            (Some(_), false) => ("compiled, from R's repositories", UNVERIFIED.to_owned()),
+            (None, true) if self.action == "binary" => ("prebuilt", String::new()),
+            (None, true) => ("compiled", String::new()),
+            (None, false) => ("compiled", UNVERIFIED.to_owned()),
+        };
         [
-            self.version.to_string(),
-            if self.action == "build" { "compiled" } else { "prebuilt" }.to_owned(),
+            self.repositories.clone().unwrap_or_else(|| self.version.to_string()),
+            how.to_owned(),
             self.platform.clone(),
             self.requires_r.clone().unwrap_or_default(),
-            if self.verified { "" } else { UNVERIFIED }.to_owned(),
+            state,
         ]
     }
 }

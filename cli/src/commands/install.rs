@@ -85,6 +85,9 @@ fn describe_resolution(resolution: &Resolution) -> Vec<String> {
     };
     let mut lines = vec![format!("{} {} ({}, {how})", choice.name, choice.build(), choice.accelerator)];
     lines.extend(describe_choice(choice).into_iter().chain(describe_closure(choice)).chain(describe_binding(choice)));
+    if !choice.tools.is_empty() {
+        lines.push(format!("  needs these tools: {}", choice.tools.join("; ")));
+    }
     let mut section = |title: &str, items: Vec<String>| {
         lines.extend((!items.is_empty()).then(|| format!("\n{title}")));
         lines.extend(items.iter().map(|item| format!("  {item}")));
@@ -119,6 +122,9 @@ fn describe_ordinary(resolution: &OrdinaryResolution) -> Vec<String> {
 fn describe_binding(choice: &Choice) -> Option<String> {
     let how = match choice.r.as_ref()? {
         RBinding::Binary(_) => "prebuilt, and made to load this build",
+        RBinding::Source(source) if source.repositories.is_some() => {
+            "compiled against this build, from the source package in R's repositories"
+        }
         RBinding::Source(_) => "compiled against this build",
     };
     Some(format!("  R binding: {how}"))

@@ -20,6 +20,7 @@ use clap::CommandFactory;
 use indicatif::HumanBytes;
 use mlpkg_builder::spec::Spec;
 use mlpkg_client::Wanted;
+use mlpkg_environment::prefix;
 use mlpkg_index::{Context, Error, ErrorKind, HostOverrides, Result};
 use mlpkg_sources::{Cache, Home, Sources};
 use mlpkg_system::{Secret, host::Machine, user_file};
@@ -54,7 +55,7 @@ pub(crate) fn run(command: Command, terminal: &Terminal) -> Result<()> {
         Command::Paths(args) => paths::show(args, terminal),
         Command::Hook(command) => hook::run(command, terminal),
         Command::RPackages { names } => hook::r_packages(&names, terminal),
-        Command::LoadLibrary { file } => mlpkg_environment::prefix::load_in_this_process(&file),
+        Command::LoadLibrary { files } => files.iter().try_for_each(|file| prefix::load_in_this_process(file)),
         Command::Cache(command) => cache(&command, terminal),
         Command::Registry(command) => registry::run(command, terminal),
         Command::Mirror(args) => registry::mirror::run(args, terminal),

@@ -64,13 +64,14 @@ impl LocalBuilds {
         let Some(package) = self.records.get_mut(name).map(|own| &mut own.package) else { return };
         let version = package.versions().first().copied().cloned();
         let (Some(version), Some(r)) = (version, &mut package.r) else { return };
-        let usable = r.sources.iter().filter(|source| folder.join(&source.folder).join("DESCRIPTION").is_file());
+        let is_in_tree = |source: &RSource| folder.join(&source.folder).join("DESCRIPTION").is_file();
+        let usable = r.sources.iter().filter(|source| source.repositories.is_none() && is_in_tree(source));
         let closest =
             usable.max_by_key(|source| (source.version.pep440() <= version.pep440(), source.version.pep440()));
         // The steps of another version are a guess, and a binary of this one is not.
         let has_binary = r.binaries.iter().any(|binary| binary.version == version);
         if let Some(source) = closest.filter(|source| source.version == version || !has_binary).cloned() {
-            r.sources = vec![RSource { version, sources: Vec::new(), ..source }];
+            r.sources = vec![RSource { version, sources: Vec::new(), is_own: true, ..source }];
             r.binaries.clear();
             self.own_bindings.insert(name.clone());
         }

@@ -90,6 +90,7 @@ impl Flow<'_> {
             needs,
             strategy: options.strategy(),
             are_gpus_stated: machine.overrides.states_gpus(),
+            r: self.runtime.as_ref(),
             against: options.against.as_ref(),
             ..Problem::new(wanted, host, scope, python)
         })

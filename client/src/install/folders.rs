@@ -12,7 +12,7 @@ use mlpkg_index::{
     resolve::{BuildPolicy, Choice, Needs, Resolution},
 };
 use mlpkg_sources::{Sources, cache::Tree, fetch};
-use mlpkg_system::{host::Machine, python::Interpreter};
+use mlpkg_system::host::Machine;
 
 use super::{
     options::{Installer, Options},
@@ -191,7 +191,7 @@ impl<'a> Folders<'a> {
 
     fn fetch(&self, core: &Core) -> Result<Vec<Tree>> {
         let artifacts = core.resolved.artifacts();
-        let trees = fetch::trees(self.sources, Interpreter::on_path().next().as_ref(), &artifacts)?;
+        let trees = fetch::trees(self.sources, None, &artifacts)?;
         Ok(artifacts.iter().map(|artifact| trees[&artifact.sha256].clone()).collect())
     }
 

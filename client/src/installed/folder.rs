@@ -6,17 +6,22 @@ use mlpkg_environment::{
     Change, Transaction,
     folder::{Folder, Receipt, Stage},
 };
+use mlpkg_index::hint::{self, Command};
 use mlpkg_index::{Error, Name, Result, Sha256, cuda};
 use mlpkg_inspect::is_library;
 use mlpkg_system::{Reporter, files};
 
 use super::{Fault, Listed, Materials, Verified, file_fault, libraries_of};
 
+fn reinstall(request: impl std::fmt::Display, folder: &dyn Folder) -> String {
+    Command::new("install", [request]).with([hint::switch("reinstall")]).with(folder.arguments()).to_string()
+}
+
 /// Each package whose receipt is damaged, with that file and the command that mends it.
 fn damaged(folder: &dyn Folder) -> Result<Vec<Fault>> {
     let fault = |receipt: PathBuf| {
         let package: Name = files::file_name(files::parent(&receipt)).parse().ok()?;
-        let fix = format!("mlpkg install {package} --reinstall {}", folder.arguments());
+        let fix = reinstall(&package, folder);
         Some(Fault::damaged_receipt(package, receipt, fix))
     };
     Ok(folder.damaged_receipts()?.into_iter().filter_map(fault).collect())
@@ -55,7 +60,7 @@ pub(crate) fn named(folder: &dyn Folder, names: &[Name]) -> Result<Vec<Receipt>>
             return Err(Error::failed(fault.detail).hint(fault.fix));
         }
         return Err(Error::failed(format!("mlpkg has not installed {name} in {}", folder.root().display()))
-            .hint(format!("`mlpkg list {}` shows what it has", folder.arguments())));
+            .hint(format!("`{}` shows what it has", Command::new("list", [""; 0]).with(folder.arguments()))));
     }
     receipts.retain(|receipt| names.is_empty() || names.contains(&receipt.package.name));
     Ok(receipts)
@@ -79,8 +84,7 @@ pub(super) fn verify(folder: &dyn Folder, names: &[Name], verified: &mut Verifie
     }
     for receipt in named(folder, names)? {
         let package = &receipt.package.name;
-        let target = folder.arguments();
-        let fix = format!("mlpkg install {package}@{} --reinstall {target}", receipt.package.release.build());
+        let fix = reinstall(format!("{package}@{}", receipt.package.release.build()), folder);
         let mut report = |kind, file, detail| {
             verified.faults.push(Fault { kind, package: package.clone(), file, detail, fix: fix.clone() });
         };
@@ -96,8 +100,8 @@ pub(super) fn verify(folder: &dyn Folder, names: &[Name], verified: &mut Verifie
             report("missing-library", Some(user), detail);
         }
         if let Some(detail) = folder.objection(&receipt) {
-            let fix =
-                format!("name the R that it is for with --rscript, or for this one: mlpkg install {package} {target}");
+            let install = Command::new("install", [package]).with(folder.arguments());
+            let fix = format!("use the R that it is for, or for this one: {install}");
             verified.faults.push(Fault { kind: "requirement", package: package.clone(), file: None, detail, fix });
         }
         verified.packages += 1;

@@ -36,7 +36,7 @@ fn package_name(distribution: &Distribution) -> &Name {
 }
 
 fn damage(distribution: &Distribution, interpreter: &Interpreter) -> Option<Fault> {
-    let fix = format!("mlpkg install --reinstall {}", Kind::Python.arguments(&interpreter.prefix));
+    let fix = format!("mlpkg install --reinstall {}", Kind::Python.argument(&interpreter.prefix));
     let receipt = distribution.path.join(Receipt::FILE);
     distribution.has_damaged_receipt.then(|| Fault::damaged_receipt(distribution.name.clone(), receipt, fix))
 }
@@ -155,7 +155,7 @@ pub(super) fn verify(
         names => names.iter().map(|name| installed_by_mlpkg(&site, name)).collect::<Result<_>>()?,
     };
     let environment = site.environment()?;
-    let target = Kind::Python.arguments(&interpreter.prefix);
+    let target = Kind::Python.argument(&interpreter.prefix);
     let host = machine_for(machine, &interpreter.prefix, sources.reporter)?.target(Some(&interpreter))?;
     let mut verified = Verified { packages: chosen.len(), files: 0, faults: Vec::new() };
     let bindings = chosen.iter().filter_map(|found| found.resolved()?.release.python.as_ref());

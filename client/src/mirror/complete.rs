@@ -11,7 +11,7 @@ use mlpkg_index::{
 };
 use mlpkg_inspect::Wheel;
 use mlpkg_sources::{Sources, cache::Tree, fetch};
-use mlpkg_system::{clients, files::as_blob, python::Interpreter};
+use mlpkg_system::{clients, files::as_blob};
 
 use super::wheels;
 
@@ -86,7 +86,9 @@ impl Completion {
         let python =
             if let Side::Python(python) = &self.side { Some((python, &self.resolved.release.python)) } else { None };
         let parts: Vec<_> = self.parts().iter().map(|file| file.sha256).collect();
-        Ok(format!("completed {} {}", self.resolved.title(), Sha256::of(serde_json::to_vec(&(parts, python))?)))
+        // An R package that was completed with a global core is made again.
+        let core = if matches!(self.side, Side::R(_)) { " with a private core" } else { "" };
+        Ok(format!("completed {}{core} {}", self.resolved.title(), Sha256::of(serde_json::to_vec(&(parts, python))?)))
     }
 
     /// Writes it into `folder`.
@@ -96,7 +98,7 @@ impl Completion {
         sources.reporter.status(&format!("Packing {} for plain {installer}", resolved.title()));
         let make = || {
             let artifacts = self.files();
-            let trees = fetch::trees(sources, Interpreter::on_path().next().as_ref(), &artifacts)?;
+            let trees = fetch::trees(sources, None, &artifacts)?;
             let trees: Vec<&Tree> = artifacts.iter().map(|file| &trees[&file.sha256]).collect();
             match &self.side {
                 Side::Python(python) => wheel(sources, resolved, &trees, python.as_ref(), folder)

@@ -21,7 +21,7 @@ fn named_part(package: &Package, requests: &[&Request]) -> Package {
     native.retain(|native| versions.iter().any(|version| version.is_in(native.versions.as_ref())));
     if let Some(r) = r {
         r.binaries.retain(|binary| versions.contains(&binary.version));
-        r.sources.retain(|source| versions.contains(&source.version));
+        r.sources.retain(|source| versions.iter().any(|version| source.serves(version)));
     }
     part
 }

@@ -20,7 +20,13 @@ use mlpkg_sources::{
     fetch,
     indexes::{self, Found},
 };
-use mlpkg_system::{clients, files::as_blob, host::Machine, network, owned, python::Interpreter};
+use mlpkg_system::{
+    clients,
+    files::{self, as_blob},
+    host::Machine,
+    network, owned,
+    python::Interpreter,
+};
 use pep508_rs::Requirement;
 use tempfile::TempDir;
 
@@ -82,13 +88,13 @@ pub(super) fn gather(sources: &Sources<'_>, wanted: &Wanted, keys: &Keys, option
     if let Some(file) = &options.lock {
         super::locked::add(sources, &mut gatherer.load, existing, file)?;
     }
-    for wheel in options.carry.iter().filter(|path| path.extension().is_some_and(|kind| kind == "whl")) {
-        let file = wheels::describe(wheel)?;
-        gatherer.load.shelve(
-            ShelfKind::Python,
-            format!("carried {}", file.artifact.file),
-            vec![(file, Some(wheel.clone()))],
-        );
+    for path in &options.carry {
+        let (kind, file) = match files::file_name(path) {
+            name if name.ends_with(".whl") => (ShelfKind::Python, wheels::describe(path)?),
+            name if name.ends_with(".tar.gz") => (ShelfKind::R, r::archive::describe(path, as_blob(path)?)?),
+            _ => continue,
+        };
+        gatherer.load.shelve(kind, format!("carried {}", files::file_name(path)), vec![(file, Some(path.clone()))]);
     }
     gatherer.load.add_uv(sources, existing, gatherer.python)?;
     let mut sizes = gatherer.load.transfer(sources, options)?;
@@ -123,6 +129,7 @@ impl Gatherer<'_> {
             described,
             host,
             python: self.python,
+            r: self.runtime.clone(),
             earlier: Some(earlier),
             with_sources,
         };
@@ -181,10 +188,14 @@ impl Gatherer<'_> {
         let Some(Found { package, .. }) = indexes::find(self.sources, &request.name)? else {
             return Ok(vec![Kind::Python]);
         };
+        // A wheel with its headers serves a prefix too, and a solve for that alone could take gigabytes of another.
+        let mut headers = package.native.iter().flat_map(|part| &part.headers).peekable();
+        let wheel_will_do = headers.peek().is_some() && headers.all(|headers| headers.in_wheel);
+        let is_prefix_apart = !wheel_will_do || !self.options.targets.is_empty();
         let offered = [
             (Kind::Python, package.has_python()),
             (Kind::R, package.r.is_some() && host.r.is_some()),
-            (Kind::Prefix, package.suits_prefix()),
+            (Kind::Prefix, package.suits_prefix() && is_prefix_apart),
         ];
         let named = &self.options.targets;
         let kinds =
@@ -257,7 +268,9 @@ impl Gatherer<'_> {
             Action::Build(plan) => self.add_build(solver, plan).map(|()| (&plan.route.python, None))?,
         };
         let native = Native::merge(&package.native, &choice.version, |_| false)?;
-        if kind != Kind::Python && binding.is_some() && native.headers.iter().any(|headers| !headers.in_wheel) {
+        let has_headers = matches!(&choice.r, Some(RBinding::Source(source)) if source.repositories.is_some())
+            || native.headers.iter().all(|headers| headers.in_wheel);
+        if kind != Kind::Python && binding.is_some() && !has_headers {
             self.add_source(&native.sources)?;
         }
         if let Some((r, binding)) = package.r.as_ref().zip(choice.r.as_ref()) {
@@ -373,6 +386,7 @@ impl Gatherer<'_> {
                 }
                 &binary.version
             }
+            RBinding::Source(source) if source.repositories.is_some() => &source.version,
             RBinding::Source(source) => self.add_source(&source.sources).map(|()| &source.version)?,
         };
         let question = format!(
@@ -389,18 +403,26 @@ impl Gatherer<'_> {
             })?;
             let sources = own.sources;
             let folder = own.new_folder()?;
+            let mut archives = Vec::new();
             let (description, tools) = match binding {
                 RBinding::Binary(binary) => (
                     sources.cache()?.path_of(&r::prebuilt(sources, &r.package, binary)?.files[&"DESCRIPTION".parse()?]),
                     None,
                 ),
                 RBinding::Source(source) => {
-                    fetch::source_tree(sources, &source.sources, own.python, &folder)?;
+                    if source.repositories.is_some() {
+                        let archive = runtime.source_package(sources, &r.package, version, &own.new_folder()?)?;
+                        let tree = r::source_package::unpack(sources, &archive)?;
+                        sources.cache()?.place_tree(&tree, |path| Ok(folder.join(path)))?;
+                        archives.push(archive);
+                    } else {
+                        fetch::source_tree(sources, &source.sources, own.python, &folder)?;
+                    }
                     (folder.join(&source.folder).join("DESCRIPTION"), Some(&source.tools[..]))
                 }
             };
-            let archives =
-                runtime.gather(sources, Needer { description: &description, tools }, host, &own.new_folder()?)?;
+            let needer = Needer { description: &description, tools };
+            archives.extend(runtime.gather(sources, needer, host, &own.new_folder()?)?);
             archives.into_iter().map(|path| Ok((r::archive::describe(&path, as_blob(&path)?)?, Some(path)))).collect()
         });
         asked.context(|| "cannot gather the R packages that it needs")

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use mlpkg_builder::{Builder, probe};
-use mlpkg_environment::Kind;
+use mlpkg_environment::{Kind, r::Runtime};
 use mlpkg_index::{
     Error, Host, HostOverrides, Nvcc, Package, Result, Shelf, Toolchain,
     cuda::CudaVersion,
@@ -20,6 +20,7 @@ pub(super) struct HostSolver<'a> {
     pub(super) described: &'a HostOverrides,
     pub(super) host: Host,
     pub(super) python: Option<&'a Interpreter>,
+    pub(super) r: Option<Runtime>,
     /// The ordinary packages that the mirror has. They stay, unless it is to be upgraded.
     pub(super) earlier: Option<&'a Shelf>,
     pub(super) with_sources: bool,
@@ -47,6 +48,7 @@ impl HostSolver<'_> {
             toolchain: &toolchain,
             earlier_files: self.earlier,
             keeps_sources: true,
+            r: self.r.as_ref(),
             ..Problem::new(wanted, host, scope, self.python)
         };
         problem.strategy.build = build;

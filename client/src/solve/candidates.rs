@@ -58,11 +58,13 @@ impl Judge {
             None if problem.keeps_sources && found.package.has_default_routes() => BuildPolicy::Auto,
             None => build,
         };
+        let r = problem.r.zip(found.package.r.as_ref());
+        let r_sources = r.and_then(|(runtime, r)| runtime.known_source_versions(&r.package));
         Ok(Self {
             host: problem.host.clone(),
             missing_clients: clients::missing(),
             build,
-            toolchain: (problem.toolchain)(&found.package)?,
+            toolchain: Toolchain { r_sources, ..(problem.toolchain)(&found.package)? },
             needs: problem.needs.get(name).copied().unwrap_or_default(),
         })
     }

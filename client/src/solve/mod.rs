@@ -15,6 +15,7 @@
 //! | `measure`, `judging` | A release that its record lacks; the wheels that have no record |
 //! | `vendor`, `brought` | The builds on a vendor's own indexes; those that the user has brought |
 //! | `extensions`, `projects` | The source archives that the default recipe builds; the paths and URLs that it builds |
+//! | `r_sources` | Which bindings R's repositories have |
 //! | `explain`, `files`, `assemble` | Why nothing fits, or a package was held back; the file of each release; the `Solution` |
 
 mod assemble;
@@ -34,6 +35,7 @@ mod picks;
 mod problem;
 pub(crate) mod projects;
 mod query;
+mod r_sources;
 mod records;
 mod roots;
 mod search;

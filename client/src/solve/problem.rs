@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use mlpkg_environment::{ResolvedPackage, python::Site};
+use mlpkg_environment::{ResolvedPackage, python::Site, r::Runtime};
 use mlpkg_index::{
     Host, Name, Package, Request, Result, Shelf, Toolchain,
     resolve::{BuildPolicy, Environment, Needs},
@@ -49,6 +49,8 @@ pub(crate) struct Problem<'a> {
     pub(crate) are_gpus_stated: bool,
     /// What each named build must serve besides Python.
     pub(crate) needs: BTreeMap<Name, Needs>,
+    /// For asking R's repositories which bindings they have. With none, they are taken to have any.
+    pub(crate) r: Option<&'a Runtime>,
     /// The framework to build an add-on against.
     pub(crate) against: Option<&'a Request>,
     /// Records in the place of the indexes' own: a finished build, or the user's own tree.
@@ -79,6 +81,7 @@ impl<'a> Problem<'a> {
             keeps_sources: false,
             are_gpus_stated: false,
             needs: BTreeMap::new(),
+            r: None,
             against: None,
             records: BTreeMap::new(),
             earlier_builds: Vec::new(),

@@ -24,6 +24,7 @@ use super::{
     picks::{Pick, Picks},
     problem::{Problem, Scope},
     query::{Round, Tiers},
+    r_sources,
     records::Records,
     roots::Roots,
     solution::Solved,
@@ -37,6 +38,15 @@ const MAX_ROUNDS: usize = 64;
 const MAX_MEASURED: (usize, u64) = (3, 4 << 30);
 
 pub(crate) fn solve(sources: &Sources<'_>, problem: &Problem<'_>) -> Result<Solved> {
+    loop {
+        let solved = solve_with_what_is_known(sources, problem)?;
+        if !r_sources::learn(sources, problem, &solved)? {
+            return Ok(solved);
+        }
+    }
+}
+
+fn solve_with_what_is_known(sources: &Sources<'_>, problem: &Problem<'_>) -> Result<Solved> {
     if problem.scope == Scope::Cores {
         return assemble::cores(sources, problem);
     }

@@ -9,7 +9,7 @@ use std::{
 };
 
 use fs_err as fs;
-use mlpkg_index::{Accelerator, Context, RBinding, RPackage, RelativePath, Result};
+use mlpkg_index::{Accelerator, Context, RBinding, RPackage, RelativePath, Result, hint};
 use mlpkg_sources::{Sources, cache::Tree};
 use mlpkg_system::{files, loader::Loader};
 
@@ -83,8 +83,8 @@ pub trait Folder {
     fn loader(&self) -> Loader;
 
     /// The arguments that name it, for a hint.
-    fn arguments(&self) -> String {
-        self.kind().arguments(self.root())
+    fn arguments(&self) -> Vec<hint::Argument> {
+        vec![self.kind().argument(self.root())]
     }
 
     /// Why an installed package does not load here any more, apart from its files.

@@ -6,7 +6,7 @@ use std::{
 };
 
 use fs_err as fs;
-use mlpkg_index::{Accelerator, Error, Result};
+use mlpkg_index::{Accelerator, Error, Result, hint};
 use mlpkg_inspect::is_library;
 use mlpkg_sources::Cache;
 use mlpkg_system::{Reporter, driver_stub, files::file_name, host::Machine};
@@ -55,7 +55,7 @@ impl<'a> Stage<'a> {
         if self.folder.damaged_receipts()?.contains(&self.folder.root().join(&receipt.path)) {
             if !may_mend {
                 return Err(Error::nothing_fits(format!("its receipt, {}, is damaged", receipt.path))
-                    .hint("--reinstall writes over its files"));
+                    .hint(format!("{} writes over its files", hint::switch("reinstall"))));
             }
             for path in receipt.paths().filter(|path| !self.receipts.iter().any(|other| other.files.contains_key(path)))
             {

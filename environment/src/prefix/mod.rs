@@ -69,12 +69,12 @@ impl Folder for Prefix {
             return java::load(&jdk, java, &layout.interface, trial);
         }
         let mut command = Command::new(std::env::current_exe()?);
-        let core = layout.interface.libraries.first().map(|core| trial.stage.join(core));
+        let libraries = Vec::from_iter(layout.interface.libraries.iter().map(|path| trial.stage.join(path)));
         // Windows looks for what a DLL needs in the working folder, and not beside the DLL.
-        for folder in core.iter().filter_map(|core| core.parent()) {
+        if let Some(folder) = libraries.first().and_then(|core| core.parent()) {
             command.current_dir(folder);
         }
-        command.arg(LOAD_COMMAND).args(core);
+        command.arg(LOAD_COMMAND).args(&libraries);
         command.envs(trial.stubs.map(|folders| ("LD_LIBRARY_PATH", folders)));
         process::run(&mut command, Some(TIME_LIMIT), || {})?.success().context(|| "its library does not load")?;
         Ok(false)

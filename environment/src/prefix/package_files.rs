@@ -20,20 +20,32 @@ pub(super) fn write(
         interface.compile_flags("${prefix}").join(" "),
         interface.link_flags("${prefix}", "${prefix}").join(" "),
     );
+    let imported = target(&format!("{name}::{configuration}"), native, interface);
     Ok(vec![
         (in_cmake(&format!("{name}-config.cmake")), include_str!("config.cmake").replace("@NAME@", name)),
         (in_cmake(&format!("{name}-config-version.cmake")), include_str!("config-version.cmake").to_owned()),
-        (in_cmake(&format!("{configuration}.cmake")), target(&format!("{name}::{configuration}"), native, interface)),
+        (in_cmake(&format!("{configuration}.cmake")), imported + &variables(name, interface)),
         (in_cmake(&format!("{configuration}-version.txt")), format!("{version}\n")),
         (format!("lib/pkgconfig/{name}{suffix}.pc"), pkg_config),
     ])
 }
 
+/// Many projects take these in the place of a target.
+fn variables(name: &str, interface: &Interface) -> String {
+    let upper = name.to_uppercase().replace('-', "_");
+    let include = text::join(interface.include.iter().map(|path| format!("${{_mlpkg_prefix}}/{path}")), ";");
+    format!(
+        "set({upper}_FOUND TRUE)\nset({upper}_INSTALL_PREFIX \"${{_mlpkg_prefix}}\")\n\
+         set({upper}_INCLUDE_DIRS \"{include}\")\nset({upper}_LIBRARIES {name}::{name})\n"
+    )
+}
+
 fn target(target: &str, native: &Native, interface: &Interface) -> String {
     let in_prefix = |path| format!("${{_mlpkg_prefix}}/{path}");
-    let mut libraries = interface.libraries.iter().map(in_prefix);
+    let linked = if interface.import_libraries.is_empty() { &interface.libraries } else { &interface.import_libraries };
+    let libraries = linked.iter().skip(1).map(in_prefix);
     let properties = [
-        ("IMPORTED_LOCATION", libraries.next().unwrap_or_default()),
+        ("IMPORTED_LOCATION", interface.libraries.first().map(in_prefix).unwrap_or_default()),
         ("IMPORTED_IMPLIB", interface.import_libraries.first().map(in_prefix).unwrap_or_default()),
         // Without this, a program would hold the library's whole path.
         ("IMPORTED_NO_SONAME", if interface.has_soname { "" } else { "TRUE" }.to_owned()),
@@ -44,7 +56,7 @@ fn target(target: &str, native: &Native, interface: &Interface) -> String {
             "INTERFACE_LINK_LIBRARIES",
             text::join(libraries.chain(interface.system_libraries.iter().map(Word::to_string)), ";"),
         ),
-        ("INTERFACE_LINK_OPTIONS", text::join(interface.link_options(), "")),
+        ("INTERFACE_LINK_OPTIONS", text::join(interface.link_options(), ";")),
     ];
     let properties =
         properties.iter().filter(|(_, value)| !value.is_empty()).map(|(key, value)| format!("\n    {key} \"{value}\""));

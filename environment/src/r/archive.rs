@@ -63,7 +63,7 @@ pub fn describe(path: &Path, artifact: Artifact) -> Result<Shelved> {
     let description = description.ok_or_else(|| Error::failed("it has no DESCRIPTION, so it is not an R package"))?;
     let (name, version, file) = identify(&description)?;
     let mut shelved = Shelved::new(name, version, Artifact { file: file.parse()?, ..artifact });
-    let fields = ["Depends", "Imports", "LinkingTo", "OS_type", "Built"].into_iter();
+    let fields = ["Depends", "Imports", "LinkingTo", "OS_type", "Built", Shelved::R_PLATFORM].into_iter();
     shelved.fields = fields.filter_map(|key| Some((key.to_owned(), field(&description, key)?))).collect();
     if let Some(built) = shelved.fields.get("Built").cloned() {
         // R's installer knows nothing of installed packages in a source repository, so these keep it to the right R.

@@ -1,13 +1,15 @@
 //! Prebuilt bindings: measuring those that a spec pins, and joining one to its core.
 
-use mlpkg_index::{Context, Error, Os, Platform, RBinary, RName, RPackage, RelativePath, Result, Version};
+use std::env::consts::ARCH;
+
+use mlpkg_index::{Context, Error, RBinary, RName, RPackage, Result, Version, is_binding_of, platform_of_r};
 use mlpkg_inspect::{Depth, is_library};
 use mlpkg_sources::{Cache, Sources, cache::Tree, fetch};
 use mlpkg_system::{clients, loader::read_binary};
 
 use super::{
     archive::{built_for, field},
-    preloaded,
+    core_loading::load_core_first,
 };
 use crate::sdk::Sdk;
 
@@ -31,49 +33,28 @@ pub fn completed(sources: &Sources<'_>, r: &RPackage, binary: &RBinary, sdk: &Sd
     let name = r.package.as_str();
     let mut package = prebuilt(sources, &r.package, binary)?;
     let (core_files, interface) = sdk.flattened(name, r.library_dir.as_str())?;
-    load_core_first(sources.cache()?, &mut package, name, |loader| {
-        preloaded(loader, &interface, true, binary.on_load.as_deref())
-    })?;
+    let arch = binary.platform.arch.clone().map_or_else(|| ARCH.parse(), Ok)?;
+    load_core_first(sources.cache()?, &mut package, name, &arch, &interface, binary.on_load.as_deref())?;
     package.graft("", &core_files.within(name))?;
     Ok(package)
-}
-
-pub(super) fn load_core_first(
-    cache: &Cache,
-    package: &mut Tree,
-    name: &str,
-    change: impl FnOnce(&[u8]) -> Vec<u8>,
-) -> Result<()> {
-    let loader: RelativePath = format!("R/{name}").parse()?;
-    let old = package.files.get(&loader).map(|file| cache.read(file)).transpose()?.unwrap_or_default();
-    package.files.insert(loader, cache.store_text(change(&old))?);
-    Ok(())
 }
 
 pub fn measure(cache: &Cache, package: &Tree, version: Version) -> Result<RBinary> {
     let description = cache.read(&package.files[&"DESCRIPTION".parse()?])?;
     let field = |name| field(&description, name).ok_or_else(|| Error::failed(format!("its DESCRIPTION has no {name}")));
-    // R's packagers add a number of their own, as in 2.0.3.1.
-    let own = field("Version")?.replace('-', ".");
-    if !format!("{own}.").starts_with(&format!("{version}.")) {
+    let own = field("Version")?;
+    if !is_binding_of(&own, &version) {
         return Err(Error::usage(format!("it is version {own}, and a binding must match its core, {version}")));
     }
     let built = field("Built").hint("pin an installed package, as `R CMD INSTALL --build` makes")?;
     let (r, triple) = built_for(&built)?;
-    let os = [("linux", Os::Linux), ("darwin", Os::MacOs), ("mingw", Os::Windows)]
-        .into_iter()
-        .find(|(word, _)| triple.contains(word));
     let mut binaries = Vec::new();
     for (path, file) in package.files.iter().filter(|(path, _)| is_library(path.file_name())) {
         binaries.extend(read_binary(&cache.path_of(file), Depth::Linking)?.map(|binary| (path.to_string(), binary)));
     }
     Ok(RBinary {
         version,
-        platform: Platform {
-            os: os.map(|(_, os)| os),
-            arch: triple.split('-').next().and_then(|arch| arch.parse().ok()),
-            ..Platform::default()
-        },
+        platform: platform_of_r(triple),
         requires_r: format!("=={}.{}.*", r.part(0), r.part(1)).parse()?,
         facts: mlpkg_inspect::summarize(&binaries),
         on_load: None,

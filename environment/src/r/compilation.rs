@@ -13,6 +13,8 @@ pub struct Compilation<'a> {
     pub core: &'a Core,
     pub package: &'a RName,
     pub source: &'a RSource,
+    /// Where that lies, if it pins no file: in the user's own tree, or as it came from R's repositories.
+    pub own_source: Option<&'a Path>,
     /// As they will lie in the library.
     pub core_files: &'a Tree,
     pub interface: &'a Interface,

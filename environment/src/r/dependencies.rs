@@ -27,7 +27,7 @@ fn flag(is_set: bool) -> &'static str {
 }
 
 fn run(command: &mut Client, script: &str) -> Result<Vec<(String, String)>> {
-    ask(command, &[include_str!("scripts/needs.R"), script].concat())
+    ask(command, &[include_str!("scripts/repositories.R"), include_str!("scripts/needs.R"), script].concat())
 }
 
 impl Runtime {

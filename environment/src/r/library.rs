@@ -1,9 +1,12 @@
 //! An R library. A package there is its binding, with the core and the headers inside its folder.
 
-use std::path::{Path, PathBuf};
+use std::{
+    env::consts::ARCH,
+    path::{Path, PathBuf},
+};
 
 use fs_err as fs;
-use mlpkg_index::{Accelerator, Context, Error, RBinding, RName, RPackage, RelativePath, Result};
+use mlpkg_index::{Accelerator, Context, Error, RBinding, RName, RPackage, Result, hint};
 use mlpkg_sources::{
     Sources,
     cache::{Tree, folder_of},
@@ -17,13 +20,14 @@ use mlpkg_system::{
 use super::{
     Needer, Runtime, archive, binary,
     compilation::{BindingCompiler, Compilation},
-    runtime,
+    core_loading::load_core_first,
+    runtime, source_package,
 };
 use crate::{
     Change, Kind,
     folder::{Core, Folder, Layout, RBuild, Receipt, Trial},
     load_check::TIME_LIMIT,
-    sdk::Interface,
+    sdk::Sdk,
 };
 
 /// Where apt, dnf and their like keep R's packages.
@@ -35,18 +39,8 @@ pub struct Library<'a> {
     root: PathBuf,
 }
 
-/// The text of a package's `R/NAME`, which R runs first as it loads the package, made to load the core before all else.
-///
-/// A prebuilt binding has a core of its own compiled in. Loaded globally, mlpkg's takes its calls.
-pub fn preloaded(loader: &[u8], interface: &Interface, is_global: bool, on_load: Option<&str>) -> Vec<u8> {
-    let core = interface.libraries.first().map_or("", RelativePath::as_str);
-    let local = if is_global { "FALSE" } else { "TRUE" };
-    let before = format!(
-        "# Added by mlpkg: loads the library that this package computes with.\nlocal({{\n    \
-         core <- file.path(loadingNamespaceInfo()$libname, \"{core}\")\n    \
-         dyn.load(core, local = {local}, DLLpath = dirname(core))\n}})\n"
-    );
-    [before.as_bytes(), loader, b"\n", on_load.unwrap_or_default().as_bytes()].concat()
+fn new_library() -> hint::Argument {
+    hint::option("r-lib", "DIR")
 }
 
 fn r_of(core: &Core) -> Result<&(RPackage, RBinding)> {
@@ -56,8 +50,8 @@ fn r_of(core: &Core) -> Result<&(RPackage, RBinding)> {
 impl<'a> Library<'a> {
     pub fn new(runtime: Runtime, named: Option<&Path>, compiler: Option<&'a dyn BindingCompiler>) -> Result<Self> {
         let root = named.filter(|folder| !runtime::is_project(folder)).or(runtime.default_library.as_deref());
-        let root =
-            root.ok_or_else(|| Error::usage("this R has no user library").hint("name a library with --r-lib DIR"))?;
+        let root = root
+            .ok_or_else(|| Error::usage("this R has no user library").hint(format!("name one: {}", new_library())))?;
         Ok(Self { compiler, root: std::path::absolute(root)?, runtime })
     }
 
@@ -119,12 +113,12 @@ impl<'a> Library<'a> {
                     "{} is the source of an R package, not an installed one",
                     folder.display()
                 ))
-                .hint("give --r-lib a library, such as a new folder"));
+                .hint(format!("name a library, such as a new directory: {}", new_library())));
             } else {
                 return Ok(());
             };
         Err(Error::nothing_fits(format!("{} belongs to {owner}", folder.display()))
-            .hint(format!("{cure}, or use a library of your own: --r, or --r-lib DIR")))
+            .hint(format!("{cure}, or use a library of your own: {}", new_library())))
     }
 }
 
@@ -145,8 +139,8 @@ impl Folder for Library<'_> {
         self.runtime.loader()
     }
 
-    fn arguments(&self) -> String {
-        Kind::R.arguments(&self.root) + &self.runtime.arguments()
+    fn arguments(&self) -> Vec<hint::Argument> {
+        [Kind::R.argument(&self.root)].into_iter().chain(self.runtime.argument()).collect()
     }
 
     fn objection(&self, receipt: &Receipt) -> Option<String> {
@@ -162,9 +156,23 @@ impl Folder for Library<'_> {
     }
 
     fn lay_out(&self, sources: &Sources<'_>, core: &Core, trees: &[Tree], stage: &Path) -> Result<Layout> {
-        let ((r, binding), cache, sdk) = (r_of(core)?, sources.cache()?, &core.sdk(sources, trees)?);
+        let (r, binding) = r_of(core)?;
+        let cache = sources.cache()?;
         let name = r.package.as_str();
         let scratch = cache.scratch()?;
+        let unpacked = cache.scratch()?;
+        let mut own_source = core.own_folder.as_deref();
+        let sdk = match binding {
+            RBinding::Source(source) if source.repositories.is_some() => {
+                let archive = self.runtime.source_package(sources, &r.package, &source.version, scratch.path())?;
+                cache.place_tree(&source_package::unpack(sources, &archive)?, |path| Ok(unpacked.path().join(path)))?;
+                own_source = Some(unpacked.path());
+                // It has the core's headers, which PyPI would give only to a Python.
+                let headers = unpacked.path().join(&source.folder).join("src");
+                Sdk::assemble(sources, &core.resolved, &Vec::from_iter(trees), Some(&headers))?
+            }
+            _ => core.sdk(sources, trees)?,
+        };
         // R keeps compiled code under `libs` by sub-architecture.
         let sub_architecture = if r.library_dir.as_str() == "libs" { &self.runtime.sub_architecture } else { "" };
         let (core_files, interface) = sdk.flattened(name, &format!("{}/{sub_architecture}", r.library_dir))?;
@@ -192,6 +200,7 @@ impl Folder for Library<'_> {
                     core,
                     package: &r.package,
                     source,
+                    own_source,
                     core_files: &core_files,
                     interface: &interface,
                     libraries: &libraries,
@@ -201,9 +210,7 @@ impl Folder for Library<'_> {
             }
         };
         let compiled = matches!(binding, RBinding::Source(_));
-        binary::load_core_first(cache, &mut package, name, |loader| {
-            preloaded(loader, &interface, !compiled, on_load.as_deref())
-        })?;
+        load_core_first(cache, &mut package, name, &ARCH.parse()?, &interface, on_load.as_deref())?;
 
         let mut layout =
             Layout { dependency_files, ..Layout::new(Tree::empty(), interface, format!("{name}/mlpkg.json").parse()?) };

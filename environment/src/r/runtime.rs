@@ -3,16 +3,17 @@
 //! Paths and names reach a script in environment variables, so none is ever read as R code.
 
 use std::{
+    collections::{BTreeMap, BTreeSet},
     env,
     path::{Path, PathBuf},
     process::Command,
+    sync::{Arc, Mutex},
 };
 
 use fs_err as fs;
-use mlpkg_index::{Context, Dotted, Error, Host, Os, Result};
+use mlpkg_index::{Context, Dotted, Error, Host, Os, RName, Result, hint};
 use mlpkg_system::{
     clients::{Client, Tool},
-    files::quoted,
     host::Machine,
     loader::Loader,
     python::Interpreter,
@@ -41,6 +42,7 @@ pub struct Runtime {
     compiler: String,
     /// As R finds it, which on Windows puts Rtools on its own `PATH`.
     has_make: bool,
+    pub(super) source_versions: Arc<Mutex<BTreeMap<RName, BTreeSet<String>>>>,
 }
 
 pub fn is_project(folder: &Path) -> bool {
@@ -140,26 +142,27 @@ impl Runtime {
                 loader_path: one("loader_path"),
                 compiler: one("compiler"),
                 has_make: !one("make").is_empty(),
+                source_versions: Arc::default(),
             })
         };
         probe().context(|| format!("{}, or its .Rprofile, fails as it starts", rscript.display()))
     }
 
     /// For a hint: what names this R, unless it is the one on `PATH`.
-    pub(super) fn arguments(&self) -> String {
-        if self.is_named { format!(" --rscript {}", quoted(&self.rscript)) } else { String::new() }
+    pub(super) fn argument(&self) -> Option<hint::Argument> {
+        self.is_named.then(|| hint::option("rscript", self.rscript.display()))
     }
 
     pub fn loader(&self) -> Loader {
         Loader::for_program(Some(&self.home.join("bin/exec/R"))).with_library_path(&self.loader_path)
     }
 
-    /// `host` with the facts of this R.
     /// The target of `machine`, with this R.
     pub fn target(&self, machine: &Machine<'_>, python: Option<&Interpreter>) -> Result<Host> {
         Ok(machine.overrides.apply(self.describe(machine.detected(python)?)))
     }
 
+    /// `host` with the facts of this R.
     pub fn describe(&self, host: Host) -> Host {
         let is_linux = host.os == Os::Linux;
         Host {
@@ -201,7 +204,7 @@ impl Runtime {
     /// `R CMD INSTALL` into the first of `libraries`. The package is loaded later, once its core lies in it.
     pub fn installer(&self, libraries: &[&Path], package: &Path) -> Result<Command> {
         let mut command = self.without_profile(&self.home.join("bin/R"), libraries)?;
-        command.args(["CMD", "INSTALL", "--no-test-load", "--no-staged-install", "--no-multiarch", "--library"]);
+        command.args(["CMD", "INSTALL", "--no-test-load", "--no-staged-install", "--no-multiarch", "-l"]);
         command.args(libraries.first()).arg(package);
         Ok(command)
     }

@@ -21,6 +21,9 @@ pub struct Interface {
     pub standard: Option<u8>,
     pub has_soname: bool,
     pub needs_driver: bool,
+    /// A program must keep each of `libraries`, even one that it calls nothing of.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub keeps_unused: bool,
 }
 
 impl Interface {
@@ -35,6 +38,7 @@ impl Interface {
             libraries: vec![core.clone()],
             defines: native.defines.clone(),
             standard: native.standard,
+            keeps_unused: !native.registering.is_empty(),
             ..Self::default()
         };
         for root in roots {
@@ -47,13 +51,17 @@ impl Interface {
                 }
             }
         }
+        let find = |name: &Word| {
+            let is_it = |file: &str| file.starts_with(&format!("lib{name}.so")) || file == format!("lib{name}.dylib");
+            paths.clone().find(|path| is_it(path.file_name()) || path.file_name() == format!("{name}.dll")).cloned()
+        };
         for name in &native.links {
-            let start = format!("lib{name}.so");
-            match paths.clone().find(|path| path.file_name().starts_with(&start)) {
-                Some(path) => interface.libraries.push(path.clone()),
+            match find(name) {
+                Some(path) => interface.libraries.push(path),
                 None => interface.system_libraries.push(name.clone()),
             }
         }
+        interface.libraries.extend(native.registering.iter().filter_map(find));
         for path in interface.include.iter().chain(&interface.libraries) {
             let is_plain = path.as_str().split('/').try_for_each(|part| part.parse::<Word>().map(drop));
             is_plain.context(|| format!("the path {path} cannot be given to a build tool"))?;
@@ -88,7 +96,7 @@ impl Interface {
 
     /// A program linked with these finds the libraries under `run_time_root`, with no `LD_LIBRARY_PATH`.
     pub fn link_flags(&self, root: &str, run_time_root: &str) -> Vec<String> {
-        let mut flags = Vec::new();
+        let mut flags = Vec::from_iter(self.link_options().into_iter().map(str::to_owned));
         for folder in self.library_dirs() {
             flags.push(format!("-L{root}/{folder}"));
             let found_at = format!("{run_time_root}/{folder}");
@@ -107,12 +115,19 @@ impl Interface {
             name.map_or_else(|| format!("-l:{}", path.file_name()), |name| format!("-l{name}"))
         }));
         flags.extend(self.system_libraries.iter().map(|name| format!("-l{name}")));
-        flags.extend(self.link_options().map(str::to_owned));
         flags
     }
 
-    /// A machine that compiles need not have the NVIDIA driver.
-    pub fn link_options(&self) -> Option<&'static str> {
-        (self.needs_driver && !cfg!(windows)).then_some("-Wl,--allow-shlib-undefined")
+    /// They go before the libraries.
+    pub fn link_options(&self) -> Vec<&'static str> {
+        let mut options = Vec::new();
+        // A machine that compiles need not have the NVIDIA driver.
+        if self.needs_driver && !cfg!(windows) {
+            options.push("-Wl,--allow-shlib-undefined");
+        }
+        if self.keeps_unused && cfg!(target_os = "linux") {
+            options.push("-Wl,--no-as-needed");
+        }
+        options
     }
 }

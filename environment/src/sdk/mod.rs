@@ -16,10 +16,7 @@ use mlpkg_sources::{
     cache::{Area, CachedFile, Tree, folder_of},
     fetch,
 };
-use mlpkg_system::{
-    loader::{read_elf, write_search_path},
-    python::Interpreter,
-};
+use mlpkg_system::loader::{read_elf, write_search_path};
 
 use crate::ResolvedPackage;
 
@@ -205,15 +202,18 @@ fn headers(sources: &Sources<'_>, native: &Native, wheel: &Tree, own_folder: Opt
     let mut all = Tree::empty();
     let scratch = cache.scratch()?;
     if own_folder.is_none() && native.headers.iter().any(|headers| !headers.in_wheel) {
-        fetch::source_tree(sources, &native.sources, Interpreter::on_path().next().as_ref(), scratch.path())?;
+        fetch::source_tree(sources, &native.sources, None, scratch.path())?;
     }
-    for Headers { from, into, in_wheel } in &native.headers {
+    for Headers { from, into, in_wheel, optional } in &native.headers {
         let found = if *in_wheel {
             from.iter().map(|folder| wheel.within(folder.as_str())).find(|tree| !tree.files.is_empty())
         } else {
             let mut folders = from.iter().map(|folder| own_folder.unwrap_or(scratch.path()).join(folder));
             folders.find(|folder| folder.is_dir()).map(|folder| cache.store_folder(&folder)).transpose()?
         };
+        if found.is_none() && *optional {
+            continue;
+        }
         let found = found.ok_or_else(|| Error::failed(format!("it has no {}", text::join(from, " or "))))?;
         all.graft(into.as_ref().map_or("", RelativePath::as_str), &found)?;
     }

@@ -17,7 +17,10 @@ check_switch <- function(value, name) {
 
 program <- function() {
   named <- getOption("mlpkg.program", Sys.getenv("MLPKG_PROGRAM"))
-  found <- Sys.which(if (nzchar(named)) path.expand(named) else "mlpkg")
+  carried <- system.file("bin", if (.Platform$OS.type == "windows") "mlpkg.exe" else "mlpkg", package = "mlpkg")
+  if (!nzchar(named) && nzchar(carried)) return(carried)
+  # Sys.which() runs a program of the system's, which a path does not need.
+  found <- if (file.exists(named)) normalizePath(named) else Sys.which(if (nzchar(named)) named else "mlpkg")
   if (!nzchar(found)) {
     fail("not_found", "the mlpkg program was not found; put it on PATH, or name it in options(mlpkg.program = )")
   }
@@ -45,6 +48,8 @@ path_flag <- function(name, path) {
   flag(name, path.expand(path[1]))
 }
 
+host_flags <- function(host, gpu, driver) c(path_flag("host", host), flag("gpu", gpu), flag("driver", driver))
+
 target_flags <- function(lib, python, prefix) {
   in_r <- !is.null(lib) || is.null(c(python, prefix))
   # As install.packages() chooses; with no library named, mlpkg takes the user's.
@@ -53,8 +58,7 @@ target_flags <- function(lib, python, prefix) {
   c(r, path_flag("python", python), path_flag("prefix", prefix))
 }
 
-run <- function(command, arguments, names, quiet) {
-  if (command != "doctor") check_text(names, "the package")
+start <- function(words, shows_progress) {
   output <- tempfile()
   errors <- tempfile()
   # The R that mlpkg starts must see the packages and the mirrors of this session.
@@ -67,26 +71,39 @@ run <- function(command, arguments, names, quiet) {
     R_LIBS = paste(.libPaths(), collapse = .Platform$path.sep),
     MLPKG_R_REPOS = paste(getOption("repos"), collapse = "\n")
   )
-  words <- shQuote(c(command, "--json", arguments, "--", names))
-  status <- suppressWarnings(system2(program(), words, stdout = output, stderr = if (quiet) errors else ""))
-  text <- readLines(output, warn = FALSE, encoding = "UTF-8")
-  result <- if (length(text) > 0) jsonlite::parse_json(text, simplifyVector = TRUE, simplifyDataFrame = FALSE)
+  to <- if (shows_progress) "" else errors
+  status <- suppressWarnings(system2(program(), shQuote(c("--for-r", words)), stdout = output, stderr = to))
+  read <- function(file) if (file.exists(file)) readLines(file, warn = FALSE, encoding = "UTF-8")
+  list(status = status, output = read(output), errors = read(errors))
+}
+
+fail_with <- function(status, lines, result = NULL) {
+  if (length(lines) == 0) lines <- paste("mlpkg ended with exit code", status)
+  kind <- switch(as.character(status), "2" = "usage", "3" = "nothing_fits", "4" = "not_trusted", "130" = "interrupted", "failed")
+  fail(kind, paste(sub("^error: ", "", lines), collapse = "\n"), status = status, result = result)
+}
+
+# The program writes its result as calls of list() and c(), with the bytes of each string as escapes.
+read_result <- function(text) {
+  result <- eval(str2lang(paste(text, collapse = "\n")), list(list = list, c = c, `-` = `-`), emptyenv())
   # In the C locale, R opens a path only if its bytes carry no mark.
-  if (is.list(result) && Sys.getlocale("LC_CTYPE") %in% c("C", "POSIX")) {
-    result <- rapply(result, function(text) `Encoding<-`(text, "unknown"), "character", how = "replace")
+  encoding <- if (Sys.getlocale("LC_CTYPE") %in% c("C", "POSIX")) "unknown" else "UTF-8"
+  mark <- function(value) {
+    if (is.character(value)) Encoding(value) <- encoding
+    if (is.list(value)) lapply(value, mark) else value
   }
-  if (status == 0) {
+  mark(result)
+}
+
+ask <- function(command, arguments, names, quiet) {
+  if (!identical(command, "doctor")) check_text(names, "the package")
+  ended <- start(c(command, "--json", arguments, "--", names), shows_progress = !quiet)
+  result <- if (length(ended$output) > 0) read_result(ended$output)
+  if (ended$status == 0) {
     if (quiet) for (message in result$warnings) warning(message, call. = FALSE)
     return(result)
   }
   error <- result$error
-  lines <- if (!is.null(error)) {
-    c(error$message, sprintf("- %s", unlist(error$causes)), sprintf("hint: %s", unlist(error$hints)))
-  } else if (quiet) {
-    sub("^error: ", "", readLines(errors, warn = FALSE, encoding = "UTF-8"))
-  } else {
-    paste("mlpkg ended with exit code", status)
-  }
-  kind <- switch(as.character(status), "2" = "usage", "3" = "nothing_fits", "4" = "not_trusted", "130" = "interrupted", "failed")
-  fail(kind, paste(lines, collapse = "\n"), status = status, result = result)
+  lines <- c(error$message, sprintf("- %s", unlist(error$causes)), sprintf("hint: %s", unlist(error$hints)))
+  fail_with(ended$status, if (is.null(error)) ended$errors else lines, result)
 }

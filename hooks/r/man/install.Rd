@@ -7,7 +7,9 @@ Installs packages with their native libraries into a library of this R. Each is 
 \usage{
 install(requests, lib = NULL, python = NULL, prefix = NULL,
         build = c("auto", "never", "always"), from = NULL,
-        create = FALSE, upgrade = FALSE, dry_run = FALSE, quiet = FALSE)
+        create = FALSE, upgrade = FALSE, dry_run = FALSE, quiet = FALSE,
+        host = NULL, gpu = NULL, driver = NULL,
+        reinstall = FALSE, no_deps = FALSE)
 }
 \arguments{
   \item{requests}{Each is \code{NAME[@VERSION][+VARIANT]}, as in \code{"lightgbm@4.6+opencl"}.}
@@ -20,6 +22,11 @@ install(requests, lib = NULL, python = NULL, prefix = NULL,
   \item{upgrade}{Whether to move to the best build even if the installed one answers the request.}
   \item{dry_run}{Whether only to say what would change.}
   \item{quiet}{Whether to leave out the progress.}
+  \item{host}{A host file that describes another machine.}
+  \item{gpu}{GPUs in place of the detected ones, as in \code{"sm61"} or \code{"V100"}.}
+  \item{driver}{An NVIDIA driver in place of the detected one, as in \code{"535.183"}.}
+  \item{reinstall}{Whether to install again what is installed.}
+  \item{no_deps}{Whether to install the named packages alone, with no load check.}
 }
 \value{
 Invisibly, a list with the keys of \code{mlpkg install --json}, such as \code{changed} and \code{packages}.

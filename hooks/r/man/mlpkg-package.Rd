@@ -6,7 +6,7 @@
 \description{
 \code{\link{install}}, \code{\link{resolve}}, \code{\link{paths}} and \code{\link{uninstall}} call the \command{mlpkg}
 program for the running R. The program is the one in the option \code{mlpkg.program}, in the environment variable
-\env{MLPKG_PROGRAM}, or on the \env{PATH}.
+\env{MLPKG_PROGRAM}, in this package if it is a release file, or on the \env{PATH}.
 }
 \section{Errors}{
 Every error has the class \code{mlpkg_error}, and one of these:
@@ -18,7 +18,7 @@ Every error has the class \code{mlpkg_error}, and one of these:
   \item{\code{mlpkg_not_found}}{The program is not installed.}
   \item{\code{mlpkg_failed}}{Anything else.}
 }
-Its \code{status} is the program's exit code, and its \code{result} what the program printed as JSON.
+Its \code{status} is the program's exit code, and its \code{result} has the keys of \code{--json}.
 }
 \examples{
 tryCatch(mlpkg::resolve(NA), mlpkg_usage = conditionMessage)

@@ -1,12 +1,13 @@
 //! Chooses the build of a package that will run on a host, and says why each other one lost.
 //!
-//! `platform`, `gpu`, `amd`, `environment`, `binding` and `source` each hold one family of rules; `report` words the outcome.
-//! `wheel` holds a wheel with no record to those rules.
+//! `platform`, `gpu`, `amd`, `environment`, `binding` and `source` each hold one family of rules; `report` words the outcome,
+//! and `next_steps` what to try after a refusal. `wheel` holds a wheel with no record to those rules.
 
 mod amd;
 mod binding;
 mod environment;
 mod gpu;
+mod next_steps;
 mod platform;
 mod report;
 mod source;
@@ -23,7 +24,7 @@ pub use wheel::Fit;
 
 use crate::{
     Accelerator, Artifact, Component, Dotted, Ecosystem, Host, Name, Origin, Package, RBinding, Release, Request,
-    Result, Toolchain, Variant, Version, catalog, cuda::Runs, text,
+    Result, Toolchain, Variant, Version, catalog, cuda::Runs, hint, text,
 };
 
 const DECLARED: &str =
@@ -90,6 +91,8 @@ pub struct Choice {
     pub doubt: Option<String>,
     /// Why the newest version that was asked for is not this one.
     pub passed_over: Option<String>,
+    /// What the host must have in order to compile it or its binding.
+    pub tools: Vec<String>,
 }
 
 impl Choice {
@@ -108,7 +111,7 @@ impl Choice {
     /// Whether only their versions and variants set the two apart in rank.
     pub fn is_of_rank_of(&self, other: &Self) -> bool {
         let class = |choice: &Self| {
-            let compiles = (choice.action.name(), choice.compiles_binding());
+            let compiles = (choice.is_unverified(), choice.action.name(), choice.compiles_binding());
             (compiles, choice.accelerator, choice.lacks_code(), choice.needs_ptx(), choice.version.is_prerelease())
         };
         class(self) == class(other)
@@ -128,6 +131,12 @@ impl Choice {
 
     fn compiles_binding(&self) -> bool {
         matches!(self.r, Some(RBinding::Source(_)))
+    }
+
+    /// Whether it takes steps that have never been run on the real source.
+    fn is_unverified(&self) -> bool {
+        matches!(&self.action, Action::Build(plan) if !plan.route.verified)
+            || matches!(&self.r, Some(RBinding::Source(source)) if !source.verified)
     }
 
     /// For a GPU that is newer than the tables.
@@ -301,7 +310,7 @@ impl<'a> Resolver<'a> {
             Action::Build(_) => (true, None),
         };
         (
-            is_build,
+            (choice.is_unverified(), is_build),
             self.wanted.iter().position(|wanted| *wanted == choice.accelerator),
             (self.is_cuda_for_amd(choice), choice.lacks_code(), choice.needs_ptx()),
             choice.compiles_binding(),
@@ -339,7 +348,8 @@ impl<'a> Resolver<'a> {
         self.check_variant(&release.variant, accelerator)?;
         // For R alone, it is the binding that the user wants compiled.
         if self.situation.build == BuildPolicy::Always && !self.situation.needs.is_only_r() {
-            return Reason::Variant.because("it is a binary, and --build always was given");
+            let always = hint::option("build", "always");
+            return Reason::Variant.because(format!("it is a binary, and {always} was given"));
         }
         if let Some(why) = &release.yanked {
             return Reason::Yanked.because(format!("it was withdrawn: {why}"));
@@ -414,6 +424,7 @@ impl<'a> Resolver<'a> {
                 fit.doubt
             },
             passed_over: None,
+            tools: Vec::new(),
         })
     }
 

@@ -80,7 +80,9 @@ pub(super) fn check_libc<'a>(
 
 /// Of one wheel's siblings, the one for the host's Python. Where there is none, one that names all their tags.
 pub(super) fn for_python<'a>(alike: &'a [Release], host: &Host) -> Cow<'a, Release> {
-    match alike.iter().find(|release| release.python.as_ref().is_none_or(|binding| binding.has_tag_for(host))) {
+    let suits = |release: &&Release| release.python.as_ref().is_none_or(|binding| binding.has_tag_for(host));
+    // With no Python any will do, and a mirror may carry only one.
+    match alike.iter().filter(suits).min_by_key(|release| release.artifacts.is_empty()) {
         Some(release) => Cow::Borrowed(release),
         None => {
             let mut tags =

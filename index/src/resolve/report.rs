@@ -1,14 +1,13 @@
 //! The outcome of a resolution, as `resolve --json` gives it and as a refusal words it.
 
-use std::collections::BTreeSet;
-
 use serde::{Serialize, ser::SerializeMap};
 
 use super::{Action, Choice, Objection, Resolver};
 use crate::{
-    Accelerator, Error, Release, Request, SourceRoute, Variant, VariantRequest, Version,
+    Accelerator, Ecosystem, Error, Os, RBinding, Release, Request, Source, SourceRoute, Variant, VariantRequest,
+    Version,
     cuda::{Runs, Sm},
-    host, text,
+    hint, host, text,
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde_with::SerializeDisplay)]
@@ -66,7 +65,7 @@ pub struct Rejected {
     pub reason: Reason,
     pub detail: String,
     #[serde(skip)]
-    hint: Option<String>,
+    pub(super) hint: Option<String>,
 }
 
 impl Rejected {
@@ -135,6 +134,9 @@ impl Serialize for Choice {
         if let Some(binding) = &self.r {
             map.serialize_entry("r_binding", binding.action())?;
         }
+        if !self.tools.is_empty() {
+            map.serialize_entry("tools", &self.tools)?;
+        }
         if let Action::Binary { release, closure } = &self.action {
             let libraries = closure
                 .iter()
@@ -199,6 +201,7 @@ impl Resolver<'_> {
             .collect();
         if let Some(best) = &mut selected {
             best.passed_over = self.passed_over(best, &outranked, &rejected);
+            best.tools = self.tools_for(best);
         }
         let is_cuda = |choice: &Choice| choice.accelerator == Accelerator::Cuda;
         let passed_over = self.wanted[0] == Accelerator::Cuda && !selected.iter().any(is_cuda);
@@ -221,6 +224,15 @@ impl Resolver<'_> {
         if self.package.version_rank(newest) <= self.package.version_rank(&best.version) {
             return None;
         }
+        // Most versions have no R binding at all, so one that lacked only a tool says more.
+        let rank = |version| self.package.version_rank(version);
+        let lacks_tool = |lost: &&Rejected| lost.action == "binary" && lost.reason == Reason::Toolchain;
+        if let Some(lost) = rejected.iter().filter(lacks_tool).max_by_key(|lost| rank(&lost.version))
+            && best.r.is_some()
+            && rank(&lost.version) > rank(&best.version)
+        {
+            return Some(format!("{} is newer, and was passed over: {}", lost.version, lost.detail));
+        }
         let closest = rejected.iter().filter(|lost| lost.version == *newest);
         let closest =
             closest.max_by_key(|lost| (lost.action == "binary" && lost.reason > Reason::Variant, lost.reason));
@@ -230,9 +242,39 @@ impl Resolver<'_> {
         Some(format!("{newest} is newer, and was passed over: {}", why.unwrap_or("it would have to be built")))
     }
 
+    /// mlpkg fetches the others.
+    fn tools_for(&self, choice: &Choice) -> Vec<String> {
+        let mut tools = Vec::new();
+        if let Action::Build(plan) = &choice.action {
+            let recipe = &plan.route.recipe;
+            if plan.compiler.path.is_some() {
+                tools.push(plan.compiler.to_string());
+            }
+            let own_nvcc = plan.nvcc.iter().filter(|nvcc| nvcc.path.is_some());
+            tools.extend(own_nvcc.map(|nvcc| format!("the CUDA toolkit {}", nvcc.version)));
+            if recipe.uses_cmake() {
+                tools.push("CMake or Python".to_owned());
+            }
+            if matches!(recipe.sources.first(), Some(Source::Git { .. })) {
+                tools.push("git".to_owned());
+            }
+            tools.extend(recipe.programs.iter().map(ToString::to_string));
+            if !recipe.libraries.is_empty() || !recipe.cuda_libraries.is_empty() {
+                tools.push(Ecosystem::Conda.clients().to_owned());
+            }
+        }
+        if matches!(choice.r, Some(RBinding::Source(_))) {
+            let is_windows = self.situation.host.os == Os::Windows;
+            tools.push(if is_windows { "Rtools" } else { "R's C++ compiler and make" }.to_owned());
+        }
+        tools
+    }
+
     fn outranked(&self, best: &Choice, other: &Choice) -> Outranked {
-        let detail = if other.action.name() != best.action.name() {
+        let detail = if other.action.name() != best.action.name() && matches!(other.action, Action::Build(_)) {
             "it would have to be built"
+        } else if other.is_unverified() != best.is_unverified() {
+            "compiling it or its binding is unverified"
         } else if other.accelerator != best.accelerator {
             "it uses a less preferred accelerator"
         } else if other.lacks_code() != best.lacks_code() {
@@ -297,7 +339,7 @@ impl Resolver<'_> {
         warnings
     }
 
-    fn with_variant(&self, variant: VariantRequest) -> Request {
+    pub(super) fn with_variant(&self, variant: VariantRequest) -> Request {
         Request { variant, ..self.request.clone() }
     }
 
@@ -312,49 +354,8 @@ impl Resolver<'_> {
         let token = if self.package.offers().any(|(_, variant)| variant.cuda) { "cuda-sm86" } else { "opencl" };
         let request = self.with_variant(token.parse().ok()?).quoted();
         Some(format!(
-            "no GPU is visible, so this is for the CPU; on a login node or in a container build, name the target's, as in --gpu A100 or {request}"
+            "no GPU is visible, so this is for the CPU; on a login node or in a container build, name the target's, as in {} or {request}",
+            hint::option("gpu", "A100")
         ))
-    }
-
-    fn next_steps(&self, rejected: &[Rejected]) -> Vec<String> {
-        let name = &self.package.name;
-        if rejected.is_empty() {
-            return vec![format!("{name} has these versions: {}", text::list(self.package.versions()))];
-        }
-        let mut hints = Vec::new();
-        let fitting = |request: &Request| super::resolve(request, self.package, self.situation).ok()?.selected;
-        let met = |reason| rejected.iter().any(|rejected| rejected.reason == reason);
-        let asked = &self.request.variant;
-        if asked.named.cuda_major.is_some() {
-            let named = Variant { cuda_major: None, cuda_minor: None, ..asked.named.clone() };
-            let request = self.with_variant(VariantRequest { named, ..asked.clone() });
-            hints.extend(
-                fitting(&request).map(|choice| format!("{} fits: mlpkg install {}", choice.build(), request.quoted())),
-            );
-        }
-        if met(Reason::Driver) {
-            let repair = if self.situation.host.driver_fault.is_some() { "repair" } else { "upgrade" };
-            hints.push(format!("{repair} the NVIDIA driver; `mlpkg host` shows what was found"));
-        }
-        hints.extend(rejected.iter().filter_map(|rejected| rejected.hint.clone()).collect::<BTreeSet<_>>());
-        if met(Reason::Python) {
-            hints.push("use another Python: --python NEW_ENV --create picks one from PATH that fits".to_owned());
-        }
-        if met(Reason::Dependency) {
-            hints.push(format!(
-                "use a separate environment: mlpkg install {} --python NEW_ENV --create",
-                self.request.quoted()
-            ));
-        }
-        if self.wanted != [Accelerator::Cpu] {
-            let request = self.with_variant(VariantRequest { cpu: true, ..VariantRequest::default() });
-            hints.extend(
-                fitting(&request).map(|_| format!("to run on the CPU instead: mlpkg install {}", request.quoted())),
-            );
-        }
-        if hints.is_empty() {
-            hints.push(format!("`mlpkg info {name}` lists its builds"));
-        }
-        hints
     }
 }

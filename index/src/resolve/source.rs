@@ -6,7 +6,7 @@ use super::{Action, Choice, Installed, Reason, Resolver, Verdict, gpu, platform}
 use crate::{
     Accelerator, Compiler, CompilerFamily, Dotted, Ecosystem, Gpu, Nvcc, Os, Recipe, SourceRoute, Variant,
     cuda::{CudaVersion, Driver, Support, ToolkitOrigin},
-    text,
+    hint, text,
     toolchain::visual_studio,
 };
 
@@ -15,6 +15,11 @@ const LONGEST_WINDOWS_PATH: usize = 259;
 /// A build's own folder below the one that builds run in: `/work/` and a key, then a separator.
 const WORK_FOLDER_LENGTH: usize = 19;
 const INSTALL_NVCC: &str = "install that CUDA toolkit, and put its nvcc on PATH or in CUDACXX";
+
+/// Whether an unverified route of this length is tried unasked. If it fails, little is lost.
+pub(super) fn is_worth_trying(minutes: Option<u32>) -> bool {
+    minutes.is_some_and(|minutes| minutes < 60)
+}
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum BuildPolicy {
@@ -55,7 +60,8 @@ impl Resolver<'_> {
             environment.check(&self.package.name, &route.promise(&variant), &[])?;
         }
         if self.situation.build == BuildPolicy::Never {
-            return Reason::Toolchain.because("it must be built, and --build never was given");
+            let never = hint::option("build", "never");
+            return Reason::Toolchain.because(format!("it must be built, and {never} was given"));
         }
 
         let mut faults = self.machine_faults(&route.recipe);
@@ -78,11 +84,8 @@ impl Resolver<'_> {
                 Err(found) => faults.extend(found),
             }
         }
-        if self.situation.build == BuildPolicy::Auto && !route.verified {
-            faults.push(format!(
-                "this build is unverified: it has never been run on the real source. To try it: mlpkg install {} --build always",
-                self.request.quoted()
-            ));
+        if self.situation.build == BuildPolicy::Auto && !route.verified && !is_worth_trying(route.recipe.minutes) {
+            faults.push("this build is long, and unverified: it has never been run on the real source".to_owned());
         }
         let Some(compiler) = compiler.filter(|_| faults.is_empty()) else {
             let one_each = faults.iter().map(|fault| format!("\n* {fault}"));
@@ -110,6 +113,7 @@ impl Resolver<'_> {
             warnings: fit.warnings,
             doubt: fit.doubt,
             passed_over: None,
+            tools: Vec::new(),
         })
     }
 

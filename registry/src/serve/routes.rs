@@ -47,10 +47,12 @@ pub(super) async fn answer(server: &Arc<Server>, request: &Request<()>) -> Resul
             static_files::serve(server, request, path).await
         }
         // The last part is the name that the client saves it under.
-        ["files", hash, _] | ["cran", "src", "contrib", hash, _] => match hash.parse() {
-            Ok(hash) => static_files::serve(server, request, &layout::blob(hash)).await,
-            Err(_) => Ok(not_found()),
-        },
+        ["files", hash, _] | ["cran", "src", "contrib", hash, _] | ["cran", _, "src", "contrib", hash, _] => {
+            match hash.parse() {
+                Ok(hash) => static_files::serve(server, request, &layout::blob(hash)).await,
+                Err(_) => Ok(not_found()),
+            }
+        }
         _ => {
             let server = server.clone();
             let request = request.clone();
@@ -79,7 +81,9 @@ fn generate(server: &Server, request: &Request<()>) -> Result<Response> {
         (["simple", _], Some(name)) => redirect(&format!("{name}/")),
         (["simple", typed, ""], Some(name)) if *typed != name.as_str() => redirect(&format!("../{name}/")),
         (["simple", _, ""], Some(name)) => simple::project(&listing, request, &name)?,
-        (["cran", "src", "contrib", "PACKAGES"], _) => cran::index(&listing, request),
+        (["cran", "src", "contrib", "PACKAGES"], _) => cran::index(&listing, request, None),
+        (["cran", triple, "src", "contrib", "PACKAGES"], _) => cran::index(&listing, request, Some(triple)),
+        (["cran", "bin", .., "PACKAGES"] | ["cran", _, "bin", .., "PACKAGES"], _) => cran::binary_index(request),
         _ => not_found(),
     })
 }

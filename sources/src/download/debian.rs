@@ -11,16 +11,24 @@ use mlpkg_system::{
 
 use crate::Cache;
 
+fn mirror() -> Result<String> {
+    let listed = |filter: &[&str]| {
+        let format = ["indextargets", "--format", "$(REPO_URI) $(RELEASE)"];
+        process::output(Command::new("apt-get").args(format).args(filter))
+    };
+    let mut mirrors = listed(&["Label: Debian"])?;
+    // apt knows no labels before its first update.
+    if mirrors.trim().is_empty() {
+        mirrors = listed(&["--no-release-info", "Component: main"])?;
+    }
+    let mut mirrors = mirrors.lines().filter_map(|line| line.rsplit_once(' '));
+    let found = mirrors.find(|(_, suite)| !suite.ends_with("-security")).map(|(uri, _)| uri.to_owned());
+    found.ok_or_else(|| Error::failed("this machine's apt has no Debian mirror"))
+}
+
 pub(super) fn download(cache: &Cache, purl: &Purl, artifact: &Artifact, to: &Path) -> Result<()> {
     let suite = purl.qualifiers.get("distro").ok_or_else(|| Error::failed(format!("{purl} has no `distro`")))?;
-    let mirrors = process::output(Command::new("apt-get").args([
-        "indextargets",
-        "--no-release-info",
-        "--format",
-        "$(REPO_URI)",
-    ]))?;
-    let mirror = mirrors.lines().find(|uri| uri.trim_end_matches('/').ends_with("/debian"));
-    let mirror = mirror.ok_or_else(|| Error::failed("this machine's apt has no Debian mirror"))?;
+    let mirror = mirror()?;
 
     // apt gets a list and a state of its own. The suite's key may have expired; the spec's hash vouches for the file.
     let scratch = cache.scratch()?;

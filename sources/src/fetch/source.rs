@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use fs_err as fs;
-use mlpkg_index::{Artifact, Context, Error, ErrorKind, Result, Source};
+use mlpkg_index::{Artifact, Context, Error, ErrorKind, Result, Source, hint};
 use mlpkg_system::{copy, link::LinkMode, owned, python::Interpreter};
 
 use super::{archives, remote::Remote};
@@ -34,7 +34,7 @@ pub fn source_tree(
         }
     }
     failure.hints.dedup();
-    Err(failure.hint("--from DIR takes your own copy of the source"))
+    Err(failure.hint(format!("{} takes your own copy of the source", hint::option("from", "DIR"))))
 }
 
 fn unpack(sources: &Sources<'_>, python: Option<&Interpreter>, artifact: &Artifact, to: &Path) -> Result<()> {

@@ -3,6 +3,7 @@
 //! | module | job |
 //! |---|---|
 //! | `program`, `runner` | Finds or fetches a tested uv; starts it with the user's settings, and without their secrets |
+//! | `python` | A Python for a machine that has none |
 //! | `compile`, `listing` | Asks what requirements come to; the files of each release in the answer |
 //! | `unpack`, `build` | Brings wheels into the cache; builds a directory, a checkout or an sdist |
 
@@ -10,6 +11,7 @@ mod build;
 mod compile;
 mod listing;
 mod program;
+pub(crate) mod python;
 mod runner;
 mod unpack;
 

@@ -46,7 +46,7 @@ pub fn release_for(host: &Host) -> Result<Artifact> {
 }
 
 /// The one beside mlpkg, then one on `PATH`, then a mirror's, then the one of the Python index.
-pub(super) fn find(sources: &Sources<'_>, pip: &Pip<'_>) -> Result<PathBuf> {
+pub(super) fn find(sources: &Sources<'_>, pip: Option<&Pip<'_>>) -> Result<PathBuf> {
     let name = format!("uv{EXE_SUFFIX}");
     let beside = std::env::current_exe().map(|own| own.with_file_name(&name));
     let mut present = beside.into_iter().chain(which::which_all("uv").into_iter().flatten());
@@ -58,7 +58,7 @@ pub(super) fn find(sources: &Sources<'_>, pip: &Pip<'_>) -> Result<PathBuf> {
         .hint(format!("put uv {SERIES}x on PATH or beside mlpkg; a mirror carries it once `mlpkg mirror` runs again"))
 }
 
-fn fetch(sources: &Sources<'_>, pip: &Pip<'_>, name: &str) -> Result<PathBuf> {
+fn fetch(sources: &Sources<'_>, pip: Option<&Pip<'_>>, name: &str) -> Result<PathBuf> {
     let cache = sources.cache()?;
     let program = cache.folder(Area::Uv)?.join(format!("{SERIES}x")).join(name);
     let _lock = cache.lock("uv", || sources.reporter.status("Waiting for another mlpkg to fetch uv"))?;
@@ -69,7 +69,7 @@ fn fetch(sources: &Sources<'_>, pip: &Pip<'_>, name: &str) -> Result<PathBuf> {
     let shelf = indexes::shelf(sources, ShelfKind::Python)?;
     let shelved = shelf.files.into_iter().find(|file| file.name == "uv" && suits(&file.artifact, &here));
     let wheel = shelved.map_or_else(|| release_for(&here), |file| Ok(file.artifact))?;
-    let trees = Downloader { sources, cache, pip: Some(pip) }.fetch_all(&[&wheel])?;
+    let trees = Downloader { sources, cache, pip }.fetch_all(&[&wheel])?;
     let (_, file) = trees[&wheel.sha256]
         .files
         .iter()

@@ -99,7 +99,8 @@ impl<'a> Uv<'a> {
         let found = self.program.get_or_init(|| {
             // Whatever this run is limited to, uv itself comes from the user's index.
             let python = self.pip.interpreter;
-            program::find(self.sources, &Pip::new(python, self.sources.cache()?, IndexSettings::read(python, &[])?))
+            let pip = Pip::new(python, self.sources.cache()?, IndexSettings::read(python, &[])?);
+            program::find(self.sources, Some(&pip))
         });
         found.as_deref().map_err(Clone::clone)
     }
