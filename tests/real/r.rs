@@ -65,8 +65,10 @@ impl R {
 pub(crate) fn bound_to(lab: &Lab, r: R, code: &str, start: &str) -> BTreeSet<String> {
     let log = r.run(lab, code).env("LD_DEBUG", "bindings").exits(0).stderr;
     let is_call = |line: &&str| line.contains(&format!("symbol `{start}")) && !line.contains("_R'");
-    let provider =
-        |line: &str| Some(line.split_once("] to ")?.1.split_once(" [")?.0.replace(lab.path("").to_str()?, ""));
+    let provider = |line: &str| {
+        let path = mlpkg_system::files::real(line.split_once("] to ")?.1.split_once(" [")?.0.as_ref());
+        Some(path.to_str()?.replace(lab.path("").to_str()?, ""))
+    };
     log.lines().filter(is_call).filter_map(provider).collect()
 }
 

@@ -55,7 +55,7 @@ const USE_THE_PACKAGE: &str = r#"
     printed <- capture.output(print(mlpkg::resolve("xgboost", gpu = "sm61")))
     stopifnot(length(printed) %in% 1:5, startsWith(printed[1], "xgboost 2.0.3+cu"))
     planned <- mlpkg::install("xgboost", gpu = "V100", driver = "535.183", dry_run = TRUE)
-    stopifnot(planned$packages[[1]]$accelerator == "cuda", length(capture.output(print(planned))) == 2)
+    stopifnot(planned$packages[[1]]$accelerator == "cuda", length(capture.output(print(planned))) == 1)
     refusal <- tryCatch(mlpkg::resolve("lightgbm"), mlpkg_nothing_fits = identity)
     stopifnot(refusal$status == 3, grepl("is for R 4.5", conditionMessage(refusal)), length(refusal$result$rejected) > 0)
     hints <- function(code) tryCatch(code, mlpkg_nothing_fits = function(error) error$result$error$hints)

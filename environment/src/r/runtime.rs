@@ -89,6 +89,7 @@ fn launch(program: &Path, rscript: &Path) -> Result<Client> {
     let mut command = Client::new(Tool::R, program)?;
     // A conda R that is not activated has its compilers only beside it.
     let users = env::var_os("PATH").unwrap_or_default();
+    let rscript = files::real(rscript);
     let own = rscript.parent().filter(|folder| env::split_paths(&users).all(|listed| listed != *folder));
     command.env("PATH", env::join_paths(own.map(Path::to_owned).into_iter().chain(env::split_paths(&users)))?);
     // An R that calls mlpkg has set these for itself.
@@ -218,7 +219,7 @@ impl Runtime {
                 self.version.part(1)
             )));
         }
-        let is_there = |name: &str| which::which(name).is_ok() || self.rscript.with_file_name(name).is_file();
+        let is_there = |name: &str| which::which(name).is_ok() || files::real(&self.rscript).with_file_name(name).is_file();
         match [&self.compiler, "make"].into_iter().find(|name| !cfg!(windows) && !is_there(name)) {
             Some(name) => Err(Error::nothing_fits(format!(
                 "R compiles packages with {}, which is not on PATH",

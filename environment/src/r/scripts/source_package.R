@@ -8,9 +8,15 @@ rows <- function(versions, folders) {
   cbind(Package = rep(name, length(versions)), Version = versions, File = rep(NA, length(versions)), Repository = folders)
 }
 
-listed <- suppressWarnings(utils::available.packages(folders, fields = "Built", filters = list()))
-listed <- listed[listed[, "Package"] == name & is.na(listed[, "Built"]), , drop = FALSE]
-found <- rows(listed[, "Version"], listed[, "Repository"])
+# R passes over a server that does not answer, but stops at a directory with no index.
+or_nothing <- function(code) tryCatch(suppressWarnings(code), error = function(e) NULL)
+current <- function(folder) {
+  listed <- utils::available.packages(folder, fields = "Built", filters = list())
+  listed <- listed[listed[, "Package"] == name & is.na(listed[, "Built"]), , drop = FALSE]
+  rows(listed[, "Version"], listed[, "Repository"])
+}
+found <- rows(character(), character())
+for (folder in folders) found <- rbind(found, or_nothing(current(folder)))
 
 # CRAN lists only the newest version, and keeps the others in an archive.
 archived <- function(folder) {
@@ -20,7 +26,7 @@ archived <- function(folder) {
   rows(sub("^.*_(.*)\\.tar\\.gz$", "\\1", files), rep(paste(folder, "Archive", name, sep = "/"), length(files)))
 }
 if (!any(wanted %in% found[, "Version"])) {
-  for (folder in folders) found <- rbind(found, tryCatch(suppressWarnings(archived(folder)), error = function(e) NULL))
+  for (folder in folders) found <- rbind(found, or_nothing(archived(folder)))
 }
 
 if (length(wanted) == 0) {
