@@ -57,6 +57,7 @@ impl Toolbox<'_> {
         let lock = folder.with_extension("lock");
         owned::claim(&folder, &lock, "")?;
         let _lock = files::lock(&lock, Access::Exclusive, waiting)?;
+        files::note_use(&lock);
         let marker = folder.join(COMPLETE);
         if !marker.exists() {
             self.sources.reporter.status(&format!("Fetching {what}"));

@@ -67,6 +67,7 @@ impl Workspace {
             .context(|| format!("cannot build in {}", root.display()))
             .hint("set MLPKG_BUILD_DIR to another folder")?;
         let waiting = || sources.reporter.status(&format!("Waiting for another build of {title}"));
+        files::note_use(&lock);
         let lock = files::lock(&lock, Access::Exclusive, waiting)?;
         if folder.join("done/source").exists() {
             sources.reporter.status(&format!("Resuming the build of {title} in {}", folder.display()));

@@ -1,4 +1,4 @@
-//! `registry publish`: describes and stores each wheel, build, spec or R package, and signs them all at once.
+//! `registry publish`: describes and stores each wheel, sdist, build, spec or R package, and signs them all at once.
 
 use std::{
     io::BufReader,
@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use mlpkg_builder::{Manifest, spec::Spec};
 use mlpkg_environment::r;
 use mlpkg_index::{
-    Artifact, Context, Error, Package, Result, ShelfKind, Shelved, SourceRoute, Variant, WheelName, catalog,
+    Artifact, Context, Error, Package, Result, ShelfKind, Shelved, SourceRoute, Variant, WheelName, catalog, sdist_name,
 };
 use mlpkg_inspect::Wheel;
 use mlpkg_registry::{Described, Draft, Keys, Location, Publisher, describe_wheel};
@@ -18,7 +18,7 @@ use mlpkg_sources::Sources;
 use mlpkg_system::{files, parallel, secret};
 use serde::Serialize;
 
-use crate::catalog::r_binaries;
+use crate::{catalog::r_binaries, solve::Sdist};
 
 #[derive(Debug)]
 pub struct Options {
@@ -32,7 +32,7 @@ pub struct Options {
 pub struct Published {
     pub name: String,
     pub version: String,
-    /// `None` for a plain R package.
+    /// `None` for an sdist or a plain R package.
     pub variant: Option<Variant>,
     pub platform: String,
     /// `binary`, or `build` for a recipe.
@@ -47,6 +47,8 @@ enum Prepared {
     /// Then the default recipe's route to it.
     Release(Box<Described>, Vec<Artifact>, Option<Box<Package>>, Vec<SourceRoute>),
     Recipes(Box<Package>),
+    /// With the default recipe's routes.
+    Sdist(Box<Package>),
     ForR(Box<Shelved>),
 }
 
@@ -70,6 +72,9 @@ pub fn publish(
             return Ok(Prepared::Recipes(Box::new(record)));
         }
         sources.reporter.status(&format!("Packing {}", path.display()));
+        if let Some(record) = record_of_sdist(sources, registry, path)? {
+            return Ok(Prepared::Sdist(Box::new(record)));
+        }
         if files::file_name(path).ends_with(".tar.gz") {
             let described = r::archive::describe(path, files::as_blob(path)?)?;
             return registry.put_blob(&described.artifact, path).map(|()| Prepared::ForR(Box::new(described)));
@@ -121,6 +126,7 @@ fn list(draft: &mut Draft<'_>, prepared: &Prepared) -> Result<Vec<Published>> {
             });
             routes.collect()
         }
+        Prepared::Sdist(record) => Vec::from_iter(list_sdist(draft, record)?),
         Prepared::ForR(file) => {
             let shelf = draft.shelf(ShelfKind::R)?;
             let built = |file: &Shelved| match file.fields.get("Built") {
@@ -148,6 +154,54 @@ fn list(draft: &mut Draft<'_>, prepared: &Prepared) -> Result<Vec<Published>> {
     })
 }
 
+/// Stores a Python source archive. `None` for any other file.
+fn record_of_sdist(sources: &Sources<'_>, registry: &Location, path: &Path) -> Result<Option<Package>> {
+    let Some((name, version)) = sdist_name(files::file_name(path)) else { return Ok(None) };
+    let archive = files::as_blob(path)?;
+    let tree = sources.cache()?.unpack(path, files::file_name(path), archive.sha256)?;
+    if tree.without_top_folder().file(&"PKG-INFO".parse()?).is_none() {
+        return Ok(None);
+    }
+    let sdist = Sdist::of_tree(sources, &archive, &tree)?;
+    if sdist.project.name.as_ref() != Some(&name) {
+        return Err(Error::failed("its metadata and its file name give other names"));
+    }
+    let record = sdist.record(&name, &version.to_string(), &std::env::consts::ARCH.parse()?, false)?;
+    registry.put_blob(&archive, path)?;
+    Ok(Some(record))
+}
+
+fn list_sdist(draft: &mut Draft<'_>, record: &Package) -> Result<Option<Published>> {
+    let package = draft.package(&record.name)?;
+    let mut new = false;
+    for route in &record.sources {
+        let hash_of = |route: &SourceRoute| route.sdist().map(|archive| archive.sha256);
+        match package.sources.iter_mut().find(|own| own.fills_slot_of(route)) {
+            None => {
+                package.sources.push(route.clone());
+                new = true;
+            }
+            // A build's route may name the same file upstream.
+            Some(own) if hash_of(own) == hash_of(route) => own.recipe.sources.clone_from(&route.recipe.sources),
+            Some(_) => {
+                return Err(Error::failed(format!("{} {} has another source already", record.name, route.version))
+                    .hint("a published release never changes: give this one a new version"));
+            }
+        }
+    }
+    if package.summary.is_empty() {
+        package.summary.clone_from(&record.summary);
+    }
+    Ok(record.sources.first().map(|route| Published {
+        name: record.name.to_string(),
+        version: route.version.to_string(),
+        variant: None,
+        platform: "any Python, as source".to_owned(),
+        action: "build",
+        new,
+    }))
+}
+
 fn measured_record(sources: &Sources<'_>, spec: &Spec) -> Result<Package> {
     let mut record = spec.record()?;
     if !secret::in_urls(&serde_json::to_string(&record)?).is_empty() {
@@ -171,7 +225,7 @@ fn describe(path: &Path, variant: Option<&Variant>, spec: Option<&Spec>) -> Resu
         return Ok((Described { name, summary, release, components }, sources));
     }
     let file: WheelName =
-        name.parse().hint("publish a wheel, a file from `mlpkg build`, a spec's folder, or an R package")?;
+        name.parse().hint("publish a wheel, an sdist, a file from `mlpkg build`, a spec's folder, or an R package")?;
     let mut described = describe_wheel(file, Wheel::read(BufReader::new(fs::File::open(path)?))?, variant)?;
     if let Some(spec) = spec {
         (described.name, described.summary) = (spec.name.clone(), spec.summary.clone());

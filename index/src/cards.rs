@@ -124,6 +124,13 @@ pub enum GpuArch {
     Amd(Gfx),
 }
 
+impl GpuArch {
+    /// The name of each card that is known.
+    pub fn cards() -> impl Iterator<Item = &'static str> {
+        CARDS.iter().flat_map(|(_, names)| names.iter().copied())
+    }
+}
+
 /// Without the brand. `RTX3090Ti` has the words of `RTX 3090 Ti`.
 fn words(name: &str) -> Vec<String> {
     let lower = name.to_ascii_lowercase();

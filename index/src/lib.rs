@@ -83,4 +83,4 @@ pub use variant::{Accelerator, Variant, VariantRequest};
 pub use vendor::{Declared, Vendor, VendorPlace};
 pub use version::{Version, VersionRequest};
 pub use wheel_facts::{NativeCode, Part, Supply, WheelFacts, is_a_frameworks};
-pub use wheel_name::WheelName;
+pub use wheel_name::{WheelName, sdist_name};

@@ -42,6 +42,9 @@ pub struct Package {
     /// The native dependencies of the releases, by the hash of their upstream file.
     #[serde(default, skip_serializing_if = "is_default")]
     pub components: BTreeMap<Sha256, Component>,
+    /// When each of a registry's own files was first published, as in RFC 3339.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub uploaded: BTreeMap<Sha256, String>,
 }
 
 impl Package {
@@ -60,6 +63,7 @@ impl Package {
             r: None,
             upstream: None,
             components: BTreeMap::new(),
+            uploaded: BTreeMap::new(),
         }
     }
 
@@ -110,6 +114,12 @@ impl Package {
         versions.sort_by_cached_key(|version| (std::cmp::Reverse(self.version_rank(version)), version.to_string()));
         versions.dedup();
         versions
+    }
+
+    /// Why `version` is withdrawn, once all its binaries are. Its source goes with them.
+    pub fn yank_of(&self, version: &Version) -> Option<&String> {
+        let binaries = self.releases.iter().filter(|release| release.version == *version);
+        binaries.map(|release| release.yanked.as_ref()).min().flatten()
     }
 
     pub fn features(&self) -> BTreeSet<&String> {

@@ -53,6 +53,9 @@ pub struct Shelved {
     /// For a wheel that uses a GPU.
     #[serde(default, skip_serializing_if = "is_default")]
     pub facts: Option<WheelFacts>,
+    /// When it was first published, as in RFC 3339.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub uploaded: Option<String>,
     pub artifact: Artifact,
 }
 
@@ -63,7 +66,16 @@ impl Shelved {
     pub fn new(name: impl ToString, version: impl ToString, artifact: Artifact) -> Self {
         let name = name.to_string();
         let version = version.to_string();
-        Self { name, version, needs: BTreeSet::new(), fields: BTreeMap::new(), made_from: None, facts: None, artifact }
+        Self {
+            name,
+            version,
+            needs: BTreeSet::new(),
+            fields: BTreeMap::new(),
+            made_from: None,
+            facts: None,
+            uploaded: None,
+            artifact,
+        }
     }
 
     /// The field in which a source package of R says that it holds programs for one platform.

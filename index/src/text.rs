@@ -54,3 +54,10 @@ pub fn from_versioned_json_unless_damaged<T: serde::de::DeserializeOwned>(
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
+
+/// For a search. As in a package's name, letter case does not count, and `_`, `.` and `-` are alike.
+pub fn has_words(text: &str, words: &[impl AsRef<str>]) -> bool {
+    let plain = |text: &str| text.to_lowercase().replace(['_', '.'], "-");
+    let text = plain(text);
+    words.iter().all(|word| text.contains(&plain(word.as_ref())))
+}

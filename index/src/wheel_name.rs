@@ -38,6 +38,13 @@ impl WheelName {
     }
 }
 
+/// The distribution and the version in the name of a Python source archive.
+pub fn sdist_name(file: &str) -> Option<(Name, pep440_rs::Version)> {
+    let stem = [".tar.gz", ".zip", ".tar.bz2"].into_iter().find_map(|ending| file.strip_suffix(ending))?;
+    let (name, version) = stem.rsplit_once('-')?;
+    name.parse().ok().zip(version.parse().ok())
+}
+
 fn platform_of(tag: &str) -> Option<Platform> {
     let versioned = |rest: &'_ str| {
         let (major, rest) = rest.split_once('_')?;

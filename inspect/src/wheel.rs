@@ -30,8 +30,12 @@ impl Wheel {
         Self::from_members(names.iter().map(String::as_str), |name, read| zip.open(name, read))
     }
 
+    pub fn metadata(file: impl Read + Seek) -> Result<Metadata> {
+        Metadata::parse(&Self::metadata_file(file)?)
+    }
+
     /// Reads no other member.
-    pub fn metadata(mut file: impl Read + Seek) -> Result<Metadata> {
+    pub fn metadata_file(mut file: impl Read + Seek) -> Result<Vec<u8>> {
         let mut zip = archive::open_zip(&mut file)?;
         for index in 0..zip.len() {
             let mut member = zip.by_index(index)?;
@@ -54,7 +58,7 @@ impl Wheel {
             top_level.extend(top_level_module(name).map(str::to_owned));
             let mut read = |member: &mut dyn Member| {
                 if Self::dist_info_of(name).is_some() {
-                    metadata = Some(read_metadata(member)?);
+                    metadata = Some(Metadata::parse(&read_metadata(member)?)?);
                 } else if name.strip_suffix(".dist-info/WHEEL").is_some_and(|stem| !stem.contains('/')) {
                     let mut about = Vec::new();
                     member.take(MAX_METADATA_SIZE).read_to_end(&mut about)?;
@@ -103,12 +107,12 @@ impl Wheel {
     }
 }
 
-fn read_metadata(member: impl Read) -> Result<Metadata> {
+fn read_metadata(member: impl Read) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     if member.take(MAX_METADATA_SIZE + 1).read_to_end(&mut bytes)? as u64 > MAX_METADATA_SIZE {
         return Err(Error::failed(format!("it is larger than {} MB", MAX_METADATA_SIZE >> 20)));
     }
-    Metadata::parse(&bytes)
+    Ok(bytes)
 }
 
 /// The module or package at the top of site-packages that this file of a wheel makes.

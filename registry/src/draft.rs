@@ -1,8 +1,8 @@
 //! The records of a registry as one change has them so far.
 
-use std::collections::{BTreeMap, btree_map::Entry};
+use std::collections::{BTreeMap, BTreeSet, btree_map::Entry};
 
-use mlpkg_index::{Artifact, Error, Name, Package, Release, Request, Result, Shelf, ShelfKind};
+use mlpkg_index::{Artifact, Error, Name, Origin, Package, Release, Request, Result, Shelf, ShelfKind};
 
 use crate::{
     Described, Registry,
@@ -128,8 +128,32 @@ impl<'a> Draft<'a> {
         Some(removed).filter(|removed| !removed.is_empty()).ok_or_else(|| self.nothing_named(request))
     }
 
+    /// Each file that this change adds gets the present time, unless it has brought one from where it was first published.
+    fn date_new_files(&mut self) {
+        let now = jiff::Timestamp::now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string();
+        let blobs = |package: &Package| {
+            let own = package.artifacts().filter(|file| file.origin == Origin::Blob);
+            BTreeSet::from_iter(own.map(|file| file.sha256))
+        };
+        for (old, new) in self.packages.values_mut() {
+            let held = blobs(new);
+            for hash in held.difference(&blobs(old)) {
+                new.uploaded.entry(*hash).or_insert_with(|| now.clone());
+            }
+            new.uploaded.extend(old.uploaded.clone());
+            new.uploaded.retain(|hash, _| held.contains(hash));
+        }
+        for (old, new) in self.shelves.values_mut() {
+            let earlier = BTreeSet::from_iter(old.files.iter().map(|file| file.artifact.sha256));
+            for file in new.files.iter_mut().filter(|file| !earlier.contains(&file.artifact.sha256)) {
+                file.uploaded.get_or_insert_with(|| now.clone());
+            }
+        }
+    }
+
     /// The new bytes of each target that changes; `None` for one that goes.
-    pub(crate) fn into_targets(self) -> Result<BTreeMap<String, Option<Vec<u8>>>> {
+    pub(crate) fn into_targets(mut self) -> Result<BTreeMap<String, Option<Vec<u8>>>> {
+        self.date_new_files();
         let listing = |package: &Package| package.offers().next().map(|_| package.summary.clone());
         let mut targets = BTreeMap::new();
         let mut relisted = Vec::new();

@@ -12,8 +12,12 @@ use reqwest::{Client, ClientBuilder, RequestBuilder, Response, StatusCode, heade
 use tokio::{runtime::Runtime, time::Instant};
 use url::Url;
 
+use crate::tls;
+
 const RETRIES: usize = 4;
 const MAX_REDIRECTS: usize = 10;
+/// The longest that a server may ask mlpkg to wait.
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(120);
 const DEFAULT_PATIENCE: u64 = 15;
 /// A transfer must bring this much within each span of `patience`: about 1 kB a second.
 const LEAST_PROGRESS: u64 = 16 << 10;
@@ -21,12 +25,13 @@ const LEAST_PROGRESS: u64 = 16 << 10;
 static RUNTIME: LazyLock<Result<Runtime>> =
     LazyLock::new(|| Ok(tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?));
 
-static CLIENT: LazyLock<Result<Client>> = LazyLock::new(|| Ok(builder().build()?));
+static CLIENT: LazyLock<Result<Client>> =
+    LazyLock::new(|| Ok(builder().tls_backend_preconfigured(tls::config()?).build()?));
 /// Loading the system's certificates takes longer than a whole exchange with a nearby server.
 static CLIENT_WITHOUT_TLS: LazyLock<Result<Client>> = LazyLock::new(|| Ok(builder().tls_certs_only([]).build()?));
 
 fn builder() -> ClientBuilder {
-    install_tls();
+    tls::install();
     // Redirects are followed by hand, so that no credential goes along.
     Client::builder().user_agent(concat!("mlpkg/", env!("CARGO_PKG_VERSION"))).redirect(redirect::Policy::none())
 }
@@ -36,12 +41,6 @@ fn request_for(url: &Url) -> Result<RequestBuilder, Failure> {
     let is_plain = url.scheme() == "http" && proxies.iter().all(|name| std::env::var_os(name).is_none());
     let client = if is_plain { &CLIENT_WITHOUT_TLS } else { &CLIENT };
     Ok(client.as_ref().map_err(|error| Failure::Final(error.clone()))?.get(url.clone()))
-}
-
-pub(crate) fn install_tls() {
-    // It fails only when already installed.
-    #[allow(deprecated, reason = "the other provider needs CMake and NASM to build")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
 }
 
 pub(crate) fn patience() -> Duration {
@@ -93,11 +92,16 @@ pub(crate) enum Failure {
     Cut(Error),
     /// It is tried only once more, as each try costs the whole wait.
     Slow,
+    /// The server has said how long to wait.
+    Busy(Duration),
     Final(Error),
 }
 
 impl From<reqwest::Error> for Failure {
     fn from(error: reqwest::Error) -> Self {
+        if let Some(refusal) = tls::refusal(&error) {
+            return Self::Final(refusal);
+        }
         let status = error.status();
         let error = Error::from(error.without_url());
         match status {
@@ -106,9 +110,6 @@ impl From<reqwest::Error> for Failure {
             }
             Some(StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS) => Self::Transient(error),
             Some(status) if !status.is_server_error() => Self::Final(error),
-            _ if error.to_string().contains("certificate") => Self::Final(
-                error.hint("if your site has its own CA, add it to the system's store, or name it in SSL_CERT_FILE"),
-            ),
             _ => Self::Transient(error),
         }
     }
@@ -162,6 +163,7 @@ pub(crate) async fn retrying<T>(mut attempt: impl AsyncFnMut() -> Result<T, Fail
     let mut delays = backoff.build();
     let mut was_slow = false;
     loop {
+        let mut least = Duration::ZERO;
         let error = match attempt().await {
             Ok(value) => return Ok(value),
             Err(Failure::Final(error)) => return Err(error),
@@ -172,10 +174,33 @@ pub(crate) async fn retrying<T>(mut attempt: impl AsyncFnMut() -> Result<T, Fail
             }
             Err(Failure::Slow) if std::mem::replace(&mut was_slow, true) => return Err(too_slow()),
             Err(Failure::Slow) => continue,
+            Err(Failure::Busy(wait)) if wait > MAX_RETRY_AFTER => return Err(busy(wait)),
+            Err(Failure::Busy(wait)) => {
+                least = wait;
+                busy(wait)
+            }
         };
         let give_up = || error.hint("check the network and any proxy settings, then run the command again");
-        tokio::time::sleep(delays.next().ok_or_else(give_up)?).await;
+        tokio::time::sleep(delays.next().ok_or_else(give_up)?.max(least)).await;
     }
+}
+
+fn busy(wait: Duration) -> Error {
+    Error::failed(format!("the server is busy, and asks to wait {} s", wait.as_secs()))
+        .hint("run the command again after that")
+}
+
+/// The header has seconds, or a date.
+fn retry_after(response: &Response) -> Option<Duration> {
+    if ![StatusCode::TOO_MANY_REQUESTS, StatusCode::SERVICE_UNAVAILABLE].contains(&response.status()) {
+        return None;
+    }
+    let value = response.headers().get(header::RETRY_AFTER)?.to_str().ok()?.trim();
+    if let Ok(seconds) = value.parse() {
+        return Some(Duration::from_secs(seconds));
+    }
+    let moment = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(value).ok()?;
+    moment.duration_since(jiff::Timestamp::now()).try_into().ok()
 }
 
 fn too_slow() -> Error {
@@ -243,6 +268,9 @@ async fn send(address: &Address, position: u64) -> Result<Response, Failure> {
             request = request.header(header::RANGE, format!("bytes={position}-"));
         }
         let response = request.send().await?;
+        if let Some(wait) = retry_after(&response) {
+            return Err(Failure::Busy(wait));
+        }
         let target = response.headers().get(header::LOCATION).filter(|_| response.status().is_redirection());
         let Some(target) = target.and_then(|target| url.join(target.to_str().ok()?).ok()) else { return Ok(response) };
         (request, url) = (request_for(&target)?, target);
@@ -278,10 +306,15 @@ pub fn get_promptly(url: &Url, limit: u64) -> Result<Option<Vec<u8>>> {
     let work = async {
         let answer = match attempt().await {
             Err(Failure::Transient(_)) => attempt().await,
+            Err(Failure::Busy(wait)) if wait <= patience() / 3 => {
+                tokio::time::sleep(wait).await;
+                attempt().await
+            }
             answer => answer,
         };
         answer.map_err(|failure| match failure {
             Failure::Slow => Error::failed(format!("it gave no answer in {:.1?}", patience() / 3)),
+            Failure::Busy(wait) => busy(wait),
             Failure::Transient(error) | Failure::Cut(error) | Failure::Final(error) => error,
         })
     };

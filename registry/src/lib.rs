@@ -2,7 +2,7 @@
 //!
 //! | module | job |
 //! |---|---|
-//! | `store`, `http`, `layout` | Where the files lie: a folder, a web server or a bucket |
+//! | `store`, `http`, `tls`, `layout` | Where the files lie: a folder, a web server or a bucket |
 //! | `ownership` | Which files there are the registry's own |
 //! | `reader` | Verified reads against a pinned root |
 //! | `publisher`, `draft`, `writer`, `release` | One change: its blobs, its records, its signed metadata |
@@ -29,6 +29,7 @@ mod release;
 pub mod roots;
 pub mod serve;
 mod store;
+mod tls;
 mod writer;
 
 pub use draft::Draft;

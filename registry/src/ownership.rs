@@ -82,8 +82,9 @@ impl Location {
         }
         for file in store.list(layout::INSTALLERS)? {
             let name = &file.path[layout::INSTALLERS.len() + 1..];
-            let is_release_file =
-                ["mlpkg", "mlpkg.exe"].contains(&name) || (name.starts_with("mlpkg-") && name.ends_with(".whl"));
+            let is_release_file = ["mlpkg", "mlpkg.exe"].contains(&name)
+                || (name.starts_with("mlpkg-") && name.ends_with(".whl"))
+                || (name.starts_with("mlpkg_") && name.ends_with(".tar.gz"));
             paths.extend((is_release_file || carried.contains(&name)).then_some(file.path));
         }
         paths.extend(copy::carried(self).is_ok_and(|list| list.is_some()).then(|| layout::PARTIAL.to_owned()));

@@ -7,7 +7,9 @@ use std::{
 };
 
 use jiff::Timestamp;
-use mlpkg_index::{Artifact, Context, Error, Name, Origin, Package, Result, Sha256, Shelf, ShelfKind, Source, text};
+use mlpkg_index::{
+    Artifact, Context, Error, Name, Origin, Package, Result, Sha256, Shelf, ShelfKind, Shelved, Source, text,
+};
 use mlpkg_system::files;
 use sigstore_tuf::{FileStore, MetadataStore, Repository, Updater, UpdaterConfig, transport::FetchFuture};
 
@@ -39,6 +41,18 @@ pub struct Contents {
 }
 
 impl Contents {
+    /// Each with the reason why the release that it was made from is withdrawn, if it is.
+    pub(crate) fn shelved(&self, kind: ShelfKind) -> impl Iterator<Item = (&Shelved, Option<&str>)> {
+        self.shelves.get(&kind).into_iter().flat_map(|shelf| &shelf.files).map(|file| {
+            let yanked = file.made_from.as_ref().and_then(|(name, build)| {
+                let package = self.packages.iter().find(|package| package.name == *name)?;
+                let mut releases = package.releases.iter().filter(|release| release.build() == *build);
+                releases.find_map(|release| release.yanked.as_deref())
+            });
+            (file, yanked)
+        })
+    }
+
     pub fn blobs(&self) -> BTreeMap<Sha256, &Artifact> {
         let shelved = self.shelves.values().flat_map(|shelf| &shelf.files).map(|file| &file.artifact);
         let all = self.packages.iter().flat_map(Package::artifacts).chain(shelved);

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, btree_map::Entry};
 
 use mlpkg_index::{
     Artifact, Context, Error, KnownDistribution, Name, Origin, Package, Release, Request, Result, Shelf, ShelfKind,
-    Source, VariantRequest, catalog,
+    Source, VariantRequest, catalog, text,
 };
 use mlpkg_registry::{Location, Registry};
 use pep508_rs::Requirement;
@@ -144,18 +144,19 @@ fn find_in_indexes(sources: &Sources<'_>, name: &Name) -> Result<Option<Found>> 
         note_holder(sources, &trusted.location()?, package.artifacts());
         let merged = merge(&mut found, package, trusted.name.as_str());
         merged.is_owned |= !trusted.extends_catalog || built_in.is_none();
+        let registry = &trusted.name;
+        if built_in.is_none() {
+            let later =
+                if !trusted.extends_catalog && position + 1 < registries.len() { " or later registry" } else { "" };
+            merged.hiding = Some(format!(
+                "the registry {registry} lists {name}, so no Python index{later} is asked for it; have its operator publish a wheel for this host, or the source archive"
+            ));
+        } else if !trusted.extends_catalog {
+            merged.hiding = Some(format!(
+                "the registry {registry} lists {name}, which hides the built-in catalog; have its operator add the build, or where this machine reaches upstream, add it with --extends-catalog"
+            ));
+        }
         if !trusted.extends_catalog {
-            let others = if built_in.is_some() {
-                Some("the built-in catalog")
-            } else {
-                (position + 1 < registries.len()).then_some("later registries")
-            };
-            merged.hiding = others.map(|others| {
-                format!(
-                    "the registry {} lists {name}, which hides {others}; have its operator add the build, or where this machine reaches upstream, add it with --extends-catalog",
-                    trusted.name
-                )
-            });
             return Ok(found);
         }
     }
@@ -174,6 +175,7 @@ fn merge<'a>(found: &'a mut Option<Found>, mut package: Package, index: &str) ->
     let into = &mut found.package;
     into.inherit_sides(&package);
     into.releases.append(&mut package.releases);
+    into.uploaded.append(&mut package.uploaded);
     package.sources.retain(|route| !into.sources.iter().any(|earlier| earlier.fills_slot_of(route)));
     into.sources.append(&mut package.sources);
     if into.version_order.is_empty() {
@@ -255,6 +257,12 @@ pub fn unknown(sources: &Sources<'_>, name: &Name) -> Result<Error> {
     {
         error = error.hint(format!("a variant follows a plus sign: {base}+{variant}"));
     }
+    let shelved = shelf(sources, ShelfKind::Python)?.files;
+    let held = Vec::from_iter(shelved.iter().filter(|file| file.name == name.as_str()).map(|file| &file.artifact.file));
+    if !held.is_empty() {
+        error = Error::nothing_fits(format!("{name} has no record of builds, as it is an ordinary package"))
+            .because(format!("your registries hold {}", text::list(held)));
+    }
     if let Some(file) = &sources.settings()?.catalog_off_by {
         error = error.because(format!("{} turns the built-in catalog off", file.display()));
     }
@@ -274,36 +282,41 @@ pub fn known_distribution<'a>(sources: &'a Sources<'_>, name: &Name) -> Result<O
     }
 }
 
-/// The packages whose name or summary holds every word.
+/// The packages whose name or summary holds every word. The ordinary ones of a mirror count too.
 pub fn search(sources: &Sources<'_>, words: &[String]) -> Result<Vec<Match>> {
     let mut all = Vec::new();
-    for trusted in &sources.settings()?.registries {
-        let summaries = with_registry(sources, trusted, |registry| registry.summaries())?;
-        all.extend(summaries.into_iter().map(|(name, summary)| Match {
-            name,
-            summary,
-            index: trusted.name.to_string(),
-        }));
-    }
-    let built_in = catalog::packages()?
-        .into_iter()
-        .filter(|_| sources.settings().is_ok_and(|settings| settings.catalog_off_by.is_none()));
-    all.extend(built_in.map(|package| Match {
-        name: package.name,
-        summary: package.summary,
-        index: CATALOG.to_owned(),
-    }));
-    for known in known_distributions(sources)? {
-        if all.iter().all(|found| found.name != known.package) {
-            all.push(Match { name: known.package.clone(), summary: known.summary.clone(), index: CATALOG.to_owned() });
+    let mut add = |name: &Name, summary: &str, index: &str| {
+        // pip's name for a variant, such as `name-cu115`, finds the package.
+        let is_variant = |word: &String| word.parse().ok().as_ref().and_then(base_name).as_ref() == Some(name);
+        let others = Vec::from_iter(words.iter().filter(|word| !is_variant(word)));
+        if text::has_words(&format!("{name} {summary}"), &others) {
+            all.push(Match { name: name.clone(), summary: summary.to_owned(), index: index.to_owned() });
+        }
+    };
+    let settings = sources.settings()?;
+    for trusted in &settings.registries {
+        let mut summaries = with_registry(sources, trusted, |registry| registry.summaries())?;
+        let shelf = with_registry(sources, trusted, |registry| registry.shelf(ShelfKind::Python))?;
+        for file in shelf.files.iter().filter(|file| file.made_from.is_none()) {
+            let summary = file.fields.get("Summary").cloned().unwrap_or_default();
+            summaries.entry(file.name.parse()?).or_insert(summary);
+        }
+        for (name, summary) in &summaries {
+            add(name, summary, trusted.name.as_str());
         }
     }
-    let given = sources.specs.iter().cloned();
-    all.extend(given.map(|package| Match { name: package.name, summary: package.summary, index: "--spec".to_owned() }));
-    all.retain(|found| {
-        let text = format!("{} {}", found.name, found.summary).to_lowercase();
-        words.iter().all(|word| text.contains(&word.to_lowercase()))
-    });
+    if settings.catalog_off_by.is_none() {
+        let mut summaries = BTreeMap::from_iter(catalog::packages()?.into_iter().map(|one| (one.name, one.summary)));
+        for known in catalog::distributions()? {
+            summaries.entry(known.package.clone()).or_insert_with(|| known.summary.clone());
+        }
+        for (name, summary) in &summaries {
+            add(name, summary, CATALOG);
+        }
+    }
+    for package in &sources.specs {
+        add(&package.name, &package.summary, "--spec");
+    }
     all.sort_by(|a, b| a.name.cmp(&b.name));
     Ok(all)
 }

@@ -35,6 +35,8 @@ struct SettingsFile {
     upstream: Option<bool>,
     #[serde(rename = "link-mode")]
     link_mode: Option<LinkMode>,
+    #[serde(rename = "shared-cache")]
+    shared_cache: Option<PathBuf>,
     #[serde(default)]
     indexes: BTreeMap<Name, String>,
     #[serde(default, rename = "registry")]
@@ -50,6 +52,8 @@ pub struct Settings {
     pub upstream_off_by: Option<PathBuf>,
     /// The user's outranks the site's.
     pub link_mode: Option<LinkMode>,
+    /// Likewise.
+    pub shared_cache: Option<PathBuf>,
     /// Where a vendor's indexes lie, or `off`. The user's outranks the site's.
     pub indexes: BTreeMap<Name, Secret>,
 }
@@ -82,9 +86,10 @@ impl Settings {
             if !path.try_exists().context(|| format!("cannot read {}", path.display()))? {
                 continue;
             }
-            let SettingsFile { catalog: has_catalog, upstream, link_mode, indexes, registries, .. } =
+            let SettingsFile { catalog: has_catalog, upstream, link_mode, shared_cache, indexes, registries, .. } =
                 from_versioned_toml(&path, FORMAT)?;
             settings.link_mode = link_mode.or(settings.link_mode);
+            settings.shared_cache = shared_cache.map(|path| folder.join(path)).or(settings.shared_cache);
             for (name, place) in indexes {
                 if catalog::vendors().iter().all(|vendor| vendor.name != name) {
                     let known = text::list(catalog::vendors().iter().map(|vendor| &vendor.name));

@@ -66,10 +66,13 @@ impl<'a> Sources<'a> {
         let open = || {
             let link_mode = self.link_mode.or(self.settings()?.link_mode).unwrap_or_default();
             if self.no_cache {
-                Cache::temporary(link_mode)
-            } else {
-                Cache::open(&self.home.cache, link_mode, self.reporter)
+                return Cache::temporary(link_mode);
             }
+            let cache = Cache::open(&self.home.cache, link_mode, self.reporter)?;
+            Ok(match &self.settings()?.shared_cache {
+                Some(folder) => cache.with_shared(folder, self.reporter),
+                None => cache,
+            })
         };
         self.cache.get_or_init(open).as_ref().map_err(Clone::clone)
     }

@@ -39,6 +39,16 @@ pub fn is_guarded(metadata: &Metadata) -> bool {
     is_own(metadata) && mode(metadata) & 0o022 == 0
 }
 
+/// Whether the owner of `keeper` alone, and root, can change it.
+pub fn is_guarded_like(metadata: &Metadata, keeper: &Metadata) -> bool {
+    rights(metadata).0 == rights(keeper).0 && mode(metadata) & 0o022 == 0
+}
+
+/// Whether only its owner can swap the entries of this directory.
+pub fn keeps_entries(directory: &Metadata) -> bool {
+    mode(directory) & 0o022 == 0
+}
+
 pub fn set_mode(path: &Path, mode: u32) -> Result<()> {
     #[cfg(unix)]
     fs_err::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(mode))?;

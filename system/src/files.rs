@@ -187,3 +187,33 @@ pub fn quoted(path: &Path) -> String {
 pub fn system_path(path: &str) -> PathBuf {
     env_path("MLPKG_SYSROOT").unwrap_or_else(|| "/".into()).join(path)
 }
+
+/// Lets this process open as many files as the system allows, up to `wanted`. Returns how many that is.
+pub fn allow_open(wanted: u64) -> u64 {
+    #[cfg(unix)]
+    {
+        use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+        let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+        let allowed = maximum.unwrap_or(wanted).min(wanted);
+        match current {
+            Some(old)
+                if old < allowed
+                    && setrlimit(Resource::Nofile, Rlimit { current: Some(allowed), maximum }).is_err() =>
+            {
+                old
+            }
+            _ => allowed,
+        }
+    }
+    #[cfg(not(unix))]
+    wanted
+}
+
+/// Moves the time of a cache's entry, as a network file system seldom keeps the time of a read. It writes once an hour at most.
+pub fn note_use(path: &Path) {
+    let age = path.metadata().and_then(|found| found.modified()).ok().and_then(|time| time.elapsed().ok());
+    if age > Some(std::time::Duration::from_hours(1)) {
+        let file = std::fs::File::options().write(true).open(path).or_else(|_| std::fs::File::open(path));
+        let _ = file.and_then(|file| file.set_modified(std::time::SystemTime::now()));
+    }
+}

@@ -1,8 +1,13 @@
 //! The one gate to the network. mlpkg's own requests ask it, and so does each program that downloads for mlpkg.
 
-use std::sync::{PoisonError, RwLock};
+use std::{
+    path::PathBuf,
+    sync::{PoisonError, RwLock},
+};
 
 use mlpkg_index::{Error, Result};
+
+use crate::files::env_path;
 
 /// What a run may reach.
 #[derive(Debug, Clone)]
@@ -36,4 +41,10 @@ pub fn require_upstream() -> Result<()> {
     let policy = POLICY.read().unwrap_or_else(PoisonError::into_inner).clone();
     let policy = policy.ok_or_else(|| Error::failed("this command fetches nothing from upstream"))?;
     policy.upstream_refusal.map_or_else(require_registry, Err)
+}
+
+/// The bundles of certificate authorities that the variables of requests and curl name. TLS libraries read only `SSL_CERT_FILE`.
+pub fn authority_files() -> Vec<PathBuf> {
+    let named = ["REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"].into_iter().filter_map(env_path);
+    named.filter(|path| path.is_file()).collect()
 }

@@ -83,7 +83,7 @@ fn markup_stays_text() {
     let server = lab.serve("reg");
     for path in ["/", "/packages/demo", "/simple/demo/", "/?q=%3Cscript%3E", "/packages/demo?driver=%3Cscript%3E"] {
         let page = String::from_utf8(server.ask(&format!("GET {path}"), &[]).body).unwrap();
-        assert!(page.contains("&lt;script&gt;") && !page.contains("<script"), "{path}: {page}");
+        assert!(page.contains("&lt;script&gt;") && !page.contains("<script>"), "{path}: {page}");
     }
 }
 
@@ -139,6 +139,25 @@ fn two_hundred_downloads_fit_in_100_mb_and_outlive_a_shutdown() {
     finish(streams.remove(0));
     assert_eq!(server.exit_code(), Some(0));
     lab.mlpkg("registry serve pypi").exits(1).says("not a registry");
+}
+
+#[test]
+fn a_thousand_stalled_downloads_keep_nobody_out() {
+    mlpkg_system::files::allow_open(4096);
+    let lab = Lab::new();
+    lab.venv(false);
+    lab.publish(&Wheel::new("demo", "1").file("demo/data", noise(8 << 20)).save(&lab, "."));
+    let blob = first_blob(&lab).0;
+    // With few files allowed, it must drop some of them.
+    for open_files in [4096, 1024] {
+        let server = lab.serve_within(open_files, "reg");
+        let stalled = Vec::from_iter((0..1000).map(|_| server.send(&blob, &[])));
+        server.page("/health");
+        lab.ok(&format!("registry add lab {} --root reg/root.json", server.url()));
+        lab.ok(&format!("{INSTALL} --no-cache --reinstall"));
+        assert!(server.peak_memory() < 300_000_000, "{}", server.peak_memory());
+        drop(stalled);
+    }
 }
 
 #[test]

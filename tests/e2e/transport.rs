@@ -193,3 +193,21 @@ fn a_buckets_own_endpoint_and_the_wish_for_no_signature_count() {
     }
     assert!(other.heads.lock().unwrap().is_empty());
 }
+
+#[test]
+fn a_busy_server_is_left_alone_for_as_long_as_it_asks() {
+    let lab = published();
+    let first = std::sync::OnceLock::new();
+    // It holds an early request against the client.
+    let _server = served(&lab, move |path, earlier| match (path.starts_with("blobs"), earlier) {
+        (false, _) => Reply::Normal,
+        (true, _) if first.get_or_init(std::time::Instant::now).elapsed().as_secs() >= 2 => Reply::Normal,
+        (true, 0) => Reply::Busy("2"),
+        (true, _) => Reply::Status(403),
+    });
+    lab.ok(INSTALL);
+    let later = Reply::Busy("Fri, 31 Dec 2100 23:59:59 GMT");
+    let server = served(&lab, move |path, _| if path.starts_with("blobs") { later } else { Reply::Normal });
+    lab.mlpkg(&format!("{INSTALL} --no-cache --reinstall")).exits(1).says("the server is busy, and asks to wait");
+    assert_eq!(server.requests("blobs").len(), 1);
+}

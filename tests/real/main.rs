@@ -27,6 +27,7 @@ mod r_profile;
 mod r_sources;
 mod sdk;
 mod secrets;
+mod site;
 mod solving;
 mod stores;
 mod system_python;

@@ -39,7 +39,18 @@ pub(crate) fn wait_until(mut is_ready: impl FnMut() -> bool) {
 impl Lab {
     /// Runs `registry serve`, with its log in `serve.log`.
     pub(crate) fn serve(&self, arguments: &str) -> Daemon {
-        let mut command = self.mlpkg(&format!("registry serve {arguments} --listen 127.0.0.1:0 --json"));
+        self.start_server(self.mlpkg(""), arguments)
+    }
+
+    /// As `serve`, where a process may open only so many files.
+    pub(crate) fn serve_within(&self, open_files: u32, arguments: &str) -> Daemon {
+        let mut command = self.command("sh");
+        command.args(["-c", &format!("ulimit -n {open_files} && exec \"$@\""), "sh", env!("CARGO_BIN_EXE_mlpkg")]);
+        self.start_server(command, arguments)
+    }
+
+    fn start_server(&self, mut command: Command, arguments: &str) -> Daemon {
+        command.args(format!("registry serve {arguments} --listen 127.0.0.1:0 --json").split_whitespace());
         let mut child =
             command.stdout(Stdio::piped()).stderr(File::create(self.path("serve.log")).unwrap()).spawn().unwrap();
         let mut lines = BufReader::new(child.stdout.take().unwrap()).lines().map(Result::unwrap);

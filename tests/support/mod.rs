@@ -5,6 +5,7 @@ pub(crate) mod contention;
 pub(crate) mod daemon;
 pub(crate) mod fatbin;
 pub(crate) mod foreign;
+pub(crate) mod page;
 pub(crate) mod programs;
 pub(crate) mod project;
 pub(crate) mod server;

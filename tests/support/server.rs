@@ -14,6 +14,8 @@ use std::{
 pub(crate) enum Reply {
     Normal,
     Status(u16),
+    /// 429, with this for its `Retry-After`.
+    Busy(&'static str),
     /// Closes the connection after this many bytes of the body.
     Cut(usize),
     IgnoreRange,
@@ -94,6 +96,7 @@ fn reply(mut stream: TcpStream, folder: &Path, path: &str, from: usize, how: Rep
         Reply::Status(status) => {
             head(status, "Content-Length: 0\r\nWWW-Authenticate: Basic realm=\"test\"\r\n".to_owned())
         }
+        Reply::Busy(wait) => head(429, format!("Content-Length: 0\r\nRetry-After: {wait}\r\n")),
         Reply::Stall => {
             thread::sleep(Duration::from_secs(60));
             Ok(())

@@ -1,5 +1,6 @@
 //! The command line. Doc comments here are the help text.
 
+pub(crate) mod cache;
 pub(crate) mod catalog;
 pub(crate) mod project;
 pub(crate) mod registry;
@@ -9,12 +10,13 @@ mod requirements;
 pub(crate) use requirements::RequirementArgs;
 use std::{path::PathBuf, str::FromStr};
 
+use cache::CacheCommand;
 use catalog::CatalogCommand;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use mlpkg_environment::Destinations;
-use mlpkg_index::{Dotted, Error, GpuArch, Name, resolve::BuildPolicy};
+use mlpkg_index::{Dotted, Error, GpuArch, Name, cuda::Driver, resolve::BuildPolicy};
 use mlpkg_system::link::LinkMode;
-use project::{HookCommand, LockArgs, SyncArgs};
+use project::{AddArgs, CheckArgs, ExportArgs, HookCommand, LockArgs, RemoveArgs, SyncArgs};
 use registry::{MirrorArgs, RegistryCommand};
 
 /// Installs the build of an ML library that will really run on your machine.
@@ -47,10 +49,35 @@ pub(crate) enum Command {
     Install(InstallArgs),
     /// Show which build would be installed, and why the others lost
     Resolve(ResolveArgs),
-    /// Pin every file that mlpkg.toml comes to on each of its hosts, in mlpkg.lock
+    /// Pin every file that a project comes to on each of its hosts, in mlpkg.lock
     Lock(LockArgs),
     /// Install exactly what mlpkg.lock has for this machine
     Sync(SyncArgs),
+    /// Add packages to a project, then lock it and sync its environment
+    Add(AddArgs),
+    /// Take packages out of a project, then lock it and sync its environment
+    Remove(RemoveArgs),
+    /// Write one host's entry of mlpkg.lock as a requirements file or a pylock.toml
+    Export(ExportArgs),
+    /// Say whether a requirements file, uv.lock or pylock.toml runs on a host; install nothing
+    Check(CheckArgs),
+    /// Find the environments and locks that hold a yanked or removed build
+    Audit {
+        /// A directory to search, or an mlpkg.lock
+        #[arg(required = true, value_name = "PATH")]
+        paths: Vec<PathBuf>,
+    },
+    /// Write a module file, for Lmod or Environment Modules, that loads an environment
+    Module {
+        #[command(flatten)]
+        environment: EnvironmentArgs,
+        /// [default: Tcl for a file that does not end in .lua, and else Lua]
+        #[arg(long, value_parser = ["lua", "tcl"], ignore_case = true)]
+        format: Option<String>,
+        /// The file to write [default: stdout]
+        #[arg(long, short, value_name = "FILE")]
+        output_file: Option<PathBuf>,
+    },
     /// Build a variant from source, into a file that `registry publish` takes
     Build(BuildArgs),
     /// Show what was detected about this machine; its --json is a host file
@@ -84,6 +111,8 @@ pub(crate) enum Command {
         /// Print a bill of materials, with the native libraries
         #[arg(long, value_parser = ["cyclonedx"], ignore_case = true)]
         format: Option<String>,
+        #[command(flatten)]
+        network: NetworkArgs,
     },
     /// Remove packages that mlpkg installed
     Uninstall {
@@ -104,13 +133,15 @@ pub(crate) enum Command {
         environment: EnvironmentArgs,
         #[command(flatten)]
         host: HostArgs,
+        #[command(flatten)]
+        network: NetworkArgs,
     },
     /// Show where a package's headers and libraries are, and the flags that use them
     Paths(PathsArgs),
     /// Wire an environment's own installer to mlpkg
     #[command(subcommand)]
     Hook(HookCommand),
-    /// Show or empty the download cache
+    /// Show, prune, share or empty the download cache
     #[command(subcommand)]
     Cache(CacheCommand),
     /// Run registries, and choose which to trust
@@ -135,7 +166,10 @@ impl Command {
     /// Whether it ends by itself, and may first work for seconds.
     pub(crate) fn may_take_long(&self) -> bool {
         let is_serving = matches!(self, Self::Registry(RegistryCommand::Serve { .. }));
-        let only_reads = matches!(self, Self::Resolve(_) | Self::Verify { .. } | Self::Inspect { .. } | Self::Cache(_));
+        let only_reads = matches!(
+            self,
+            Self::Resolve(_) | Self::Verify { .. } | Self::Inspect { .. } | Self::Cache(_) | Self::Audit { .. }
+        );
         only_reads || (self.must_clean_up() && !is_serving)
     }
 
@@ -146,6 +180,10 @@ impl Command {
             Self::Install(_)
                 | Self::Lock(_)
                 | Self::Sync(_)
+                | Self::Add(_)
+                | Self::Remove(_)
+                | Self::Export(_)
+                | Self::Check(_)
                 | Self::Hook(_)
                 | Self::Doctor(_)
                 | Self::Build(_)
@@ -384,7 +422,7 @@ pub(crate) struct HostArgs {
     #[arg(long, value_name = "GPU", value_delimiter = ',', value_parser = parsed::<GpuArg>)]
     pub(crate) gpu: Vec<GpuArg>,
     /// The target's NVIDIA driver, as in 535.183
-    #[arg(long, value_name = "VERSION", value_parser = parsed::<Dotted>)]
+    #[arg(long, value_name = "VERSION", value_parser = driver)]
     pub(crate) driver: Option<Dotted>,
 }
 
@@ -408,18 +446,10 @@ impl From<Build> for BuildPolicy {
     }
 }
 
-#[derive(Subcommand)]
-pub(crate) enum CacheCommand {
-    /// Print the cache's folder
-    Dir,
-    /// Show how much it holds
-    #[command(alias = "size")]
-    Info,
-    /// Empty it; installed environments keep working
-    #[command(alias = "purge")]
-    Clean,
-}
-
 fn parsed<T: FromStr<Err = Error>>(text: &str) -> Result<T, String> {
     text.parse().map_err(|error: Error| error.to_string())
+}
+
+fn driver(text: &str) -> Result<Dotted, String> {
+    Driver::parse_version(text).map_err(|error| error.to_string())
 }

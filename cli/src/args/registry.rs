@@ -12,7 +12,7 @@ use mlpkg_index::{Dotted, Name, Variant};
 use mlpkg_registry::{Keys, roots::ROLES};
 use mlpkg_sources::Named;
 
-use super::{GpuArg, RequirementArgs, parsed};
+use super::{GpuArg, RequirementArgs, driver, parsed};
 
 /// A root has room for about a thousand keys.
 const MAX_KEYS: i64 = 32;
@@ -21,11 +21,11 @@ const MAX_KEYS: i64 = 32;
 pub(crate) enum RegistryCommand {
     /// Make an empty registry, and its signing keys
     Init(SigningArgs),
-    /// Add wheels, builds, specs or R packages to a registry, and sign it once
+    /// Add wheels, sdists, builds, specs or R packages to a registry, and sign it once
     Publish {
         #[command(flatten)]
         signing: SigningArgs,
-        /// A wheel, a file from `mlpkg build`, a spec's folder, or an R package's .tar.gz
+        /// A wheel, an sdist, a file from `mlpkg build`, a spec's folder, or an R package's .tar.gz
         #[arg(required = true, value_name = "PATH")]
         paths: Vec<PathBuf>,
         /// The wheels' variant [default: from the local version, the name, or the binaries]
@@ -44,6 +44,12 @@ pub(crate) enum RegistryCommand {
         /// A file with the token that every request must carry
         #[arg(long, value_name = "FILE")]
         token_file: Option<PathBuf>,
+        /// What the commands on its pages call it [default: its folder's name]
+        #[arg(long, value_parser = parsed::<Name>)]
+        name: Option<Name>,
+        /// Its URL in those commands, where a proxy changes the path [default: the one that each request came to]
+        #[arg(long)]
+        url: Option<String>,
     },
     /// Trust a registry, pinning its root
     Add {
@@ -215,7 +221,7 @@ pub(crate) struct MirrorArgs {
     /// The mirror: a folder or an s3:// URL. It is made, or added to
     pub(crate) destination: String,
     /// NAME[@VERSION][+VARIANT], or anything that pip takes; with --registry, the builds to keep [default: all]
-    #[arg(value_name = "REQUEST", required_unless_present_any = ["registry", "locked", "carry", "requirement", "editable"])]
+    #[arg(value_name = "REQUEST", required_unless_present_any = ["registry", "locked", "carry", "archive", "requirement", "editable"])]
     pub(crate) requests: Vec<String>,
     /// The folder of the keys that sign the mirror; a new one is filled
     #[arg(long, value_name = "DIR")]
@@ -231,6 +237,9 @@ pub(crate) struct MirrorArgs {
     /// Also pack the mirror into one tar file
     #[arg(long, value_name = "FILE")]
     pub(crate) archive: Option<PathBuf>,
+    /// Pack only what is new since this earlier archive; the far side's copy of the mirror will do too
+    #[arg(long, value_name = "FILE", requires = "archive")]
+    pub(crate) since: Option<PathBuf>,
     /// Files of mlpkg itself, for a site that has none yet; they go into installers/
     #[arg(long, value_name = "FILE", num_args = 1..)]
     pub(crate) carry: Vec<PathBuf>,
@@ -255,7 +264,7 @@ pub(crate) struct GatherArgs {
     #[arg(long, value_name = "SM", value_delimiter = ',', value_parser = parsed::<GpuArg>)]
     pub(crate) gpu: Vec<GpuArg>,
     /// The hosts' NVIDIA driver, as in 535.183
-    #[arg(long, value_name = "VERSION", value_parser = parsed::<Dotted>)]
+    #[arg(long, value_name = "VERSION", value_parser = driver)]
     pub(crate) driver: Option<Dotted>,
     /// The kinds of environment to gather for [default: each that a build fits]
     #[arg(long = "for", value_name = "KIND", value_enum, value_delimiter = ',', ignore_case = true)]
@@ -275,6 +284,9 @@ pub(crate) struct GatherArgs {
     /// Choose again the dependencies that the mirror already has
     #[arg(long, short = 'U')]
     pub(crate) upgrade: bool,
+    /// Drop the other versions and builds of these packages, and what only those need
+    #[arg(long)]
+    pub(crate) prune: bool,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -313,6 +325,6 @@ fn from_now(text: &str) -> Result<Timestamp, String> {
     shifted(text.parse::<Span>().ok().filter(|span| span.is_positive()).ok_or(SPANS)?)
 }
 
-fn ago(text: &str) -> Result<Timestamp, String> {
+pub(super) fn ago(text: &str) -> Result<Timestamp, String> {
     shifted(text.parse::<Span>().ok().filter(|span| !span.is_negative()).ok_or(SPANS)?.negate())
 }

@@ -1,8 +1,11 @@
-//! `list`, `uninstall` and `verify`.
+//! `list`, `uninstall`, `verify` and `module`.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, path::Path};
 
-use mlpkg_client::installed;
+use mlpkg_client::{
+    installed,
+    modulefile::{self, Language},
+};
 use mlpkg_environment::Destinations;
 use mlpkg_index::{Error, Name, Result, text};
 use mlpkg_sources::Sources;
@@ -11,12 +14,20 @@ use serde_json::json;
 
 use super::machine_for;
 use crate::{
-    args::HostArgs,
+    args::{HostArgs, NetworkArgs},
     terminal::{Terminal, table},
 };
 
-pub(super) fn list(destinations: &Destinations, as_bill: bool, terminal: &Terminal) -> Result<()> {
-    let listed = installed::list(&Sources::new(terminal, true)?, destinations)?;
+pub(super) fn list(
+    destinations: &Destinations,
+    as_bill: bool,
+    network: &NetworkArgs,
+    terminal: &Terminal,
+) -> Result<()> {
+    let listed = installed::list(&Sources::new(terminal, network.offline)?, destinations)?;
+    for warning in listed.iter().filter_map(installed::Listed::warning) {
+        terminal.warn(&warning);
+    }
     if as_bill {
         let bill = installed::bill_of_materials(&listed);
         return terminal.result(&bill, || vec![format!("{bill:#}")]);
@@ -30,7 +41,8 @@ pub(super) fn list(destinations: &Destinations, as_bill: bool, terminal: &Termin
         table(listed.iter().map(|entry| {
             let variant = entry.variant.as_ref().map_or_else(|| "(dependency)".to_owned(), ToString::to_string);
             let place = if is_mixed { entry.environment.display().to_string() } else { String::new() };
-            [entry.name.to_string(), entry.version.clone(), variant, text::list(&entry.indexes), place]
+            let state = entry.withdrawn.as_ref().map_or("", |withdrawal| withdrawal.state).to_owned();
+            [entry.name.to_string(), entry.version.clone(), variant, text::list(&entry.indexes), place, state]
         }))
     })
 }
@@ -43,9 +55,19 @@ pub(super) fn uninstall(names: &[Name], destinations: &Destinations, terminal: &
     })
 }
 
-pub(super) fn verify(names: &[Name], destinations: &Destinations, host: &HostArgs, terminal: &Terminal) -> Result<()> {
-    let verified =
-        installed::verify(&Sources::new(terminal, true)?, &machine_for(host, terminal)?, destinations, names)?;
+pub(super) fn verify(
+    names: &[Name],
+    destinations: &Destinations,
+    host: &HostArgs,
+    network: &NetworkArgs,
+    terminal: &Terminal,
+) -> Result<()> {
+    let verified = installed::verify(
+        &Sources::new(terminal, network.offline)?,
+        &machine_for(host, terminal)?,
+        destinations,
+        names,
+    )?;
     terminal.result(&verified, || match &verified.faults[..] {
         [] => vec![format!(
             "No faults in {} ({})",
@@ -54,9 +76,33 @@ pub(super) fn verify(names: &[Name], destinations: &Destinations, host: &HostArg
         )],
         faults => faults.iter().map(|fault| format!("{}: {}", fault.package, fault.detail)).collect(),
     })?;
+    for warning in &verified.warnings {
+        terminal.warn(warning);
+    }
     let fixes: BTreeSet<&String> = verified.faults.iter().map(|fault| &fault.fix).collect();
     if fixes.is_empty() {
         return Ok(());
     }
     Err(fixes.into_iter().fold(Error::failed("the environment is not as mlpkg left it"), Error::hint))
+}
+
+pub(super) fn module(
+    destinations: &Destinations,
+    format: Option<&str>,
+    file: Option<&Path>,
+    terminal: &Terminal,
+) -> Result<()> {
+    let is_lua = match (format, file) {
+        (Some(format), _) => format.eq_ignore_ascii_case("lua"),
+        (None, file) => file.is_none_or(|file| file.extension().is_some_and(|ending| ending == "lua")),
+    };
+    let language = if is_lua { Language::Lua } else { Language::Tcl };
+    let text = modulefile::modulefile(&Sources::new(terminal, true)?, destinations, language)?;
+    if let Some(file) = file {
+        modulefile::write(file, &text)?;
+    }
+    terminal.result(&json!({"file": file, "text": text}), || match file {
+        Some(file) => vec![format!("Wrote {}", file.display())],
+        None => text.lines().map(str::to_owned).collect(),
+    })
 }

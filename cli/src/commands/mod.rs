@@ -2,7 +2,9 @@
 
 mod browse;
 mod build;
+mod cache;
 mod catalog;
+mod check;
 mod doctor;
 mod environment;
 mod hook;
@@ -17,17 +19,16 @@ mod registry;
 use std::path::PathBuf;
 
 use clap::CommandFactory;
-use indicatif::HumanBytes;
 use mlpkg_builder::spec::Spec;
-use mlpkg_client::Wanted;
+use mlpkg_client::{Wanted, lock::Change};
 use mlpkg_environment::prefix;
 use mlpkg_index::{Context, Error, ErrorKind, HostOverrides, Result};
-use mlpkg_sources::{Cache, Home, Sources};
+use mlpkg_sources::Sources;
 use mlpkg_system::{Secret, host::Machine, user_file};
 use serde_json::json;
 
 use crate::{
-    args::{CacheCommand, Cli, Command, HostArgs, RequirementArgs},
+    args::{Cli, Command, HostArgs, RequirementArgs},
     terminal::Terminal,
 };
 
@@ -43,20 +44,32 @@ pub(crate) fn run(command: Command, terminal: &Terminal) -> Result<()> {
         Command::Doctor(args) => doctor::run(args, terminal),
         Command::Search { words, network } => browse::search(&words, &network, terminal),
         Command::Info { package, network } => browse::info(&package, &network, terminal),
-        Command::List { environment, format } => environment::list(&environment.into(), format.is_some(), terminal),
-        Command::Lock(args) => lock::lock(&args, terminal),
+        Command::List { environment, format, network } => {
+            environment::list(&environment.into(), format.is_some(), &network, terminal)
+        }
+        Command::Lock(args) => lock::lock(args, terminal),
+        Command::Add(args) => {
+            lock::change(&Change::Add { requests: args.requests, are_editable: args.editable }, args.change, terminal)
+        }
+        Command::Remove(args) => lock::change(&Change::Remove(args.names), args.change, terminal),
+        Command::Export(args) => lock::export(args, terminal),
+        Command::Check(args) => check::check(args, terminal),
+        Command::Audit { paths } => check::audit(&paths, terminal),
+        Command::Module { environment, format, output_file } => {
+            environment::module(&environment.into(), format.as_deref(), output_file.as_deref(), terminal)
+        }
         Command::Sync(args) => lock::sync(args, terminal),
         Command::Uninstall { names, environment, yes: _ } => {
             environment::uninstall(&names, &environment.into(), terminal)
         }
-        Command::Verify { names, environment, host } => {
-            environment::verify(&names, &environment.into(), &host, terminal)
+        Command::Verify { names, environment, host, network } => {
+            environment::verify(&names, &environment.into(), &host, &network, terminal)
         }
         Command::Paths(args) => paths::show(args, terminal),
         Command::Hook(command) => hook::run(command, terminal),
         Command::RPackages { names } => hook::r_packages(&names, terminal),
         Command::LoadLibrary { files } => files.iter().try_for_each(|file| prefix::load_in_this_process(file)),
-        Command::Cache(command) => cache(&command, terminal),
+        Command::Cache(command) => cache::run(command, terminal),
         Command::Registry(command) => registry::run(command, terminal),
         Command::Mirror(args) => registry::mirror::run(args, terminal),
         Command::Catalog(command) => catalog::run(command, terminal),
@@ -145,18 +158,4 @@ fn wanted_of(requests: &[String], args: &RequirementArgs) -> Result<Wanted> {
         listed.add_constraints(file)?;
     }
     Ok(wanted)
-}
-
-fn cache(command: &CacheCommand, terminal: &Terminal) -> Result<()> {
-    let folder = Home::locate()?.cache;
-    let (usage, verb) = match command {
-        CacheCommand::Dir => {
-            return terminal.result(&json!({"path": folder.to_string_lossy()}), || vec![folder.display().to_string()]);
-        }
-        CacheCommand::Info => (Cache::usage(&folder), "holds"),
-        CacheCommand::Clean => (Cache::clean(&folder, terminal)?, "is now empty; it held"),
-    };
-    terminal.result(&json!({"path": folder.to_string_lossy(), "files": usage.files, "bytes": usage.bytes}), || {
-        vec![format!("{} {verb} {} in {} files", folder.display(), HumanBytes(usage.bytes), usage.files)]
-    })
 }

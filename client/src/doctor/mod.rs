@@ -29,12 +29,15 @@ use std::{
 
 use examiner::Examiner;
 use files::files_under;
+use mlpkg_environment::python::Site;
 use mlpkg_environment::{Destinations, Kind};
 use mlpkg_index::{Context, Error, Result};
 use mlpkg_inspect::Depth;
 use mlpkg_sources::Sources;
 use mlpkg_system::{Reporter, files::file_name, host::Machine, loader, python::Interpreter};
 use serde::Serialize;
+
+use crate::withdrawn::{self, Held};
 
 pub use repair::Repair;
 
@@ -153,8 +156,13 @@ pub fn doctor(sources: &Sources<'_>, machine: &Machine<'_>, options: &Options) -
     let interpreter = options.python().map(Interpreter::require).transpose()?;
     let mut examiner = Examiner::new(machine.target(interpreter.as_ref())?, &options.library_path);
     examiner.is_driver_described = machine.overrides.states_driver();
+    let mut held = Vec::new();
     if let Some(interpreter) = &interpreter {
         python::examine(sources, interpreter, &mut examiner)?;
+        let target = Kind::Python.argument(&interpreter.prefix);
+        held.extend(
+            Site::read(interpreter)?.own().filter_map(|found| Some((Held::of(found.resolved()?), target.clone()))),
+        );
     }
     if let Some(list) = &options.classpath {
         jvm::examine(&jvm::entries(list)?, &mut examiner)?;
@@ -166,6 +174,8 @@ pub fn doctor(sources: &Sources<'_>, machine: &Machine<'_>, options: &Options) -
         examined.context(|| format!("cannot examine {}", path.display()))?;
     }
     for folder in options.destinations.existing_folders(sources.reporter)? {
+        let target = folder.kind().argument(folder.root());
+        held.extend(folder.receipts()?.iter().map(|receipt| (Held::of(&receipt.package), target.clone())));
         let files = files_under(folder.root(), usize::MAX)?;
         match folder.kind() {
             Kind::R => examiner.in_program(folder.loader(), &files, |file| {
@@ -174,6 +184,7 @@ pub fn doctor(sources: &Sources<'_>, machine: &Machine<'_>, options: &Options) -
             _ => examiner.alone(&files, Vec::new())?,
         }
     }
+    examiner.report.warnings.extend(withdrawn::warnings(sources, &held));
     Ok(examiner.finish())
 }
 

@@ -100,5 +100,5 @@ pub(super) fn require_unbroken(
     }
     Err(Error::nothing_fits("the lock would break packages that it does not have")
         .because_of(broken)
-        .hint("add them to mlpkg.toml and run `mlpkg lock`, or uninstall them"))
+        .hint("add them to the project and run `mlpkg lock`, or uninstall them"))
 }

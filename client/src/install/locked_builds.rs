@@ -12,8 +12,7 @@ use mlpkg_sources::{
 
 use super::{builds::LocalBuilds, framework::Provider};
 use crate::solve::{
-    Dependency, DependencyFile, Problem, Scope, Selected, Solution, Wanted, keepable, projects::DirectProject,
-    record_of_sdist,
+    Dependency, DependencyFile, Problem, Scope, Sdist, Selected, Solution, Wanted, keepable, projects::DirectProject,
 };
 
 fn request_for(name: &Name, variant: &Variant) -> Request {
@@ -57,7 +56,7 @@ fn take_recipe(provider: &Provider<'_>, source: &Dependency, is_for_cuda: bool, 
     match &source.file {
         DependencyFile::Sdist(archive) => {
             let uv = Uv::new(installer.sources, site.interpreter, listed)?;
-            local.take_recipe(record_of_sdist(&uv, name, version, archive, host, is_for_cuda)?.ok_or_else(changed)?);
+            local.take_recipe(Sdist::fetch(&uv, archive)?.record(name, version, &host.arch, is_for_cuda)?);
             Ok(())
         }
         DependencyFile::Direct(place) => {
@@ -76,7 +75,7 @@ fn require_needs_locked(site: &Site<'_>, locked: &Solution, built: &Selected) ->
         let version = locked.version_of(&Name::from(&needed.name));
         if !version.is_some_and(|version| version.is_empty() || requirement::accepts(&needed, &version)) {
             let message = format!("{} needs {needed}, and the lock does not meet that", built.choice.name);
-            return Err(Error::nothing_fits(message).hint("add it to mlpkg.toml, and run `mlpkg lock`"));
+            return Err(Error::nothing_fits(message).hint("add it to the project, and run `mlpkg lock`"));
         }
     }
     Ok(())

@@ -12,6 +12,7 @@ use mlpkg_inspect::is_library;
 use mlpkg_system::{Reporter, files};
 
 use super::{Fault, Listed, Materials, Verified, file_fault, libraries_of};
+use crate::withdrawn::Held;
 
 fn reinstall(request: impl std::fmt::Display, folder: &dyn Folder) -> String {
     Command::new("install", [request]).with([hint::switch("reinstall")]).with(folder.arguments()).to_string()
@@ -45,6 +46,8 @@ pub(super) fn list(reporter: &dyn Reporter, folder: &dyn Folder) -> Result<Vec<L
             sha256: archive.map_or_else(|| Sha256::of(""), |archive| archive.sha256),
             libraries: libraries_of(&package),
             materials: Materials { native_files, ..Materials::of(Some(&package)) },
+            withdrawn: None,
+            held: Some(Held::of(&package)),
             target: folder.kind(),
             environment: folder.root().to_owned(),
         }
@@ -104,6 +107,7 @@ pub(super) fn verify(folder: &dyn Folder, names: &[Name], verified: &mut Verifie
             let fix = format!("use the R that it is for, or for this one: {install}");
             verified.faults.push(Fault { kind: "requirement", package: package.clone(), file: None, detail, fix });
         }
+        verified.held.push((Held::of(&receipt.package), folder.kind().argument(root)));
         verified.packages += 1;
         verified.files += receipt.files.len();
     }

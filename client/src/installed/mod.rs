@@ -1,4 +1,4 @@
-//! `list`, `uninstall` and `verify`: the commands on what is installed. None of them reads an index.
+//! `list`, `uninstall` and `verify`: the commands on what is installed. None of them needs an index.
 
 mod bill;
 pub(crate) mod folder;
@@ -8,12 +8,15 @@ use std::path::{Path, PathBuf};
 
 use bill::Materials;
 use mlpkg_environment::{Change, Destinations, Kind, ResolvedPackage, Transaction, python::known};
-use mlpkg_index::{Name, Result, Sha256, Variant};
+use mlpkg_index::{Name, Result, Sha256, Variant, hint::Argument};
 use mlpkg_sources::Sources;
 use mlpkg_system::{Reporter, files, host::Machine, interrupt};
 use serde::Serialize;
 
-use crate::pip_hook;
+use crate::{
+    pip_hook,
+    withdrawn::{self, Held, Withdrawal},
+};
 
 pub use bill::bill_of_materials;
 
@@ -31,6 +34,11 @@ pub struct Listed {
     pub libraries: Vec<Change>,
     pub target: Kind,
     pub environment: PathBuf,
+    /// Set where its registry has yanked or removed it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub withdrawn: Option<Withdrawal>,
+    #[serde(skip)]
+    held: Option<Held>,
     #[serde(skip)]
     materials: Materials,
 }
@@ -61,6 +69,16 @@ pub struct Verified {
     pub packages: usize,
     pub files: usize,
     pub faults: Vec<Fault>,
+    pub warnings: Vec<String>,
+    /// With the flag that names the environment of each.
+    #[serde(skip)]
+    held: Vec<(Held, Argument)>,
+}
+
+impl Listed {
+    pub fn warning(&self) -> Option<String> {
+        Some(self.withdrawn.as_ref()?.for_environment(self.target.argument(&self.environment)))
+    }
 }
 
 pub fn list(sources: &Sources<'_>, destinations: &Destinations) -> Result<Vec<Listed>> {
@@ -69,6 +87,10 @@ pub fn list(sources: &Sources<'_>, destinations: &Destinations) -> Result<Vec<Li
         if destinations.has_python() { python::list(sources, destinations.python.as_deref())? } else { Vec::new() };
     for folder in destinations.existing_folders(reporter)? {
         listed.extend(folder::list(reporter, &*folder)?);
+    }
+    let withdrawn = withdrawn::heard(sources, listed.iter().filter_map(|entry| entry.held.clone()).collect());
+    for entry in &mut listed {
+        entry.withdrawn = withdrawn.iter().find(|one| entry.held.as_ref().is_some_and(|held| one.is_of(held))).cloned();
     }
     Ok(listed)
 }
@@ -109,6 +131,7 @@ pub fn verify(
     for folder in destinations.existing_folders(sources.reporter)? {
         folder::verify(&*folder, names, &mut verified)?;
     }
+    verified.warnings = withdrawn::warnings(sources, &verified.held);
     Ok(verified)
 }
 

@@ -23,6 +23,7 @@ use super::{Fault, Listed, Materials, Verified, file_fault, libraries_of};
 use crate::{
     install::{abandoned, machine_for},
     measured, ties,
+    withdrawn::Held,
 };
 
 pub(crate) fn open(sources: &Sources<'_>, python: Option<&Path>) -> Result<Interpreter> {
@@ -69,6 +70,8 @@ pub(super) fn list(sources: &Sources<'_>, python: Option<&Path>) -> Result<Vec<L
             sha256: receipt.sha256,
             libraries: resolved.map(libraries_of).unwrap_or_default(),
             materials: Materials { native_files: native_files.collect(), requires, ..Materials::of(resolved) },
+            withdrawn: None,
+            held: resolved.map(Held::of),
             target: Kind::Python,
             environment: interpreter.prefix.clone(),
         })
@@ -157,7 +160,8 @@ pub(super) fn verify(
     let environment = site.environment()?;
     let target = Kind::Python.argument(&interpreter.prefix);
     let host = machine_for(machine, &interpreter.prefix, sources.reporter)?.target(Some(&interpreter))?;
-    let mut verified = Verified { packages: chosen.len(), files: 0, faults: Vec::new() };
+    let mut verified = Verified { packages: chosen.len(), ..Verified::default() };
+    verified.held.extend(chosen.iter().filter_map(|found| Some((Held::of(found.resolved()?), target.clone()))));
     let bindings = chosen.iter().filter_map(|found| found.resolved()?.release.python.as_ref());
     let shadows = check::shadows(&interpreter, &Vec::from_iter(bindings.flat_map(|binding| binding.imports.clone())))?;
     for distribution in chosen {

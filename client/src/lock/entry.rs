@@ -1,9 +1,9 @@
 //! Makes one host's entry from a solve.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use mlpkg_index::{
-    Error, Host, Result, Toolchain, Variant,
+    Error, Host, Name, Result, Toolchain, Variant,
     resolve::{Action, BuildPlan, Choice},
 };
 use mlpkg_sources::{
@@ -13,6 +13,7 @@ use mlpkg_sources::{
 use mlpkg_system::{Secret, python::Interpreter};
 
 use super::file::Entry;
+use crate::project::{Part, Project};
 use crate::solve::{
     Dependency, DependencyFile, Problem, Scope, Wanted,
     projects::{self, DirectProject},
@@ -77,7 +78,45 @@ pub(super) fn solve_entry(
     }
     packages.sort_by(|a, b| a.1.name.cmp(&b.1.name));
     dependencies.sort_by(|a, b| a.name.cmp(&b.name));
-    Ok((Entry { name: name.to_owned(), host, packages, dependencies }, warnings))
+    Ok((Entry { name: name.to_owned(), host, packages, dependencies, optional: BTreeMap::new() }, warnings))
+}
+
+/// For each package of `whole` that is not always needed, the extras and groups that need it.
+pub(super) fn optional_in(
+    sources: &Sources<'_>,
+    project: &Project,
+    python: Option<&Interpreter>,
+    whole: &Entry,
+) -> Result<BTreeMap<Name, BTreeSet<Part>>> {
+    let declared = &project.declared;
+    let all = BTreeSet::from_iter(whole.names().cloned());
+    let needed_with = |part: Option<&Part>| {
+        let lines = declared.lines(|own| Some(own) == part);
+        if lines.len() == declared.lines(|_| true).len() {
+            return Ok(all.clone());
+        }
+        let wanted = declared.wanted(&lines, &project.folder)?;
+        let urls = Vec::from_iter(wanted.requirements.direct.iter().map(|direct| direct.url.clone()));
+        let (own, _) = solve_entry(sources, &wanted, &urls, python, &whole.name, whole.host.clone(), Some(whole))?;
+        let names = BTreeSet::from_iter(own.names().cloned());
+        // Only the whole is known to run then.
+        Ok::<_, Error>(if names.is_subset(&all) { names } else { all.clone() })
+    };
+    let always = needed_with(None)?;
+    let mut optional = BTreeMap::from_iter(all.difference(&always).map(|name| (name.clone(), BTreeSet::new())));
+    if optional.is_empty() {
+        return Ok(optional);
+    }
+    for part in declared.parts.keys() {
+        for name in needed_with(Some(part))? {
+            optional.entry(name).and_modify(|parts| _ = parts.insert(part.clone()));
+        }
+    }
+    // One that only several parts need together comes with any.
+    for parts in optional.values_mut().filter(|parts| parts.is_empty()) {
+        parts.extend(declared.parts.keys().cloned());
+    }
+    Ok(optional)
 }
 
 /// The machine that syncs chooses the compilers. The CUDA major is fixed, as NVIDIA's locked wheels are of that one.

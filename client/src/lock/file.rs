@@ -1,6 +1,10 @@
 //! `mlpkg.lock`: for each host one line to a file, and at the end the records by which a sync needs no index.
 
-use std::{collections::BTreeMap, fmt::Write, path::Path};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt::Write,
+    path::{Path, PathBuf},
+};
 
 use mlpkg_environment::ResolvedPackage;
 use mlpkg_index::{Artifact, Context, Error, Host, HostOverrides, Name, RelativePath, Request, Result, Sha256, text};
@@ -8,31 +12,38 @@ use mlpkg_system::files;
 use serde::{Deserialize, Serialize};
 
 use super::row::Row;
-use crate::solve::Dependency;
+use crate::{
+    project::{self, Declared, Part},
+    solve::Dependency,
+};
 
-pub(super) const FILE: &str = "mlpkg.lock";
-/// A lock is written in format 1 where that holds it, so that an upgrade of mlpkg does not change it.
-const FORMAT: u32 = 2;
+pub(crate) const FILE: &str = "mlpkg.lock";
+/// A lock is written in the first format that holds it, so that an upgrade of mlpkg does not change it.
+const FORMAT: u32 = 3;
 /// A host with PyTorch takes about 50 kB.
 const MAX_SIZE: u64 = 32 << 20;
 
 pub(crate) struct Lock {
-    /// The project's `packages`.
-    pub(crate) requested: Vec<String>,
+    pub(crate) declared: Declared,
+    pub(crate) is_of_pyproject: bool,
     pub(crate) entries: Vec<Entry>,
 }
 
+#[derive(Clone)]
 pub(crate) struct Entry {
     pub(crate) name: String,
     pub(crate) host: Host,
     pub(crate) packages: Vec<(Request, ResolvedPackage)>,
     /// All ordinary distributions, NVIDIA's among them.
     pub(crate) dependencies: Vec<Dependency>,
+    /// The packages of either kind that only some extras or groups need.
+    pub(crate) optional: BTreeMap<Name, BTreeSet<Part>>,
 }
 
 #[derive(Deserialize)]
 struct Stored {
     requested: Vec<String>,
+    pyproject: Option<Declared>,
     #[serde(rename = "host")]
     hosts: Vec<StoredHost>,
     #[serde(default)]
@@ -45,6 +56,15 @@ struct StoredHost {
     facts: serde_json::Value,
     packages: Vec<PackageRow>,
     dependencies: Vec<Row>,
+    #[serde(default)]
+    optional: Vec<OptionalRow>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct OptionalRow {
+    name: Name,
+    #[serde(rename = "for")]
+    parts: BTreeSet<Part>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -80,6 +100,18 @@ pub(super) fn tampered(what: String) -> Error {
 }
 
 impl Lock {
+    /// The nearest one, with its folder.
+    pub(super) fn locate(named: Option<&Path>) -> Result<(PathBuf, Self)> {
+        let folders = project::folders_from(named)?;
+        match folders.iter().find(|folder| folder.join(FILE).is_file()) {
+            Some(folder) => Ok((folder.clone(), Self::read(&folder.join(FILE))?)),
+            None => {
+                Err(Error::usage(format!("there is no {FILE} in {}", folders[0].display()))
+                    .hint("`mlpkg lock` writes it"))
+            }
+        }
+    }
+
     pub(crate) fn read(path: &Path) -> Result<Self> {
         #[derive(Deserialize)]
         struct Header {
@@ -88,9 +120,10 @@ impl Lock {
         let read = || {
             let text = text::decode(&files::read_at_most(path, MAX_SIZE)?)?;
             text::check_format(toml::from_str::<Header>(&text)?.format, FORMAT)?;
-            let Stored { requested, hosts, records } = toml::from_str(&text)?;
+            let Stored { requested, pyproject, hosts, records } = toml::from_str(&text)?;
             Ok::<_, Error>(Self {
-                requested,
+                is_of_pyproject: pyproject.is_some(),
+                declared: Declared { packages: requested, ..pyproject.unwrap_or_default() },
                 entries: hosts
                     .into_iter()
                     .map(|host| host.entry(&records, files::parent(path)))
@@ -106,11 +139,18 @@ impl Lock {
         let mut builds = self.entries.iter().flat_map(|entry| &entry.packages).map(|(_, resolved)| &resolved.release);
         let is_plain = builds.all(|release| release.vendor_file().is_none() && !release.variant.rocm)
             && self.entries.iter().all(|entry| entry.host.amd_gpus.is_empty());
-        let format = if is_plain && all.all(|one| Row::new(one, folder).fits_format_1()) { 1 } else { FORMAT };
-        let mut text = format!("# Written by `mlpkg lock` from mlpkg.toml. Do not edit it.\nformat = {format}\n");
+        let (format, project) = match self.is_of_pyproject {
+            true => (FORMAT, "pyproject.toml"),
+            false if is_plain && all.all(|one| Row::new(one, folder).fits_format_1()) => (1, "mlpkg.toml"),
+            false => (2, "mlpkg.toml"),
+        };
+        let mut text = format!("# Written by `mlpkg lock` from {project}. Do not edit it.\nformat = {format}\n");
         let mut records = BTreeMap::new();
-        text += &rows("requested", self.requested.iter())?;
-        for Entry { name, host, packages, dependencies } in &self.entries {
+        text += &rows("requested", self.declared.packages.iter())?;
+        if self.is_of_pyproject {
+            write!(text, "\n{}", toml::to_string(&BTreeMap::from([("pyproject", &self.declared)]))?)?;
+        }
+        for Entry { name, host, packages, dependencies, optional } in &self.entries {
             let mut listed = Vec::new();
             for (request, resolved) in packages {
                 let record = serde_json::to_string(&resolved.without_secrets())?;
@@ -136,6 +176,11 @@ impl Lock {
                 others.push(row);
             }
             text += &rows("dependencies", others.iter())?;
+            if !optional.is_empty() {
+                let row =
+                    |(name, parts): (&Name, &BTreeSet<Part>)| OptionalRow { name: name.clone(), parts: parts.clone() };
+                text += &rows("optional", optional.iter().map(row))?;
+            }
         }
         text += "\n# What the index said of each build: its kernels, its libraries and its load check.\n[records]\n";
         for (key, record) in &records {
@@ -146,6 +191,22 @@ impl Lock {
 }
 
 impl Entry {
+    pub(super) fn names(&self) -> impl Iterator<Item = &Name> {
+        self.packages.iter().map(|(_, resolved)| &resolved.name).chain(self.dependencies.iter().map(|one| &one.name))
+    }
+
+    pub(super) fn retain(&mut self, is_kept: impl Fn(&Name) -> bool) {
+        self.packages.retain(|(_, resolved)| is_kept(&resolved.name));
+        self.dependencies.retain(|one| is_kept(&one.name));
+    }
+
+    /// With only what is always needed, what `parts` need, and what `stays`.
+    pub(super) fn narrowed(&self, parts: &BTreeSet<Part>, stays: impl Fn(&Name) -> bool) -> Self {
+        let mut entry = self.clone();
+        entry.retain(|name| self.optional.get(name).is_none_or(|own| !own.is_disjoint(parts)) || stays(name));
+        entry
+    }
+
     pub(crate) fn files(&self) -> impl Iterator<Item = &Artifact> {
         let of_packages = self.packages.iter().flat_map(|(_, resolved)| resolved.in_own_folder()).map(|(_, file)| file);
         of_packages.chain(self.dependencies.iter().filter_map(Dependency::artifact))
@@ -180,7 +241,8 @@ impl StoredHost {
             dependencies.push(dependency);
         }
         let host = stated.apply(Host::bare(mlpkg_index::Os::Linux, "x86_64".parse()?));
-        Ok(Entry { name: self.name, host, packages, dependencies })
+        let optional = self.optional.into_iter().map(|row| (row.name, row.parts)).collect();
+        Ok(Entry { name: self.name, host, packages, dependencies, optional })
     }
 }
 

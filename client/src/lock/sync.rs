@@ -7,20 +7,21 @@ use mlpkg_environment::{
     Destinations,
     python::{Site, create, known},
 };
-use mlpkg_index::{
-    Artifact, Dotted, Error, Host, Name, Origin, Request, Result, ShelfKind, requirement, resolve::Fit, text,
-};
+use mlpkg_index::{Artifact, Dotted, Host, Name, Origin, Request, Result, ShelfKind, requirement};
 use mlpkg_sources::{Requirements, Sources, indexes};
 use mlpkg_system::{host::Machine, network, python::Interpreter};
 use serde::Serialize;
 
 use super::{
-    file::{self, Entry, Lock},
-    project,
+    current::CurrentLock,
+    file::{self, Entry},
+    pick::{misfit, pick},
 };
 use crate::{
     install::{self, Installer, Options, Outcome, machine_for},
-    solve::{Dependency, DependencyFile, Selected, Solution, keepable},
+    project::Selection,
+    solve::{DependencyFile, Selected, Solution, keepable},
+    withdrawn::{self, Held, Withdrawal},
 };
 
 #[derive(Debug, Default)]
@@ -32,7 +33,13 @@ pub struct SyncOptions {
     pub create: bool,
     pub base_python: Option<PathBuf>,
     pub dry_run: bool,
+    pub parts: Selection,
+    /// What other extras and groups have brought stays.
+    pub keeps_other_parts: bool,
 }
+
+/// In a project's folder, as uv has it.
+pub(super) const OWN_ENVIRONMENT: &str = ".venv";
 
 #[derive(Debug, Serialize)]
 pub struct Synced {
@@ -42,16 +49,12 @@ pub struct Synced {
 }
 
 pub fn sync(sources: &Sources<'_>, machine: &Machine<'_>, options: &SyncOptions) -> Result<Synced> {
-    let folder = project::locate(options.project.as_deref(), file::FILE)?;
-    let lock = Lock::read(&folder.join(file::FILE))?;
-    let mut listed = Requirements::default();
-    if folder.join(project::FILE).exists() {
-        let project = project::Project::read(&folder)?;
-        project.require_current(machine, &lock)?;
-        // Its URLs have the credentials that the lock leaves out.
-        listed.direct = project::Project::parse(&project.packages, &folder)?.requirements.direct;
-    }
-    let is_new = match &options.python {
+    let CurrentLock { folder, lock, listed } = CurrentLock::open(machine, options.project.as_deref())?;
+    let parts = options.parts.among(lock.declared.parts.keys(), &lock.declared.default_parts)?;
+    let own = folder.join(OWN_ENVIRONMENT);
+    let takes_own = Interpreter::named(options.python.as_deref()).is_none() && (own.exists() || options.create);
+    let environment = if takes_own { Some(own) } else { options.python.clone() };
+    let is_new = match &environment {
         Some(folder) if options.create => create::is_needed(folder, sources.reporter)?,
         _ => false,
     };
@@ -59,7 +62,7 @@ pub fn sync(sources: &Sources<'_>, machine: &Machine<'_>, options: &SyncOptions)
     let python = if is_new {
         named_base.map(|base| Interpreter::require(Some(base)))
     } else {
-        Some(known::interpreter(sources, options.python.as_deref()))
+        Some(known::interpreter(sources, environment.as_deref()))
     };
     let python = python.transpose()?;
     let mut machine = match &python {
@@ -67,7 +70,7 @@ pub fn sync(sources: &Sources<'_>, machine: &Machine<'_>, options: &SyncOptions)
         _ => machine.with_overrides(machine.overrides.clone()),
     };
     let here = machine.target_here(python.as_ref())?;
-    let named = named_in(&lock.requested);
+    let named = named_in(&lock.declared.lines(|part| parts.contains(part)));
     let entry = pick(lock.entries, &here, options.target.as_deref())?;
     if options.target.is_some() {
         sources.reporter.status(&format!("Syncing for {} ({})", entry.name, entry.host));
@@ -77,11 +80,17 @@ pub fn sync(sources: &Sources<'_>, machine: &Machine<'_>, options: &SyncOptions)
         machine.overrides.take_gpus_of(&entry.host);
     }
 
+    let site = match &python {
+        Some(python) if options.keeps_other_parts && !is_new => Some(Site::read(python)?),
+        _ => None,
+    };
+    let entry = entry.narrowed(&parts, |name| site.iter().flat_map(Site::own).any(|found| found.answers_to(name)));
     locate_files(sources, &entry)?;
+    let withdrawn = withdrawn::heard(sources, entry.packages.iter().map(|(_, resolved)| Held::of(resolved)).collect());
     let series =
         entry.host.python.as_ref().map(|python| PathBuf::from(format!("{}.{}", python.part(0), python.part(1))));
     let options = Options {
-        destinations: Destinations { python: options.python.clone(), ..Destinations::default() },
+        destinations: Destinations { python: environment, ..Destinations::default() },
         create: options.create,
         base_python: named_base.map(PathBuf::from).or(series),
         dry_run: options.dry_run,
@@ -91,8 +100,9 @@ pub fn sync(sources: &Sources<'_>, machine: &Machine<'_>, options: &SyncOptions)
     };
     let builder = &Builder::new(sources, &machine.overrides, None);
     let installer = Installer { sources, machine: &machine, builder, options: &options };
-    let outcome =
+    let mut outcome =
         install::install_locked(installer, &listed, |site, host| solution_of(sources, &entry, &named, site, host))?;
+    outcome.warnings.extend(withdrawn.iter().map(Withdrawal::for_lock));
     Ok(Synced { target: entry.name, outcome })
 }
 
@@ -124,97 +134,6 @@ fn solution_of(
             .push(Selected { installed, ..Selected::of(request, resolved, resolved.judge(request, host, None))? });
     }
     Ok(solution)
-}
-
-/// Why its files are of no use on `here`, whatever the GPUs.
-fn wrong_platform(entry: &Entry, here: &Host) -> Option<String> {
-    let locked = &entry.host;
-    let series = |host: &Host| host.python.as_ref().map(|python| (python.part(0), python.part(1)));
-    if (locked.os, &locked.arch) != (here.os, &here.arch) {
-        return Some(format!("it is for {} {}", locked.os, locked.arch));
-    }
-    if here.python.is_some() && (series(locked), &locked.python_abi) != (series(here), &here.python_abi) {
-        return Some(format!("it is for Python {}", locked.python.as_ref()?));
-    }
-    let wheels = entry
-        .dependencies
-        .iter()
-        .filter_map(Dependency::artifact)
-        .filter_map(|one| Some((one, one.file.as_str().parse::<mlpkg_index::WheelName>().ok()?)));
-    let unfit = wheels.filter(|(_, wheel)| !wheel.suits_system(here));
-    unfit.map(|(one, _)| format!("{} needs a newer system than this", one.file)).next()
-}
-
-fn misfit(entry: &Entry, here: &Host) -> Option<String> {
-    let here = &Host { python: entry.host.python.clone(), python_abi: entry.host.python_abi.clone(), ..here.clone() };
-    let of_packages = entry.packages.iter().find_map(|(request, resolved)| {
-        let resolution = resolved.judge(request, here, None);
-        match &resolution.selected {
-            None => Some(format!("{}: {}", resolved.title(), resolution.closest_objection())),
-            Some(choice) if choice.accelerator != resolved.accelerator && !here.has_gpu() => {
-                Some("it is for a GPU, and none is visible".to_owned())
-            }
-            Some(_) => None,
-        }
-    });
-    of_packages.or_else(|| entry.dependencies.iter().find_map(|one| misfit_of(one, entry, here)))
-}
-
-fn misfit_of(dependency: &Dependency, entry: &Entry, here: &Host) -> Option<String> {
-    let code = &dependency.facts.as_ref()?.code;
-    let framework = entry.packages.iter().find_map(|(_, resolved)| resolved.release.variant.toolkit());
-    match code.fit(here, framework) {
-        // One that does not run on the entry's own host either was locked with a warning.
-        Fit::WillNotRun(_, why) if !code.fit(&entry.host, framework).is_refusal() => {
-            Some(format!("{} {}: {why}", dependency.name, dependency.version))
-        }
-        _ => None,
-    }
-}
-
-fn pick(mut entries: Vec<Entry>, here: &Host, target: Option<&str>) -> Result<Entry> {
-    let names = text::list(entries.iter().map(|entry| &entry.name));
-    if let Some(target) = target {
-        let found = entries.into_iter().find(|entry| entry.name.eq_ignore_ascii_case(target));
-        let entry = found.ok_or_else(|| {
-            Error::usage(format!("the lock has no host named {target}")).hint(format!("it has {names}"))
-        })?;
-        return match wrong_platform(&entry, here) {
-            Some(why) => Err(Error::nothing_fits(format!("{target} cannot be installed here ({here})")).because(why)),
-            None => Ok(entry),
-        };
-    }
-    let mut objections = Vec::new();
-    entries.retain(|entry| {
-        let why = wrong_platform(entry, here).or_else(|| misfit(entry, here));
-        objections.extend(why.as_ref().map(|why| format!("{}: {why}", entry.name)));
-        why.is_none()
-    });
-    // A described AMD GPU does not state the modes that a detected one has.
-    let kinds = |host: &Host| {
-        let amd = BTreeSet::from_iter(host.amd_gpus.iter().map(|gpu| gpu.gfx.processor().to_owned()));
-        (BTreeSet::from_iter(host.gpus.iter().map(|gpu| gpu.sm)), amd)
-    };
-    if entries.iter().any(|entry| kinds(&entry.host) == kinds(here)) {
-        entries.retain(|entry| kinds(&entry.host) == kinds(here));
-    }
-    let is_alike = |a: &Entry, b: &Entry| {
-        a.dependencies == b.dependencies
-            && a.packages.iter().map(|own| &own.1.release).eq(b.packages.iter().map(|own| &own.1.release))
-    };
-    entries.dedup_by(|a, b| is_alike(a, b));
-    match entries.len() {
-        1 => Ok(entries.remove(0)),
-        0 => Err(Error::nothing_fits(format!("no host of the lock fits this one ({here})"))
-            .because_of(objections)
-            .hint("add this machine to mlpkg.toml (`mlpkg host --json` describes it), and run `mlpkg lock`")
-            .hint("to install for another machine, name its entry with --target")),
-        _ => Err(Error::nothing_fits(format!(
-            "several hosts of the lock fit this one: {}",
-            text::list(entries.iter().map(|entry| &entry.name))
-        ))
-        .hint("name one with --target, or add this machine to mlpkg.toml (`mlpkg host --json` describes it)")),
-    }
 }
 
 /// A registry that has a file by its hash is asked before upstream is.

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use mlpkg_index::{Error, Origin, Package, Request, Result};
-use mlpkg_registry::copy;
+use mlpkg_registry::{Contents, copy};
 use mlpkg_sources::{Named, Sources, indexes};
 
 use super::{
@@ -123,6 +123,7 @@ pub(super) fn copy(sources: &Sources<'_>, source: &Named, requests: &[Request], 
         format!("its records also name {upstream} files from upstream, which a copy does not hold; a mirror of requests, without --registry, gathers those too")
     }));
 
+    load.note_yanks(&Contents::default());
     let sizes = load.transfer(sources, options)?;
     if let Some(keys) = &options.keys {
         return load.sign(options, keys, &sizes, true);

@@ -97,6 +97,10 @@ pub(super) fn gather(sources: &Sources<'_>, wanted: &Wanted, keys: &Keys, option
         gatherer.load.shelve(kind, format!("carried {}", files::file_name(path)), vec![(file, Some(path.clone()))]);
     }
     gatherer.load.add_uv(sources, existing, gatherer.python)?;
+    gatherer.load.note_yanks(existing);
+    if let (Some(python), false) = (gatherer.python, options.dry_run) {
+        gatherer.load.date_files(sources, existing, python)?;
+    }
     let mut sizes = gatherer.load.transfer(sources, options)?;
     for completion in std::mem::take(&mut gatherer.completions) {
         if options.dry_run {
@@ -108,6 +112,9 @@ pub(super) fn gather(sources: &Sources<'_>, wanted: &Wanted, keys: &Keys, option
         }
     }
     sizes.extend(gatherer.load.transfer(sources, options)?);
+    if options.prune {
+        gatherer.load.prune(existing);
+    }
     gatherer.load.sign(options, keys, &sizes, false)
 }
 
@@ -123,6 +130,7 @@ impl Gatherer<'_> {
             None => machine.target(self.python)?,
         };
         self.load.report.contents.push(format!("For {host}:"));
+        self.load.hosts.push(host.clone());
         let with_sources = self.options.sources || self.options.toolchains;
         let solver = &HostSolver {
             sources: self.sources,
@@ -259,10 +267,7 @@ impl Gatherer<'_> {
                 for file in resolved.artifacts() {
                     self.load.add(file, None, false);
                 }
-                // A registry keeps the wheel itself beside its own packing of it.
-                for file in release.artifacts.iter().filter(|file| file.origin == Origin::Blob) {
-                    self.load.add(file, None, false);
-                }
+                self.load.add_wheel_of(release);
                 (&release.python, Some(resolved))
             }
             Action::Build(plan) => self.add_build(solver, plan).map(|()| (&plan.route.python, None))?,

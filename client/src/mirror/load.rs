@@ -7,7 +7,8 @@ use std::{
 };
 
 use mlpkg_index::{
-    Artifact, Context, Error, Host, Name, Origin, Package, Result, Sha256, Shelf, ShelfKind, Shelved, Source, WheelName,
+    Artifact, Context, Ecosystem, Error, Host, Name, Origin, Package, Release, Result, Sha256, Shelf, ShelfKind,
+    Shelved, Source, WheelName,
 };
 use mlpkg_registry::{Contents, Keys, Location, Publisher, roots};
 use mlpkg_sources::{
@@ -19,7 +20,11 @@ use mlpkg_sources::{
 };
 use mlpkg_system::{Secret, files, parallel, python::Interpreter};
 
-use super::{Mirrored, Options, wheels};
+use super::{
+    Mirrored, Options,
+    prune::{self, Superseded},
+    wheels,
+};
 use crate::solve::{Dependency, DependencyFile};
 
 struct Item {
@@ -43,7 +48,12 @@ pub(super) struct Load {
     pub(super) index_options: Vec<(String, Secret)>,
     /// The hosts on which an install will need uv.
     uv_hosts: Vec<Host>,
+    /// All that it is for.
+    pub(super) hosts: Vec<Host>,
     items: BTreeMap<Sha256, Item>,
+    /// The hash of every file that was added.
+    files: BTreeSet<Sha256>,
+    superseded: Option<Superseded>,
     pub(super) report: Mirrored,
 }
 
@@ -58,6 +68,7 @@ pub(super) fn existing(to: &Location, keys: &Keys) -> Result<Contents> {
 
 impl Load {
     pub(super) fn add(&mut self, artifact: &Artifact, local: Option<PathBuf>, unpack: bool) {
+        self.files.insert(artifact.sha256);
         let item = self.items.entry(artifact.sha256).or_insert_with(|| Item {
             artifact: artifact.clone(),
             local: None,
@@ -94,6 +105,10 @@ impl Load {
         }
     }
 
+    fn uv<'a>(&self, sources: &'a Sources<'a>, python: &'a Interpreter) -> Result<Uv<'a>> {
+        Uv::new(sources, python, &Requirements { options: self.index_options.clone(), ..Requirements::default() })
+    }
+
     pub(super) fn needs_uv(&mut self, host: &Host) {
         self.uv_hosts.push(host.clone());
     }
@@ -115,7 +130,7 @@ impl Load {
             } else if let (false, Some(python)) = (is_here, python) {
                 let query =
                     Query { requirements: vec![format!("uv=={}", name.version)], host: Some(host), ..Query::default() };
-                let listed = Uv::new(sources, python, &Requirements::default())?.compile(&query);
+                let listed = self.uv(sources, python)?.compile(&query);
                 let wheels = listed.ok().and_then(Answer::found).into_iter().flatten().flat_map(|listed| listed.wheels);
                 let Some(listed) = wheels.into_iter().find(|file| file.sha256 == wheel.sha256) else {
                     self.report
@@ -139,6 +154,69 @@ impl Load {
             self.shelves.entry(kind).or_default().add(file);
         }
         self.shelves.entry(kind).or_default().sets.insert(question, hashes);
+    }
+
+    /// A registry keeps the wheel itself, for pip, beside its own packing of it.
+    pub(super) fn add_wheel_of(&mut self, release: &Release) {
+        for file in release.artifacts.iter().filter(|file| file.origin == Origin::Blob) {
+            self.add(file, None, false);
+        }
+    }
+
+    /// Warns of each yanked build that the mirror has or is to get.
+    pub(super) fn note_yanks(&mut self, existing: &Contents) {
+        let held = existing.blobs();
+        for package in self.packages.values() {
+            for release in &package.releases {
+                let is_here = |file: &Artifact| self.files.contains(&file.sha256) || held.contains_key(&file.sha256);
+                if let Some(reason) = &release.yanked
+                    && release.artifacts.iter().any(is_here)
+                {
+                    self.report.warnings.push(format!("{} {} is yanked: {reason}", package.name, release.build()));
+                }
+            }
+        }
+    }
+
+    /// Has `sign` take out what the files of this load supersede.
+    pub(super) fn prune(&mut self, existing: &Contents) {
+        let shelved = self.shelves.values().chain(existing.shelves.values()).flat_map(|shelf| &shelf.files);
+        let own = shelved.filter(|file| self.files.contains(&file.artifact.sha256)).map(|file| file.name.clone());
+        let names = own.chain(self.packages.keys().map(Name::to_string)).collect();
+        let superseded = prune::superseded(existing, &self.files, &names);
+        self.report.dropped.clone_from(&superseded.files);
+        self.superseded = Some(superseded);
+    }
+
+    /// Gives each new file of a Python index the time at which that got it, which uv's `exclude-newer` goes by.
+    pub(super) fn date_files(
+        &mut self,
+        sources: &Sources<'_>,
+        existing: &Contents,
+        python: &Interpreter,
+    ) -> Result<()> {
+        let held = existing.blobs();
+        let is_new = |file: &&Artifact| {
+            let is_of_index = matches!(&file.origin, Origin::Upstream(purl) if purl.ecosystem == Ecosystem::Pypi);
+            is_of_index && !held.contains_key(&file.sha256)
+        };
+        let mut undated = Vec::from_iter(self.items.values().map(|item| &item.artifact).filter(is_new));
+        for host in self.hosts.iter().filter(|host| host.python.is_some()) {
+            let suits = |file: &mut &Artifact| {
+                file.file.as_str().parse::<WheelName>().ok().is_none_or(|wheel| wheel.may_suit(host))
+            };
+            let files = Vec::from_iter(undated.extract_if(.., suits));
+            // Any other gets the time at which it is mirrored.
+            let links = self.uv(sources, python)?.locate(&files, host).unwrap_or_default();
+            let times = BTreeMap::from_iter(links.into_iter().filter_map(|(hash, link)| Some((hash, link.uploaded?))));
+            for package in self.packages.values_mut() {
+                package.uploaded.extend(times.clone());
+            }
+            for file in self.shelves.values_mut().flat_map(|shelf| &mut shelf.files) {
+                file.uploaded = file.uploaded.take().or(times.get(&file.artifact.sha256).cloned());
+            }
+        }
+        Ok(())
     }
 
     /// Counts the files that `to` lacks, and unless this is a dry run, brings them there. Returns all their sizes.
@@ -200,7 +278,8 @@ impl Load {
             let shelved =
                 self.shelves.values_mut().flat_map(|shelf| &mut shelf.files).find(|file| file.artifact.sha256 == hash);
             for (file, described) in shelved.into_iter().zip(described) {
-                *file = Shelved { artifact: file.artifact.as_blob(size), facts: file.facts.take(), ..described };
+                let artifact = file.artifact.as_blob(size);
+                *file = Shelved { artifact, facts: file.facts.take(), uploaded: file.uploaded.take(), ..described };
             }
         }
         Ok(sizes)
@@ -257,6 +336,9 @@ impl Load {
                     listed.add(file.clone());
                 }
                 listed.sets.extend(shelf.sets.clone());
+            }
+            if let Some(superseded) = &self.superseded {
+                superseded.take_out(draft)?;
             }
             Ok(kept)
         })?;

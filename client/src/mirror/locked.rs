@@ -23,7 +23,9 @@ pub(super) fn add(sources: &Sources<'_>, load: &mut Load, existing: &Contents, f
                 package.releases.push(resolved.release.clone());
             }
             load.add_package(package);
+            load.add_wheel_of(&resolved.release);
         }
+        load.hosts.push(entry.host.clone());
         for file in entry.files() {
             load.add(file, None, false);
         }

@@ -7,25 +7,27 @@
 //! | `wheels` | What the mirror's list says of a Python package |
 //! | `locked` | The very files of a lock |
 //! | `complete` | Packages that plain pip and R can install whole |
-//! | `load` | The files and records to carry, and their way into the mirror |
+//! | `load`, `prune` | The files and records to carry, and their way into the mirror; what they supersede |
+//! | `archive` | The mirror, or what is new in it, as one tar file |
 
+mod archive;
 mod complete;
 mod copy;
 mod gather;
 mod load;
 mod locked;
+mod prune;
 mod solving;
 mod wheels;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use fs_err as fs;
 use jiff::Timestamp;
 use mlpkg_environment::Kind;
 use mlpkg_index::{Context, Error, HostOverrides, Result};
 use mlpkg_registry::{Keys, Location, is_installer_name};
 use mlpkg_sources::{Named, Sources};
-use mlpkg_system::{files, interrupt};
+use mlpkg_system::files;
 use serde::Serialize;
 
 use crate::solve::Wanted;
@@ -45,8 +47,12 @@ pub struct Options {
     pub toolchains: bool,
     /// Ask the installers again for dependencies that were gathered before.
     pub upgrade: bool,
+    /// Drop the files that these supersede.
+    pub prune: bool,
     pub dry_run: bool,
     pub archive: Option<PathBuf>,
+    /// An earlier archive, whose files the new one leaves out.
+    pub since: Option<PathBuf>,
     pub lock: Option<PathBuf>,
     /// Release files of mlpkg itself.
     pub carry: Vec<PathBuf>,
@@ -68,6 +74,9 @@ pub struct Mirrored {
     /// Whether it has the operator's signatures, and not the original ones.
     pub signed_anew: bool,
     pub archive: Option<PathBuf>,
+    pub archive_bytes: Option<u64>,
+    /// The superseded files that were taken off the index.
+    pub dropped: Vec<String>,
     pub warnings: Vec<String>,
 }
 
@@ -81,7 +90,10 @@ pub fn mirror(sources: &Sources<'_>, wanted: &Wanted, options: &Options) -> Resu
         return Err(Error::usage(format!("{} is not a file with a plain name", odd.display()))
             .hint("give --carry files that `packaging/release` wrote"));
     }
+    let carried_before = options.since.as_deref().map(|file| archive::Contents::read(file, options)).transpose()?;
+    let is_only_packed = wanted.is_empty() && options.lock.is_none() && options.carry.is_empty();
     let mut mirrored = match (&options.registry, &options.keys) {
+        (None, _) if is_only_packed && folder.is_some() => Mirrored::default(),
         (Some(source), _) => {
             if !wanted.requirements.is_empty() {
                 return Err(Error::usage("a copy of a registry takes only NAME[@VERSION][+VARIANT]"));
@@ -105,33 +117,16 @@ pub fn mirror(sources: &Sources<'_>, wanted: &Wanted, options: &Options) -> Resu
         }
         mirrored.contents.push(format!("installers/{}, sha256 {}", files::file_name(path), files::hash(path)?.0));
     }
-    if let Some((folder, file)) = folder.zip(options.archive.as_ref()).filter(|_| !options.dry_run) {
+    if let Some((folder, file)) = folder.zip(options.archive.as_ref())
+        && !options.dry_run
+    {
         sources.reporter.status(&format!("Packing {}", file.display()));
-        pack(options, folder, &std::path::absolute(file)?).context(|| format!("cannot write {}", file.display()))?;
+        let packed = archive::pack(options, folder, &std::path::absolute(file)?, carried_before.as_ref());
+        mirrored.archive_bytes = Some(packed.context(|| format!("cannot write {}", file.display()))?);
         mirrored.archive = Some(file.clone());
     }
     // Several hosts often earn the same one.
     let mut seen = std::collections::BTreeSet::new();
     mirrored.warnings.retain(|warning| seen.insert(warning.clone()));
     Ok(Mirrored { location: options.to.to_string(), dry_run: options.dry_run, ..mirrored })
-}
-
-/// A plain tar of the mirror's own files: the blobs are compressed already.
-fn pack(options: &Options, folder: &Path, file: &Path) -> Result<()> {
-    let _lock = files::lock(&folder.join(".lock"), files::Access::Shared, || {}).ok();
-    let mut tar = tar::Builder::new(files::temporary_in(file.parent().unwrap_or(file))?);
-    let top = PathBuf::from(files::file_name(&fs::canonicalize(folder)?));
-    let carried = Vec::from_iter(options.carry.iter().map(|path| files::file_name(path)));
-    let mut folders = std::collections::BTreeSet::new();
-    // Unpacked over an older mirror, it commits with its last file.
-    for path in options.to.own_files(&carried)? {
-        interrupt::check()?;
-        let parents = Vec::from_iter(Path::new(&path).ancestors().skip(1));
-        for parent in parents.into_iter().rev().filter(|parent| folders.insert(parent.to_path_buf())) {
-            tar.append_dir(top.join(parent), folder.join(parent))?;
-        }
-        tar.append_path_with_name(folder.join(&path), top.join(path))?;
-    }
-    tar.into_inner()?.persist(file)?;
-    Ok(())
 }

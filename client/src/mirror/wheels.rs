@@ -16,6 +16,9 @@ fn described(artifact: Artifact, path: &Path) -> Result<Shelved> {
     let mut file = Shelved::new(&metadata.name, &metadata.version, artifact);
     // Extras and markers are left for pip to judge.
     file.needs = metadata.requires().flatten().map(|needed| Name::from(&needed.name).to_string()).collect();
+    if !metadata.summary.is_empty() {
+        file.fields.insert("Summary".to_owned(), metadata.summary.clone());
+    }
     file.fields.extend(
         metadata.requires_python().ok().flatten().map(|range| ("Requires-Python".to_owned(), range.to_string())),
     );

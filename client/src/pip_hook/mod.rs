@@ -8,7 +8,7 @@ mod pip_conf;
 mod rule;
 mod rules;
 mod trial;
-mod uv_project;
+pub(crate) mod uv_project;
 mod vendor;
 
 use std::path::{Path, PathBuf};

@@ -103,6 +103,12 @@ fn users_lines(lines: &[&[u8]], keeps_header: bool) -> Vec<u8> {
     kept.concat()
 }
 
+/// The text of a `pyproject.toml` without the hook's entries.
+pub(crate) fn without_hook(file: &Path) -> Result<String> {
+    let text = text::decode(&user_file::read(file)?)?;
+    Ok(text.split_inclusive('\n').filter(|line| !line.trim_end().ends_with(&format!(", {MARK}"))).collect())
+}
+
 fn edit(file: &Path, table: &[&str], constraints: Option<&Vec<String>>) -> Result<MarkedBlock> {
     let mut marked = MarkedBlock::read(file, COMMAND)?;
     let before = meaning(&marked.bytes, table)?;

@@ -4,9 +4,12 @@ use std::collections::BTreeSet;
 
 use mlpkg_builder::extension::{Extension, Project, ProjectFiles};
 use mlpkg_index::{
-    Artifact, ErrorKind, Host, Name, Package, Request, Result, Source, catalog, requirement, resolve::BuildPolicy,
+    Arch, Artifact, Error, ErrorKind, Name, Package, Request, Result, Source, catalog, requirement,
+    resolve::BuildPolicy,
 };
 use mlpkg_sources::{
+    Sources,
+    cache::Tree,
     fetch,
     indexes::{self, Found},
     uv::{Listed, Uv},
@@ -21,26 +24,43 @@ use super::{
     wanted::Wanted,
 };
 
-/// `None` for one that is left to uv.
-pub(crate) fn record_of_sdist(
-    uv: &Uv<'_>,
-    name: &Name,
-    version: &str,
-    archive: &Artifact,
-    host: &Host,
-    is_for_cuda: bool,
-) -> Result<Option<Package>> {
-    let tree = fetch::trees_with(uv, &[archive])?[&archive.sha256].without_top_folder();
-    let files = &ProjectFiles::Cached(uv.sources.cache()?, tree);
-    let Some(project) = &Project::read(files) else { return Ok(None) };
-    let spec = indexes::known_distribution(uv.sources, name)?;
-    if !project.needs_default_recipe(spec) && !is_for_cuda {
-        return Ok(None);
+/// A source archive, unpacked.
+pub(crate) struct Sdist<'a> {
+    sources: &'a Sources<'a>,
+    archive: &'a Artifact,
+    files: ProjectFiles<'a>,
+    pub(crate) project: Project,
+}
+
+impl<'a> Sdist<'a> {
+    pub(crate) fn fetch(uv: &Uv<'a>, archive: &'a Artifact) -> Result<Self> {
+        Self::of_tree(uv.sources, archive, &fetch::trees_with(uv, &[archive])?[&archive.sha256])
     }
-    let version = version.parse()?;
-    let source = Some(Source::Archive(archive.clone()));
-    let extension = Extension { name, version, project, files, source, subdirectory: None, spec, is_for_cuda };
-    extension.record(&host.arch).map(Some)
+
+    pub(crate) fn of_tree(sources: &'a Sources<'a>, archive: &'a Artifact, tree: &Tree) -> Result<Self> {
+        let files = ProjectFiles::Cached(sources.cache()?, tree.without_top_folder());
+        let project = Project::read(&files).ok_or_else(|| Error::failed("its pyproject.toml is not valid"))?;
+        Ok(Self { sources, archive, files, project })
+    }
+
+    /// Otherwise it is left to uv.
+    fn needs_default_recipe(&self, name: &Name) -> Result<bool> {
+        Ok(self.project.needs_default_recipe(indexes::known_distribution(self.sources, name)?))
+    }
+
+    pub(crate) fn record(&self, name: &Name, version: &str, arch: &Arch, is_for_cuda: bool) -> Result<Package> {
+        let extension = Extension {
+            name,
+            version: version.parse()?,
+            project: &self.project,
+            files: &self.files,
+            source: Some(Source::Archive(self.archive.clone())),
+            subdirectory: None,
+            spec: indexes::known_distribution(self.sources, name)?,
+            is_for_cuda,
+        };
+        extension.record(arch)
+    }
 }
 
 pub(super) struct Extensions<'a> {
@@ -177,7 +197,11 @@ impl<'a> Extensions<'a> {
         self.examined.insert(name.clone());
         let archive = solver.as_shelved(archive);
         let is_for_cuda = self.asks_for_cuda(name);
-        let package = match record_of_sdist(solver.uv()?, name, version, &archive, &self.problem.host, is_for_cuda) {
+        let record = Sdist::fetch(solver.uv()?, &archive).and_then(|sdist| {
+            let is_extension = is_for_cuda || sdist.needs_default_recipe(name)?;
+            is_extension.then(|| sdist.record(name, version, &self.problem.host.arch, is_for_cuda)).transpose()
+        });
+        let package = match record {
             Ok(Some(package)) => package,
             // uv reads more kinds of archive, and says itself where it cannot.
             Err(error) if error.kind != ErrorKind::Failed => return Err(error),

@@ -30,7 +30,7 @@ pub(super) fn recall(cache: &Cache, package: &Package, wheel: &Artifact) -> Opti
     Some(completed(cache.recall(Area::Measured, key(package, &wheel.file, wheel.sha256))?, package, wheel))
 }
 
-pub(super) fn release(uv: &Uv<'_>, package: &Package, wheel: &Artifact) -> Result<Release> {
+pub(crate) fn release(uv: &Uv<'_>, package: &Package, wheel: &Artifact) -> Result<Release> {
     let cache = uv.sources.cache()?;
     if let Some(release) = recall(cache, package, wheel) {
         return Ok(release);

@@ -29,7 +29,7 @@ mod files;
 mod installed;
 mod judging;
 mod lessons;
-mod measure;
+pub(crate) mod measure;
 mod offer;
 mod picks;
 mod problem;
@@ -45,7 +45,7 @@ mod vendor;
 mod wanted;
 
 pub(crate) use build_inputs::BuildInputs;
-pub(crate) use extensions::record_of_sdist;
+pub(crate) use extensions::Sdist;
 pub(crate) use installed::{already_solved, keepable, source_built_here, spare_libraries};
 pub(crate) use problem::{Problem, Scope, Strategy};
 pub(crate) use records::record_of_one;

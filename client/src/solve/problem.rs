@@ -1,6 +1,6 @@
 //! All that a solution depends on, besides the indexes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use mlpkg_environment::{ResolvedPackage, python::Site, r::Runtime};
 use mlpkg_index::{
@@ -47,6 +47,8 @@ pub(crate) struct Problem<'a> {
     pub(crate) keeps_sources: bool,
     /// The user has said which GPUs there are. Otherwise a machine with none may be a login node.
     pub(crate) are_gpus_stated: bool,
+    /// The requirements that are there only to pin what the others need, and so are judged as dependencies.
+    pub(crate) pins_only: BTreeSet<Name>,
     /// What each named build must serve besides Python.
     pub(crate) needs: BTreeMap<Name, Needs>,
     /// For asking R's repositories which bindings they have. With none, they are taken to have any.
@@ -80,6 +82,7 @@ impl<'a> Problem<'a> {
             strategy: Strategy { build: BuildPolicy::Never, ..Strategy::default() },
             keeps_sources: false,
             are_gpus_stated: false,
+            pins_only: BTreeSet::new(),
             needs: BTreeMap::new(),
             r: None,
             against: None,

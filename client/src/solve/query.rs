@@ -117,6 +117,7 @@ impl<'a> Round<'a> {
         let (last, first): (Vec<_>, Vec<_>) =
             self.roots.ordinary.iter().partition(|one| self.vendor_wheels.has(&Name::from(&one.name)));
         query.requirements.extend(first.into_iter().chain(&self.package_roots()?).chain(last).map(ToString::to_string));
+        query.overrides.extend(self.problem.wanted.requirements.overrides.iter().map(ToString::to_string));
         query.constraints.extend(self.lessons.exclusions.iter().cloned());
         query.known.extend(self.lessons.ties.iter().cloned());
         query.requirements.extend(self.lessons.variants.iter().map(Name::to_string));

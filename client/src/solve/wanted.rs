@@ -48,7 +48,7 @@ impl Wanted {
     }
 
     /// `local` is the text after its `+`.
-    pub(super) fn for_pip(request: &Request, local: Option<&str>) -> Option<Requirement> {
+    pub(crate) fn for_pip(request: &Request, local: Option<&str>) -> Option<Requirement> {
         let range = match (&request.version, local) {
             (None, None) => Some(String::new()),
             (None, Some(_)) => None,

@@ -14,6 +14,7 @@ use fs_err as fs;
 use mlpkg_index::{Context, Dotted, Error, Host, Os, RName, Result, hint};
 use mlpkg_system::{
     clients::{Client, Tool},
+    files,
     host::Machine,
     loader::Loader,
     python::Interpreter,
@@ -219,7 +220,8 @@ impl Runtime {
                 self.version.part(1)
             )));
         }
-        let is_there = |name: &str| which::which(name).is_ok() || files::real(&self.rscript).with_file_name(name).is_file();
+        let is_there =
+            |name: &str| which::which(name).is_ok() || files::real(&self.rscript).with_file_name(name).is_file();
         match [&self.compiler, "make"].into_iter().find(|name| !cfg!(windows) && !is_there(name)) {
             Some(name) => Err(Error::nothing_fits(format!(
                 "R compiles packages with {}, which is not on PATH",

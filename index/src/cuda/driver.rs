@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::{CudaVersion, tables::MAJOR_FLOORS};
-use crate::{Dotted, Os};
+use crate::{Dotted, Error, Os, Result};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Support {
@@ -22,7 +22,20 @@ pub struct Driver {
     reported: Option<CudaVersion>,
 }
 
+/// The oldest branch is far above any version of CUDA, which nvidia-smi prints right beside the driver's.
+const LEAST_BRANCH: u32 = 100;
+
 impl Driver {
+    pub fn parse_version(text: &str) -> Result<Dotted> {
+        let version: Dotted = text.parse()?;
+        if version.part(0) < LEAST_BRANCH {
+            return Err(Error::usage(format!(
+                "{version} is a version of CUDA; give the \"Driver Version\" that nvidia-smi shows, such as 535.183"
+            )));
+        }
+        Ok(version)
+    }
+
     pub(crate) fn new(os: Os, version: Option<Dotted>, reported: Option<CudaVersion>) -> Option<Self> {
         (version.is_some() || reported.is_some()).then_some(Self { os, version, reported })
     }

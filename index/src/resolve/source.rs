@@ -53,6 +53,11 @@ impl Resolver<'_> {
         if let Some(extra) = variant.features.difference(&asked.features).next() {
             return Reason::Variant.because(format!("it adds the feature `{extra}`, which was not asked for"));
         }
+        if route.by_default_recipe
+            && let Some(why) = self.package.yank_of(&route.version)
+        {
+            return Reason::Yanked.because(format!("it was withdrawn: {why}"));
+        }
         platform::check_python(route.python.as_ref().and_then(|binding| binding.requires_python.as_ref()), host)?;
         platform::check_cpu(&route.recipe.cpu_features, host)?;
         let r = self.binding(&route.version, std::iter::empty())?;

@@ -24,7 +24,7 @@ pub fn packages_file<'a>(files: impl IntoIterator<Item = &'a Shelved>) -> String
 
 /// `triple` is R's name for the platform that asks. R says that in no header, so it is a part of the URL.
 pub(super) fn index(listing: &Listing, request: &Request<()>, triple: Option<&str>) -> Response {
-    let offered = listing.shelved(ShelfKind::R).filter_map(|(file, yanked)| yanked.is_none().then_some(file));
+    let offered = listing.contents.shelved(ShelfKind::R).filter_map(|(file, yanked)| yanked.is_none().then_some(file));
     let mut offered = Vec::from_iter(offered);
     match triple.map(platform_of_r) {
         Some(asking) => offered.retain(|file| file.r_platform().is_none_or(|own| own == asking)),

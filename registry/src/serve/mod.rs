@@ -2,14 +2,17 @@
 //!
 //! | module | job |
 //! |---|---|
+//! | `connections` | Accepts clients, and drops those that stall |
 //! | `routes` | Who may ask, and what each path means |
 //! | `static_files` | The registry's own files, with ranges and cache headers |
-//! | `listing` | What the registry holds, read again after each commit |
+//! | `listing`, `projects` | What the registry holds, read again after each commit; the part of that which is for pip |
 //! | `simple`, `cran`, `pages` | The index for pip and uv, the one for R, and the pages for people |
 
+mod connections;
 mod cran;
 mod listing;
 mod pages;
+mod projects;
 mod routes;
 mod simple;
 mod static_files;
@@ -18,7 +21,7 @@ use std::{
     convert::Infallible,
     net::SocketAddr,
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, atomic::AtomicUsize},
     time::Duration,
 };
 
@@ -27,46 +30,59 @@ use hyper::{
     Request, StatusCode,
     body::{Bytes, Incoming},
     header::{self, HeaderName, HeaderValue},
-    server::conn::http1,
-    service::service_fn,
 };
-use hyper_util::{
-    rt::{TokioIo, TokioTimer},
-    server::graceful::GracefulShutdown,
-};
-use mlpkg_index::{Context, Result, Sha256};
+use hyper_util::server::graceful::GracefulShutdown;
+use mlpkg_index::{Context, Error, Name, Result, Sha256};
 use mlpkg_system::{Secret, interrupt};
-use tokio::{net::TcpListener, sync::Semaphore};
 
 pub use cran::packages_file;
+pub use simple::file_path;
 
-/// Further ones wait to be accepted. Each may also hold a file open, and most systems allow a process 1,024 in all.
-const MAX_CONNECTIONS: usize = 480;
-/// What one connection may buffer, which also limits a request's head.
-const BUFFER_SIZE: usize = 128 << 10;
-const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long running downloads get to finish at shutdown. A client resumes one that is cut.
 const GRACE: Duration = Duration::from_secs(10);
 const FILE_THREADS: usize = 8;
 
 type Response = hyper::Response<UnsyncBoxBody<Bytes, std::io::Error>>;
 
+/// What the commands on its pages call it.
+#[derive(Debug, Default)]
+pub struct Identity {
+    /// By default, the name of its folder.
+    pub name: Option<Name>,
+    /// By default, the one that the request came to.
+    pub url: Option<String>,
+}
+
 pub struct Server {
     folder: PathBuf,
+    identity: Identity,
     /// Its hash, so that comparing tells nothing of the token.
     token: Option<Sha256>,
     listing: listing::Latest,
+    open_connections: AtomicUsize,
     log: Box<dyn Fn(&str) + Send + Sync>,
 }
 
 impl Server {
     /// `log` gets one line for each request.
-    pub fn new(folder: &Path, token: Option<&Secret>, log: impl Fn(&str) + Send + Sync + 'static) -> Result<Self> {
+    pub fn new(
+        folder: &Path,
+        identity: Identity,
+        token: Option<&Secret>,
+        log: impl Fn(&str) + Send + Sync + 'static,
+    ) -> Result<Self> {
+        if let Some(url) = &identity.url
+            && !(pages::is_plain(url) && ["http://", "https://"].iter().any(|scheme| url.starts_with(scheme)))
+        {
+            return Err(Error::usage("--url takes an http:// or https:// URL with no password, query or spaces"));
+        }
         let folder = mlpkg_system::files::Canonical::canonical(folder)?;
         Ok(Self {
             listing: listing::Latest::open(&folder)?,
             folder,
+            identity,
             token: token.map(|token| Sha256::of(token.expose())),
+            open_connections: AtomicUsize::new(0),
             log: Box::new(log),
         })
     }
@@ -76,19 +92,18 @@ impl Server {
         let runtime =
             tokio::runtime::Builder::new_multi_thread().max_blocking_threads(FILE_THREADS).enable_all().build()?;
         runtime.block_on(async {
-            let listener = TcpListener::bind(address)
-                .await
+            let listener = connections::listen(address)
                 .context(|| format!("cannot listen on {address}"))
                 .hint("name another port with --listen")?;
             on_listening(listener.local_addr()?)?;
-            let connections = GracefulShutdown::new();
+            let shutdown = GracefulShutdown::new();
             let stopped = async {
                 while interrupt::check().is_ok() {
                     tokio::time::sleep(interrupt::POLL).await;
                 }
             };
-            tokio::select! { () = accept(Arc::new(self), listener, &connections) => {}, () = stopped => {} }
-            let _ = tokio::time::timeout(GRACE, connections.shutdown()).await;
+            tokio::select! { () = connections::accept(Arc::new(self), listener, &shutdown) => {}, () = stopped => {} }
+            let _ = tokio::time::timeout(GRACE, shutdown.shutdown()).await;
             Ok(())
         })
     }
@@ -112,26 +127,6 @@ impl Server {
             response.status().as_u16()
         ));
         Ok(response)
-    }
-}
-
-async fn accept(server: Arc<Server>, listener: TcpListener, connections: &GracefulShutdown) {
-    let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    while let Ok(place) = room.clone().acquire_owned().await {
-        let Ok((stream, peer)) = listener.accept().await else {
-            // Most likely it is out of file descriptors, which passes.
-            tokio::time::sleep(interrupt::POLL).await;
-            continue;
-        };
-        let server = server.clone();
-        let _ = stream.set_nodelay(true);
-        let connection = http1::Builder::new()
-            .timer(TokioTimer::new())
-            .header_read_timeout(HEAD_TIMEOUT)
-            .max_buf_size(BUFFER_SIZE)
-            .serve_connection(TokioIo::new(stream), service_fn(move |request| server.clone().answer(request, peer)));
-        let connection = connections.watch(connection);
-        tokio::spawn(async move { drop((connection.await, place)) });
     }
 }
 

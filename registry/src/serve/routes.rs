@@ -42,23 +42,23 @@ pub(super) async fn answer(server: &Arc<Server>, request: &Request<()>) -> Resul
         set(&mut response, header::WWW_AUTHENTICATE, "Basic realm=\"mlpkg\"");
         return Ok(response);
     }
-    match path.split('/').collect::<Vec<_>>()[..] {
+    let blob = match path.split('/').collect::<Vec<_>>()[..] {
         ["metadata" | "targets" | "blobs" | layout::INSTALLERS, ..] | [layout::ROOT | layout::PARTIAL] => {
-            static_files::serve(server, request, path).await
+            return static_files::serve(server, request, path).await;
         }
+        ["files", _, name] if name.ends_with(".metadata") => None,
         // The last part is the name that the client saves it under.
         ["files", hash, _] | ["cran", "src", "contrib", hash, _] | ["cran", _, "src", "contrib", hash, _] => {
-            match hash.parse() {
-                Ok(hash) => static_files::serve(server, request, &layout::blob(hash)).await,
-                Err(_) => Ok(not_found()),
-            }
+            hash.parse().ok()
         }
-        _ => {
-            let server = server.clone();
-            let request = request.clone();
-            tokio::task::spawn_blocking(move || generate(&server, &request)).await?
-        }
+        _ => None,
+    };
+    if let Some(hash) = blob {
+        return static_files::serve(server, request, &layout::blob(hash)).await;
     }
+    let server = server.clone();
+    let request = request.clone();
+    tokio::task::spawn_blocking(move || generate(&server, &request)).await?
 }
 
 fn generate(server: &Server, request: &Request<()>) -> Result<Response> {
@@ -72,10 +72,16 @@ fn generate(server: &Server, request: &Request<()>) -> Result<Response> {
     }
     let listing = listing?;
     let name = parts.get(1).and_then(|name| name.parse::<Name>().ok());
+    let page = &pages::Page { server, listing: &listing, request };
     Ok(match (&parts[..], name) {
-        ([""], _) => pages::search(&listing, request)?,
+        ([""], _) => pages::search(page)?,
         (["style.css"], _) => changing(request, "text/css; charset=utf-8", include_str!("templates/style.css")),
-        (["packages", _], Some(name)) => pages::package(&listing, request, &name)?,
+        (["page.js"], _) => changing(request, "text/javascript; charset=utf-8", include_str!("templates/page.js")),
+        (["packages", typed], _) => pages::package(page, typed)?,
+        (["files", hash, _], _) => match hash.parse() {
+            Ok(hash) => simple::metadata(server, request, hash)?,
+            Err(_) => not_found(),
+        },
         (["simple"], _) => redirect("simple/"),
         (["simple", ""], _) => simple::projects(&listing, request)?,
         (["simple", _], Some(name)) => redirect(&format!("{name}/")),

@@ -1,43 +1,22 @@
-//! The index that pip and uv read, as HTML (PEP 503) or JSON (PEP 691).
+//! The index that pip and uv read, as HTML (PEP 503) or JSON (PEP 691), with each wheel's metadata apart (PEP 658).
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, io::BufReader};
 
 use hyper::{Request, header};
-use mlpkg_index::{Artifact, Name, Origin, Result, ShelfKind, WheelName};
+use mlpkg_index::{Artifact, Name, Result, Sha256};
+use mlpkg_inspect::Wheel;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
-use super::{Response, changing, listing::Listing, not_found, pages, set};
+use super::{Response, Server, changing, listing::Listing, not_found, pages, set, static_files};
+use crate::layout;
 
 const JSON: &str = "application/vnd.pypi.simple.v1+json";
 const IN_FILE_NAME: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
-struct Wheel<'a> {
-    name: WheelName,
-    file: &'a Artifact,
-    requires_python: Option<String>,
-    yanked: Option<&'a str>,
-}
-
-fn wheels(listing: &Listing) -> Vec<Wheel<'_>> {
-    let releases = listing.contents.packages.iter().flat_map(|package| &package.releases);
-    let published = releases.flat_map(|release| {
-        let range = release.python.as_ref().and_then(|binding| Some(binding.requires_python.as_ref()?.to_string()));
-        release.artifacts.iter().map(move |file| (file, range.clone(), release.yanked.as_deref()))
-    });
-    let shelved = listing
-        .shelved(ShelfKind::Python)
-        .map(|(file, yanked)| (&file.artifact, file.fields.get("Requires-Python").cloned(), yanked));
-    let mut seen = BTreeSet::new();
-    // Two variants may share a file's name, under which pip can have only one.
-    let mut all: Vec<_> = published.chain(shelved).collect();
-    all.sort_by_key(|(.., yanked)| yanked.is_some());
-    let stored = all.into_iter().filter(|(file, ..)| file.origin == Origin::Blob && seen.insert(file.file.file_name()));
-    stored
-        .filter_map(|(file, requires_python, yanked)| {
-            Some(Wheel { name: file.file.file_name().parse().ok()?, file, requires_python, yanked })
-        })
-        .collect()
+/// Where pip gets it, under the registry's URL.
+pub fn file_path(file: &Artifact) -> String {
+    format!("files/{}/{}", file.sha256, utf8_percent_encode(file.file.file_name(), IN_FILE_NAME))
 }
 
 fn answer(request: &Request<()>, mut page: Value) -> Result<Response> {
@@ -60,24 +39,32 @@ fn answer(request: &Request<()>, mut page: Value) -> Result<Response> {
 }
 
 pub(super) fn projects(listing: &Listing, request: &Request<()>) -> Result<Response> {
-    let names: BTreeSet<Name> = wheels(listing).into_iter().map(|wheel| wheel.name.distribution).collect();
-    answer(request, json!({"projects": names.iter().map(|name| json!({"name": name})).collect::<Vec<_>>()}))
+    answer(request, json!({"projects": Vec::from_iter(listing.projects.keys().map(|name| json!({"name": name})))}))
 }
 
 pub(super) fn project(listing: &Listing, request: &Request<()>, name: &Name) -> Result<Response> {
-    let mut wheels = wheels(listing);
-    wheels.retain(|wheel| wheel.name.distribution == *name);
-    if wheels.is_empty() {
-        return Ok(not_found());
-    }
-    let versions: BTreeSet<String> = wheels.iter().map(|wheel| wheel.name.version.to_string()).collect();
-    let files = wheels.iter().map(|Wheel { file, requires_python, yanked, .. }| {
-        let name = file.file.file_name();
+    let Some(files) = listing.projects.get(name) else { return Ok(not_found()) };
+    let versions = BTreeSet::from_iter(files.iter().map(|file| file.version.to_string()));
+    let files = files.iter().map(|file| {
+        let yanked = match file.yanked.as_deref() {
+            None => json!(false),
+            Some("") => json!(true),
+            Some(reason) => json!(reason),
+        };
         json!({
-            "filename": name, "url": format!("../../files/{}/{}", file.sha256, utf8_percent_encode(name, IN_FILE_NAME)),
-            "hashes": {"sha256": file.sha256}, "size": file.size, "requires-python": requires_python,
-            "yanked": yanked.map_or(json!(false), |reason| if reason.is_empty() { json!(true) } else { json!(reason) }),
+            "filename": file.artifact.file.file_name(), "url": format!("../../{}", file_path(&file.artifact)),
+            "hashes": {"sha256": file.artifact.sha256}, "size": file.artifact.size,
+            "requires-python": file.requires_python, "yanked": yanked,
+            "core-metadata": file.is_wheel(), "upload-time": file.uploaded,
         })
     });
-    answer(request, json!({"name": name, "versions": versions, "files": files.collect::<Vec<_>>()}))
+    answer(request, json!({"name": name, "versions": versions, "files": Vec::from_iter(files)}))
+}
+
+pub(super) fn metadata(server: &Server, request: &Request<()>, wheel: Sha256) -> Result<Response> {
+    let Some(path) = static_files::locate(server, &layout::blob(wheel)) else { return Ok(not_found()) };
+    Ok(match Wheel::metadata_file(BufReader::new(fs_err::File::open(path)?)) {
+        Ok(bytes) => changing(request, "text/plain; charset=utf-8", bytes),
+        Err(_) => not_found(),
+    })
 }

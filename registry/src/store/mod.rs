@@ -58,6 +58,12 @@ impl Location {
         self.store()?.put_file(&format!("{}/{}", crate::layout::INSTALLERS, mlpkg_system::files::file_name(file)), file)
     }
 
+    /// Whether a web server has something at `path`.
+    pub fn serves(&self, path: &str) -> Result<bool> {
+        let Self::Http(base) = self else { return Ok(false) };
+        Ok(http::get(&base.join(path)?, 0)?.is_some())
+    }
+
     pub fn needs_network(&self) -> bool {
         !matches!(self, Self::Folder(_))
     }

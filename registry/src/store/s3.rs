@@ -62,10 +62,13 @@ impl Bucket {
     fn client(&self) -> Result<&AmazonS3> {
         let connect = || {
             // mlpkg watches the pace of a transfer itself; a limit on its whole time would cut large files off.
-            let options = ClientOptions::new()
+            let mut options = ClientOptions::new()
                 .with_timeout_disabled()
                 .with_read_timeout(http::patience() * 4)
                 .with_allow_http(true);
+            for authority in crate::tls::named_authorities()? {
+                options = options.with_root_certificate(object_store::Certificate::from_der(&authority)?);
+            }
             let retry =
                 RetryConfig { max_retries: 3, retry_timeout: Duration::from_secs(30), ..RetryConfig::default() };
             let mut builder = AmazonS3Builder::from_env()
@@ -80,7 +83,7 @@ impl Bucket {
                 let key = if key == "endpoint" { AmazonS3ConfigKey::S3Endpoint } else { AmazonS3ConfigKey::Region };
                 builder = builder.with_config(key, value);
             }
-            http::install_tls();
+            crate::tls::install();
             Ok(builder.build()?)
         };
         self.client.get_or_init(connect).as_ref().map_err(Clone::clone)

@@ -58,19 +58,27 @@ pub fn directories(root: &Path) -> Vec<(PathBuf, PathBuf)> {
     builds.chain(tools).filter(|(directory, _)| is_key(file_name(directory))).collect()
 }
 
+/// One build or tool, whose lock the caller holds.
+pub(super) fn remove(directory: &Path, lock: &Path) -> Result<()> {
+    if !owned::is_claimable(directory, lock) {
+        return Ok(());
+    }
+    owned::claim(directory, lock, "")?;
+    // The markers go first, so that a half-removed directory is never taken for a whole one.
+    for part in [directory.join("done"), directory.join(COMPLETE), directory.to_owned()] {
+        owned::remove(&part)?;
+    }
+    owned::remove_if(lock, |_| Ok(true)).map(drop)
+}
+
 /// Removes the builds and tools under `root`, unless a run with another cache is at work there.
 pub fn clean(root: &Path) -> Result<()> {
     let found = directories(root);
     let Some(_locks) = found.iter().map(|(_, lock)| files::try_lock(lock)).collect::<Option<Vec<_>>>() else {
         return Ok(());
     };
-    for (directory, lock) in found.iter().filter(|(directory, lock)| owned::is_claimable(directory, lock)) {
-        owned::claim(directory, lock, "")?;
-        // The markers go first, so that a half-removed directory is never taken for a whole one.
-        for part in [directory.join("done"), directory.join(COMPLETE), directory.clone()] {
-            owned::remove(&part)?;
-        }
-        owned::remove_if(lock, |_| Ok(true))?;
+    for (directory, lock) in &found {
+        remove(directory, lock)?;
     }
     for (directory, lock) in &found {
         let _ = (std::fs::remove_dir(files::parent(directory)), std::fs::remove_dir(files::parent(lock)));

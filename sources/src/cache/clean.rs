@@ -12,10 +12,30 @@ use serde::Serialize;
 
 use super::{Area, Cache, builds, root};
 
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Clone, Copy, Default, Serialize)]
 pub struct Usage {
     pub files: u64,
     pub bytes: u64,
+}
+
+impl Usage {
+    /// Of a file or a directory.
+    pub(super) fn of(path: &Path) -> Self {
+        let mut usage = Self::default();
+        for entry in walkdir::WalkDir::new(path).follow_root_links(false).into_iter().flatten() {
+            if let Some(metadata) = entry.metadata().ok().filter(|found| found.is_file() && found.len() > 0) {
+                usage += Self { files: 1, bytes: metadata.len() };
+            }
+        }
+        usage
+    }
+}
+
+impl std::ops::AddAssign for Usage {
+    fn add_assign(&mut self, other: Self) {
+        self.files += other.files;
+        self.bytes += other.bytes;
+    }
 }
 
 fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
@@ -34,8 +54,7 @@ pub(super) fn entries(root: &Path, area: Area) -> Vec<PathBuf> {
         let name = file_name(path);
         match area {
             Area::Builds => false,
-            // Other programs fill these.
-            Area::Conda | Area::Uv | Area::UvCache | Area::Pip => true,
+            _ if area.is_another_programs() => true,
             Area::Files => is_hash(name) && name.get(..2) == Some(file_name(files::parent(path))),
             Area::Locks => is_hash(name) || super::TOOL_LOCKS.contains(&name),
             Area::Logs => {
@@ -73,11 +92,8 @@ impl Cache {
         let of_builds = builds.flat_map(|root| builds::directories(&root)).map(|(directory, _)| directory);
         let all = Area::ALL.into_iter().flat_map(|area| entries(&root, area)).chain(of_builds);
         let mut usage = Usage::default();
-        for entry in all.flat_map(|path| walkdir::WalkDir::new(path).follow_root_links(false)).flatten() {
-            if let Some(metadata) = entry.metadata().ok().filter(|found| found.is_file() && found.len() > 0) {
-                usage.files += 1;
-                usage.bytes += metadata.len();
-            }
+        for path in all {
+            usage += Usage::of(&path);
         }
         usage
     }

@@ -3,7 +3,9 @@
 pub mod builds;
 mod clean;
 mod place;
+mod prune;
 mod root;
+mod shared;
 mod soundness;
 mod store;
 mod tree;
@@ -25,6 +27,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use tempfile::{NamedTempFile, TempDir};
 
 pub use clean::Usage;
+pub use prune::{Limits, Pruned};
 pub use soundness::seal;
 pub use tree::{CachedFile, Tree, folder_of};
 
@@ -80,6 +83,11 @@ impl Area {
         Self::Scratch,
     ];
 
+    /// Only that program knows its entries, so it stays or goes as a whole.
+    fn is_another_programs(self) -> bool {
+        matches!(self, Self::Conda | Self::Uv | Self::UvCache | Self::Pip)
+    }
+
     fn name(self) -> &'static str {
         match self {
             Self::Files => "files",
@@ -111,6 +119,8 @@ pub struct Cache {
     scratch: TempDir,
     link_mode: LinkMode,
     hashed: soundness::Hashed,
+    /// The site's, which is read where this one lacks something.
+    shared: Option<shared::SharedCache>,
     /// Shared with other runs; `clean` waits for them all. A temporary cache has none.
     lock: Option<std::fs::File>,
 }
@@ -133,7 +143,14 @@ impl Cache {
             let temporary = root.join(Area::Scratch.name());
             access::create_private_dir(&temporary)?;
             let scratch = TempDir::with_prefix_in(files::TEMPORARY, temporary)?;
-            Ok::<_, Error>(Self { root, scratch, link_mode, hashed: Default::default(), lock: Some(lock) })
+            Ok::<_, Error>(Self {
+                root,
+                scratch,
+                link_mode,
+                hashed: Default::default(),
+                shared: None,
+                lock: Some(lock),
+            })
         };
         open()
             .context(|| "cannot open the cache")
@@ -142,7 +159,14 @@ impl Cache {
 
     pub fn temporary(link_mode: LinkMode) -> Result<Self> {
         let scratch = owned::temporary_dir()?;
-        Ok(Self { root: scratch.path().join("cache"), scratch, link_mode, hashed: Default::default(), lock: None })
+        Ok(Self {
+            root: scratch.path().join("cache"),
+            scratch,
+            link_mode,
+            hashed: Default::default(),
+            shared: None,
+            lock: None,
+        })
     }
 
     pub fn is_temporary(&self) -> bool {
@@ -157,6 +181,9 @@ impl Cache {
     pub fn folder(&self, area: Area) -> Result<PathBuf> {
         let folder = self.root.join(area.name());
         access::create_private_dir(&folder)?;
+        if area.is_another_programs() {
+            files::note_use(&folder);
+        }
         Ok(folder)
     }
 
@@ -171,10 +198,15 @@ impl Cache {
 
     /// A remembered value. One that cannot be read, or that another user could have written, is simply not there.
     pub fn recall<T: DeserializeOwned>(&self, area: Area, key: Sha256) -> Option<T> {
-        let file = fs::File::open(self.root.join(area.name()).join(format!("{key}.json"))).ok()?;
-        if !access::is_guarded(&file.metadata().ok()?) {
-            return None;
-        }
+        let name = Path::new(area.name()).join(format!("{key}.json"));
+        let path = self.root.join(&name);
+        let file = match fs::File::open(&path) {
+            Ok(file) if access::is_guarded(&file.metadata().ok()?) => {
+                files::note_use(&path);
+                file
+            }
+            _ => self.shared.as_ref()?.open(&name)?,
+        };
         serde_json::from_reader(BufReader::new(file)).ok()
     }
 
@@ -191,13 +223,20 @@ impl Cache {
     }
 
     pub fn path_of(&self, file: &CachedFile) -> PathBuf {
-        let name = file.sha256.to_string();
-        self.root.join(Area::Files.name()).join(&name[..2]).join(name)
+        match &self.shared {
+            Some(shared) if shared.supplies(file) => stored_at(&shared.root, file.sha256),
+            _ => stored_at(&self.root, file.sha256),
+        }
     }
 
     pub fn read(&self, file: &CachedFile) -> Result<Vec<u8>> {
         Ok(fs::read(self.path_of(file))?)
     }
+}
+
+fn stored_at(root: &Path, hash: Sha256) -> PathBuf {
+    let name = hash.to_string();
+    root.join(Area::Files.name()).join(&name[..2]).join(name)
 }
 
 /// Deletes the temporary files of runs that were killed. It can tell them from the living only when there are none.

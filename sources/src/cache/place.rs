@@ -31,7 +31,8 @@ impl Placer<'_> {
         let from = self.cache.path_of(file);
         let is_large = file.size >= LARGE_SIZE;
         let is_native = is_library(file_name(to)) || file_name(to).ends_with(".jar");
-        let may_link = is_large && is_native && from.metadata().is_ok_and(|found| is_sealed(&found));
+        let is_own = from.starts_with(&self.cache.root);
+        let may_link = is_large && is_native && is_own && from.metadata().is_ok_and(|found| is_sealed(&found));
         let _turn = may_link.then(|| self.cache.prepare_link(file, self.linker.mode())).transpose()?;
         if self.linker.place(&from, to, may_link)? == Placed::Apart {
             set_mode(to, if file.executable { 0o755 } else { 0o644 })?;

@@ -29,8 +29,12 @@ pub(super) fn locate(folder: &Path) -> PathBuf {
 /// Makes `root` if need be, and closes it to other users.
 pub(super) fn claim(root: &Path) -> Result<()> {
     access::create_private_dir(root)?;
-    owned::claim(root, &root.join(TAG), TAG_TEXT)?;
+    mark(root)?;
     access::set_mode(root, 0o700)
+}
+
+pub(super) fn mark(root: &Path) -> Result<()> {
+    owned::claim(root, &root.join(TAG), TAG_TEXT)
 }
 
 /// The parts that another user could have written to.

@@ -41,8 +41,12 @@ impl Cache {
     }
 
     pub fn is_sound(&self, file: &CachedFile) -> bool {
-        if self.is_unchanged(file) {
-            return true;
+        self.is_unchanged(file) || self.has_own(file) || self.has_shared(file)
+    }
+
+    fn has_own(&self, file: &CachedFile) -> bool {
+        if let Some(shared) = &self.shared {
+            shared.forget(file);
         }
         let path = self.path_of(file);
         // `chown` in an environment may have given its link to another user.

@@ -10,6 +10,7 @@ use mlpkg_system::{Secret, python::Interpreter};
 
 pub use model::{Index, IndexSettings};
 pub(crate) use pip::NULL_FILE;
+pub use uv::use_project;
 
 impl IndexSettings {
     /// `options` are those of a requirements file or the command line, by pip's names. They outrank all settings.

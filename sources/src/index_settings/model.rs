@@ -30,6 +30,11 @@ impl Index {
         Self { name: None, url: as_url(url), details: Table::new() }
     }
 
+    /// It supplies only the packages that are tied to it.
+    fn is_explicit(&self) -> bool {
+        self.details.get("explicit").and_then(Value::as_bool) == Some(true)
+    }
+
     fn is_flat(&self) -> bool {
         self.details.get("format").and_then(Value::as_str) == Some("flat")
     }
@@ -122,12 +127,13 @@ impl IndexSettings {
 
     /// Whether the user has said where packages come from, in place of the usual index or beside it.
     pub fn has_own_index(&self) -> bool {
-        self.no_index || self.default_index.is_some() || !self.uv_indexes.is_empty() || !self.pip_indexes.is_empty()
+        let has_more = !self.uv_indexes.iter().all(Index::is_explicit) || !self.pip_indexes.is_empty();
+        self.no_index || self.default_index.is_some() || has_more
     }
 
     /// The same, or has named a directory or a page of files.
     pub fn has_own_files(&self) -> bool {
-        self.has_own_index() || !self.find_links.is_empty()
+        self.has_own_index() || !self.uv_indexes.is_empty() || !self.find_links.is_empty()
     }
 
     /// Whether `--no-binary` names it.
@@ -239,7 +245,7 @@ impl IndexSettings {
             table.insert("index".to_owned(), indexes.into());
         }
         table.insert("no-index".to_owned(), self.no_index.into());
-        if self.uv_indexes.iter().all(|index| index.details.get("explicit").and_then(Value::as_bool) == Some(true)) {
+        if self.uv_indexes.iter().all(Index::is_explicit) {
             table.entry("index-strategy").or_insert("unsafe-best-match".into());
         }
         let offered = offered.map(|folder| as_url(&folder.to_string_lossy()));

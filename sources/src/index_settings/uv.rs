@@ -4,6 +4,7 @@
 use std::{
     env,
     path::{Path, PathBuf},
+    sync::OnceLock,
 };
 
 use mlpkg_index::{Context, Error, Result, text};
@@ -19,6 +20,13 @@ use super::model::{Index, IndexSettings, as_url, is_true};
 /// uv is given these as they are.
 const PASSED: [&str; 7] =
     ["index-strategy", "keyring-provider", "prerelease", "exclude-newer", "no-proxy", "native-tls", "system-certs"];
+
+static PROJECT: OnceLock<PathBuf> = OnceLock::new();
+
+/// For the rest of this run, uv's settings are looked for from `folder` upwards, as with uv's own `--project`.
+pub fn use_project(folder: &Path) {
+    let _ = PROJECT.set(folder.to_owned());
+}
 
 fn variable(name: &str) -> Option<String> {
     env::var(name).ok().filter(|value| !value.trim().is_empty())
@@ -52,7 +60,7 @@ fn tables() -> Result<Vec<(PathBuf, Table)>> {
         };
         choices.push(shared.iter().map(|folder| folder.join("uv/uv.toml")).collect());
         choices.push(user.iter().map(|folder| folder.join("uv/uv.toml")).collect());
-        let here = env::current_dir()?;
+        let here = PROJECT.get().cloned().map_or_else(env::current_dir, Ok)?;
         choices.push(
             here.ancestors().flat_map(|folder| [folder.join("uv.toml"), folder.join("pyproject.toml")]).collect(),
         );

@@ -13,6 +13,10 @@ pub struct Requirements {
     pub named: Vec<Requirement>,
     pub direct: Vec<DirectRequirement>,
     pub constraints: Vec<Requirement>,
+    /// Each takes the place of all that other packages require of its name.
+    pub overrides: Vec<Requirement>,
+    /// The packages that come from one index alone, with the name that uv's settings give it.
+    pub indexes: BTreeMap<Name, String>,
     /// On indexes and formats, by the keys of pip's settings.
     pub options: Vec<(String, Secret)>,
     pub hashes: BTreeMap<Name, Vec<Sha256>>,

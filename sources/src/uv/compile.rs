@@ -6,7 +6,7 @@ use std::{
 };
 
 use fs_err as fs;
-use mlpkg_index::{Error, Host, Name, Result, Sha256, text};
+use mlpkg_index::{Error, Host, Name, Result, Sha256, requirement, text};
 use mlpkg_system::{access, network, python::foreign};
 use toml::{Table, Value};
 
@@ -42,6 +42,8 @@ pub struct Query {
     pub host: Option<Host>,
     /// For every system, and each Python from the host's on.
     pub is_universal: bool,
+    /// A refusal keeps uv's hints.
+    pub keeps_advice: bool,
 }
 
 pub enum Answer<T> {
@@ -110,7 +112,7 @@ impl Uv<'_> {
     }
 
     /// uv takes its preferences from the file that it then writes.
-    fn ask<T>(
+    pub(super) fn ask<T>(
         &self,
         query: &Query,
         output: &str,
@@ -130,6 +132,10 @@ impl Uv<'_> {
             fs::write(folder.join(output), preferred)?;
         }
         run.command.args(["requirements.txt", "--no-header", "--output-file", output]).args(flags);
+        if let Some(project) = self.project_of_pins(query)? {
+            access::write_private(&folder.join("pyproject.toml"), project)?;
+            run.command.arg("pyproject.toml");
+        }
         run.pass("--constraints", &query.constraints)?;
         run.pass("--overrides", &query.overrides)?;
         run.pass("--build-constraints", &query.build_constraints)?;
@@ -147,12 +153,43 @@ impl Uv<'_> {
             Some(0) => read(&fs::read_to_string(folder.join(output))?, &folder).map(Answer::Found),
             Some(NO_ANSWER) => {
                 tracing::debug!("uv has no answer: {}", complaint(&finished));
-                Ok(Answer::Refused(complaint(&finished)))
+                Ok(Answer::Refused(if query.keeps_advice { finished.stderr } else { complaint(&finished) }))
             }
             _ => Err(Error::failed("uv could not choose the packages")
                 .because(complaint(&finished))
                 .hint("check the network, and the index settings of pip and uv")),
         }
+    }
+
+    /// Only a project can tie a package to an index.
+    fn project_of_pins(&self, query: &Query) -> Result<Option<String>> {
+        if self.pinned_indexes.is_empty() {
+            return Ok(None);
+        }
+        let asked = query.requirements.iter().filter_map(|line| requirement::parse(line).ok());
+        let mut dependencies = Vec::new();
+        let mut sources = Table::new();
+        for needed in asked {
+            let name = Name::from(&needed.name);
+            if let Some(index) = self.pinned_indexes.get(&name)
+                && query.offered.iter().all(|wheel| wheel.name != name)
+            {
+                dependencies.push(needed.to_string());
+                sources
+                    .insert(name.to_string(), Table::from_iter([("index".to_owned(), index.as_str().into())]).into());
+            }
+        }
+        let Some(indexes) = self.settings().for_uv(None, &BTreeSet::new()).remove("index") else { return Ok(None) };
+        let project = toml::toml! {
+            [project]
+            name = "mlpkg-query"
+            version = "0"
+            dependencies = dependencies
+            [tool.uv]
+            sources = sources
+            index = indexes
+        };
+        Ok(Some(toml::to_string(&project)?))
     }
 
     fn settings_for(&self, query: &Query, offered: &Path) -> Table {

@@ -65,6 +65,7 @@ struct LockedPlace {
     url: String,
     path: Option<PathBuf>,
     size: u64,
+    upload_time: Option<toml::value::Datetime>,
     hashes: BTreeMap<String, String>,
     editable: bool,
     commit_id: String,
@@ -128,4 +129,28 @@ impl Locked {
 pub(super) fn parse(pylock: &str, folder: &Path) -> Result<Vec<Listed>> {
     let lock: Pylock = toml::from_str(pylock).map_err(|error| Error::failed(error.message()))?;
     lock.packages.into_iter().map(|package| package.listed(folder)).collect()
+}
+
+/// Where an index has a file.
+#[derive(Debug, Clone)]
+pub struct Link {
+    /// It holds no secret.
+    pub url: String,
+    pub uploaded: Option<String>,
+}
+
+/// `folder` is where uv ran.
+pub(super) fn links(pylock: &str, folder: &Path) -> Result<BTreeMap<Sha256, Link>> {
+    let lock: Pylock = toml::from_str(pylock).map_err(|error| Error::failed(error.message()))?;
+    let mut links = BTreeMap::new();
+    for place in lock.packages.iter().flat_map(|package| package.wheels.iter().chain(&package.sdist)) {
+        let url = match place.local_path(folder).and_then(|path| url::Url::from_file_path(path).ok()) {
+            Some(url) => url.into(),
+            None => public_url(&place.url)?,
+        };
+        if let Ok(hash) = place.sha256(folder) {
+            links.insert(hash, Link { url, uploaded: place.upload_time.map(|time| time.to_string()) });
+        }
+    }
+    Ok(links)
 }

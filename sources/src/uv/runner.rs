@@ -1,18 +1,18 @@
 //! Starts uv. Its settings reach it in a private file, as the build scripts that it runs inherit its variables.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
     sync::{Arc, OnceLock},
 };
 
 use fs_err as fs;
-use mlpkg_index::{Host, Result, text};
+use mlpkg_index::{Host, Name, Result, Vendor, catalog, text};
 use mlpkg_system::{
     Secret, access,
     clients::{Client, Tool},
     files::env_path,
-    host,
+    host, network,
     process::Finished,
     python::Interpreter,
     secret,
@@ -43,6 +43,7 @@ pub struct Uv<'a> {
     pub pip: Pip<'a>,
     /// The URLs that the user asked for, with their credentials.
     urls: Vec<Secret>,
+    pub(super) pinned_indexes: BTreeMap<Name, String>,
     program: Arc<OnceLock<Result<PathBuf>>>,
     host: OnceLock<Option<Host>>,
 }
@@ -67,7 +68,11 @@ impl Run {
 
 /// All that uv said of a failure, without its own advice, which names options of its own.
 pub(super) fn complaint(finished: &Finished) -> String {
-    let paragraphs = finished.stderr.split("\n\n").map(str::trim_end);
+    without_advice(&finished.stderr)
+}
+
+pub fn without_advice(stderr: &str) -> String {
+    let paragraphs = stderr.split("\n\n").map(str::trim_end);
     let said = text::join(paragraphs.filter(|paragraph| !paragraph.trim_start().starts_with("hint:")), "\n");
     secret::mask(said.trim().trim_start_matches("error: "))
 }
@@ -76,7 +81,8 @@ impl<'a> Uv<'a> {
     pub fn new(sources: &'a Sources<'a>, python: &'a Interpreter, wanted: &Requirements) -> Result<Self> {
         let pip = Pip::new(python, sources.cache()?, IndexSettings::read(python, &wanted.options)?);
         let urls = wanted.direct.iter().map(|direct| direct.url.clone()).collect();
-        Ok(Self { sources, pip, urls, program: Arc::default(), host: OnceLock::new() })
+        let pinned_indexes = wanted.indexes.clone();
+        Ok(Self { sources, pip, urls, pinned_indexes, program: Arc::default(), host: OnceLock::new() })
     }
 
     pub fn settings(&self) -> &IndexSettings {
@@ -90,6 +96,7 @@ impl<'a> Uv<'a> {
             sources: self.sources,
             pip,
             urls: self.urls.clone(),
+            pinned_indexes: BTreeMap::new(),
             program: self.program.clone(),
             host: OnceLock::new(),
         })
@@ -145,6 +152,10 @@ impl<'a> Uv<'a> {
             "--config-file=settings.toml",
             "--no-python-downloads",
         ]);
+        // mlpkg chooses these for the host, whichever index a project has tied them to.
+        for name in catalog::vendors().iter().flat_map(Vendor::names) {
+            command.arg(format!("--no-sources-package={name}"));
+        }
         command.arg("--cache-dir").arg(cache).arg("--python").arg(&self.pip.interpreter.executable);
         command.current_dir(folder.path()).env("UV_NO_WRAP", "1").env("GIT_TERMINAL_PROMPT", "0").env(Pip::BYPASS, "1");
 
@@ -155,9 +166,10 @@ impl<'a> Uv<'a> {
         if let (Some(seconds), None) = (&own.timeout, env_path("UV_HTTP_TIMEOUT")) {
             command.env("UV_HTTP_TIMEOUT", seconds);
         }
-        if let Some(for_pip) = &own.certificates {
+        let mut bundles = BTreeSet::from_iter(own.certificates.iter().cloned().chain(network::authority_files()));
+        if !bundles.is_empty() {
             // Each program's authorities count.
-            let bundles = BTreeSet::from_iter(env_path("SSL_CERT_FILE").into_iter().chain([for_pip.clone()]));
+            bundles.extend(env_path("SSL_CERT_FILE"));
             let contents = Vec::from_iter(bundles.iter().filter_map(|file| std::fs::read(file).ok()));
             let joined = folder.path().join("certificates.pem");
             fs::write(&joined, contents.join(&b'\n'))?;

@@ -2,10 +2,10 @@
 
 use indicatif::HumanBytes;
 use mlpkg_client::mirror::{self, Mirrored, Options};
-use mlpkg_index::{Result, text};
+use mlpkg_index::{Result, hint::shell_word, text};
 use mlpkg_registry::Location;
 use mlpkg_sources::Sources;
-use mlpkg_system::Reporter;
+use mlpkg_system::{Reporter, files};
 
 use super::moment;
 use crate::{
@@ -38,20 +38,22 @@ pub(crate) fn run(args: MirrorArgs, terminal: &Terminal) -> Result<()> {
         sources: gather.sources,
         toolchains: gather.toolchains,
         upgrade: gather.upgrade,
+        prune: gather.prune,
+        since: args.since,
         dry_run: args.dry_run,
         archive: args.archive,
         lock: gather.locked,
         carry: args.carry,
     };
     let mirrored = mirror::mirror(&sources, &wanted, &options)?;
-    terminal.result(&mirrored, || describe(&mirrored))?;
+    terminal.result(&mirrored, || describe(&mirrored, &options))?;
     for warning in &mirrored.warnings {
         terminal.warn(warning);
     }
     Ok(())
 }
 
-fn describe(mirrored: &Mirrored) -> Vec<String> {
+fn describe(mirrored: &Mirrored, options: &Options) -> Vec<String> {
     let Mirrored { location, files, bytes, unsized_files, present_files, dry_run, .. } = mirrored;
     let mut lines = mirrored.contents.clone();
     let size = if *unsized_files > 0 {
@@ -70,9 +72,24 @@ fn describe(mirrored: &Mirrored) -> Vec<String> {
         true => format!("With your keys it is valid until {end}; `mlpkg registry refresh` extends that."),
         false => format!("It keeps the original signatures, which expire on {end}; mirror again before then."),
     }));
-    lines.extend(
-        mirrored.archive.iter().map(|file| format!("Packed it into {}; `tar -xf` unpacks it.", file.display())),
-    );
-    lines.extend((!dry_run).then(|| "To use it: mlpkg registry add NAME LOCATION --root root.json".to_owned()));
+    if !mirrored.dropped.is_empty() {
+        let verb = if *dry_run { "Would drop" } else { "Dropped" };
+        lines.extend(mirrored.dropped.iter().map(|file| format!("{verb} {file}")));
+        lines.push(format!("A day later, `mlpkg registry gc {}` deletes those files.", shell_word(location)));
+    }
+    if let Some((file, bytes)) = mirrored.archive.as_ref().zip(mirrored.archive_bytes) {
+        let packed = format!("{} ({})", file.display(), HumanBytes(bytes));
+        lines.push(match &options.since {
+            Some(earlier) => {
+                format!("Packed the changes into {packed}; `tar -xf` unpacks it over {}.", earlier.display())
+            }
+            None => format!("Packed it into {packed}; `tar -xf` unpacks it."),
+        });
+        lines.push(format!("Next time, --since {} packs only what is new.", files::quoted(file)));
+    }
+    if !dry_run && options.since.is_none() && !options.to.needs_network() {
+        let root = shell_word(&format!("{}/root.json", location.trim_end_matches('/')));
+        lines.push(format!("To use it here: mlpkg registry add mirror {} --root {root}", shell_word(location)));
+    }
     lines
 }

@@ -8,7 +8,10 @@ mod trust;
 use self::change::Signing;
 use jiff::Timestamp;
 use mlpkg_index::Result;
-use mlpkg_registry::roots::{self, Rotation};
+use mlpkg_registry::{
+    roots::{self, Rotation},
+    serve::Identity,
+};
 use mlpkg_sources::registries::Addition;
 
 use crate::{
@@ -53,7 +56,9 @@ pub(super) fn run(command: RegistryCommand, terminal: &Terminal) -> Result<()> {
                 read::describe_root(&root).into_iter().chain([next]).collect()
             })
         }
-        RegistryCommand::Serve { registry, listen, token_file } => read::serve(&registry, listen, token_file, terminal),
+        RegistryCommand::Serve { registry, listen, token_file, name, url } => {
+            read::serve(&registry, listen, Identity { name, url }, token_file, terminal)
+        }
         RegistryCommand::Check { registry, access, warn_within } => {
             read::check(&access.to(registry), warn_within, terminal)
         }

@@ -9,7 +9,11 @@ use std::{
 use indicatif::HumanBytes;
 use jiff::Timestamp;
 use mlpkg_index::{Context, Error, ErrorKind, Result, text};
-use mlpkg_registry::{audit, roots::RootSummary, serve::Server};
+use mlpkg_registry::{
+    audit,
+    roots::RootSummary,
+    serve::{Identity, Server},
+};
 use mlpkg_sources::{Named, Sources, settings};
 use mlpkg_system::{Reporter, secret};
 use serde_json::json;
@@ -118,6 +122,7 @@ pub(super) fn list(named: &Named, terminal: &Terminal) -> Result<()> {
 pub(super) fn serve(
     folder: &Path,
     address: SocketAddr,
+    identity: Identity,
     token_file: Option<PathBuf>,
     terminal: &Terminal,
 ) -> Result<()> {
@@ -126,7 +131,8 @@ pub(super) fn serve(
     let log = move |line: &str| {
         _ = (!is_quiet).then(|| std::io::stderr().write_all(format!("{}\n", secret::mask(line)).as_bytes()))
     };
-    let server = Server::new(folder, token.as_ref(), log).context(|| format!("cannot serve {}", folder.display()))?;
+    let server =
+        Server::new(folder, identity, token.as_ref(), log).context(|| format!("cannot serve {}", folder.display()))?;
     server.run(address, |address| {
         if token.is_some() && !address.ip().is_loopback() {
             terminal.warn("the token will travel unencrypted; put a proxy with TLS in front");

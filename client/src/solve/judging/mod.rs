@@ -132,7 +132,8 @@ impl<'a> Judging<'a, '_> {
     }
 
     fn is_named(&self, name: &Name) -> bool {
-        self.round.roots.names_ordinary(name) || self.round.roots.is_direct(name)
+        let is_listed = self.round.roots.names_ordinary(name) || self.round.roots.is_direct(name);
+        is_listed && !self.round.problem.pins_only.contains(name)
     }
 
     fn say_unknown(&mut self, wheels: &[facts::Unmeasured<'_>]) {
