@@ -92,6 +92,12 @@ impl Command {
         }
     }
 
+    /// Whether `hint` offers the user's own command.
+    pub fn is_repeated_in(hint: &str) -> bool {
+        let name = RUNNING.get().map_or("install", |running| running.name);
+        hint.contains(&format!("mlpkg {name} ")) || hint.contains(&format!("mlpkg::{name}("))
+    }
+
     /// Each takes the place of an earlier one of its name.
     pub fn with(mut self, options: impl IntoIterator<Item = Argument>) -> Self {
         for option in options {

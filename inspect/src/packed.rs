@@ -28,7 +28,7 @@ pub fn binaries_in(name: &str, file: impl Read + Seek, depth: Depth) -> Result<V
         let (Entry::File { contents, .. }, mut start) = (entry, Vec::new()) else { return Ok(()) };
         contents.take(2).read_to_end(&mut start)?;
         if STARTS.contains(&&start[..]) {
-            let mut copy = tempfile::tempfile()?;
+            let mut copy = tempfile::tempfile().context(|| "cannot make a temporary file; check TMPDIR")?;
             copy.write_all(&start).and_then(|()| io::copy(contents, &mut copy)).and_then(|_| copy.rewind())?;
             found.extend(Binary::read(BufReader::new(copy), depth)?.map(|binary| (path.to_string(), binary)));
         }

@@ -62,6 +62,12 @@ pub fn temporary_in(folder: &Path) -> Result<NamedTempFile> {
     Ok(tempfile::Builder::new().prefix(TEMPORARY).make_in(folder, |path| std::fs::File::create_new(path))?)
 }
 
+/// In the system's temporary directory. It has no name, so nothing stays of it.
+pub fn scratch_file() -> Result<std::fs::File> {
+    let made = tempfile::tempfile().context(|| format!("cannot make a file in {}", std::env::temp_dir().display()));
+    made.hint("make that directory, or set TMPDIR to one that you may write to")
+}
+
 /// A reader sees the old contents or the new ones, also after a power cut.
 pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
     let written = temporary_in(parent(path)).and_then(|file| persist(file, bytes, path));

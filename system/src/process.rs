@@ -58,8 +58,8 @@ fn without_secrets(command: &mut Command) -> &mut Command {
 }
 
 pub(crate) fn capture(command: &mut Command, limit: Option<Duration>, tick: impl FnMut()) -> Result<Finished> {
-    let stdout = tempfile::tempfile()?;
-    let stderr = tempfile::tempfile()?;
+    let stdout = files::scratch_file()?;
+    let stderr = files::scratch_file()?;
     command.stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
     let status = supervise(command.stdin(Stdio::null()), limit, tick)?;
     let read = |mut file: std::fs::File| {

@@ -205,3 +205,36 @@ fn the_catalog_pins_what_the_specs_pin() {
     assert!(in_specs.is_subset(&in_catalog.collect()));
     Lab::new().mlpkg("catalog generate --recipes-only --check").current_dir(repository()).exits(0);
 }
+
+#[test]
+fn info_fits_a_screen_and_says_how_to_see_the_rest() {
+    let lab = lab_for("");
+    let shown = lab.ok("info torch").stdout;
+    assert!(shown.lines().count() < 70 && shown.contains("cp311 cp312"), "{shown}");
+    let next = shown.split_once("to see it: mlpkg ").unwrap().1.lines().next().unwrap();
+    lab.ok(next).says(next.split_once('@').unwrap().1).says("linux-x86_64");
+}
+
+#[test]
+fn a_refusal_offers_what_only_the_range_rules_out() {
+    let lab = lab_for(r#""gpus": [{"sm": "70"}], "driver": "570.133.07""#);
+    let refused = lab.mlpkg("resolve torch>=2.11").exits(3).stderr;
+    lab.ok(&format!("resolve {}", refused.split_once("fits: mlpkg install ").unwrap().1.lines().next().unwrap()));
+    let orin = lab_for(r#""arch": "aarch64", "cpu_features": [], "gpus": [{"sm": "87"}], "driver": "560.35.03""#);
+    orin.mlpkg("resolve torch").exits(3).says("JetPack");
+}
+
+#[test]
+fn a_missing_temporary_directory_is_named() {
+    let lab = lab_for("");
+    lab.venv(false);
+    lab.mlpkg("install demo --python env").env("TMPDIR", lab.path("gone")).exits(1).says("gone").says("TMPDIR");
+}
+
+#[test]
+fn of_two_builds_in_one_file_the_one_left_out_is_named() {
+    let lab = lab_for(r#""gpus": [{"sm": "90"}], "driver": "580.95.05""#);
+    lab.write("r.txt", "cupy-cuda13x\ncupy-cuda12x\n");
+    lab.venv(false);
+    lab.ok("install -r r.txt --python env --dry-run --no-deps").says("cupy-cuda13x does not count").says("cupy+cu12");
+}

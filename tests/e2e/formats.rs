@@ -69,8 +69,8 @@ fn keys_1() {
 
 #[test]
 fn record_1() {
-    for name in ["record-1.json", "record-1-routes.json", "record-1-siblings.json", "record-1-java.json"] {
-        opens_whole(&sample(name));
+    for kind in ["", "-routes", "-siblings", "-java", "-extension", "-r-sources"] {
+        opens_whole(&sample(&format!("record-1{kind}.json")));
     }
 }
 
@@ -217,4 +217,28 @@ fn pip_hook_2() {
     lab.ok("uninstall demo --python env");
     lab.ok("hook pip --python env --remove");
     assert_eq!(lab.snapshot(), before);
+}
+
+#[test]
+fn archive_list_1() {
+    let lab = Lab::new();
+    lab.command("tar").arg("-xf").arg(repository().join("tests/formats/mirror-1.tar.gz")).exits(0);
+    lab.write("list.json", sample("archive-list-1.json"));
+    lab.ok("mirror mirror --archive update.tar --since list.json");
+    let packed = lab.command("tar").args(["-tf", "update.tar"]).exits(0).stdout;
+    assert_eq!(packed, "mirror\nmirror/.mlpkg-archive.json\n");
+}
+
+#[test]
+fn shared_cache_1() {
+    let lab = Lab::new();
+    lab.venv(false);
+    lab.write("home/config/settings.toml", sample("settings-1-shared-cache.toml"));
+    for (folder, file) in [(".", "shared-cache-1.tar.gz"), ("home/config", "registry-1.tar.gz")] {
+        lab.command("tar").args(["-C", folder, "-xf"]).arg(repository().join("tests/formats").join(file)).exits(0);
+    }
+    lab.write("home/config/registries/lab/root.json", lab.read("home/config/reg/root.json"));
+    fs::remove_dir_all(lab.path("home/config/reg/blobs")).unwrap();
+    lab.ok("install demo --python env");
+    assert_eq!(lab.python("import demo; print(demo.VERSION)"), "1.0");
 }

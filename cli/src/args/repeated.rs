@@ -51,6 +51,7 @@ impl Command {
                 let name = if args.host.host.is_some() { "resolve" } else { "install" };
                 hint::set_running(name, options(&args.environment, &args.host, args.build, &args.spec));
             }
+            Self::Add(_) | Self::Lock(_) => hint::set_running("add", Vec::new()),
             _ => {}
         }
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use indicatif::HumanBytes;
 use mlpkg_index::{
     Component, Declared, Dotted, Os, Package, RPackage, Release, Request, Result, SourceRoute, Variant, Version,
-    catalog, cuda::Target, rocm::Gfx, text,
+    catalog, cuda::Target, hint::Command, rocm::Gfx, text,
 };
 use mlpkg_sources::{Sources, indexes};
 use mlpkg_system::Reporter;
@@ -18,6 +18,11 @@ use crate::{
 };
 
 const UNVERIFIED: &str = "unverified: never built from its real source";
+/// The rows after which no further version is begun.
+const SHOWN_BINARIES: usize = 16;
+/// Columns of `Build::row`.
+const PYTHON: usize = 3;
+const DOWNLOAD: usize = 6;
 
 pub(super) fn search(words: &[String], network: &NetworkArgs, terminal: &Terminal) -> Result<()> {
     let matches = indexes::search(&Sources::new(terminal, network.offline)?, words)?;
@@ -91,7 +96,10 @@ impl<'a> Build<'a> {
             self.variant.to_string(),
             self.platform.clone(),
             match self.python_tags.iter().find(|tag| !tag.starts_with("py")) {
-                Some(tag) => tag.to_string(),
+                Some(tag) => match tag.split_once('-') {
+                    Some((python, abi)) if abi.starts_with(python) => abi.to_owned(),
+                    _ => tag.to_string(),
+                },
                 None => self.python.as_deref().unwrap_or_default().replace(' ', ""),
             },
             text::join(code.chain(self.gfx.iter().map(ToString::to_string)), " "),
@@ -100,6 +108,34 @@ impl<'a> Build<'a> {
             note.unwrap_or_default(),
         ]
     }
+}
+
+/// Builds that differ only in their Python share a row. Also returns the versions that found no room.
+fn binary_rows<'a>(builds: &[Build<'a>], shows_all: bool) -> (Vec<[String; 8]>, Vec<&'a Version>) {
+    let mut rows: Vec<[String; 8]> = Vec::new();
+    let mut older = Vec::new();
+    for of_version in builds.chunk_by(|a, b| a.version == b.version) {
+        if rows.len() >= SHOWN_BINARIES && !shows_all {
+            older.push(of_version[0].version);
+            continue;
+        }
+        for row in of_version.iter().map(Build::row) {
+            let is_sibling = |own: &&mut [String; 8]| {
+                (0..row.len()).all(|at| [PYTHON, DOWNLOAD].contains(&at) || own[at] == row[at])
+            };
+            match rows.iter_mut().find(is_sibling) {
+                Some(own) => {
+                    let mut pythons = Vec::from_iter(own[PYTHON].split(' ').chain([row[PYTHON].as_str()]));
+                    // cp39 comes before cp310.
+                    pythons.sort_by_key(|python| (python.trim_end_matches('t').len(), *python));
+                    pythons.dedup();
+                    own[PYTHON] = pythons.join(" ");
+                }
+                None => rows.push(row),
+            }
+        }
+    }
+    (rows, older)
 }
 
 #[derive(Serialize)]
@@ -226,7 +262,12 @@ pub(super) fn info(package: &str, network: &NetworkArgs, terminal: &Terminal) ->
         if !builds.is_empty() {
             let header = ["VERSION", "VARIANT", "PLATFORM", "PYTHON", "GPU CODE", "DRIVER", "DOWNLOAD", ""];
             lines.push(if declared.is_empty() { "\nBinaries" } else { "\nBinaries, as measured" }.to_owned());
-            lines.extend(table([header.map(String::from)].into_iter().chain(builds.iter().map(Build::row))));
+            let (rows, older) = binary_rows(&builds, request.version.is_some());
+            lines.extend(table([header.map(String::from)].into_iter().chain(rows)));
+            if let (Some(next), Some(oldest)) = (older.first(), older.last()) {
+                let command = Command::new("info", [format!("{}@{next}", package.name)]);
+                lines.push(format!("Older versions go back to {oldest}. Name one to see it: {command}"));
+            }
         }
         if let Some(vendor) = vendor {
             lines.push(format!(

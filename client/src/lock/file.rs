@@ -253,7 +253,7 @@ mod tests {
     #[test]
     fn the_sample_of_each_format_opens_whole() {
         let folder = files::real(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/formats"));
-        for name in ["lock-1.toml", "lock-1-facts.toml", "lock-2.toml", "lock-2-vendor.toml"] {
+        for name in ["lock-1.toml", "lock-1-facts.toml", "lock-2.toml", "lock-2-vendor.toml", "lock-3.toml"] {
             let path = folder.join(name);
             let written = Lock::read(&path).unwrap().to_text(&folder).unwrap();
             assert_eq!(written, std::fs::read_to_string(&path).unwrap(), "{name}");

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use mlpkg_index::{
     Artifact, Error, Name, Request, Result, catalog,
+    hint::Command,
     requirement::accepts,
     resolve::{Choice, Reason, Resolution},
     text,
@@ -193,7 +194,7 @@ pub(super) fn unfit_dependency(solver: &Solver<'_>, round: &Round<'_>) -> Result
     if request != first.as_str() && chain.len() > 1 {
         error = error.hint(format!("allow an older {first}, and mlpkg steps back to one that fits"));
     }
-    error.hints.extend(own.hints.into_iter().filter(|hint| !hint.contains("mlpkg install")));
+    error.hints.extend(own.hints.into_iter().filter(|hint| !Command::is_repeated_in(hint)));
     Ok(Some(Solved::refused(
         error.hint(format!("`mlpkg resolve {last}` shows how each build fares")),
         has(Reason::Python),

@@ -85,7 +85,13 @@ impl Roots {
                     if request.variant.cpu && roots.packages.contains_key(&request.name) {
                         request.variant = VariantRequest::default();
                     }
+                    let (name, variant) = (request.name.clone(), request.variant.clone());
                     roots.add(request, None, None);
+                    let taken = &roots.packages[&name].request;
+                    if variant != VariantRequest::default() && variant != taken.variant {
+                        let why = format!("an environment holds one build of {name}, and {taken} is asked for too");
+                        sources.reporter.warn(&format!("{} does not count: {why}", requirement.name));
+                    }
                 }
                 Some((request, _)) => roots.add(request, Some(&requirement), pinned_local(&requirement)),
                 None => roots.ordinary.push(requirement),

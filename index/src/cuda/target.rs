@@ -33,9 +33,13 @@ impl Sm {
         if (100..130).contains(&self.0) { 10 } else { self.0 / 10 }
     }
 
+    pub fn is_tegra(self) -> bool {
+        TEGRA_SMS.contains(&self.0)
+    }
+
     /// Tegra chips share no machine code with their neighbours.
     fn is_in_family_of(self, older: Self) -> bool {
-        let tegra = [self, older].iter().any(|sm| TEGRA_SMS.contains(&sm.0));
+        let tegra = self.is_tegra() || older.is_tegra();
         self == older || (!tegra && self.0 / 10 == older.0 / 10 && self > older)
     }
 }

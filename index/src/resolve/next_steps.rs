@@ -17,6 +17,11 @@ impl Resolver<'_> {
         }
         let met = |reason| rejected.iter().any(|rejected| rejected.reason == reason);
         let mut hints = Vec::from_iter(self.long_build().or_else(|| self.other_variant()));
+        hints.extend(self.other_version());
+        if met(Reason::GpuArch) && self.situation.host.gpus.iter().any(|gpu| gpu.sm.is_tegra()) {
+            let from = hint::option("find-links", "DIR");
+            hints.push(format!("a Jetson runs only wheels made for its JetPack: get NVIDIA's, and add {from}"));
+        }
         if met(Reason::Driver) {
             let repair = if self.situation.host.driver_fault.is_some() { "repair" } else { "upgrade" };
             hints.push(format!("{repair} the NVIDIA driver; `{}` shows what was found", Command::new("host", [""; 0])));
@@ -64,6 +69,15 @@ impl Resolver<'_> {
         };
         let command = Command::again(self.request).with([hint::option("build", "always")]);
         Some(format!("to try that build{}: {command}", time.unwrap_or_default()))
+    }
+
+    /// A binary that only the request's range rules out.
+    fn other_version(&self) -> Option<String> {
+        self.request.version.as_ref()?;
+        let any = Request { version: None, ..self.request.clone() };
+        let choice = self.first_fit(&any, Situation { build: BuildPolicy::Never, ..self.situation })?;
+        let request = Request { version: Some(choice.version.to_string().parse().ok()?), ..any };
+        Some(format!("{} fits: {}", choice.build(), Command::again(request)))
     }
 
     /// With any CUDA, with the features of a route, or through OpenCL.

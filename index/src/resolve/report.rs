@@ -10,6 +10,9 @@ use crate::{
     hint, host, text,
 };
 
+/// For one objection.
+const NAMED_BUILDS: usize = 6;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde_with::SerializeDisplay)]
 pub enum Reason {
     Os,
@@ -170,10 +173,14 @@ impl Resolution {
                 None => groups.push((rejected, vec![build])),
             }
         }
-        groups
-            .iter()
-            .map(|(first, builds)| format!("{} [{}]: {}", text::list(builds), first.reason, first.detail))
-            .collect()
+        let line = |(first, mut builds): (&Rejected, Vec<String>)| {
+            if builds.len() > NAMED_BUILDS + 1 {
+                let more = builds.split_off(NAMED_BUILDS).len();
+                builds.push(format!("and {more} more"));
+            }
+            format!("{} [{}]: {}", text::list(builds), first.reason, first.detail)
+        };
+        groups.into_iter().map(line).collect()
     }
 
     /// Of the newest candidate among those that came closest.

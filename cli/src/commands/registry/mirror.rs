@@ -81,7 +81,10 @@ fn describe(mirrored: &Mirrored, options: &Options) -> Vec<String> {
         let packed = format!("{} ({})", file.display(), HumanBytes(bytes));
         lines.push(match &options.since {
             Some(earlier) => {
-                format!("Packed the changes into {packed}; `tar -xf` unpacks it over {}.", earlier.display())
+                format!(
+                    "Packed the changes into {packed}; `tar -xf` unpacks it over a mirror that has all of {}.",
+                    earlier.display()
+                )
             }
             None => format!("Packed it into {packed}; `tar -xf` unpacks it."),
         });

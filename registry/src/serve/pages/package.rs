@@ -30,7 +30,9 @@ pub(in crate::serve) fn package(page: &Page<'_>, typed: &str) -> Result<Response
         }
     }
     let absent = percent_encoding::percent_decode_str(typed).decode_utf8_lossy();
-    let near = search::rows(page, &format!("{absent:.NEAR_LENGTH$}"));
+    let start = format!("{absent:.NEAR_LENGTH$}").to_lowercase();
+    let mut near = search::rows(page, &start);
+    near.retain(|row| row["name"].as_str().is_some_and(|name| name.contains(&start)));
     let mut response = page.render("search.html", json!({"absent": absent, "packages": near}))?;
     *response.status_mut() = StatusCode::NOT_FOUND;
     Ok(response)
