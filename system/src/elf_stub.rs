@@ -64,20 +64,21 @@ pub fn library(arch: &Arch, soname: &str, needs: &[String], symbols: &BTreeSet<S
     let dynamic_address = dynamic_at + dynamic_at.next_multiple_of(PAGE);
 
     let mut file = Image(b"\x7fELF\x02\x01\x01\0\0\0\0\0\0\0\0\0".to_vec());
-    // shared object; machine; version; entry; program headers; no sections; flags; sizes and counts
+    // shared object; machine; version; entry; program headers; section headers; flags; sizes and counts; the sections' names
     file.put(&[
         (3, 2),
         (machine, 2),
         (1, 4),
         (0, 8),
         (64, 8),
-        (0, 8),
+        (dynamic_at + dynamic_size, 8),
         (0, 4),
         (64, 2),
         (56, 2),
         (4, 2),
         (64, 2),
-        (0, 4),
+        (3, 2),
+        (1, 2),
     ]);
     let segments = [
         // LOAD r-x; LOAD rw-, as older loaders write to the dynamic section; DYNAMIC; GNU_STACK rw-
@@ -90,6 +91,15 @@ pub fn library(arch: &Arch, soname: &str, needs: &[String], symbols: &BTreeSet<S
         file.put(&[(kind, 4), (flags, 4), (offset, 8), (address, 8), (address, 8), (size, 8), (size, 8), (align, 8)]);
     }
     file.0.append(&mut body.0);
+    // The loader needs none, but the doctor and other tools read by sections. NULL; STRTAB; DYNAMIC
+    let sections = [
+        (0, 0, 0, 0, 0),
+        (3, strings_at, strings_at, strings.len() as u64, 0),
+        (6, dynamic_address, dynamic_at, dynamic_size, 1),
+    ];
+    for (kind, address, offset, size, link) in sections {
+        file.put(&[(0, 4), (kind, 4), (0, 8), (address, 8), (offset, 8), (size, 8), (link, 4), (0, 4), (0, 8), (0, 8)]);
+    }
     Some(file.0)
 }
 

@@ -27,18 +27,23 @@ fn a_module_is_enough_for_cmake_and_python() {
         "CMakeLists.txt",
         "cmake_minimum_required(VERSION 3.16)\nproject(outside C)\nfind_package(lightgbm REQUIRED)\n",
     );
-    let script = ". /usr/share/lmod/lmod/init/bash; module use modules; module load \"$0\"
-        cmake -S . -B \"build-$0\" && python -c 'import lightgbm' && pkg-config --exists lightgbm
-        module unload \"$0\"; ! pkg-config --exists lightgbm";
-    for (module, file) in [("in-lua", "in-lua/1.lua"), ("in-tcl", "in-tcl/1")] {
-        lab.ok(&format!("module --prefix sdk --python env -o modules/{file}"));
-        lab.command("bash").args(["-ec", script, module]).env("HOME", lab.path("")).exits(0);
+    // Lmod cannot read a Tcl file whose own path has a space.
+    let modules = tempfile::tempdir().unwrap();
+    let with_module = |file: &str, sdk: &str, script: &str| {
+        lab.mlpkg("module --python env --prefix").args([sdk, "-o"]).arg(modules.path().join(file)).exits(0);
+        let script = format!(". /usr/share/lmod/lmod/init/bash; module use \"$1\"; module load \"${{0%/*}}\"; {script}");
+        let mut bash = lab.command("bash");
+        bash.args(["-ec", &script, file]).arg(modules.path()).env("HOME", lab.path("")).env("LC_ALL", "C.UTF-8").exits(0)
+    };
+    let files = ["in-lua/1.lua", "in-tcl/1"];
+    for file in files {
+        let script = "cmake -S . -B \"build/$0\"; python -c 'import lightgbm'; pkg-config --exists lightgbm
+            module unload \"${0%/*}\"; ! pkg-config --exists lightgbm";
+        with_module(file, "sdk", script);
     }
     fs::rename(lab.path("sdk"), lab.path(prefix)).unwrap();
-    for file in ["in-lua/1.lua", "in-tcl/1"] {
-        lab.mlpkg(&format!("module -o modules/{file} --prefix")).arg(prefix).exits(0);
-        let script = ". /usr/share/lmod/lmod/init/bash; module use modules; module load \"${0%/*}\"; echo \"$CMAKE_PREFIX_PATH\"";
-        let loaded = lab.command("bash").args(["-ec", script, file]).env("HOME", lab.path("")).exits(0);
+    for file in files {
+        let loaded = with_module(file, prefix, "echo \"$CMAKE_PREFIX_PATH\"");
         assert_eq!(loaded.stdout.trim(), lab.path(prefix).to_str().unwrap());
     }
     lab.mlpkg("module -o CMakeLists.txt --python env").exits(3);

@@ -225,7 +225,7 @@ pub(super) fn conflict(round: &Round<'_>, why: &str) -> Result<Error> {
     if round.environment.installed.is_empty() {
         return Ok(error.hint("check the names and loosen a version; `mlpkg search` lists the packages with a record"));
     }
-    Ok(error.hint("name those installed packages too, so that they may move, or use a separate environment: --python NEW_ENV --create"))
+    Ok(error.hint("name those installed packages too, so that they may move, or use a separate environment: --python new-env --create"))
 }
 
 /// Why the set has another build than `better`, which fits the host as well.

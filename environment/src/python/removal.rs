@@ -87,7 +87,7 @@ impl Site<'_> {
                     let cure = match distribution.is_mlpkgs() {
                         true => "`mlpkg install --reinstall` on this environment mends it",
                         false => {
-                            "remove it with the tool that installed it, or use a separate environment: --python NEW_ENV --create"
+                            "remove it with the tool that installed it, or use a separate environment: --python new-env --create"
                         }
                     };
                     return Err(Error::nothing_fits(format!(
@@ -154,7 +154,7 @@ impl Site<'_> {
 fn refusal(cause: String) -> Error {
     Error::nothing_fits("this would replace a file of another package")
         .because(cause)
-        .hint("use a separate environment: --python NEW_ENV --create")
+        .hint("use a separate environment: --python new-env --create")
 }
 
 /// The files in `__pycache__` that Python compiled from `sources`.

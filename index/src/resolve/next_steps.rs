@@ -27,7 +27,7 @@ impl Resolver<'_> {
             hints.push(format!("{repair} the NVIDIA driver; `{}` shows what was found", Command::new("host", [""; 0])));
         }
         hints.extend(rejected.iter().filter_map(|rejected| rejected.hint.clone()).collect::<BTreeSet<_>>());
-        let new_python = [hint::option("python", "NEW_ENV"), hint::switch("create")];
+        let new_python = [hint::option("python", "new-env"), hint::switch("create")];
         if met(Reason::Python) {
             hints.push(format!("use another Python: {} picks one from PATH that fits", text::join(&new_python, " ")));
         }

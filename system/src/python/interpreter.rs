@@ -120,7 +120,7 @@ impl Interpreter {
             (false, true) => return Ok(()),
         };
         Err(Error::failed(format!("{} {why}", self.executable.display()))
-            .hint("install into an environment of your own: --python NEW_ENV --create"))
+            .hint("install into an environment of your own: --python new-env --create"))
     }
 
     /// A command that leaves no bytecode behind.
@@ -136,7 +136,7 @@ impl Interpreter {
         let folders = site.zip(self.scripts.strip_prefix(&self.prefix).ok()).map(Into::into);
         folders.ok_or_else(|| {
             Error::failed(format!("the packages or scripts of {} lie outside its prefix", self.executable.display()))
-                .hint("install into an environment of your own: --python NEW_ENV --create")
+                .hint("install into an environment of your own: --python new-env --create")
         })
     }
 }

@@ -72,7 +72,7 @@ pub(super) fn settle(
                     "{} and {} each have their own {path}",
                     wheels[keeper].0, wheels[position].0
                 ))
-                .hint("install them into separate environments: --python NEW_ENV --create"));
+                .hint("install them into separate environments: --python new-env --create"));
             }
             yielded.insert((position, path.clone()), (wheels[keeper].0.clone(), claim));
         }

@@ -118,6 +118,6 @@ impl Judging<'_, '_> {
         let requests = explain::requests_of(self.round.roots);
         Err(Error::nothing_fits(format!("no set of packages for {requests} can share an environment"))
             .because(why)
-            .hint("install them into separate environments: --python NEW_ENV --create"))
+            .hint("install them into separate environments: --python new-env --create"))
     }
 }
