@@ -212,8 +212,8 @@ fn gc_and_an_archive_know_the_registrys_files_from_others() {
     fs::create_dir(lab.path("far")).unwrap();
     lab.command("tar").args(["-xf", "usb.tar", "-C", "far"]).exits(0);
     lab.ok("registry check far/usb");
-    // All but `.lock`.
-    assert_eq!(lab.files("far").len(), own - 1);
+    // All but `.lock`, and the archive's list besides.
+    assert_eq!(lab.files("far").len(), own);
     lab.write(format!("usb/blobs/ab/{hash}"), "mine");
     assert_eq!(lab.ok("registry gc usb --older-than 0s --json").json()["files"], 0);
 }

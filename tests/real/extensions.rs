@@ -57,7 +57,7 @@ fn long_mamba_is_built_once_for_one_gpu() {
 }
 
 #[test]
-#[ignore = "compiles for 25 minutes"]
+#[ignore = "compiles for 35 minutes"]
 fn long_llama_cpp_is_built_for_one_gpu() {
     let lab = lab();
     lab.ok(&format!("install llama-cpp-python+cuda {AMPERE} --python env --create"));

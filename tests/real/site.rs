@@ -31,9 +31,14 @@ fn a_module_is_enough_for_cmake_and_python() {
     let modules = tempfile::tempdir().unwrap();
     let with_module = |file: &str, sdk: &str, script: &str| {
         lab.mlpkg("module --python env --prefix").args([sdk, "-o"]).arg(modules.path().join(file)).exits(0);
-        let script = format!(". /usr/share/lmod/lmod/init/bash; module use \"$1\"; module load \"${{0%/*}}\"; {script}");
+        let script =
+            format!(". /usr/share/lmod/lmod/init/bash; module use \"$1\"; module load \"${{0%/*}}\"; {script}");
         let mut bash = lab.command("bash");
-        bash.args(["-ec", &script, file]).arg(modules.path()).env("HOME", lab.path("")).env("LC_ALL", "C.UTF-8").exits(0)
+        bash.args(["-ec", &script, file])
+            .arg(modules.path())
+            .env("HOME", lab.path(""))
+            .env("LC_ALL", "C.UTF-8")
+            .exits(0)
     };
     let files = ["in-lua/1.lua", "in-tcl/1"];
     for file in files {
