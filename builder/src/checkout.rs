@@ -11,7 +11,10 @@ use mlpkg_index::{Result, Sha256};
 use mlpkg_system::{copy, files, owned};
 
 use crate::{
-    extension::project::{BuildSystem, Project},
+    extension::{
+        files::is_source,
+        project::{BuildSystem, Project},
+    },
     workspace::Workspace,
 };
 
@@ -30,14 +33,6 @@ pub(crate) struct Editable {
     pub(crate) build_system: BuildSystem,
     /// A library from before this is not of this build.
     pub(crate) begun: SystemTime,
-}
-
-/// People keep history, environments, caches, build folders and mlpkg's own results inside a checkout.
-pub(crate) fn is_source(path: &Path) -> bool {
-    let name = files::file_name(path);
-    let marks = ["pyvenv.cfg", "conda-meta", "CACHEDIR.TAG", "CMakeCache.txt"];
-    let is_result = name.contains('+') && [".whl", ".tar.zst"].iter().any(|ending| name.ends_with(ending));
-    !(is_result || [".git", "__pycache__"].contains(&name) || marks.iter().any(|mark| path.join(mark).exists()))
 }
 
 impl Checkout {

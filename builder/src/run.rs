@@ -156,7 +156,7 @@ pub fn announce<'a>(builder: &Builder<'_>, jobs: impl IntoIterator<Item = &'a Jo
     }
     if builder.overrides.states_toolchain() {
         return Err(Error::usage("the host file describes another machine's compilers, which cannot be run here")
-            .hint("leave out its gcc, msvc, nvcc and build_folder; `mlpkg resolve` judges them without building"));
+            .hint("leave out its gcc, msvc, nvcc and build_folder; `resolve` judges them without building"));
     }
     for job in coming {
         builder.sources.reporter.status(&job.notice(builder));

@@ -8,7 +8,7 @@ mod terminal;
 
 use std::{io::Write, process::ExitCode, sync::Arc};
 
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches};
 use mlpkg_index::{
     ErrorKind,
     hint::{self, Language},
@@ -33,9 +33,11 @@ fn exit_on_usage(error: &clap::Error) -> ! {
 
 fn main() -> ExitCode {
     secret::learn_own();
-    let cli = Cli::try_parse().unwrap_or_else(|error| exit_on_usage(&error));
+    let mut command = Cli::command();
+    let matches = command.try_get_matches_from_mut(std::env::args_os()).unwrap_or_else(|error| exit_on_usage(&error));
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| exit_on_usage(&error));
     hint::set_language(if cli.for_r { Language::R } else { Language::Shell });
-    cli.command.tell_hints();
+    args::repeated::tell_hints(&command, &matches);
     let terminal = Arc::new(Terminal::new(cli.json, cli.quiet));
     if cli.command.must_clean_up() {
         // A second Ctrl-C leaves at once; the journal makes that safe. Without a handler, so does the first.

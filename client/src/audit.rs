@@ -97,9 +97,7 @@ pub fn audit(sources: &Sources<'_>, paths: &[PathBuf]) -> Result<Audited> {
         return Err(Error::usage(format!("there is no {}", absent.display())).hint("check the path"));
     }
     if sources.settings()?.registries.is_empty() {
-        return Err(
-            Error::usage("no registry is trusted, so there is none to ask").hint("`mlpkg registry add` adds one")
-        );
+        return Err(Error::usage("no registry is trusted, so there is none to ask").hint("`registry add` adds one"));
     }
     let mut audited = Audited::default();
     let mut holders = Vec::new();

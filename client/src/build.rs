@@ -44,7 +44,7 @@ pub fn build(sources: &Sources<'_>, machine: &Machine<'_>, request: &Request, op
     let package = indexes::find(sources, &request.name)?.map(|found| found.package);
     if package.as_ref().is_some_and(|package| package.sources.is_empty()) {
         return Err(Error::nothing_fits(format!("{} has no recipe to build it from", request.name))
-            .hint("give one with --spec DIR"));
+            .hint("give the directory of a spec to --spec"));
     }
     if let Some(against) = options.against.as_ref()
         && package.as_ref().is_some_and(|package| package.framework() != Some(&against.name))

@@ -7,7 +7,7 @@ use mlpkg_environment::{
     python::Site,
     sdk::{self, Interface},
 };
-use mlpkg_index::{Error, Name, RelativePath, Result, text};
+use mlpkg_index::{Error, Name, RelativePath, Result, hint, text};
 use mlpkg_sources::{Sources, download::maven};
 use serde::Serialize;
 
@@ -51,8 +51,9 @@ impl Paths {
         let in_prefix =
             |folder: String| (target == Kind::Prefix && interface.jars.is_empty()).then(|| root.join(folder));
         let no_headers = format!(
-            "{name} has no headers here; `mlpkg install {name}@{} --prefix DIR` brings them",
-            resolved.release.build()
+            "{name} has no headers here; `{}` brings them",
+            hint::Command::new("install", [format!("{name}@{}", resolved.release.build())])
+                .with([hint::option("prefix", "sdk")])
         );
         Self {
             name: name.clone(),
@@ -106,9 +107,8 @@ fn in_python(sources: &Sources<'_>, environment: Option<&Path>, name: &Name) -> 
     let site = Site::read(&interpreter)?;
     let found = python::installed_by_mlpkg(&site, name)?;
     if found.has_damaged_receipt {
-        return Err(
-            Error::failed(format!("the receipt of {name} is damaged")).hint("`mlpkg install --reinstall` mends it")
-        );
+        return Err(Error::failed(format!("the receipt of {name} is damaged"))
+            .hint(format!("`{}` mends it", hint::command("install").with([hint::switch("reinstall")]))));
     }
     let resolved = found
         .resolved()

@@ -208,7 +208,7 @@ fn measured_record(sources: &Sources<'_>, spec: &Spec) -> Result<Package> {
         return Err(Error::usage(
             "a URL in the spec holds a password or a signature, which every reader of the registry would get",
         )
-        .hint("give a URL that needs none; or build it with `mlpkg build --spec`, and publish the result"));
+        .hint("give a URL that needs none; or build it with `build --spec`, and publish the result"));
     }
     r_binaries::measure_binaries(sources, spec, &mut record).map(|()| record)
 }
@@ -225,7 +225,7 @@ fn describe(path: &Path, variant: Option<&Variant>, spec: Option<&Spec>) -> Resu
         return Ok((Described { name, summary, release, components }, sources));
     }
     let file: WheelName =
-        name.parse().hint("publish a wheel, an sdist, a file from `mlpkg build`, a spec's folder, or an R package")?;
+        name.parse().hint("publish a wheel, an sdist, a file from `build`, a spec's folder, or an R package")?;
     let mut described = describe_wheel(file, Wheel::read(BufReader::new(fs::File::open(path)?))?, variant)?;
     if let Some(spec) = spec {
         (described.name, described.summary) = (spec.name.clone(), spec.summary.clone());

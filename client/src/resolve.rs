@@ -3,7 +3,7 @@
 use mlpkg_builder::{Builder, probe};
 use mlpkg_environment::{Change, Destinations, Transaction, python::Site};
 use mlpkg_index::{
-    Error, Name, Result,
+    Error, Name, Result, hint,
     resolve::{BuildPolicy, Choice, Resolution, verdict},
 };
 use mlpkg_sources::{Sources, indexes};
@@ -47,7 +47,10 @@ pub fn resolve(
     let name = match (wanted.requests.first(), wanted.requirements.named.first()) {
         (Some((request, _)), _) => request.name.clone(),
         (_, Some(requirement)) => Name::from(&requirement.name),
-        _ => return Err(Error::usage("`resolve` takes a name").hint("`mlpkg install --dry-run` takes a path or a URL")),
+        _ => {
+            let command = hint::Command::related("install", [request]).with([hint::switch("dry-run")]);
+            return Err(Error::usage("`resolve` takes a name").hint(format!("for a path or a URL: {command}")));
+        }
     };
     let named = destinations.python.as_deref();
     let python = if destinations.has_python() { Interpreter::for_reading(named)? } else { None };

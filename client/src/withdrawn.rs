@@ -48,7 +48,10 @@ impl std::fmt::Display for Withdrawal {
 
 impl Withdrawal {
     pub(crate) fn for_lock(&self) -> String {
-        format!("{self}; to lock another: mlpkg lock --upgrade-package {}", self.name)
+        format!(
+            "{self}; to lock another: {}",
+            hint::command("lock").with([hint::option("upgrade-package", &self.name)])
+        )
     }
 
     /// `target` names the environment.

@@ -69,9 +69,7 @@ impl Package {
             let Some(new) = self.releases.iter_mut().find(|new| new.fills_slot_of(&old)) else {
                 if !old.artifacts.is_empty() {
                     notes.extend(is_copy.then(|| {
-                        format!(
-                            "{title} stays, though the source does not list it; `mlpkg registry remove` takes it out"
-                        )
+                        format!("{title} stays, though the source does not list it; `registry remove` takes it out")
                     }));
                     self.releases.push(old);
                 }
@@ -79,7 +77,7 @@ impl Package {
             };
             if is_copy && new.yanked.is_none() && old.yanked.is_some() {
                 notes.push(format!(
-                    "{title} stays yanked, though the source offers it; `mlpkg registry yank --undo` offers it"
+                    "{title} stays yanked, though the source offers it; `registry yank --undo` offers it"
                 ));
             }
             let yanked = new.yanked.take().or_else(|| old.yanked.clone());

@@ -45,6 +45,10 @@ impl<W> Hashing<W> {
         Self { inner, hasher: sha2::Sha256::new(), size: 0 }
     }
 
+    pub fn inner(&self) -> &W {
+        &self.inner
+    }
+
     pub fn finish(self) -> (Sha256, u64) {
         (Sha256(self.hasher.finalize().into()), self.size)
     }

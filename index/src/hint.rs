@@ -13,17 +13,36 @@ pub enum Language {
 }
 
 static LANGUAGE: OnceLock<Language> = OnceLock::new();
-/// The command that is running, without its requests.
-static RUNNING: OnceLock<Command> = OnceLock::new();
+static RUNNING: OnceLock<Running> = OnceLock::new();
+
+/// The options that say where a command works. Any hint's command keeps those that it takes.
+const PLACES: [&str; 11] =
+    ["python", "create", "r-lib", "r", "rscript", "prefix", "project", "keys", "more-keys", "offline", "spec"];
+const TARGET: [&str; 3] = ["host", "gpu", "driver"];
+
+/// The user's own command.
+pub struct Running {
+    /// As in `registry publish`.
+    pub name: String,
+    pub options: Vec<Argument>,
+    /// The registry or mirror that it changes.
+    pub registry: Option<String>,
+    /// Whether a command has an option, both by name.
+    pub takes: fn(&str, &str) -> bool,
+}
 
 /// Call it once, before any hint is made.
 pub fn set_language(language: Language) {
     let _ = LANGUAGE.set(language);
 }
 
-/// Has `Command::again` keep these options.
-pub fn set_running(name: &'static str, options: Vec<Argument>) {
-    let _ = RUNNING.set(Command { name, words: Vec::new(), options });
+pub fn set_running(running: Running) {
+    let _ = RUNNING.set(running);
+}
+
+/// `Command::related`, for one that needs no request.
+pub fn command(name: &str) -> Command {
+    Command::related(name, [""; 0])
 }
 
 pub fn language() -> Language {
@@ -42,16 +61,28 @@ pub fn shell_word(word: &str) -> String {
 
 #[derive(Debug, Clone)]
 pub struct Argument {
-    name: &'static str,
+    name: String,
     value: Option<String>,
 }
 
-pub fn option(name: &'static str, value: impl fmt::Display) -> Argument {
-    Argument { name, value: Some(value.to_string()) }
+pub fn option(name: &str, value: impl fmt::Display) -> Argument {
+    Argument { name: name.to_owned(), value: Some(value.to_string()) }
 }
 
-pub fn switch(name: &'static str) -> Argument {
-    Argument { name, value: None }
+pub fn switch(name: &str) -> Argument {
+    Argument { name: name.to_owned(), value: None }
+}
+
+/// An option whose value only the user knows.
+pub fn name_of(option: &str) -> String {
+    match language() {
+        Language::Shell => format!("--{option}"),
+        Language::R => format!("`{}`", option.replace('-', "_")),
+    }
+}
+
+fn has(options: &[Argument], name: &str) -> bool {
+    options.iter().any(|option| option.name == name)
 }
 
 impl Argument {
@@ -74,28 +105,82 @@ impl fmt::Display for Argument {
 
 #[derive(Debug, Clone)]
 pub struct Command {
-    name: &'static str,
+    name: String,
     words: Vec<String>,
     options: Vec<Argument>,
 }
 
 impl Command {
-    pub fn new(name: &'static str, words: impl IntoIterator<Item = impl fmt::Display>) -> Self {
-        Self { name, words: words.into_iter().map(|word| word.to_string()).collect(), options: Vec::new() }
+    pub fn new(name: &str, words: impl IntoIterator<Item = impl fmt::Display>) -> Self {
+        let words = words.into_iter().map(|word| word.to_string()).collect();
+        Self { name: name.to_owned(), words, options: Vec::new() }
+    }
+
+    /// Another command, on the environment, the project and the target of the user's own.
+    pub fn related(name: &str, words: impl IntoIterator<Item = impl fmt::Display>) -> Self {
+        // A lock is for the project's hosts, whichever of them the user's command was for.
+        let has_target = name != "lock";
+        let is_kept = |option: &str| PLACES.contains(&option) || (has_target && TARGET.contains(&option));
+        let mut command = Self::new(name, words).keeping(is_kept);
+        // The environment that the user's command was to create is not there.
+        if RUNNING.get().is_some_and(|running| has(&running.options, "create")) && !has(&command.options, "create") {
+            command.options.retain(|option| option.name != "python");
+        }
+        command
+    }
+
+    /// As `related`, on the registry that the user's own command changes. Without its keys, there is only the name to give.
+    pub fn signing(name: &str, switches: &[&str]) -> String {
+        let has_keys = |running: &&Running| has(&running.options, "keys");
+        match RUNNING.get().filter(has_keys).and_then(|running| running.registry.as_ref()) {
+            Some(registry) => {
+                Self::related(name, [registry]).with(switches.iter().map(|name| switch(name))).to_string()
+            }
+            None => format!("{name}{}", text::join(switches.iter().map(|name| format!(" --{name}")), "")),
+        }
     }
 
     /// The user's own command, for another request.
     pub fn again(request: impl fmt::Display) -> Self {
-        match RUNNING.get() {
-            Some(running) => Self { words: vec![request.to_string()], ..running.clone() },
-            None => Self::new("install", [request]),
+        let name = Self::repeated_name();
+        let is_own = RUNNING.get().is_some_and(|running| [name, "resolve"].contains(&running.name.as_str()));
+        if !is_own {
+            return Self::related(name, [request]);
         }
+        // These belong to the user's own requests.
+        let is_kept = |option: &str| !["requirement", "editable", "from", "require-hashes"].contains(&option);
+        Self::new(name, [request]).keeping(is_kept)
+    }
+
+    fn repeated_name() -> &'static str {
+        let Some(Running { name, options, .. }) = RUNNING.get() else { return "install" };
+        match name.as_str() {
+            "add" | "lock" => "add",
+            // A host file describes a machine that this one may not be able to install for.
+            "resolve" if has(options, "host") => "resolve",
+            _ => "install",
+        }
+    }
+
+    fn keeping(mut self, is_kept: impl Fn(&str) -> bool) -> Self {
+        if let Some(Running { options, takes, .. }) = RUNNING.get() {
+            let kept = options.iter().filter(|option| is_kept(&option.name) && takes(&self.name, &option.name));
+            self.options = kept.cloned().collect();
+        }
+        self
     }
 
     /// Whether `hint` offers the user's own command.
     pub fn is_repeated_in(hint: &str) -> bool {
-        let name = RUNNING.get().map_or("install", |running| running.name);
+        let name = Self::repeated_name();
         hint.contains(&format!("mlpkg {name} ")) || hint.contains(&format!("mlpkg::{name}("))
+    }
+
+    /// In place of the environments that the user named.
+    pub fn into_place(mut self, place: impl IntoIterator<Item = Argument>) -> Self {
+        self.options
+            .retain(|own| !["python", "create", "r-lib", "r", "rscript", "prefix"].contains(&own.name.as_str()));
+        self.with(place)
     }
 
     /// Each takes the place of an earlier one of its name.
@@ -108,14 +193,14 @@ impl Command {
     }
 
     fn spelled(&self, language: Language) -> String {
-        let name = self.name;
+        let name = self.name.as_str();
         if language == Language::Shell {
             let words = self.words.iter().map(|word| format!(" {}", shell_word(word)));
             let options = self.options.iter().map(|option| format!(" {}", option.spelled(language)));
             return format!("mlpkg {name}{}", text::join(words.chain(options), ""));
         }
         if !["install", "resolve"].contains(&name) {
-            let mut words = vec![name.to_owned()];
+            let mut words = Vec::from_iter(name.split(' ').map(str::to_owned));
             words.extend(self.words.iter().cloned());
             for Argument { name, value } in &self.options {
                 words.push(format!("--{name}"));
@@ -126,7 +211,7 @@ impl Command {
         let words = text::list(self.words.iter().map(|word| format!("{word:?}")));
         let mut arguments = vec![if self.words.len() == 1 { words } else { format!("c({words})") }];
         // The functions always work on the running R.
-        let options = self.options.iter().filter(|option| !["r", "rscript"].contains(&option.name));
+        let options = self.options.iter().filter(|option| !["r", "rscript"].contains(&option.name.as_str()));
         arguments.extend(options.map(|option| option.spelled(language)));
         format!("mlpkg::{name}({})", text::list(arguments))
     }

@@ -31,7 +31,7 @@ pub fn own_root(location: &Location) -> Result<Vec<u8>> {
     let root = location.read(layout::ROOT, layout::MAX_ROOT_SIZE)?;
     root.ok_or_else(|| {
         Error::failed(format!("{location} is not a registry: it has no {}", layout::ROOT))
-            .hint("`mlpkg registry init` makes one")
+            .hint("`registry init` makes one")
     })
 }
 
@@ -49,7 +49,7 @@ pub fn check(registry: &mut Registry, warn_until: Timestamp) -> Result<Checked> 
     let signed =
         |bytes: &[u8]| serde_json::from_slice::<serde_json::Value>(bytes).ok().map(|mut root| root["signed"].take());
     if location.read(layout::ROOT, layout::MAX_ROOT_SIZE)?.and_then(|bytes| signed(&bytes)) != signed(registry.root()) {
-        let detail = format!("its {} is not its newest root; `mlpkg registry refresh` writes that again", layout::ROOT);
+        let detail = format!("its {} is not its newest root; `registry refresh` writes that again", layout::ROOT);
         faults.push(Fault { kind: "changed-root", detail });
     }
     if let Ok(store) = location.store() {
@@ -68,7 +68,7 @@ pub fn check(registry: &mut Registry, warn_until: Timestamp) -> Result<Checked> 
             format!("it says that it is a filtered copy, without {} of the files in its index", left_out.len())
         }),
     );
-    let cure = if root.expires == expires { "mlpkg registry rotate" } else { "mlpkg registry refresh" };
+    let cure = if root.expires == expires { "registry rotate" } else { "registry refresh" };
     let when = expires.strftime("%Y-%m-%d %H:%M UTC");
     if expires <= now {
         faults.push(Fault { kind: "expired", detail: format!("it expired on {when}; `{cure}` signs it again") });
@@ -77,10 +77,8 @@ pub fn check(registry: &mut Registry, warn_until: Timestamp) -> Result<Checked> 
     }
     // A root key that is kept offline takes longer to get at.
     if root.expires > expires && root.expires <= now + SignedDuration::from_hours(365 * 24) {
-        warnings.push(format!(
-            "its root expires on {}; `mlpkg registry rotate` renews it",
-            root.expires.strftime("%Y-%m-%d")
-        ));
+        warnings
+            .push(format!("its root expires on {}; `registry rotate` renews it", root.expires.strftime("%Y-%m-%d")));
     }
     let bytes = blobs.iter().fold(0, |sum: u64, blob| sum.saturating_add(blob.size));
     Ok(Checked { root, expires, packages: contents.packages.len(), blobs: blobs.len(), bytes, faults, warnings })

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, btree_map::Entry};
 
-use mlpkg_index::{Artifact, Error, Name, Origin, Package, Release, Request, Result, Shelf, ShelfKind};
+use mlpkg_index::{Artifact, Error, Name, Origin, Package, Release, Request, Result, Shelf, ShelfKind, hint};
 
 use crate::{
     Described, Registry,
@@ -85,7 +85,7 @@ impl<'a> Draft<'a> {
 
     fn nothing_named(&self, request: &Request) -> Error {
         Error::failed(format!("{} has no {request}", self.current.location()))
-            .hint("`mlpkg registry list REGISTRY` shows what it has")
+            .hint(format!("`{}` shows what it has", hint::Command::new("registry list", [self.current.location()])))
     }
 
     /// Withdraws the binaries that `request` names, or with no `reason` offers them again. Returns them.
@@ -96,7 +96,7 @@ impl<'a> Draft<'a> {
             release.clone()
         });
         Some(named.collect::<Vec<_>>()).filter(|named| !named.is_empty()).ok_or_else(|| {
-            self.nothing_named(request).hint("only binaries are yanked; `mlpkg registry remove` takes out the rest")
+            self.nothing_named(request).hint("only binaries are yanked; `registry remove` takes out the rest")
         })
     }
 

@@ -106,7 +106,7 @@ impl From<reqwest::Error> for Failure {
         let error = Error::from(error.without_url());
         match status {
             Some(StatusCode::UNAUTHORIZED) => {
-                Self::Final(error.hint("give the registry's token with `mlpkg registry add … --token-file FILE`"))
+                Self::Final(error.hint("add the registry again, with --token-file and a file that holds its token"))
             }
             Some(StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS) => Self::Transient(error),
             Some(status) if !status.is_server_error() => Self::Final(error),

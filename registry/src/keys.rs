@@ -9,7 +9,7 @@ use std::{
 use ed25519_dalek::{Signer, SigningKey};
 use fs_err as fs;
 use jiff::{SignedDuration, Timestamp};
-use mlpkg_index::{Context, Error, Result, Sha256, text};
+use mlpkg_index::{Context, Error, Result, Sha256, hint, text};
 use mlpkg_system::files;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -18,7 +18,7 @@ use sigstore_tuf::{RoleKeys, canonical_json::to_canonical_bytes};
 use crate::{Location, layout};
 
 pub const ROLES: [&str; 4] = ["root", "targets", "snapshot", "timestamp"];
-const WHICH_FOLDER: &str = "--keys takes the folder that `mlpkg registry init` filled";
+const WHICH_FOLDER: &str = "--keys takes the folder that `registry init` filled";
 const FORMAT: u32 = 1;
 const MAX_KEY_FILE_SIZE: u64 = 64 << 10;
 
@@ -148,7 +148,10 @@ impl Keyring {
         let folders = text::join(self.folders.iter().map(|folder| folder.display()), " and ");
         Err(Error::untrusted(format!("{folders} holds {found} of the {} keys that must sign {name}", role.threshold))
             .hint("pass the --keys folder that this registry was made with, and keys that lie apart with --more-keys")
-            .hint(format!("if a key is lost, `mlpkg registry rotate --role {name}` replaces it")))
+            .hint(format!(
+                "if a key is lost, `{} --role {name}` replaces it",
+                hint::Command::signing("registry rotate", &[])
+            )))
     }
 
     /// One from each key of `ids` that is here.

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use fs_err as fs;
 use jiff::Timestamp;
-use mlpkg_index::{Context, Error, Result, Sha256, text};
+use mlpkg_index::{Context, Error, Result, Sha256, hint, text};
 use mlpkg_system::files;
 use serde::{Deserialize, Serialize};
 
@@ -66,13 +66,16 @@ impl Keys {
         if !location.is_registry()? {
             roots::require_no_index(location)?;
             return Err(Error::failed(format!("{location} is not a registry"))
-                .hint("name a registry's folder or bucket; `mlpkg registry init` makes one"));
+                .hint("name a registry's folder or bucket; `registry init` makes one"));
         }
         self.require_outside(location)?;
         let root = self.root()?;
         if self.root_behind(location)?.is_some() {
             return Err(Error::untrusted(format!("{location} has an older root than {}", self.folder.display())).hint(
-                "if these keys were rotated on another registry, `mlpkg registry rotate --finish` has this one follow",
+                format!(
+                    "if these keys were rotated on another registry, `{}` has this one follow",
+                    hint::Command::signing("registry rotate", &["finish"])
+                ),
             ));
         }
         self.open_under(location, &root)

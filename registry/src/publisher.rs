@@ -8,7 +8,7 @@ use std::{
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use jiff::Timestamp;
-use mlpkg_index::{Artifact, Context, Error, Result, Sha256};
+use mlpkg_index::{Artifact, Context, Error, Result, Sha256, hint};
 use mlpkg_system::{files, interrupt};
 use serde_json::json;
 
@@ -52,8 +52,10 @@ fn require_no_rotation(current: &Registry) -> Result<()> {
     if signed_for <= Some(current.trusted().root().version) {
         return Ok(());
     }
-    Err(Error::failed("a rotation of the registry's keys is under way, or was cut short")
-        .hint("run the command again once it is done; `mlpkg registry rotate --finish` completes it"))
+    Err(Error::failed("a rotation of the registry's keys is under way, or was cut short").hint(format!(
+        "run the command again once it is done; `{}` completes it",
+        hint::Command::signing("registry rotate", &["finish"])
+    )))
 }
 
 impl Publisher {

@@ -348,7 +348,7 @@ impl Registry {
         }
         let hint = match error {
             Transport { .. } | Io { .. } => return error.into(),
-            Expired { .. } => "check this machine's clock; if it is right, the operator must run `mlpkg registry refresh`".to_owned(),
+            Expired { .. } => "check this machine's clock; if it is right, the operator must run `registry refresh`".to_owned(),
             // A role that was not asked for since the last refresh is out of date there.
             _ if self.is_offline => return not_in_memory(),
             Rollback { .. } => "it serves an older index than one seen before; if its operator restored a backup, remove the registry and add it again".to_owned(),

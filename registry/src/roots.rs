@@ -9,7 +9,7 @@ use std::{
 
 use fs_err as fs;
 use jiff::Timestamp;
-use mlpkg_index::{Context, Error, ErrorKind, Result, text};
+use mlpkg_index::{Context, Error, ErrorKind, Result, hint, text};
 use mlpkg_system::{files, owned};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
@@ -155,9 +155,10 @@ pub fn rotate(location: &Location, keys: &Keys, rotation: &Rotation, expires: Ti
     let current = keys.open(location)?;
     let file = keys.folder.join(NEXT_ROOT);
     if file.exists() {
-        return Err(Error::failed(format!("another new root is waiting in {}", file.display())).hint(
-            "finish it with `mlpkg registry rotate --finish`, which also takes --more-keys; or delete that file",
-        ));
+        return Err(Error::failed(format!("another new root is waiting in {}", file.display())).hint(format!(
+            "finish it with `{}`, which also takes --more-keys; or delete that file",
+            hint::Command::signing("registry rotate", &["finish"])
+        )));
     }
     // A mistyped folder must not get a new key.
     Keyring::read(keys.folders())?;
@@ -168,7 +169,7 @@ pub fn rotate(location: &Location, keys: &Keys, rotation: &Rotation, expires: Ti
             old.keys.keys().filter(|id| id.starts_with(&start.to_lowercase())).collect();
         let Some(id) = named.first().filter(|_| named.len() == 1) else {
             return Err(Error::usage(format!("`{start}` starts the ids of {} keys, and must name one", named.len()))
-                .hint("`mlpkg registry check` lists them"));
+                .hint("`registry check` lists them"));
         };
         for role in roles.values_mut() {
             role.keys.retain(|listed| listed != *id);

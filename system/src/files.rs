@@ -10,8 +10,12 @@ use fs_err as fs;
 use mlpkg_index::{Artifact, Context, Error, Hashing, Origin, Result, Sha256};
 use tempfile::NamedTempFile;
 
-use crate::interrupt;
+use crate::{interrupt, parallel};
 
+/// A file system writes one journal entry for all the flushes that are waiting.
+const FLUSHERS: usize = 16;
+#[cfg(target_os = "linux")]
+const MAX_SINGLE_FLUSHES: usize = 1000;
 /// The start of the name of each temporary file that mlpkg puts beside others.
 pub const TEMPORARY: &str = ".mlpkg-tmp-";
 
@@ -93,6 +97,22 @@ pub fn flush(path: &Path) -> Result<()> {
         Err(error) if matches!(error.kind(), io::ErrorKind::InvalidInput | io::ErrorKind::Unsupported) => Ok(()),
         flushed => Ok(flushed?),
     }
+}
+
+/// As `flush` for each of these, which lie on the file system of `root`.
+pub fn flush_all(root: &Path, paths: &[PathBuf]) -> Result<()> {
+    // One call for the whole file system beats thousands, though it waits for what others have written too.
+    #[cfg(target_os = "linux")]
+    if paths.len() > MAX_SINGLE_FLUSHES {
+        return Ok(rustix::fs::syncfs(std::fs::File::open(root)?).map_err(io::Error::from)?);
+    }
+    #[cfg(not(target_os = "linux"))]
+    let _ = root;
+    let flush_one = |path: &PathBuf| {
+        interrupt::check()?;
+        if path.is_symlink() { Ok(()) } else { flush(path) }
+    };
+    parallel::map_on(FLUSHERS, paths, flush_one).map(drop)
 }
 
 /// Has the disk begin on a range that was just written, so that a later `flush` has little left to wait for.

@@ -9,7 +9,7 @@ fn a_source_that_is_gone_gives_way_to_the_next() {
     let project = Project::new();
     let gone = project.source().replace("demo-1.0", "gone");
     project.spec_with_sources(&gone, "");
-    project.install("demo").exits(1).says("gone.tar.gz").says("--from DIR");
+    project.install("demo").exits(1).says("gone.tar.gz").says("--from takes your own copy");
     project.spec_with_sources(&format!("{gone}, {}", project.source()), "");
     project.install("demo").exits(0);
     assert_eq!(project.answer(), "42");

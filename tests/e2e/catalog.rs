@@ -102,7 +102,7 @@ fn a_windows_host_with_r_gets_a_plan_or_the_command_that_gives_one() {
         let mut line = format!("resolve {request} --host windows.json");
         if is_refused {
             let refusal = lab.mlpkg(&line).exits(3);
-            let (_, hinted) = refusal.says("--from DIR").stderr.split_once(": mlpkg ").unwrap();
+            let (_, hinted) = refusal.says("give that directory to --from").stderr.split_once(": mlpkg ").unwrap();
             line = hinted.lines().next().unwrap().to_owned();
         }
         let plan = lab.ok(&line).stdout;

@@ -241,7 +241,10 @@ fn what_pip_left_broken_is_repaired() {
     let found = faults(&lab, "--python env");
     assert_eq!(found.iter().map(|fault| &fault["kind"]).collect::<Vec<_>>(), ["shared-folder", "past-cap"]);
     lab.untouched(&mut lab.mlpkg("doctor env"), 1).says("--fix repairs 2");
-    lab.ok("doctor env --fix").says("mlpkg install demo@1 --reinstall").says("- demo-gpu 1").says("No faults");
+    lab.ok("doctor env --fix")
+        .says("mlpkg install demo@1 --python env --reinstall")
+        .says("- demo-gpu 1")
+        .says("No faults");
     assert_eq!(lab.python("import helper; print(helper.VERSION)"), "1");
 }
 

@@ -7,10 +7,10 @@ use std::{
     fs,
 };
 
-use mlpkg_index::{Sha256, text};
+use mlpkg_index::text;
 use walkdir::{DirEntry, WalkDir};
 
-use crate::support::{Exits, Lab, project::Project, wheel::Wheel};
+use crate::support::{Exits, Lab, lasting_hash, project::Project, wheel::Wheel};
 
 const TEMPORARY: &str = "home/cache/v1/tmp";
 
@@ -84,7 +84,7 @@ fn listing(lab: &Lab, folders: &[&str]) -> Vec<String> {
     let entries = folders.iter().flat_map(|folder| WalkDir::new(lab.path(folder)).sort_by_file_name());
     let lasting = entries.map(Result::unwrap).filter(|entry| !entry.path().starts_with(lab.path(TEMPORARY)));
     let describe = |entry: DirEntry| {
-        let hash = entry.file_type().is_file().then(|| Sha256::of(fs::read(entry.path()).unwrap()));
+        let hash = entry.file_type().is_file().then(|| lasting_hash(entry.path()));
         format!("{} {}", entry.path().display(), text::list(hash))
     };
     lasting.map(describe).collect()
@@ -138,7 +138,7 @@ fn strike_two_targets(lab: &Lab, line: &str, next: &str) {
         let files = ["env", "sdk"].into_iter().flat_map(|folder| lab.files(folder));
         // A lock, and a stage that was never committed, wait for a command on that environment.
         let installed = files.filter(|path| !path.to_string_lossy().contains(".mlpkg-work"));
-        Vec::from_iter(installed.map(|path| format!("{} {}", path.display(), Sha256::of(fs::read(&path).unwrap()))))
+        Vec::from_iter(installed.map(|path| format!("{} {}", path.display(), lasting_hash(&path))))
     });
 }
 

@@ -337,7 +337,7 @@ fn the_doctor_moves_a_package_no_further_than_it_must_and_takes_its_users_along(
     index(&lab, [tool("1", &[60, 70]), tool("2", &[75, 80]), tool("3", &[60, 90])]);
     index(&lab, [app("1"), app("2"), app("3"), loose("1"), loose("2")]);
     lab.ok("doctor env --fix")
-        .says("The repair is: mlpkg install 'tool<=2' app --reinstall\n- app 2\n- tool 2\n+ app 1");
+        .says("The repair is: mlpkg install 'tool<=2' app --python env --reinstall\n- app 2\n- tool 2\n+ app 1");
     assert_eq!(lab.installed(), ["app-1", "loose-1", "tool-1"]);
     lab.untouched(&mut lab.mlpkg("doctor env --gpu sm50 --fix"), 3).says("no install repairs this environment");
 }

@@ -123,7 +123,7 @@ fn a_second_registry_of_the_same_keys_stays_apart_and_follows_their_rotations() 
     lab.mlpkg("mirror usb --registry lab").exits(1).says("another registry");
     lab.ok("registry rotate reg --keys keys --role targets");
     lab.ok("registry rotate reg --keys keys --role root,timestamp");
-    lab.mlpkg("registry refresh usb --keys keys").exits(4).says("rotate --finish");
+    lab.mlpkg("registry refresh usb --keys keys").exits(4).says("mlpkg registry rotate usb --keys keys --finish");
     lab.ok("registry rotate usb --keys keys --finish");
     lab.mlpkg("registry rotate usb --keys keys --finish").exits(1).says("no new root is waiting");
     lab.ok("registry refresh usb --keys keys");

@@ -106,10 +106,11 @@ fn nothing_changes_behind_a_link_out_of_the_environment() {
     lab.ok(INSTALL);
     fs::rename(lab.site().join("demo"), lab.path("checkout")).unwrap();
     symlink(lab.path("checkout"), lab.site().join("demo")).unwrap();
+    let moved = lab.files("checkout");
     for line in ["uninstall demo --python env", "install demo --reinstall --python env"] {
         lab.untouched(&mut lab.mlpkg(line), 3).says("is a link that leads out of");
     }
-    assert_eq!(lab.files("checkout").len(), 1);
+    assert_eq!(lab.files("checkout"), moved);
 }
 
 #[test]

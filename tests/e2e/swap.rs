@@ -20,9 +20,12 @@ fn assert_only_the_new_one(lab: &Lab) {
     let files =
         files.iter().filter_map(|path| path.strip_prefix(&site).ok()?.to_str()).filter(|path| path.starts_with("demo"));
     assert_eq!(
-        files.filter(|path| !path.starts_with("demo_cu115-1.dist-info/")).collect::<Vec<_>>(),
+        files
+            .filter(|path| !path.starts_with("demo_cu115-1.dist-info/") && !path.ends_with(".pyc"))
+            .collect::<Vec<_>>(),
         ["demo/__init__.py", "demo/gpu.py"]
     );
+    assert!(!lab.files("env").iter().any(|path| path.to_str().unwrap().contains("__pycache__/cpu.")));
     lab.python("import demo.gpu");
 }
 

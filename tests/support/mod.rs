@@ -31,6 +31,14 @@ pub(crate) fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
 }
 
+/// Bytecode opens with the time at which its source was installed, which is left out.
+pub(crate) fn lasting_hash(path: &Path) -> Sha256 {
+    if path.extension().is_some_and(|kind| kind == "pyc") {
+        return Sha256::of(fs::read(path).unwrap().get(16..).unwrap_or_default());
+    }
+    mlpkg_system::files::hash(path).unwrap().0
+}
+
 /// R sees only the packages in `cran/`.
 pub(crate) const R_PROFILE: &str = "options(repos = paste0('file:', getwd(), '/cran'))\n";
 
@@ -172,9 +180,7 @@ impl Lab {
     /// Every file, link and folder of `env`, with the files' hashes.
     pub(crate) fn snapshot(&self) -> BTreeMap<PathBuf, Option<Sha256>> {
         let entries = walkdir::WalkDir::new(self.path("env")).into_iter().map(Result::unwrap);
-        let hash = |entry: &walkdir::DirEntry| {
-            entry.file_type().is_file().then(|| mlpkg_system::files::hash(entry.path()).unwrap().0)
-        };
+        let hash = |entry: &walkdir::DirEntry| entry.file_type().is_file().then(|| lasting_hash(entry.path()));
         entries.map(|entry| (entry.path().to_owned(), hash(&entry))).collect()
     }
 

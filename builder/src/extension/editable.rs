@@ -8,10 +8,7 @@ use mlpkg_inspect::{Binary, Depth, is_library};
 use mlpkg_system::{files::file_name, loader::read_elf, python::Interpreter};
 
 use super::project::BuildSystem;
-use crate::{
-    checkout::{Editable, is_source},
-    product,
-};
+use crate::{checkout::Editable, extension::files::is_source, product};
 
 impl Editable {
     /// To be run in the project's directory.

@@ -3,8 +3,15 @@
 use std::path::Path;
 
 use mlpkg_sources::{Cache, cache::Tree};
+use mlpkg_system::files;
 
-use crate::checkout::is_source;
+/// People keep history, environments, caches, build folders and mlpkg's own results inside a checkout.
+pub(crate) fn is_source(path: &Path) -> bool {
+    let name = files::file_name(path);
+    let marks = ["pyvenv.cfg", "conda-meta", "CACHEDIR.TAG", "CMakeCache.txt"];
+    let is_result = name.contains('+') && [".whl", ".tar.zst"].iter().any(|ending| name.ends_with(ending));
+    !(is_result || [".git", "__pycache__"].contains(&name) || marks.iter().any(|mark| path.join(mark).exists()))
+}
 
 pub enum ProjectFiles<'a> {
     Folder(&'a Path),

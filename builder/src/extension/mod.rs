@@ -8,7 +8,7 @@
 //! | `editable` | Builds one in its own directory |
 
 mod editable;
-mod files;
+pub(crate) mod files;
 pub(crate) mod project;
 mod record;
 pub(crate) mod toolkit;

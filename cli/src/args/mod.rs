@@ -4,7 +4,7 @@ pub(crate) mod cache;
 pub(crate) mod catalog;
 pub(crate) mod project;
 pub(crate) mod registry;
-mod repeated;
+pub(crate) mod repeated;
 mod requirements;
 
 pub(crate) use requirements::RequirementArgs;

@@ -1,58 +1,52 @@
-//! The options that a hint keeps where it offers the user's command with another request.
+//! Tells hints how mlpkg was called, so that the commands that they offer keep the user's options.
 
-use std::path::PathBuf;
-
+use clap::{ArgMatches, CommandFactory, parser::ValueSource};
 use mlpkg_index::{
-    hint::{self, Argument},
+    hint::{self, Argument, Running},
     text,
 };
 
-use super::{Build, Command, EnvironmentArgs, HostArgs};
+use super::Cli;
 
-fn options(environment: &EnvironmentArgs, host: &HostArgs, build: Build, specs: &[PathBuf]) -> Vec<Argument> {
-    let EnvironmentArgs { python, r_lib, r, rscript, prefix } = environment;
-    let paths = [("python", python), ("r-lib", r_lib), ("rscript", rscript), ("prefix", prefix), ("host", &host.host)];
+fn takes(command: &str, option: &str) -> bool {
+    let top = Cli::command();
+    let found = command.split(' ').try_fold(&top, |parent, name| parent.find_subcommand(name));
+    found.is_some_and(|found| found.get_arguments().any(|argument| argument.get_long() == Some(option)))
+}
+
+fn values(matches: &ArgMatches, id: &str) -> Vec<String> {
+    let raw = matches.try_get_raw(id).ok().flatten();
+    raw.into_iter().flatten().map(|value| value.to_string_lossy().into_owned()).collect()
+}
+
+fn options(command: &clap::Command, matches: &ArgMatches) -> Vec<Argument> {
     let mut options = Vec::new();
-    for (name, path) in paths {
-        options.extend(path.iter().map(|path| hint::option(name, path.display())));
-    }
-    if *r {
-        options.push(hint::switch("r"));
-    }
-    if !host.gpu.is_empty() {
-        let names = host.gpu.iter().map(|gpu| gpu.0.as_ref().map_or_else(|| "none".to_owned(), ToString::to_string));
-        options.push(hint::option("gpu", text::join(names, ",")));
-    }
-    options.extend(host.driver.iter().map(|driver| hint::option("driver", driver)));
-    options.extend(specs.iter().map(|spec| hint::option("spec", spec.display())));
-    match build {
-        Build::Auto => {}
-        Build::Never => options.push(hint::option("build", "never")),
-        Build::Always => options.push(hint::option("build", "always")),
+    for argument in command.get_arguments().filter(|argument| !argument.is_global_set()) {
+        let id = argument.get_id().as_str();
+        let Some(name) = argument.get_long() else { continue };
+        if matches.value_source(id) != Some(ValueSource::CommandLine) {
+            continue;
+        }
+        if !argument.get_action().takes_values() {
+            options.push(hint::switch(name));
+        } else if argument.get_value_delimiter().is_some() {
+            options.push(hint::option(name, text::join(values(matches, id), ",")));
+        } else {
+            options.extend(values(matches, id).into_iter().map(|value| hint::option(name, value)));
+        }
     }
     options
 }
 
-impl Command {
-    pub(crate) fn tell_hints(&self) {
-        match self {
-            Self::Install(args) => {
-                let mut kept = options(&args.environment, &args.host, args.build, &args.building.spec);
-                if args.create {
-                    kept.push(hint::switch("create"));
-                }
-                if args.dry_run {
-                    kept.push(hint::switch("dry-run"));
-                }
-                hint::set_running("install", kept);
-            }
-            Self::Resolve(args) => {
-                // A host file describes a machine that this one may not be able to install for.
-                let name = if args.host.host.is_some() { "resolve" } else { "install" };
-                hint::set_running(name, options(&args.environment, &args.host, args.build, &args.spec));
-            }
-            Self::Add(_) | Self::Lock(_) => hint::set_running("add", Vec::new()),
-            _ => {}
-        }
+pub(crate) fn tell_hints(mut command: &clap::Command, mut matches: &ArgMatches) {
+    let mut names = Vec::new();
+    while let Some((name, inner)) = matches.subcommand()
+        && let Some(own) = command.find_subcommand(name)
+    {
+        names.push(name);
+        command = own;
+        matches = inner;
     }
+    let registry = ["destination", "registry"].iter().find_map(|id| values(matches, id).pop());
+    hint::set_running(Running { name: names.join(" "), options: options(command, matches), registry, takes });
 }

@@ -1,12 +1,9 @@
 //! `doctor`.
 
 use mlpkg_client::doctor::{self, Options, Repair, Report};
-use mlpkg_index::{Error, Result, text};
+use mlpkg_index::{Error, Result, hint, text};
 use mlpkg_sources::Sources;
-use mlpkg_system::{
-    Reporter,
-    files::{self, file_name},
-};
+use mlpkg_system::{Reporter, files::file_name};
 
 use super::{install::describe_outcome, machine_for};
 use crate::{args::DoctorArgs, terminal::Terminal};
@@ -28,8 +25,9 @@ pub(super) fn run(args: DoctorArgs, terminal: &Terminal) -> Result<()> {
         }
         let repair = Repair::plan(&sources, &machine, &options, &report)?;
         let preview = repair.install(&sources, &machine, true)?;
-        let requests = text::join(repair.requests.iter().map(|request| files::quoted(request.as_ref())), " ");
-        terminal.status(&format!("The repair is: mlpkg install {requests} --reinstall"));
+        let command = hint::Command::related("install", &repair.requests);
+        let place = options.path.iter().map(|path| hint::option("python", path.display()));
+        terminal.status(&format!("The repair is: {}", command.with(place).with([hint::switch("reinstall")])));
         for line in describe_outcome(&preview) {
             terminal.status(&line);
         }

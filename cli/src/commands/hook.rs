@@ -40,7 +40,7 @@ fn pip(args: &PipHookArgs, terminal: &Terminal) -> Result<()> {
         let lists = [
             (format!("{installer} will take"), text::list(&hooked.chooses)),
             (
-                format!("{installer} will refuse these, which need more than a version and so `mlpkg install`:"),
+                format!("{installer} will refuse these, which need more than a version and so `install`:"),
                 text::list(&hooked.needs_mlpkg),
             ),
             (

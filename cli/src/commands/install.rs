@@ -8,6 +8,7 @@ use mlpkg_environment::LoadCheck;
 use mlpkg_index::{
     Accelerator, Error, RBinding, Result,
     cuda::Runs,
+    hint::Command,
     resolve::{Action, AmdPlan, BuildPolicy, Choice, Reason, Resolution},
     text,
 };
@@ -169,7 +170,8 @@ fn describe_choice(choice: &Choice) -> Vec<String> {
 fn describe_closure(choice: &Choice) -> Option<String> {
     let closure = choice.closure();
     if matches!(&choice.action, Action::Binary { release, .. } if release.java.is_some()) {
-        return Some(format!("  brings {}; `mlpkg paths` prints the classpath", text::count(closure.len() + 1, "jar")));
+        let paths = Command::related("paths", [&choice.name]);
+        return Some(format!("  brings {}; `{paths}` prints the classpath", text::count(closure.len() + 1, "jar")));
     }
     let parts = closure.iter().map(|part| format!("{} {}", part.name, part.version));
     (!closure.is_empty()).then(|| format!("  brings {}", text::list(parts)))

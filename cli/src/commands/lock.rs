@@ -3,7 +3,7 @@
 use mlpkg_client::lock::{
     self, Change, ChangeOptions, ExportFormat, ExportOptions, LockOptions, Locked, Part, SyncOptions,
 };
-use mlpkg_index::{Error, Result, text};
+use mlpkg_index::{Error, Result, hint, text};
 use mlpkg_sources::Sources;
 
 use super::{
@@ -36,7 +36,7 @@ pub(super) fn lock(args: LockArgs, terminal: &Terminal) -> Result<()> {
     terminal.result(&locked, || describe(&locked, !args.check))?;
     advise(&locked.warnings, &[], terminal);
     if args.check && locked.changed {
-        return Err(Error::failed("the lock is out of date").hint("run `mlpkg lock`"));
+        return Err(Error::failed("the lock is out of date").hint(format!("run `{}`", hint::command("lock"))));
     }
     Ok(())
 }

@@ -231,7 +231,7 @@ fn keep_header_source(package: &mut Package, known: &Package, version: &Version)
 
 fn not_followed(name: &Name) -> Error {
     Error::usage(format!("the spec of {name} has no [upstream] table, so it names each of its files itself"))
-        .hint("`mlpkg registry publish` takes any wheel")
+        .hint("`registry publish` takes any wheel")
 }
 
 /// Measures one more version, and lists it in the spec and the record.

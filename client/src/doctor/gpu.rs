@@ -79,7 +79,7 @@ pub(super) fn check_amd_code(host: &Host, files: &[BundleFile]) -> Option<Fault>
         let main = rocm::main_library(files, &gpu.gfx).filter(|main| main.bundles.serve(&gpu.gfx).is_none())?;
         let path = Path::new(&main.file);
         let detail = format!("{} has no kernels for {gpu}: it has {}", file_name(path), main.bundles.describe());
-        let fix = format!("install a build for {}; `mlpkg resolve NAME` looks for one", gpu.gfx.processor());
+        let fix = format!("install a build for {}", gpu.gfx.processor());
         Some(Fault::new(FaultKind::NoKernels, path, detail, fix))
     })
 }
@@ -108,7 +108,7 @@ fn check_kernels(host: &Host, gpu: &Gpu, path: &Path, kernels: &Kernels) -> Opti
     match kernels.serve(gpu.sm, host.cuda_driver().as_ref(), quorum).err()? {
         Unserved::NoCode => {
             let detail = format!("{name} has no kernels for {gpu}: it has {}", kernels.describe(quorum));
-            let fix = format!("install a build for {}; `mlpkg resolve NAME` looks for one", gpu.sm);
+            let fix = format!("install a build for {}", gpu.sm);
             Some(Fault::new(FaultKind::NoKernels, path, detail, fix))
         }
         Unserved::PtxTooNew(toolkit) | Unserved::CompressionTooNew(toolkit) => {

@@ -31,7 +31,7 @@ use examiner::Examiner;
 use files::files_under;
 use mlpkg_environment::python::Site;
 use mlpkg_environment::{Destinations, Kind};
-use mlpkg_index::{Context, Error, Result};
+use mlpkg_index::{Context, Error, Result, hint};
 use mlpkg_inspect::Depth;
 use mlpkg_sources::Sources;
 use mlpkg_system::{Reporter, files::file_name, host::Machine, loader, python::Interpreter};
@@ -216,8 +216,10 @@ fn examine_path(reporter: &dyn Reporter, path: &Path, has_python: bool, examiner
         return Ok(());
     }
     if matches!(loader::read_binary(path, Depth::Linking), Ok(None)) && !files::is_meant_to_load(path) {
-        return Err(Error::usage("it is no library, program, jar, pom.xml or folder")
-            .hint("`mlpkg inspect` looks into wheels and other archives"));
+        return Err(Error::usage("it is no library, program, jar, pom.xml or folder").hint(format!(
+            "if it is a wheel or another archive: {}",
+            hint::Command::new("inspect", [path.display()])
+        )));
     }
     examiner.one_file(path)
 }

@@ -6,10 +6,11 @@ use mlpkg_environment::{
     Transaction,
     python::{
         Distribution, Site,
+        bytecode::Bytecode,
         check::{self, Checker},
     },
 };
-use mlpkg_index::{Accelerator, Error, Host, Name, Result};
+use mlpkg_index::{Accelerator, Error, Host, Name, Result, text};
 use mlpkg_sources::{Requirements, requirements::DirectSource, uv::Uv};
 use mlpkg_system::{host, parallel, python::Interpreter};
 
@@ -19,7 +20,7 @@ use super::{
     options::{Installer, Options},
     outcome::Outcome,
     plan::Plan,
-    staging,
+    staging::{self, Staged},
 };
 use crate::{pip_hook, solve::source_built_here};
 
@@ -79,20 +80,20 @@ impl Installer<'_> {
                     change.version.clone_from(version);
                 }
             }
-            let files_of_steps = self.stage(site, plan, host, listed, &fetched, transaction)?;
+            tracing::debug!("fetched and checked the files");
+            let Staged { wheels, files_of_steps } = self.stage(site, plan, host, listed, &fetched, transaction)?;
+            let bytecode = Bytecode { interpreter, cache: self.sources.cache()?, wheels: &wheels };
+            bytecode.restore(transaction)?;
+            tracing::debug!("staged {}", text::count(transaction.added().len(), "file"));
             staging::unlink(self.sources.reporter, interpreter, &linked, transaction)?;
             if !self.options.no_deps {
                 let candidates = load_check::candidates(self.sources.cache()?, site, plan, &fetched, host)?;
                 if !plan.steps.is_empty() || !candidates.is_empty() {
                     let preview = transaction.preview(interpreter.folders()?[0])?;
-                    let checker = self.checker(interpreter, &preview, plan, &candidates, host)?;
+                    let checker = self.checker(&bytecode, transaction, &preview, plan, &candidates, host)?;
                     let reporter = self.sources.reporter;
-                    let check =
-                        || load_check::run(reporter, &checker, plan, &files_of_steps, candidates, host, &mut outcome);
-                    // Windows cannot flush a library while it is loaded, so there the commit does it.
-                    let flush = || if cfg!(windows) { Ok(()) } else { transaction.flush() };
-                    let (checked, flushed) = parallel::both(check, flush);
-                    checked.and(flushed)?;
+                    load_check::run(reporter, &checker, plan, &files_of_steps, candidates, host, &mut outcome)?;
+                    bytecode.restore(transaction)?;
                 }
             }
         }
@@ -100,6 +101,7 @@ impl Installer<'_> {
         let mut all = vec![transaction];
         all.extend(others.into_iter().map(|other| &mut *other));
         all.retain(|transaction| !transaction.added().is_empty() || !transaction.removed().is_empty());
+        tracing::debug!("committing");
         Transaction::commit(&mut all)?;
         if outcome.changed {
             pip_hook::refresh(self.sources.reporter, interpreter);
@@ -114,18 +116,20 @@ impl Installer<'_> {
     /// The GPUs are asked for only where a check may use one.
     fn checker<'c>(
         &'c self,
-        interpreter: &'c Interpreter,
+        bytecode: &'c Bytecode<'c>,
+        transaction: &'c Transaction,
         preview: &'c Path,
         plan: &Plan<'_>,
         candidates: &[Candidate<'_>],
         host: &Host,
     ) -> Result<Checker<'c>> {
+        let interpreter = bytecode.interpreter;
         let may_use_gpu = plan.steps.iter().any(|step| step.package.choice.accelerator != Accelerator::Cpu)
             || (host.has_gpu() && candidates.iter().any(Candidate::may_use_gpu));
         let machine =
             if may_use_gpu { self.machine.local(Some(interpreter))? } else { host::without_gpus(Some(interpreter))? };
         let memory = if self.options.reinstall { None } else { Some(self.sources.cache()?) };
-        Ok(Checker { interpreter, preview, machine, memory })
+        Ok(Checker { interpreter, preview, transaction, bytecode, machine, memory })
     }
 }
 

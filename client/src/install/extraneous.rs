@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use mlpkg_environment::python::{Distribution, Site};
-use mlpkg_index::{Error, Name, Result, requirement::accepts, resolve::Environment};
+use mlpkg_index::{Error, Name, Result, hint, requirement::accepts, resolve::Environment};
 use pep508_rs::Requirement;
 
 use crate::solve::Solution;
@@ -100,5 +100,5 @@ pub(super) fn require_unbroken(
     }
     Err(Error::nothing_fits("the lock would break packages that it does not have")
         .because_of(broken)
-        .hint("add them to the project and run `mlpkg lock`, or uninstall them"))
+        .hint(format!("add them to the project and run `{}`, or uninstall them", hint::command("lock"))))
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use mlpkg_environment::python::{Distribution, Site};
-use mlpkg_index::{Context, Error, Host, Name, Result, Sha256, ShelfKind, requirement::accepts, resolve::Fit};
+use mlpkg_index::{Context, Error, Host, Name, Result, Sha256, ShelfKind, hint, requirement::accepts, resolve::Fit};
 use mlpkg_inspect::{Metadata, Wheel};
 use mlpkg_sources::{
     Cache, Requirements,
@@ -159,7 +159,10 @@ fn require_needs_met(site: &Site<'_>, plan: &Plan<'_>, metadata: &Metadata) -> R
                 "{} needs {needed}, and the packages that were chosen do not meet that",
                 metadata.name
             ))
-            .hint("for a lock, run `mlpkg lock`; for a file with hashes, list that requirement too"));
+            .hint(format!(
+                "for a lock, run `{}`; for a file with hashes, list that requirement too",
+                hint::command("lock")
+            )));
         }
     }
     Ok(())

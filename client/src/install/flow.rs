@@ -13,7 +13,7 @@ use mlpkg_sources::Sources;
 use mlpkg_system::host::Machine;
 
 use super::{
-    apply,
+    ahead, apply,
     builds::LocalBuilds,
     folders::Folders,
     framework::Provider,
@@ -94,6 +94,13 @@ impl Flow<'_> {
             against: options.against.as_ref(),
             ..Problem::new(wanted, host, scope, python)
         })
+    }
+
+    fn solve(&self, problem: &Problem<'_>, local: &mut LocalBuilds) -> Result<Solved> {
+        if self.installer.options.dry_run {
+            return self.installer.solve(problem, local);
+        }
+        ahead::solve(self.installer.sources, problem, || self.installer.solve(problem, local))
     }
 
     fn say_resolved(&self, solution: &Solution) {
@@ -181,7 +188,7 @@ impl Flow<'_> {
                 // Another mlpkg may have changed it while this one waited.
                 let site = Site::read(&python)?;
                 let problem = Problem { site: Some(&site), ..problem };
-                let solution = self.installer.solve(&problem, local)?.or_error()?;
+                let solution = self.solve(&problem, local)?.or_error()?;
                 self.carry_out(&machine, &problem, &site, solution, local, transaction.as_mut())?
             }
         };
@@ -198,7 +205,7 @@ impl Flow<'_> {
             let site = Site::empty(&base);
             let wanted = self.wanted.with_settings_of(&base)?;
             let problem = self.problem(&wanted, machine, Some(&site))?;
-            let solution = match self.installer.solve(&problem, local)? {
+            let solution = match self.solve(&problem, local)? {
                 Solved::Found(solution) => solution,
                 Solved::Refused(refusal) if refusal.another_python_may_fit => {
                     first_refusal.get_or_insert(refusal.error);

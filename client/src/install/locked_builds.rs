@@ -4,7 +4,9 @@ use std::path::Path;
 
 use mlpkg_builder::Job;
 use mlpkg_environment::python::Site;
-use mlpkg_index::{Context, Error, Name, Request, Result, Variant, VariantRequest, requirement, resolve::BuildPolicy};
+use mlpkg_index::{
+    Context, Error, Name, Request, Result, Variant, VariantRequest, hint, requirement, resolve::BuildPolicy,
+};
 use mlpkg_sources::{
     requirements::{DirectRequirement, DirectSource},
     uv::Uv,
@@ -52,7 +54,8 @@ fn kept(
 fn take_recipe(provider: &Provider<'_>, source: &Dependency, is_for_cuda: bool, local: &mut LocalBuilds) -> Result<()> {
     let Provider { installer, site, host, listed, .. } = provider;
     let Dependency { name, version, .. } = source;
-    let changed = || Error::failed("it is no longer built as the lock says").hint("run `mlpkg lock`");
+    let changed =
+        || Error::failed("it is no longer built as the lock says").hint(format!("run `{}`", hint::command("lock")));
     match &source.file {
         DependencyFile::Sdist(archive) => {
             let uv = Uv::new(installer.sources, site.interpreter, listed)?;
@@ -75,7 +78,8 @@ fn require_needs_locked(site: &Site<'_>, locked: &Solution, built: &Selected) ->
         let version = locked.version_of(&Name::from(&needed.name));
         if !version.is_some_and(|version| version.is_empty() || requirement::accepts(&needed, &version)) {
             let message = format!("{} needs {needed}, and the lock does not meet that", built.choice.name);
-            return Err(Error::nothing_fits(message).hint("add it to the project, and run `mlpkg lock`"));
+            return Err(Error::nothing_fits(message)
+                .hint(format!("add it to the project, and run `{}`", hint::command("lock"))));
         }
     }
     Ok(())

@@ -12,6 +12,7 @@
 //! | `folders` | The same for an R library and a prefix |
 
 pub(crate) mod abandoned;
+mod ahead;
 mod amend;
 mod apply;
 mod builds;

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use mlpkg_environment::python::{Distribution, Site};
-use mlpkg_index::{Artifact, Binding, Component, Error, Result, Sha256, resolve::Environment};
+use mlpkg_index::{Artifact, Binding, Component, Error, Result, Sha256, hint, resolve::Environment};
 use mlpkg_sources::{Requirements, requirements::DirectSource};
 
 use super::{abandoned, extraneous};
@@ -70,9 +70,10 @@ impl<'a> Plan<'a> {
         for package in &solution.packages {
             let resolved = &package.resolved;
             let binding = resolved.release.python.as_ref().ok_or_else(|| {
-                let request = package.request.quoted();
+                let command =
+                    hint::Command::related("install", [&package.request]).into_place([hint::option("prefix", "sdk")]);
                 Error::nothing_fits(format!("{} has no Python binding", resolved.title()))
-                    .hint(format!("`mlpkg install {request} --prefix DIR` installs it for other languages"))
+                    .hint(format!("`{command}` installs it for other languages"))
             })?;
             let step = match package.is_installed() {
                 true => Step {

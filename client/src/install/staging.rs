@@ -4,7 +4,10 @@ use std::path::PathBuf;
 
 use mlpkg_environment::{
     Transaction,
-    python::{Distribution, Receipt, Site, layout::Stager},
+    python::{
+        Distribution, Receipt, Site,
+        layout::{StagedWheel, Stager},
+    },
     sdk,
 };
 use mlpkg_index::{Context, Host, Result, text};
@@ -18,8 +21,13 @@ fn adopted(replaced: &[&Distribution]) -> Vec<Option<bool>> {
     replaced.iter().map(|old| old.is_adopted()).collect()
 }
 
+pub(super) struct Staged {
+    pub(super) wheels: Vec<StagedWheel>,
+    /// Each step's own files, as they lie in the preview.
+    pub(super) files_of_steps: Vec<Vec<PathBuf>>,
+}
+
 impl Installer<'_> {
-    /// Returns each step's own files, as they lie in the preview.
     pub(super) fn stage(
         &self,
         site: &Site<'_>,
@@ -28,13 +36,14 @@ impl Installer<'_> {
         listed: &Requirements,
         fetched: &Fetched,
         transaction: &mut Transaction,
-    ) -> Result<Vec<Vec<PathBuf>>> {
+    ) -> Result<Staged> {
         let cache = self.sources.cache()?;
         let stager = Stager { interpreter: site.interpreter, cache, reporter: self.sources.reporter };
+        let mut wheels = Vec::new();
         let mut mended = Vec::new();
-        let mut note_mended = |replaced: &[&Distribution], files: &[PathBuf]| {
+        let mut note_mended = |replaced: &[&Distribution], wheel: &StagedWheel| {
             if replaced.iter().any(|old| old.has_lost_record()) {
-                mended.extend_from_slice(files);
+                mended.extend(wheel.files.keys().cloned());
             }
         };
         for dependency in &plan.incoming {
@@ -51,9 +60,10 @@ impl Installer<'_> {
             let is_named =
                 plan.solution.named.contains(&dependency.name) && !replaced.iter().any(|old| old.is_damaged());
             receipt.requested = is_named || replaced.iter().any(|old| old.path.join("REQUESTED").exists());
-            let files =
+            let wheel =
                 stager.stage(transaction, tree, &[], Some(&receipt)).context(|| format!("cannot install {file}"))?;
-            note_mended(&replaced, &files);
+            note_mended(&replaced, &wheel);
+            wheels.push(wheel);
         }
         let mut files_of_steps = Vec::new();
         for step in &plan.steps {
@@ -75,14 +85,15 @@ impl Installer<'_> {
                 .with_source(plan.solution.direct.get(&resolved.name).cloned());
             let shares_core = self.options.destinations.has_folders() && !resolved.native.is_empty();
             let shared = shares_core.then(|| sdk::self_contained(cache, resolved, tree)).transpose()?;
-            let files = stager
+            let wheel = stager
                 .stage(transaction, shared.as_ref().unwrap_or(tree), &closure, Some(&receipt))
                 .context(failure)?;
-            note_mended(&step.replaces, &files);
-            files_of_steps.push(files.iter().map(|path| transaction.staged(path)).collect());
+            note_mended(&step.replaces, &wheel);
+            files_of_steps.push(wheel.files.keys().map(|path| transaction.staged(path)).collect());
+            wheels.push(wheel);
         }
         site.make_room(&plan.leaving, self.options.reinstall.then_some(&mended), transaction)?;
-        Ok(files_of_steps)
+        Ok(Staged { wheels, files_of_steps })
     }
 }
 

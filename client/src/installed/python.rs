@@ -7,17 +7,12 @@ use mlpkg_environment::{
     python::{Distribution, Receipt, Site, check, known, record},
 };
 use mlpkg_index::{
-    Accelerator, Error, Host, Name, Request, Result, cuda,
+    Accelerator, Error, Host, Name, Request, Result, cuda, hint,
     resolve::{Fit, Reason},
 };
 use mlpkg_inspect::is_library;
 use mlpkg_sources::Sources;
-use mlpkg_system::{
-    Reporter,
-    files::{self, file_name},
-    host::Machine,
-    python::Interpreter,
-};
+use mlpkg_system::{Reporter, files::file_name, host::Machine, python::Interpreter};
 
 use super::{Fault, Listed, Materials, Verified, file_fault, libraries_of};
 use crate::{
@@ -37,7 +32,9 @@ fn package_name(distribution: &Distribution) -> &Name {
 }
 
 fn damage(distribution: &Distribution, interpreter: &Interpreter) -> Option<Fault> {
-    let fix = format!("mlpkg install --reinstall {}", Kind::Python.argument(&interpreter.prefix));
+    let fix = hint::command("install")
+        .with([hint::switch("reinstall"), Kind::Python.argument(&interpreter.prefix)])
+        .to_string();
     let receipt = distribution.path.join(Receipt::FILE);
     distribution.has_damaged_receipt.then(|| Fault::damaged_receipt(distribution.name.clone(), receipt, fix))
 }
@@ -87,7 +84,8 @@ pub(crate) fn installed_by_mlpkg<'a>(site: &'a Site<'_>, name: &Name) -> Result<
         Some(found) if found.is_mlpkgs() => Ok(found),
         Some(_) => Err(Error::failed(format!("{name} in {prefix} was not installed by mlpkg"))
             .hint("use the tool that installed it")),
-        None => Err(Error::failed(format!("{name} is not installed in {prefix}")).hint("`mlpkg list` shows what is")),
+        None => Err(Error::failed(format!("{name} is not installed in {prefix}"))
+            .hint(format!("`{}` shows what is", hint::command("list")))),
     }
 }
 
@@ -170,16 +168,16 @@ pub(super) fn verify(
             continue;
         }
         let package = package_name(distribution);
-        let install =
-            distribution.resolved().map(|resolved| format!("mlpkg install {package}@{}", resolved.release.build()));
-        let reinstall = match &install {
-            Some(install) => format!("{install} --reinstall {target}"),
-            None if distribution.is_damaged() => format!("mlpkg install --reinstall {target}"),
-            None => match distribution.receipt.as_ref().and_then(|receipt| receipt.direct.as_ref()) {
-                Some(source) => format!("mlpkg install {} --reinstall {target}", files::quoted(source.url()?.as_ref())),
-                None => format!("mlpkg install {package}=={} --reinstall {target}", distribution.version),
-            },
+        let install = |request: Option<String>| hint::Command::related("install", request).into_place([target.clone()]);
+        let request = match (distribution.resolved(), distribution.receipt.as_ref().and_then(|own| own.direct.as_ref()))
+        {
+            (Some(resolved), _) => Some(format!("{package}@{}", resolved.release.build())),
+            _ if distribution.is_damaged() => None,
+            (None, Some(source)) => Some(source.url()?),
+            (None, None) => Some(format!("{package}=={}", distribution.version)),
         };
+        let reinstall = install(request.clone()).with([hint::switch("reinstall"), target.clone()]).to_string();
+        let choose_anew = install(Some(package.to_string())).to_string();
         let mut report = |kind, file: Option<&Path>, detail: String, fix: &str| {
             verified.faults.push(Fault {
                 kind,
@@ -203,9 +201,7 @@ pub(super) fn verify(
                 report(kind, Some(&row.path), detail, &reinstall);
             }
         }
-        if let Some((binding, install)) =
-            distribution.resolved().and_then(|resolved| resolved.release.python.as_ref()).zip(install)
-        {
+        if let Some(binding) = distribution.resolved().and_then(|resolved| resolved.release.python.as_ref()) {
             let site_folder = interpreter.prefix.join(interpreter.folders()?[0]);
             let closure = check::library_closure(
                 &interpreter,
@@ -226,13 +222,13 @@ pub(super) fn verify(
                     "requirement",
                     None,
                     format!("it needs {unmet}, and the environment has {found}"),
-                    &format!("{install} {target}"),
+                    &install(request.clone()).to_string(),
                 );
             }
             if let Some(own) = distribution.resolved().filter(|own| !own.release.built_against.is_empty())
                 && let Some(mismatch) = ties::mismatch(sources.cache()?, &site, &host, &own.release)?
             {
-                report("requirement", None, mismatch, &format!("mlpkg install {package} {target}"));
+                report("requirement", None, mismatch, &choose_anew);
             }
             let in_user_site = site.shadowing(&environment.active(&distribution.requires))?;
             let is_own = |top: &str| binding.imports.iter().any(|module| module.split('.').next() == Some(top));
@@ -243,7 +239,7 @@ pub(super) fn verify(
         }
         if let Some(why) = misfit(sources, distribution, &host)? {
             let detail = format!("it does not run on this host ({host}): {why}");
-            report("will-not-run", None, detail, &format!("mlpkg install {package} {target}"));
+            report("will-not-run", None, detail, &choose_anew);
         }
         verified.files += record.len();
     }

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use mlpkg_index::{Error, Result};
+use mlpkg_index::{Error, Result, hint};
 use mlpkg_sources::Requirements;
 use mlpkg_system::{files, host::Machine};
 
@@ -29,7 +29,7 @@ impl CurrentLock {
                     files::file_name(&file)
                 ))
                 .because(format!("{what} is not as it was locked"))
-                .hint("run `mlpkg lock`"));
+                .hint(format!("run `{}`", hint::command("lock"))));
             }
             listed.direct = project.declared.wanted(&project.declared.lines(|_| true), &folder)?.requirements.direct;
         }

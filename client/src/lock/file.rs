@@ -7,7 +7,9 @@ use std::{
 };
 
 use mlpkg_environment::ResolvedPackage;
-use mlpkg_index::{Artifact, Context, Error, Host, HostOverrides, Name, RelativePath, Request, Result, Sha256, text};
+use mlpkg_index::{
+    Artifact, Context, Error, Host, HostOverrides, Name, RelativePath, Request, Result, Sha256, hint, text,
+};
 use mlpkg_system::files;
 use serde::{Deserialize, Serialize};
 
@@ -96,7 +98,10 @@ fn record_of<'a>(records: &'a BTreeMap<String, String>, key: &str) -> Option<&'a
 }
 
 pub(super) fn tampered(what: String) -> Error {
-    Error::untrusted(what).hint("restore mlpkg.lock from version control, or make it anew with `mlpkg lock --upgrade`")
+    Error::untrusted(what).hint(format!(
+        "restore mlpkg.lock from version control, or make it anew with `{}`",
+        hint::command("lock").with([hint::switch("upgrade")])
+    ))
 }
 
 impl Lock {
@@ -105,10 +110,8 @@ impl Lock {
         let folders = project::folders_from(named)?;
         match folders.iter().find(|folder| folder.join(FILE).is_file()) {
             Some(folder) => Ok((folder.clone(), Self::read(&folder.join(FILE))?)),
-            None => {
-                Err(Error::usage(format!("there is no {FILE} in {}", folders[0].display()))
-                    .hint("`mlpkg lock` writes it"))
-            }
+            None => Err(Error::usage(format!("there is no {FILE} in {}", folders[0].display()))
+                .hint(format!("`{}` writes it", hint::command("lock")))),
         }
     }
 

@@ -20,7 +20,7 @@ mod sync;
 use std::path::{Path, PathBuf};
 
 use fs_err as fs;
-use mlpkg_index::{Context, ErrorKind, Name, Result, Variant, Version, text};
+use mlpkg_index::{Context, ErrorKind, Name, Result, Variant, Version, hint, text};
 use mlpkg_sources::Sources;
 use mlpkg_system::{files, host::Machine, python::Interpreter, secret, user_file};
 use serde::Serialize;
@@ -84,7 +84,7 @@ pub fn lock(
     let mut earlier = (file.exists() && !options.upgrade)
         .then(|| Lock::read(&file))
         .transpose()
-        .hint("`mlpkg lock --upgrade` writes it anew")?;
+        .hint(format!("`{}` writes it anew", hint::command("lock").with([hint::switch("upgrade")])))?;
     for entry in earlier.iter_mut().flat_map(|lock| &mut lock.entries) {
         entry.retain(|name| !options.upgraded.contains(name));
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use mlpkg_index::{Error, Host, Result, resolve::Fit, text};
+use mlpkg_index::{Error, Host, Result, hint, resolve::Fit, text};
 
 use super::file::Entry;
 use crate::solve::Dependency;
@@ -90,12 +90,19 @@ pub(super) fn pick(mut entries: Vec<Entry>, here: &Host, target: Option<&str>) -
         1 => Ok(entries.remove(0)),
         0 => Err(Error::nothing_fits(format!("no host of the lock fits this one ({here})"))
             .because_of(objections)
-            .hint("add this machine to the project's hosts (`mlpkg host --json` describes it), and run `mlpkg lock`")
+            .hint(format!(
+                "add this machine to the project's hosts (`{}` describes it), and run `{}`",
+                hint::command("host").with([hint::switch("json")]),
+                hint::command("lock")
+            ))
             .hint("to install for another machine, name its entry with --target")),
         _ => Err(Error::nothing_fits(format!(
             "several hosts of the lock fit this one: {}",
             text::list(entries.iter().map(|entry| &entry.name))
         ))
-        .hint("name one with --target, or add this machine to the project's hosts (`mlpkg host --json` describes it)")),
+        .hint(format!(
+            "name one with --target, or add this machine to the project's hosts (`{}` describes it)",
+            hint::command("host").with([hint::switch("json")])
+        ))),
     }
 }

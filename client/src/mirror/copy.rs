@@ -1,7 +1,7 @@
 //! A copy of one registry, whole or only what some requests name.
 
 use jiff::Timestamp;
-use mlpkg_index::{Error, Origin, Package, Request, Result};
+use mlpkg_index::{Error, Origin, Package, Request, Result, hint};
 use mlpkg_registry::{Contents, copy};
 use mlpkg_sources::{Named, Sources, indexes};
 
@@ -74,9 +74,11 @@ pub(super) fn copy(sources: &Sources<'_>, source: &Named, requests: &[Request], 
         None => copy::check_destination(&registry, &options.to, is_filtered).map(|()| Vec::new())?,
     };
     let unlisted = existing.iter().filter(|own| contents.packages.iter().all(|package| package.name != own.name));
-    load.report.warnings.extend(unlisted.map(|own| {
-        format!("{} stays, though the source does not list it; `mlpkg registry remove` takes it out", own.name)
-    }));
+    load.report.warnings.extend(
+        unlisted.map(|own| {
+            format!("{} stays, though the source does not list it; `registry remove` takes it out", own.name)
+        }),
+    );
     indexes::note_holder(sources, registry.location(), contents.blobs().into_values());
     let offers = |request: &Request, package: &Package| {
         package.name == request.name && package.offers().any(|(version, variant)| request.names(version, variant))
@@ -85,7 +87,7 @@ pub(super) fn copy(sources: &Sources<'_>, source: &Named, requests: &[Request], 
         requests.iter().find(|request| !contents.packages.iter().any(|package| offers(request, package)))
     {
         return Err(Error::nothing_fits(format!("{} has no {request}", registry.location()))
-            .hint("`mlpkg registry list REGISTRY` shows what it has"));
+            .hint(format!("`{}` shows what it has", hint::Command::new("registry list", [registry.location()]))));
     }
 
     let requests = &with_dependencies(requests, &contents.packages)[..];

@@ -7,6 +7,7 @@ use mlpkg_environment::{Kind, r::Runtime};
 use mlpkg_index::{
     Error, Host, HostOverrides, Nvcc, Package, Result, Shelf, Toolchain,
     cuda::CudaVersion,
+    hint,
     resolve::{Action, BuildPolicy, Needs},
     text,
 };
@@ -119,7 +120,7 @@ fn no_binary(solution: &Solution, host: &Host) -> Error {
     Error::nothing_fits(format!("{} has no binary for this host ({host})", text::list(&requests)))
         .hint("--sources mirrors its source, and --toolchains its tools too")
         .hint(format!(
-            "or build it once: mlpkg build {}, then `mlpkg registry publish` it to the mirror",
-            text::join(requests.iter().map(|request| request.quoted()), " ")
+            "or build it once, and publish that file to the mirror: {}",
+            hint::Command::related("build", &requests)
         ))
 }

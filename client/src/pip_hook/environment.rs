@@ -53,7 +53,7 @@ impl<'a> Files<'a> {
 
     pub(super) fn set_constraints(&self, lines: &[String], edits: &mut Edits) -> Result<()> {
         owned::require_replaceable(&self.constraints, has_header)?;
-        let text = format!("{HEADER} Do not edit it. `mlpkg resolve NAME` tells why.\n{}\n", lines.join("\n"));
+        let text = format!("{HEADER} Do not edit it. `resolve` of a package tells why.\n{}\n", lines.join("\n"));
         edits.set_own(&self.constraints, text.as_bytes())
     }
 

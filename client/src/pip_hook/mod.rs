@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 
 use environment::Files;
 use mlpkg_environment::{Transaction, python::Site};
-use mlpkg_index::{Error, Name, Request, Result};
+use mlpkg_index::{Error, Name, Request, Result, hint};
 use mlpkg_sources::Sources;
 use mlpkg_system::{Reporter, host::Machine, python::Interpreter, user_file::Edits};
 use rules::Installer;
@@ -52,7 +52,8 @@ pub(crate) fn refresh(reporter: &dyn Reporter, python: &Interpreter) {
         Ok::<_, Error>(edits.keep())
     };
     if let Err(error) = write() {
-        reporter.warn(&format!("pip's constraints are out of date; run `mlpkg hook pip` again: {error}"));
+        let command = hint::command("hook pip").with([hint::option("python", python.prefix.display())]);
+        reporter.warn(&format!("pip's constraints are out of date; run `{command}` again: {error}"));
     }
 }
 

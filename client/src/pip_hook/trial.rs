@@ -41,7 +41,7 @@ pub(super) fn ask_pip(sources: &Sources<'_>, python: &Interpreter) -> Result<()>
         return Ok(());
     }
     Err(Error::failed("pip does not obey the hook, so nothing has changed")
-        .hint("this Python may not run .pth files; `mlpkg install -r` needs no hook"))
+        .hint("this Python may not run .pth files; `install -r` needs no hook"))
 }
 
 /// Returns a warning where the project's own settings, such as `all-extras`, leave uv no way to answer.

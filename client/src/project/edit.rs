@@ -1,6 +1,6 @@
 //! Adds requirements to a project's file, and removes them. All else in it stays as it was typed.
 
-use mlpkg_index::{Error, Name, Request, Result, VariantRequest, requirement, text};
+use mlpkg_index::{Error, Name, Request, Result, VariantRequest, hint, requirement, text};
 use mlpkg_sources::requirements::DirectRequirement;
 use mlpkg_system::{secret, user_file};
 use toml_edit::{Array, DocumentMut, InlineTable, Item, Table, TableLike, value};
@@ -191,8 +191,8 @@ impl<'a> Editor<'a> {
         if !was_there {
             let place = part.map_or_else(|| "the project's own list".to_owned(), |part| format!("the {part}"));
             let hint = |part: &&Part| match part {
-                Part::Extra(extra) => format!("mlpkg remove {name} --optional {extra}"),
-                Part::Group(group) => format!("mlpkg remove {name} --group {group}"),
+                Part::Extra(extra) => hint::Command::related("remove", [name]).with([hint::option("optional", extra)]),
+                Part::Group(group) => hint::Command::related("remove", [name]).with([hint::option("group", group)]),
             };
             return Err(elsewhere
                 .iter()

@@ -100,7 +100,10 @@ pub(super) fn unfit_root(round: &Round<'_>) -> Result<Option<Solved>> {
                 && own.found.package.offers().next().is_none()
             {
                 let error = Error::nothing_fits(format!("no build of {name} has the local version +{local}"));
-                return Ok(Some(Solved::refused(error.hint(format!("`mlpkg info {name}` lists its builds")), false)));
+                return Ok(Some(Solved::refused(
+                    error.hint(format!("`{}` lists its builds", Command::related("info", [name]))),
+                    false,
+                )));
             }
             return Ok(Some(Solved::unfit(own.resolve(&own.request)?)));
         }
@@ -196,7 +199,7 @@ pub(super) fn unfit_dependency(solver: &Solver<'_>, round: &Round<'_>) -> Result
     }
     error.hints.extend(own.hints.into_iter().filter(|hint| !Command::is_repeated_in(hint)));
     Ok(Some(Solved::refused(
-        error.hint(format!("`mlpkg resolve {last}` shows how each build fares")),
+        error.hint(format!("`{}` shows how each build fares", Command::related("resolve", [last]))),
         has(Reason::Python),
     )))
 }

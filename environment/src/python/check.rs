@@ -14,13 +14,16 @@ use mlpkg_system::{
     driver_stub,
     files::{Canonical, file_name, matches_any},
     loader::{LoadedLibraries, Loader},
-    process,
+    parallel, process,
     python::Interpreter,
 };
 use serde_json::json;
 
-use super::passed::Passed;
-use crate::load_check::{LoadCheck, TIME_LIMIT};
+use super::{bytecode::Bytecode, passed::Passed};
+use crate::{
+    Transaction,
+    load_check::{LoadCheck, TIME_LIMIT},
+};
 
 pub fn always_opened(binding: &Binding, files: &[PathBuf]) -> Vec<PathBuf> {
     files
@@ -47,6 +50,9 @@ pub struct Checker<'a> {
     pub interpreter: &'a Interpreter,
     /// It stands in for site-packages.
     pub preview: &'a Path,
+    /// It is flushed while a check runs.
+    pub transaction: &'a Transaction,
+    pub bytecode: &'a Bytecode<'a>,
     pub machine: Host,
     /// Where checks that passed are remembered, unless each is to run anew.
     pub memory: Option<&'a Cache>,
@@ -93,7 +99,7 @@ const RAISED: i32 = 70;
 impl Checker<'_> {
     /// Checks them in one process, in order, up to the first that fails.
     pub fn run(&self, subjects: &[&Subject]) -> Result<Checked> {
-        let Self { interpreter, preview, machine, memory } = self;
+        let Self { interpreter, preview, transaction, bytecode, machine, memory } = self;
         let checks = Vec::from_iter(subjects.iter().map(|subject| {
             let Binding { imports, smoke_test, check_env, .. } = &subject.binding;
             let accelerator = if subject.is_on_gpu() { subject.gpu } else { Some(Accelerator::Cpu) };
@@ -125,7 +131,10 @@ impl Checker<'_> {
         });
         fs::write(scratch.path().join("job.json"), job.to_string())?;
         command.args(["-I", "-S", "-c", include_str!("scripts/load_check.py"), "job.json"]).current_dir(scratch.path());
-        let mut finished = process::run(&mut command, Some(TIME_LIMIT), || {})?;
+        // Windows cannot flush a library while it is loaded, so there the commit does it.
+        let flush = || if cfg!(windows) { Ok(()) } else { transaction.flush() };
+        let (finished, flushed) = parallel::both(|| process::run(&mut command, Some(TIME_LIMIT), || {}), flush);
+        let mut finished = flushed.and(finished)?;
         finished.stderr = finished.stderr.replace(&format!("{}{}", preview.display(), std::path::MAIN_SEPARATOR), "");
         let is_native = finished.status.and_then(|status| status.code()) != Some(RAISED);
         if let Err(error) = finished.success() {
@@ -133,6 +142,8 @@ impl Checker<'_> {
             let position = position.filter(|position| *position < subjects.len()).unwrap_or(0);
             return Ok(Checked::Failed { position, is_native, error });
         }
+        // This comes first, as a check that is remembered compiles nothing.
+        bytecode.save(transaction)?;
         let read = std::fs::read(read).ok().and_then(|bytes| serde_json::from_slice::<Vec<PathBuf>>(&bytes).ok());
         if let Some((passed, read)) = passed.zip(read) {
             passed.remember(&read, scratch.path())?;

@@ -27,6 +27,12 @@ pub struct Stager<'a> {
     pub reporter: &'a dyn Reporter,
 }
 
+pub struct StagedWheel {
+    pub archive: Sha256,
+    /// Relative to the prefix.
+    pub files: BTreeMap<PathBuf, Sha256>,
+}
+
 /// The files staged so far for one wheel, relative to the prefix.
 struct Staging<'a> {
     /// The cached files that are still to be placed, by where they are staged.
@@ -54,14 +60,14 @@ impl Staging<'_> {
 }
 
 impl Stager<'_> {
-    /// Returns the wheel's files, relative to the prefix. With no `receipt` it is the user's, as a venv's pip is.
+    /// With no `receipt` the wheel is the user's, as a venv's pip is.
     pub fn stage(
         &self,
         transaction: &mut Transaction,
         tree: &Tree,
         closure: &[(&Component, &Tree)],
         receipt: Option<&Receipt>,
-    ) -> Result<Vec<PathBuf>> {
+    ) -> Result<StagedWheel> {
         let binding = receipt.and_then(|receipt| receipt.package.as_ref()?.release.python.as_ref());
         let [site, scripts] = self.interpreter.folders()?;
         let info_name = tree.files.keys().find_map(|path| Wheel::dist_info_of(path.as_str()));
@@ -125,7 +131,8 @@ impl Stager<'_> {
         let record = record(&staging.files, site, info_name)?;
         staging.write(info.join("RECORD"), record, false)?;
         self.cache.place_all(&Vec::from_iter(staging.pending))?;
-        Ok(staging.files.into_keys().collect())
+        let files = staging.files.into_iter().map(|(path, (hash, _))| (path, hash)).collect();
+        Ok(StagedWheel { archive: tree.archive, files })
     }
 
     fn destination(&self, path: &RelativePath, info_name: &str) -> Result<PathBuf> {

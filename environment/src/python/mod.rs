@@ -1,5 +1,6 @@
 //! Python environments: making them, reading what they hold, putting wheels in, and taking packages out.
 
+pub mod bytecode;
 pub mod check;
 pub mod create;
 mod distribution;

@@ -137,6 +137,9 @@ fn contents_of(site: &Path) -> Result<BTreeMap<String, (Sha256, bool)>> {
     let mut contents = BTreeMap::new();
     for entry in files::if_present(fs::read_dir(site))?.into_iter().flatten() {
         let path = entry?.path();
+        if file_name(&path) == "__pycache__" {
+            continue;
+        }
         let is_pth = path.extension().is_some_and(|kind| kind == "pth");
         let text = std::fs::read(if is_pth { path.clone() } else { path.join("RECORD") }).unwrap_or_default();
         // Scripts lie outside it, and differ by the path of their Python.

@@ -6,7 +6,7 @@ use std::{
 };
 
 use fs_err as fs;
-use mlpkg_index::{Error, Result};
+use mlpkg_index::{Error, Result, hint};
 use mlpkg_system::{
     files::{self, file_name},
     link,
@@ -85,7 +85,13 @@ impl Site<'_> {
                 None if may_mend && distribution.is_mlpkgs() => files.extend(files_under(path)),
                 None => {
                     let cure = match distribution.is_mlpkgs() {
-                        true => "`mlpkg install --reinstall` on this environment mends it",
+                        true => &format!(
+                            "`{}` mends it",
+                            hint::command("install").with([
+                                hint::switch("reinstall"),
+                                hint::option("python", self.interpreter.prefix.display())
+                            ])
+                        ),
                         false => {
                             "remove it with the tool that installed it, or use a separate environment: --python new-env --create"
                         }

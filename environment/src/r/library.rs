@@ -40,7 +40,7 @@ pub struct Library<'a> {
 }
 
 fn new_library() -> hint::Argument {
-    hint::option("r-lib", "DIR")
+    hint::option("r-lib", "new-library")
 }
 
 fn r_of(core: &Core) -> Result<&(RPackage, RBinding)> {

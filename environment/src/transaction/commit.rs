@@ -8,7 +8,7 @@ use mlpkg_index::{Context, Error, Result, text};
 use mlpkg_system::{Reporter, files, parallel};
 
 use super::{
-    FLUSHERS, Transaction,
+    Transaction,
     journal::{DECISION, Group, Journal},
     tree::Tree,
 };
@@ -22,17 +22,15 @@ pub(super) fn run(transactions: &[&mut Transaction], before_step: &mut dyn FnMut
         if roots.len() > 1 { Some(Group { id: getrandom::u64().map_err(Error::failed)?, roots }) } else { None };
     let mut journals = Vec::new();
     for transaction in transactions {
-        let mut journal = transaction.journal().context(|| failure(&transaction.tree))?;
+        let (journal, flushed) = parallel::both(|| transaction.journal(), || transaction.flush());
+        let mut journal = flushed.and(journal).context(|| failure(&transaction.tree))?;
         journal.group.clone_from(&group);
         journals.push(journal);
     }
     let mut apply_all = || {
         // All journals come first, so that a command on any one environment finds out about the others.
         for (transaction, journal) in transactions.iter().zip(&journals) {
-            transaction
-                .flush()
-                .and_then(|()| journal.write(&transaction.tree))
-                .context(|| failure(&transaction.tree))?;
+            journal.write(&transaction.tree).context(|| failure(&transaction.tree))?;
         }
         for (transaction, journal) in transactions.iter().zip(&journals) {
             apply(transaction, journal, before_step).context(|| failure(&transaction.tree))?;
@@ -86,10 +84,7 @@ fn apply(transaction: &Transaction, journal: &Journal, before_step: &mut dyn FnM
     let tree = &transaction.tree;
     journal.apply(tree, &transaction.kept, before_step)?;
     let changed = journal.changed_folders().into_iter().map(|folder| tree.root.join(folder));
-    parallel::map_on(FLUSHERS, &Vec::from_iter(changed.filter(|folder| folder.is_dir())), |folder| {
-        files::flush(folder)
-    })?;
-    Ok(())
+    files::flush_all(&tree.work, &Vec::from_iter(changed.filter(|folder| folder.is_dir())))
 }
 
 /// Makes the tree whole, and with it the other environments of the command that was cut short.

@@ -8,7 +8,7 @@ use std::{
 
 use fs_err as fs;
 use mlpkg_index::{Context, Error, Result, text};
-use mlpkg_system::files;
+use mlpkg_system::{files, parallel};
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -18,6 +18,14 @@ use super::{
 
 const FORMAT: u32 = 2;
 pub(super) const DECISION: &str = "mlpkg-committed-";
+
+/// Each folder on the way to one of these paths.
+pub(super) fn folders_above<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> BTreeSet<&'a Path> {
+    let mut parents = Vec::from_iter(paths.into_iter().filter_map(|path| path.parent()));
+    // Sorted paths have their parents in runs, and comparing paths is slow.
+    parents.dedup();
+    parents.into_iter().flat_map(Path::ancestors).collect()
+}
 
 /// The environments of one command.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -131,7 +139,9 @@ impl Journal {
                 && walkdir::WalkDir::new(base.join(top)).into_iter().all(is_listed)
         };
         let tops = self.new_folders.iter().filter(|folder| !self.new_folders.contains(files::parent(folder)));
-        tops.map(PathBuf::as_path).filter(is_whole).collect()
+        let tops = Vec::from_iter(tops.map(PathBuf::as_path));
+        let whole = parallel::map(&tops, |top| Ok(is_whole(top).then_some(*top)));
+        whole.into_iter().flatten().flatten().collect()
     }
 
     /// Folders that end up empty are removed, except `keep` and their parents.
@@ -150,7 +160,7 @@ impl Journal {
                 moved?;
             }
         }
-        let folders = self.remove.iter().flat_map(|path| path.ancestors().skip(1));
+        let folders = folders_above(&self.remove).into_iter();
         let is_kept = |folder: &&Path| keep.iter().any(|kept| kept.starts_with(folder));
         tree.remove_if_empty(folders.filter(|folder| !is_kept(folder)).collect());
 
@@ -169,7 +179,7 @@ impl Journal {
 
     /// The folders whose entries `apply` changes.
     pub(super) fn changed_folders(&self) -> BTreeSet<&Path> {
-        self.remove.iter().chain(&self.add).flat_map(|path| path.ancestors().skip(1)).collect()
+        folders_above(self.remove.iter().chain(&self.add))
     }
 
     /// Safe to repeat, and to cut short in turn: where each file lies tells which steps were taken. Returns the paths

@@ -16,7 +16,7 @@ mod tests;
 mod tree;
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeSet, HashSet},
     path::{Path, PathBuf},
     sync::atomic::{AtomicBool, Ordering},
 };
@@ -25,13 +25,11 @@ use commit::Committed;
 use fs_err as fs;
 use journal::Journal;
 use mlpkg_index::{Context, Error, Result};
-use mlpkg_system::{Reporter, files, interrupt, parallel};
+use mlpkg_system::{Reporter, files, interrupt};
 use tree::{JOURNAL, Tree};
 
 pub use tree::WORK_FOLDER;
 
-/// A file system writes one journal entry for all the flushes that are waiting.
-const FLUSHERS: usize = 16;
 /// How many clashing files an error names.
 const SHOWN_CLASHES: usize = 5;
 
@@ -173,11 +171,20 @@ impl Transaction {
     fn new_files(&self) -> Result<BTreeSet<PathBuf>> {
         let root = &self.tree.root;
         let touched = self.added.union(&self.removed).filter(|path| !self.is_behind_removed_link(path));
-        for folder in BTreeSet::from_iter(touched.map(|path| files::parent(path))) {
+        let mut absent = HashSet::new();
+        for folder in HashSet::<&Path>::from_iter(touched.map(|path| files::parent(path))) {
             self.tree.require_inside(&root.join(folder))?;
+            if root.join(folder).symlink_metadata().is_err() {
+                absent.insert(folder);
+            }
         }
-        let (mut new, mut clashes) = (BTreeSet::new(), Vec::new());
+        let mut new = Vec::new();
+        let mut clashes = Vec::new();
         for path in &self.added {
+            if absent.contains(files::parent(path)) {
+                new.push(path.clone());
+                continue;
+            }
             let present = root.join(path);
             let is_leaving = |entry: walkdir::DirEntry| {
                 entry.file_type().is_dir()
@@ -188,12 +195,12 @@ impl Transaction {
                 || (!present.is_symlink() && entries.all(is_leaving))
                 || self.removed.contains(path)
             {
-                new.insert(path.clone());
+                new.push(path.clone());
             } else if !present.is_file() || files::hash(&present)? != files::hash(&self.staged(path))? {
                 clashes.push(format!("{} was not put there by mlpkg, and no package lists it", path.display()));
             }
         }
-        if clashes.is_empty() { Ok(new) } else { Err(Self::refusal(root, clashes)) }
+        if clashes.is_empty() { Ok(BTreeSet::from_iter(new)) } else { Err(Self::refusal(root, clashes)) }
     }
 
     /// For files that are in the way, each with its reason.
@@ -211,7 +218,7 @@ impl Transaction {
             !self.is_behind_removed_link(path) && root.join(path).symlink_metadata().is_ok_and(|found| !found.is_dir())
         };
         let remove = self.removed.iter().filter(is_file).cloned().collect();
-        let mut folders = BTreeSet::from_iter(add.iter().flat_map(|path| path.ancestors().skip(1)));
+        let mut folders = journal::folders_above(&add);
         folders.extend(self.added_folders.iter().map(PathBuf::as_path));
         let is_new = |folder: &&Path| {
             self.removed.contains(*folder) || self.is_behind_removed_link(folder) || !root.join(folder).is_dir()
@@ -224,11 +231,8 @@ impl Transaction {
     /// A commit does it, unless it was done beside other work.
     pub fn flush(&self) -> Result<()> {
         if !self.is_flushed.load(Ordering::Relaxed) {
-            let staged = self.added.iter().map(|path| self.staged(path)).filter(|path| !path.is_symlink());
-            parallel::map_on(FLUSHERS, &Vec::from_iter(staged), |path| {
-                interrupt::check()?;
-                files::flush(path)
-            })?;
+            let staged = Vec::from_iter(self.added.iter().map(|path| self.staged(path)));
+            files::flush_all(&self.tree.work, &staged)?;
             self.is_flushed.store(true, Ordering::Relaxed);
         }
         Ok(())

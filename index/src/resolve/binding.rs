@@ -25,6 +25,11 @@ impl Needs {
 }
 
 impl Resolver<'_> {
+    fn for_python_instead(&self) -> String {
+        let place = [hint::option("python", "new-env"), hint::switch("create")];
+        format!("to install it for Python: {}", hint::Command::related("install", [self.request]).into_place(place))
+    }
+
     /// The R binding for a core of `version` with these facts, if one is needed.
     pub(super) fn binding<'f>(
         &self,
@@ -36,13 +41,11 @@ impl Resolver<'_> {
         let host = self.situation.host;
         if needs.prefix && !self.package.suits_prefix() {
             let detail = format!("{name} has no C or C++ library for a prefix");
-            return Reason::Variant
-                .with_hint(detail, format!("name {} in place of a prefix", hint::option("python", "ENV")));
+            return Reason::Variant.with_hint(detail, self.for_python_instead());
         }
         let Some(policy) = needs.r else { return Ok(None) };
         let Some(r) = &self.package.r else {
-            let instead = hint::option("python", "ENV");
-            return Reason::R.with_hint(format!("{name} has no R binding"), format!("name {instead} in place of R"));
+            return Reason::R.with_hint(format!("{name} has no R binding"), self.for_python_instead());
         };
         check_runtime("it", core, host)?;
         let binaries = r.binaries.iter().filter(|binary| binary.version == *version && policy != BuildPolicy::Always);

@@ -6,7 +6,7 @@ use pep508_rs::{ExtraName, MarkerEnvironment, Requirement, VersionOrUrl};
 use version_ranges::Ranges;
 
 use super::{Reason, Verdict};
-use crate::{Component, FrameworkBuild, Name, Release, Tie, Variant, cuda, requirement::accepts, text};
+use crate::{Component, FrameworkBuild, Name, Release, Tie, Variant, cuda, hint, requirement::accepts};
 
 #[derive(Debug, Clone)]
 pub struct Environment {
@@ -119,8 +119,9 @@ impl Environment {
 
     fn rebuild_hint(&self, framework: &Name, release: &Release) -> String {
         let add_ons = self.installed.iter().filter(|other| other.built_against.contains_key(framework));
-        let add_ons = text::join(add_ons.map(|other| &other.name), " ");
-        format!("to compile for the new {framework}: mlpkg install {framework}@{} {add_ons}", release.build())
+        let mut requests = vec![format!("{framework}@{}", release.build())];
+        requests.extend(add_ons.map(|other| other.name.to_string()));
+        format!("to compile for the new {framework}: {}", hint::Command::related("install", requests))
     }
 
     /// Says how the environment differs from what an add-on was compiled against, if it does.

@@ -19,8 +19,10 @@ impl Resolver<'_> {
         let mut hints = Vec::from_iter(self.long_build().or_else(|| self.other_variant()));
         hints.extend(self.other_version());
         if met(Reason::GpuArch) && self.situation.host.gpus.iter().any(|gpu| gpu.sm.is_tegra()) {
-            let from = hint::option("find-links", "DIR");
-            hints.push(format!("a Jetson runs only wheels made for its JetPack: get NVIDIA's, and add {from}"));
+            hints.push(
+                "a Jetson runs only wheels made for its JetPack: get NVIDIA's, and give --find-links their directory"
+                    .to_owned(),
+            );
         }
         if met(Reason::Driver) {
             let repair = if self.situation.host.driver_fault.is_some() { "repair" } else { "upgrade" };
@@ -32,13 +34,12 @@ impl Resolver<'_> {
             hints.push(format!("use another Python: {} picks one from PATH that fits", text::join(&new_python, " ")));
         }
         if met(Reason::Dependency) {
-            let command = Command::new("install", [self.request]).with(new_python);
+            let command = Command::related("install", [self.request]).with(new_python);
             hints.push(format!("use a separate environment: {command}"));
         }
         let has_binary = rejected.iter().any(|lost| lost.action == "binary" && lost.reason > Reason::Variant);
         if !has_binary && self.package.sources.iter().any(|route| !route.recipe.built.is_empty()) {
-            let from = hint::option("from", "DIR");
-            hints.push(format!("if you have built {name} yourself, install takes that directory: {from}"));
+            hints.push(format!("if you have built {name} yourself, give that directory to {}", hint::name_of("from")));
         }
         if self.wanted != [Accelerator::Cpu] {
             let request = self.with_variant(VariantRequest { cpu: true, ..VariantRequest::default() });

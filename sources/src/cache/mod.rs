@@ -2,6 +2,7 @@
 
 pub mod builds;
 mod clean;
+mod digests;
 mod place;
 mod prune;
 mod root;

@@ -24,13 +24,21 @@ pub struct Placer<'a> {
     linker: Linker,
 }
 
+/// Nobody edits such a file, as they may a script or a data set.
+fn is_compiled(file: &CachedFile, to: &Path) -> bool {
+    let kind = to.extension().unwrap_or_default();
+    is_library(file_name(to))
+        || ["a", "bc", "jar"].iter().any(|own| kind == *own)
+        || (file.executable && kind.is_empty())
+}
+
 impl Placer<'_> {
-    /// Puts a cached file at `to`. Only a large library may become a hard link, which is read-only.
+    /// Puts a cached file at `to`. Only a large compiled file may become a hard link, which is read-only.
     pub fn place(&mut self, file: &CachedFile, to: &Path) -> Result<()> {
         interrupt::check()?;
         let from = self.cache.path_of(file);
         let is_large = file.size >= LARGE_SIZE;
-        let is_native = is_library(file_name(to)) || file_name(to).ends_with(".jar");
+        let is_native = is_compiled(file, to);
         let is_own = from.starts_with(&self.cache.root);
         let may_link = is_large && is_native && is_own && from.metadata().is_ok_and(|found| is_sealed(&found));
         let _turn = may_link.then(|| self.cache.prepare_link(file, self.linker.mode())).transpose()?;

@@ -50,9 +50,7 @@ impl SharedCache {
 pub(super) fn open_to_change(folder: &Path, may_be_new: bool) -> Result<(PathBuf, std::fs::File)> {
     let root = folder.join(LAYOUT);
     if !root.exists() && !may_be_new {
-        return Err(
-            Error::usage(format!("{} is no shared cache", folder.display())).hint("`mlpkg cache share` makes one")
-        );
+        return Err(Error::usage(format!("{} is no shared cache", folder.display())).hint("`cache share` makes one"));
     }
     open_to_all(&root)?;
     root::mark(&root)?;
@@ -102,7 +100,7 @@ impl Cache {
             return false;
         };
         let Ok(modified) = opened.metadata().and_then(|found| found.modified()) else { return false };
-        if !files::hash(&path).is_ok_and(|(hash, _)| hash == file.sha256) {
+        if !self.has_contents(&path, file).unwrap_or(false) {
             return false;
         }
         shared.supplied().insert(file.sha256);

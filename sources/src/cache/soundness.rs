@@ -1,7 +1,7 @@
 //! Whether a cached file still has the contents that it is named for. Each run hashes each file that it uses, once.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, HashMap, HashSet},
     fs::Metadata,
     path::Path,
     sync::{Mutex, PoisonError},
@@ -9,7 +9,7 @@ use std::{
 };
 
 use mlpkg_index::{Result, Sha256};
-use mlpkg_system::{access, files, link, parallel};
+use mlpkg_system::{access, link, parallel};
 
 use super::{Area, Cache, CachedFile, Tree, batches};
 
@@ -33,11 +33,23 @@ pub(super) fn is_sealed(metadata: &Metadata) -> bool {
 impl Cache {
     /// The archive with this hash, if all its files are here and sound.
     pub fn tree(&self, archive: Sha256) -> Option<Tree> {
-        let tree = self.recall::<Tree>(Area::Trees, archive).filter(|tree| tree.archive == archive)?;
-        let files = Vec::from_iter(tree.files.values());
-        let verdicts =
-            parallel::map(&batches(&files, |file| file.size), |batch| Ok(batch.iter().all(|file| self.is_sound(file))));
-        verdicts.ok()?.into_iter().all(|is_sound| is_sound).then_some(tree)
+        self.trees([archive]).remove(&archive)
+    }
+
+    /// As `tree`, for many. Their files are checked together, so that no core waits for the largest of one.
+    pub fn trees(&self, archives: impl IntoIterator<Item = Sha256>) -> BTreeMap<Sha256, Tree> {
+        let recall = |archive| self.recall::<Tree>(Area::Trees, archive).filter(|tree| tree.archive == archive);
+        let mut trees = Vec::from_iter(archives.into_iter().filter_map(recall));
+        let by_hash: HashMap<Sha256, &CachedFile> =
+            trees.iter().flat_map(|tree| tree.files.values()).map(|file| (file.sha256, file)).collect();
+        let files = Vec::from_iter(by_hash.into_values());
+        let checked = parallel::map(&batches(&files, |file| file.size), |batch| {
+            Ok(Vec::from_iter(batch.iter().filter(|file| !self.is_sound(file)).map(|file| file.sha256)))
+        });
+        let Ok(checked) = checked else { return BTreeMap::new() };
+        let unsound: HashSet<Sha256> = checked.into_iter().flatten().collect();
+        trees.retain(|tree| tree.files.values().all(|file| !unsound.contains(&file.sha256)));
+        trees.into_iter().map(|tree| (tree.archive, tree)).collect()
     }
 
     pub fn is_sound(&self, file: &CachedFile) -> bool {
@@ -59,7 +71,7 @@ impl Cache {
             let _ = std::fs::File::open(&path).map(|open| put_seal(&open, &path));
         }
         let Ok(modified) = path.metadata().and_then(|found| found.modified()) else { return false };
-        let is_right = files::hash(&path).is_ok_and(|(hash, _)| hash == file.sha256);
+        let is_right = self.has_contents(&path, file).unwrap_or(false);
         if is_right {
             self.note_hashed(file, modified);
         }

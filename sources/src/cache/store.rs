@@ -12,7 +12,7 @@ use mlpkg_inspect::archive::{self, Entry};
 use mlpkg_system::{access, copy, files, interrupt, parallel};
 use tempfile::{NamedTempFile, TempPath};
 
-use super::{Area, Cache, CachedFile, Tree, batches, seal, soundness::put_seal};
+use super::{Area, Cache, CachedFile, Tree, batches, digests::Digests, seal, soundness::put_seal};
 
 const PIECE_SIZE: usize = 256 << 10;
 const PIECES_IN_FLIGHT: usize = 16;
@@ -71,16 +71,31 @@ impl Cache {
         let (give_back, buffers) = mpsc::channel();
         let (listed, (hashes, written)) = parallel::both(
             || decompress(walk, &buffers, to_hash),
-            || parallel::both(|| hash(unhashed, to_write), || self.write(unwritten, &give_back)),
+            || parallel::both(|| self.hash_pieces(unhashed, to_write), || self.write(unwritten, &give_back)),
         );
         // Where writing failed, that is the cause of any other error.
         let written = written.context(|| format!("cannot write to {}", self.root.display()))?;
         let (tree, names) = listed?;
-        let files = names.into_iter().zip(hashes).zip(written);
+        let files = names.into_iter().zip(hashes?).zip(written);
         let written = files.map(|(((path, executable), (sha256, size)), temporary)| {
             (path, CachedFile { sha256, size, executable }, temporary)
         });
         Ok(Unpacked { tree, written: written.collect() })
+    }
+
+    fn hash_pieces(&self, pieces: Receiver<Piece>, to: SyncSender<Piece>) -> Result<Vec<(Sha256, u64)>> {
+        let mut hashes = Vec::new();
+        let mut digests = Digests::new();
+        for piece in pieces {
+            match &piece {
+                Piece::Bytes(buffer, count) => digests.write_all(&buffer[..*count])?,
+                Piece::EndOfFile => hashes.push(self.conclude(std::mem::replace(&mut digests, Digests::new()))),
+            }
+            if to.send(piece).is_err() {
+                break;
+            }
+        }
+        Ok(hashes)
     }
 
     fn write(&self, pieces: Receiver<Piece>, give_back: &Sender<Vec<u8>>) -> Result<Vec<TempPath>> {
@@ -130,7 +145,7 @@ impl Cache {
             }
         }
         let take = |path: &Path| {
-            let (sha256, size) = files::hash(path)?;
+            let (sha256, size) = self.hash(path)?;
             let file = CachedFile { sha256, size, executable: copy::is_executable(path) };
             put_seal(fs::OpenOptions::new().write(true).open(path)?.file(), path)?;
             self.admit(&file, TempPath::try_from_path(path)?)?;
@@ -209,21 +224,6 @@ fn decompress(
         Ok(())
     })?;
     Ok((tree, names))
-}
-
-fn hash(pieces: Receiver<Piece>, to: SyncSender<Piece>) -> Vec<(Sha256, u64)> {
-    let mut hashes = Vec::new();
-    let mut hashing = Hashing::new(());
-    for piece in pieces {
-        match &piece {
-            Piece::Bytes(buffer, count) => hashing.note(&buffer[..*count]),
-            Piece::EndOfFile => hashes.push(std::mem::replace(&mut hashing, Hashing::new(())).finish()),
-        }
-        if to.send(piece).is_err() {
-            break;
-        }
-    }
-    hashes
 }
 
 /// Reads until `buffer` is full or `from` ends.

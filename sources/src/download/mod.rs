@@ -36,15 +36,9 @@ pub struct Downloader<'a> {
 impl Downloader<'_> {
     /// Fetches several at once, the largest first. After a failure no new download starts.
     pub fn fetch_all(&self, artifacts: &[&Artifact]) -> Result<BTreeMap<Sha256, Tree>> {
-        let mut trees = BTreeMap::new();
-        let mut missing = Vec::new();
         let artifacts = Vec::from_iter(artifacts.iter().map(|artifact| indexes::or_its_copy(self.sources, artifact)));
-        for artifact in &artifacts {
-            match self.cache.tree(artifact.sha256) {
-                Some(tree) => drop(trees.insert(artifact.sha256, tree)),
-                None => missing.push(artifact),
-            }
-        }
+        let mut trees = self.cache.trees(artifacts.iter().map(|artifact| artifact.sha256));
+        let mut missing = Vec::from_iter(artifacts.iter().filter(|artifact| !trees.contains_key(&artifact.sha256)));
         for artifact in &missing {
             self.check_reachable(artifact).context(|| format!("cannot fetch {}", artifact.file))?;
         }
@@ -184,8 +178,7 @@ impl Downloader<'_> {
             }
             Origin::Blob => {
                 let location = indexes::holder_of(self.sources, artifact).ok_or_else(|| {
-                    Error::failed("no registry holds it")
-                        .hint("add the one that it came from with `mlpkg registry add`")
+                    Error::failed("no registry holds it").hint("add the one that it came from with `registry add`")
                 })?;
                 tracing::debug!("fetching {} from {location}", artifact.file);
                 Registry::download_blob(&location, artifact, to, progress)?;

@@ -34,7 +34,7 @@ pub fn source_tree(
         }
     }
     failure.hints.dedup();
-    Err(failure.hint(format!("{} takes your own copy of the source", hint::option("from", "DIR"))))
+    Err(failure.hint(format!("{} takes your own copy of the source", hint::name_of("from"))))
 }
 
 fn unpack(sources: &Sources<'_>, python: Option<&Interpreter>, artifact: &Artifact, to: &Path) -> Result<()> {

@@ -177,6 +177,6 @@ fn check(download: process::Finished, artifact: &Artifact) -> Result<()> {
     if download.stderr.contains(&artifact.sha256.to_string()) {
         return Err(transfer::hash_mismatch(artifact.sha256));
     }
-    let hint = "check the network and pip's index settings, then run the command again";
+    let hint = "if an index was not reached, check the network and pip's index settings; -v shows what was run";
     download.success().map(drop).context(|| "pip failed").hint(hint)
 }

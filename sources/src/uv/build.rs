@@ -9,7 +9,7 @@ use pep508_rs::Requirement;
 
 use super::{
     compile::Answer,
-    runner::{Uv, complaint},
+    runner::{IF_UNREACHED, Uv, complaint},
 };
 use crate::{cache::Tree, requirements::DirectSource, transfer};
 
@@ -89,7 +89,7 @@ impl Uv<'_> {
         if finished.status.is_some_and(|status| status.success()) {
             return Ok(());
         }
-        Err(Error::failed(complaint(&finished)).hint("check the network, and the index settings of pip and uv"))
+        Err(Error::failed(complaint(&finished)).hint(IF_UNREACHED))
     }
 }
 

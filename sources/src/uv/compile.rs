@@ -12,7 +12,7 @@ use toml::{Table, Value};
 
 use super::{
     listing::{self, Listed},
-    runner::{Uv, complaint},
+    runner::{IF_UNREACHED, Uv, complaint},
 };
 use crate::{cache::Area, metadata_wheel::MetadataWheel};
 
@@ -155,9 +155,9 @@ impl Uv<'_> {
                 tracing::debug!("uv has no answer: {}", complaint(&finished));
                 Ok(Answer::Refused(if query.keeps_advice { finished.stderr } else { complaint(&finished) }))
             }
-            _ => Err(Error::failed("uv could not choose the packages")
-                .because(complaint(&finished))
-                .hint("check the network, and the index settings of pip and uv")),
+            _ => {
+                Err(Error::failed("uv could not choose the packages").because(complaint(&finished)).hint(IF_UNREACHED))
+            }
         }
     }
 

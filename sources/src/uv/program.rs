@@ -55,7 +55,7 @@ pub(super) fn find(sources: &Sources<'_>, pip: Option<&Pip<'_>>) -> Result<PathB
     }
     fetch(sources, pip, &name)
         .context(|| "mlpkg needs uv to choose Python packages, and cannot fetch it")
-        .hint(format!("put uv {SERIES}x on PATH or beside mlpkg; a mirror carries it once `mlpkg mirror` runs again"))
+        .hint(format!("put uv {SERIES}x on PATH or beside mlpkg; a mirror carries it once `mirror` runs again"))
 }
 
 fn fetch(sources: &Sources<'_>, pip: Option<&Pip<'_>>, name: &str) -> Result<PathBuf> {

@@ -37,6 +37,10 @@ const KEPT_VARIABLES: [&str; 8] = [
     "UV_SYSTEM_CERTS",
 ];
 
+/// uv's exit code does not tell a network's fault from a disk's or a file's.
+pub(super) const IF_UNREACHED: &str =
+    "if an index was not reached, check the network and the index settings of pip and uv; -v shows what was run";
+
 pub struct Uv<'a> {
     pub sources: &'a Sources<'a>,
     /// It has the interpreter and the settings.

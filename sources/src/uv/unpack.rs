@@ -12,7 +12,7 @@ use mlpkg_index::{Artifact, Context, Ecosystem, Error, Name, Origin, Result, Sha
 use mlpkg_inspect::Wheel;
 use mlpkg_system::{files, network, owned, parallel};
 
-use super::runner::{Uv, complaint};
+use super::runner::{IF_UNREACHED, Uv, complaint};
 use crate::{
     cache::{Area, Tree},
     transfer,
@@ -48,13 +48,10 @@ impl Uv<'_> {
 
     pub(crate) fn unpack(&self, wheels: &[&Artifact]) -> Result<BTreeMap<Sha256, Tree>> {
         let cache = self.sources.cache()?;
-        let mut trees = BTreeMap::new();
+        let mut trees = cache.trees(wheels.iter().map(|wheel| wheel.sha256));
         let mut missing = Vec::new();
-        for wheel in wheels {
-            match cache.tree(wheel.sha256) {
-                Some(tree) => drop(trees.insert(wheel.sha256, tree)),
-                None => missing.push((wheel.file.as_str().parse::<WheelName>()?, *wheel)),
-            }
+        for wheel in wheels.iter().filter(|wheel| !trees.contains_key(&wheel.sha256)) {
+            missing.push((wheel.file.as_str().parse::<WheelName>()?, *wheel));
         }
         if missing.is_empty() {
             return Ok(trees);
@@ -125,6 +122,6 @@ impl Uv<'_> {
             return Err(transfer::hash_mismatch(wheel.sha256).because(format!("that file is {}", wheel.file)));
         }
         network::require_upstream()?;
-        Err(Error::failed(complaint(&finished)).hint("check the network, and the index settings of pip and uv"))
+        Err(Error::failed(complaint(&finished)).hint(IF_UNREACHED))
     }
 }

@@ -56,7 +56,7 @@ impl<'a> Machine<'a> {
         if host.os != consts::OS.parse()? || host.arch != arch.parse()? {
             let message = format!("the host file describes {} {}, which this machine is not", host.os, host.arch);
             return Err(Error::usage(message)
-                .hint("`mlpkg resolve` answers for any host; install or build on a machine of that kind"));
+                .hint("`resolve` answers for any host; install or build on a machine of that kind"));
         }
         let python_abi = interpreter.and_then(|python| python.unusual_abi.clone());
         Ok(Host { python: interpreter.map(|python| python.version.clone()), python_abi, r: None, ..host })
@@ -111,14 +111,17 @@ fn musl_version() -> Option<Dotted> {
 }
 
 /// Linux lists what this very CPU has, which in a virtual machine can be less than its model has.
+#[cfg(target_os = "linux")]
 fn cpu_features() -> Option<BTreeSet<String>> {
-    if consts::OS != "linux" {
-        return Some(archspec::cpu::host().ok()?.all_features().into_iter().collect());
-    }
     let info = fs::read_to_string(system_path("proc/cpuinfo")).ok()?;
     let mut fields = info.lines().filter_map(|line| line.split_once(':'));
     let (_, flags) = fields.find(|(key, _)| matches!(key.trim(), "flags" | "Features"))?;
     Some(flags.split_whitespace().map(str::to_owned).collect())
+}
+
+#[cfg(not(target_os = "linux"))]
+fn cpu_features() -> Option<BTreeSet<String>> {
+    Some(archspec::cpu::host().ok()?.all_features().into_iter().collect())
 }
 
 fn has_opencl_driver() -> bool {

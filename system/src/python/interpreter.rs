@@ -85,8 +85,9 @@ impl Interpreter {
     /// The interpreter of the environment that a command works on.
     pub fn locate(python: Option<&Path>) -> Result<PathBuf> {
         let target = Self::named(python).ok_or_else(|| {
-            Error::usage("no Python environment is active")
-                .hint("name one with --python ENV; `install` also takes --create to make it")
+            Error::usage("no Python environment is active").hint(
+                "activate one, or name one with --python; `install` makes a new one with: --python new-env --create",
+            )
         })?;
         Self::executable_of(&target).ok_or_else(|| {
             Error::failed(format!("there is no Python environment at {}", target.display()))

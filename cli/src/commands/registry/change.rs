@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use indicatif::HumanBytes;
 use jiff::Timestamp;
 use mlpkg_client::publish::{self, Published};
-use mlpkg_index::{Context, Error, Request, Result, Variant, text};
+use mlpkg_index::{Context, Error, Request, Result, Variant, hint, text};
 use mlpkg_registry::{
     Keys, Location, Publisher, gc,
     roots::{self, Rotation},
@@ -37,9 +37,16 @@ impl<'a> Signing<'a> {
     fn report(&self, mut data: Value, lines: impl IntoIterator<Item = String>) -> Result<()> {
         data["expires"] = json!(self.expires);
         if roots::is_waiting(&self.keys) {
-            self.terminal.warn("a new root is still waiting for `mlpkg registry rotate --finish`");
+            self.terminal.warn(&format!(
+                "a new root is still waiting for `{}`",
+                hint::Command::signing("registry rotate", &["finish"])
+            ));
         }
-        let expiry = format!("Signed until {}; `mlpkg registry refresh` extends that.", moment(self.expires));
+        let expiry = format!(
+            "Signed until {}; `{}` extends that.",
+            moment(self.expires),
+            hint::Command::signing("registry refresh", &[])
+        );
         self.terminal.result(&data, || lines.into_iter().chain([expiry]).collect())
     }
 
@@ -95,7 +102,10 @@ impl<'a> Signing<'a> {
     pub(super) fn remove(&self, request: &Request) -> Result<()> {
         let removed = self.publisher()?.commit(self.expires, |draft| draft.remove(request))?;
         let lines = removed.iter().map(|what| format!("Removed {what}"));
-        self.report(json!({"removed": removed}), lines.chain(["The files stay until `mlpkg registry gc`.".to_owned()]))
+        self.report(
+            json!({"removed": removed}),
+            lines.chain([format!("The files stay until `{}`.", hint::Command::new("registry gc", [&self.location]))]),
+        )
     }
 
     /// With no `rotation`, it finishes the one that waits.
@@ -119,8 +129,11 @@ impl<'a> Signing<'a> {
             "the new root is not in force yet: {} lacks signatures of root keys",
             file.display()
         ))
-        .hint("run `mlpkg registry rotate --finish` with --more-keys for their folder")
-        .hint("or first take the file to them, run `mlpkg registry sign FILE --keys DIR`, and put it back"))
+        .hint(format!(
+            "run `{}` with --more-keys for their folder",
+            hint::Command::signing("registry rotate", &["finish"])
+        ))
+        .hint("or first take the file to them, have them sign it with `registry sign`, and put it back"))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use indicatif::HumanBytes;
 use mlpkg_client::mirror::{self, Mirrored, Options};
-use mlpkg_index::{Result, hint::shell_word, text};
+use mlpkg_index::{Result, hint, hint::shell_word, text};
 use mlpkg_registry::Location;
 use mlpkg_sources::Sources;
 use mlpkg_system::{Reporter, files};
@@ -69,7 +69,10 @@ fn describe(mirrored: &Mirrored, options: &Options) -> Vec<String> {
     });
     lines.extend(mirrored.expires.map(moment).map(|end| match mirrored.signed_anew {
         true if *dry_run => format!("With your keys it would be valid until {end}."),
-        true => format!("With your keys it is valid until {end}; `mlpkg registry refresh` extends that."),
+        true => format!(
+            "With your keys it is valid until {end}; `{}` extends that.",
+            hint::Command::signing("registry refresh", &[])
+        ),
         false => format!("It keeps the original signatures, which expire on {end}; mirror again before then."),
     }));
     if !mirrored.dropped.is_empty() {

@@ -52,7 +52,7 @@ pub(super) fn run(command: RegistryCommand, terminal: &Terminal) -> Result<()> {
         RegistryCommand::Sign { file, keys } => {
             let root = roots::sign(&file, &keys)?;
             terminal.result(&serde_json::json!({"root": root}), || {
-                let next = format!("Signed. Put {} back, then run `mlpkg registry rotate --finish`.", file.display());
+                let next = format!("Signed. Put {} back, then run `registry rotate --finish`.", file.display());
                 read::describe_root(&root).into_iter().chain([next]).collect()
             })
         }

@@ -73,7 +73,7 @@ pub(super) fn faults(
                 FaultKind::MissingHeaders,
                 folder,
                 detail,
-                format!("if you built it yourself: mlpkg install {} --from DIR", package.name),
+                format!("if you built it yourself, install {} with --from and that directory", package.name),
             ));
         }
     }

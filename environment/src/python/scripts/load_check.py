@@ -12,11 +12,13 @@ import os
 import site
 import sys
 import traceback
-from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec, PathFinder
+from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec, PathFinder, SourceFileLoader
 from typing import Any, Callable, Dict, List, Optional, Set, Tuple
 
 MAPS = "/proc/self/maps"
 SPAWNS = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.fork")
+# ctypes runs this to find a library. It reads only the loader's cache, which is watched anyway.
+LIST_LIBRARIES = ["/sbin/ldconfig", "-p"]
 # The exit code for an exception that does not come from the loader.
 RAISED = 70
 
@@ -35,7 +37,7 @@ class Reads:
 
     def on_event(self, event: str, arguments: Tuple[Any, ...]) -> None:
         if event in SPAWNS:
-            self.is_complete = False
+            self.is_complete = self.is_complete and len(arguments) > 1 and arguments[1] == LIST_LIBRARIES
         elif event in ("os.listdir", "os.scandir") or (event == "open" and not arguments[2] & os.O_WRONLY):
             self.note(arguments[0])
 
@@ -85,6 +87,19 @@ class OwnModules:
         return PathFinder.find_spec(name, [folder for folder in sys.path if folder not in self.passed_over])
 
 
+def keep_bytecode_within(preview: str) -> None:
+    """A link in the preview leads into the environment itself, which must not change yet."""
+    inside = os.path.join(os.path.realpath(preview), "")
+    set_data = SourceFileLoader.set_data
+
+    def set_data_inside(loader: SourceFileLoader, path: str, data: bytes, **options: Any) -> None:
+        if os.path.realpath(path).startswith(inside):
+            set_data(loader, path, data, **options)
+
+    setattr(SourceFileLoader, "set_data", set_data_inside)  # noqa: B010
+    sys.dont_write_bytecode = False
+
+
 def is_the_loaders(error: Optional[BaseException]) -> bool:
     """Whether it is, or goes back to, a native library that did not load."""
     seen = set()
@@ -122,6 +137,7 @@ def main() -> None:
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     with open(sys.argv[1], encoding="utf-8") as file:
         job = json.load(file)
+    keep_bytecode_within(job["sites"][0])
     reads = Reads()
     reads.start()
     sys.prefix = sys.exec_prefix = job["prefix"]

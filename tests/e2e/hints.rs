@@ -1,0 +1,118 @@
+//! The commands that mlpkg offers work when they are pasted into a shell.
+
+use std::{fs, path::Path};
+
+use regex::Regex;
+
+use crate::support::{
+    Exits, Lab, Ran, repository,
+    wheel::{Wheel, publish_core_and_vision},
+};
+
+/// Between backticks, or from a colon to the end of the line.
+fn offered(ran: &Ran) -> Vec<String> {
+    let command = Regex::new(r"(?m)`(mlpkg [^`]+)`|: (mlpkg [a-z].*)$").unwrap();
+    let said = format!("{}{}", ran.stdout, ran.stderr);
+    command.captures_iter(&said).map(|found| found.extract::<1>().1[0].to_owned()).collect()
+}
+
+#[track_caller]
+fn shell(lab: &Lab, line: &str, code: i32) -> Ran {
+    let script = format!("mlpkg() {{ \"$0\" \"$@\"; }}; {line}");
+    lab.command("sh").args(["-c", &script, env!("CARGO_BIN_EXE_mlpkg")]).exits(code)
+}
+
+/// Runs `line`, and then the one command that it offers which starts so.
+#[track_caller]
+fn follow(lab: &Lab, line: &str, code: i32, start: &str) -> String {
+    let ran = shell(lab, line, code);
+    let found = offered(&ran).into_iter().find(|command| command.starts_with(start));
+    let command = found.unwrap_or_else(|| panic!("no `{start}` in:\n{}{}", ran.stdout, ran.stderr));
+    shell(lab, &command, 0);
+    command
+}
+
+fn lab() -> Lab {
+    let lab = Lab::new();
+    publish_core_and_vision(&lab);
+    lab
+}
+
+#[test]
+fn a_refused_install_offers_one_with_the_same_options() {
+    let lab = lab();
+    let options = "--python 'my env' --create --offline --gpu 'GTX 1080' --driver 570";
+    let line = format!("mlpkg install core@2 {options}");
+    assert_eq!(follow(&lab, &line, 3, "mlpkg install core@1"), format!("mlpkg install core@1 {options}"));
+    assert_eq!(follow(&lab, &line, 3, "mlpkg install core@2+cpu"), format!("mlpkg install core@2+cpu {options}"));
+    assert!(lab.path("my env/bin/python").exists());
+    follow(&lab, "mlpkg install core --prefix sdk", 3, "mlpkg install core --python new-env");
+    let wheel = Wheel::new("plain", "1").save(&lab, "wheels");
+    follow(&lab, &format!("mlpkg resolve {wheel} --python 'my env'"), 2, "mlpkg install");
+    follow(&lab, &format!("mlpkg doctor {wheel}"), 2, "mlpkg inspect");
+}
+
+#[test]
+fn a_fault_of_an_environment_offers_its_repair() {
+    let lab = lab();
+    lab.ok("install core --python env --create");
+    follow(&lab, "mlpkg uninstall vision --python env", 1, "mlpkg list");
+    lab.write(lab.site().join("core/__init__.py"), "edited");
+    follow(&lab, "mlpkg verify --python env", 1, "mlpkg install");
+    lab.ok("verify --python env");
+    lab.write(lab.site().join("core-2+cpu.dist-info/mlpkg.json"), "damaged");
+    follow(&lab, "mlpkg paths core --python env", 1, "mlpkg install");
+    lab.ok("verify --python env");
+}
+
+#[test]
+fn a_project_elsewhere_keeps_its_directory() {
+    let lab = lab();
+    let sync = "mlpkg sync --project 'my app' --python env --create";
+    lab.write("my app/pyproject.toml", "[project]\nname = 'app'\ndependencies = ['core']\n");
+    assert_eq!(follow(&lab, sync, 2, "mlpkg lock"), "mlpkg lock --project 'my app'");
+    shell(&lab, sync, 0);
+    lab.write("my app/pyproject.toml", lab.read("my app/pyproject.toml") + "[dependency-groups]\nlint = ['vision']\n");
+    follow(&lab, "mlpkg lock --project 'my app' --check", 1, "mlpkg lock");
+    follow(&lab, "mlpkg remove vision --project 'my app' --python env", 2, "mlpkg remove");
+    lab.write("my app/mlpkg.lock", "<<<<<<< ours");
+    follow(&lab, "mlpkg lock --project 'my app'", 1, "mlpkg lock");
+    shell(&lab, sync, 0);
+}
+
+#[test]
+fn a_registrys_next_step_keeps_it_and_its_keys() {
+    let lab = lab();
+    let refresh = follow(&lab, "mlpkg registry init 'new reg' --keys 'new keys'", 0, "mlpkg registry");
+    assert_eq!(refresh, "mlpkg registry refresh 'new reg' --keys 'new keys'");
+    follow(&lab, "mlpkg registry yank reg absent --keys keys", 1, "mlpkg registry list");
+    follow(&lab, "mlpkg registry remove reg vision --keys keys", 0, "mlpkg registry gc");
+    follow(&lab, "mlpkg mirror usb core --keys usb-keys", 0, "mlpkg registry refresh");
+    follow(&lab, "mlpkg mirror usb core --keys usb-keys", 0, "mlpkg registry add");
+}
+
+/// Those that the code spells out, whichever fault would show them.
+#[test]
+fn no_fixed_command_in_a_message_lacks_an_argument_or_has_a_placeholder() {
+    let command = Regex::new(r"`mlpkg ([^`{]+)`").unwrap();
+    let placeholder = Regex::new(r"\b[A-Z]{3,}\b|…").unwrap();
+    let is_source = |path: &Path| path.extension().is_some_and(|kind| kind == "rs");
+    let crates = ["index", "inspect", "system", "registry", "sources", "environment", "builder", "client", "cli"];
+    let entries = crates.iter().flat_map(|name| walkdir::WalkDir::new(repository().join(name).join("src")));
+    let lab = Lab::new();
+    let mut faults = Vec::new();
+    let mut count = 0;
+    for entry in entries.map(Result::unwrap).filter(|entry| is_source(entry.path())) {
+        let text = fs::read_to_string(entry.path()).unwrap();
+        let lines = text.lines().filter(|line| !line.trim_start().starts_with("//") && !line.contains("Written by"));
+        for found in lines.flat_map(|line| command.captures_iter(line)) {
+            let said = lab.mlpkg(&found[1]).env("MLPKG_LOG", "mlpkg=none-such").output().unwrap().stderr;
+            // The log starts once the arguments are read, and so stops the command before it does anything.
+            if placeholder.is_match(&found[1]) || !String::from_utf8_lossy(&said).contains("MLPKG_LOG") {
+                faults.push(format!("{} in {}", &found[0], entry.path().display()));
+            }
+            count += 1;
+        }
+    }
+    assert!(count > 10 && faults.is_empty(), "{faults:#?}");
+}
