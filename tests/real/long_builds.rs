@@ -111,7 +111,8 @@ fn horovod_with_cuda_11() {
     lab.ok("install mxnet@1.9+cu115-sm61 horovod --python env --create").says("Installed horovod 0.28.1+cu118-sm61");
     assert_eq!(python_with_stub(&lab, "import horovod.mxnet as hvd; print(hvd.cuda_built())"), "True");
     let library = lab.files("env").into_iter().find(|path| path.to_string_lossy().contains("horovod/mxnet/mpi_lib"));
-    assert_eq!(gpu_code(&lab, &library.unwrap()), only_sm_61());
+    // Horovod adds PTX for the newest GPU that it is given.
+    assert_eq!(Vec::from_iter(gpu_code(&lab, &library.unwrap())), ["ptx sm_61", "sm_61"]);
     assert_allreduce(horovodrun(&lab).env("LD_LIBRARY_PATH", lab.path("stub")));
 }
 
