@@ -32,7 +32,12 @@ impl Language {
             if special.contains(letter) {
                 quoted.push('\\');
             }
-            quoted.push(letter);
+            if self == Self::Tcl && !letter.is_ascii() {
+                // Lmod reads a Tcl file as Latin-1.
+                quoted.extend(letter.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")));
+            } else {
+                quoted.push(letter);
+            }
         }
         quoted + "\""
     }
@@ -79,6 +84,14 @@ pub fn modulefile(sources: &Sources<'_>, destinations: &Destinations, language: 
             && folder.to_str().is_none_or(|text| text.contains(char::is_control) || text.contains(':') && cfg!(unix))
         {
             return Err(Error::usage(format!("{} cannot stand in a search path", folder.display())).hint("move it"));
+        }
+        // Lmod turns a Tcl file into Lua, and escapes nothing as it does.
+        if let Step::Prepend(_, folder) | Step::Set(_, folder) = step
+            && language == Language::Tcl
+            && folder.to_string_lossy().contains(['"', '\\'])
+        {
+            return Err(Error::usage(format!("Lmod would misread {} in a Tcl file", folder.display()))
+                .hint("add --format lua, or move it to a path with no quote or backslash"));
         }
     }
     let header = if language == Language::Lua { "--" } else { "#%Module1.0\n#" };

@@ -20,6 +20,29 @@ const PLACES: [&str; 11] =
     ["python", "create", "r-lib", "r", "rscript", "prefix", "project", "keys", "more-keys", "offline", "spec"];
 const TARGET: [&str; 3] = ["host", "gpu", "driver"];
 
+/// With the options that each takes. Any other command goes through `mlpkg::run`.
+const R_FUNCTIONS: [(&str, &[&str]); 2] = [
+    (
+        "install",
+        &[
+            "r-lib",
+            "python",
+            "prefix",
+            "build",
+            "from",
+            "create",
+            "upgrade",
+            "dry-run",
+            "reinstall",
+            "no-deps",
+            "host",
+            "gpu",
+            "driver",
+        ],
+    ),
+    ("resolve", &["build", "host", "gpu", "driver"]),
+];
+
 /// The user's own command.
 pub struct Running {
     /// As in `registry publish`.
@@ -199,7 +222,11 @@ impl Command {
             let options = self.options.iter().map(|option| format!(" {}", option.spelled(language)));
             return format!("mlpkg {name}{}", text::join(words.chain(options), ""));
         }
-        if !["install", "resolve"].contains(&name) {
+        // The functions always work on the running R, and never ask.
+        let is_implied = |option: &&Argument| ["r", "rscript", "yes"].contains(&option.name.as_str());
+        let options = Vec::from_iter(self.options.iter().filter(|option| !is_implied(option)));
+        let function = R_FUNCTIONS.iter().find(|(own, _)| *own == name);
+        if !function.is_some_and(|(_, takes)| options.iter().all(|option| takes.contains(&option.name.as_str()))) {
             let mut words = Vec::from_iter(name.split(' ').map(str::to_owned));
             words.extend(self.words.iter().cloned());
             for Argument { name, value } in &self.options {
@@ -210,9 +237,7 @@ impl Command {
         }
         let words = text::list(self.words.iter().map(|word| format!("{word:?}")));
         let mut arguments = vec![if self.words.len() == 1 { words } else { format!("c({words})") }];
-        // The functions always work on the running R.
-        let options = self.options.iter().filter(|option| !["r", "rscript"].contains(&option.name.as_str()));
-        arguments.extend(options.map(|option| option.spelled(language)));
+        arguments.extend(options.iter().map(|option| option.spelled(language)));
         format!("mlpkg::{name}({})", text::list(arguments))
     }
 }
@@ -240,6 +265,10 @@ mod tests {
             command.spelled(Language::R),
             r#"mlpkg::install("a>=1+cpu", lib = "my \"lib\"", no_deps = TRUE, build = "always")"#
         );
+        let resolve = Command::new("resolve", ["a"]).with([option("gpu", "sm61"), switch("yes")]);
+        assert_eq!(resolve.spelled(Language::R), r#"mlpkg::resolve("a", gpu = "sm61")"#);
+        let resolve = Command::new("resolve", ["a"]).with([option("prefix", "sdk")]);
+        assert_eq!(resolve.spelled(Language::R), r#"mlpkg::run("resolve", "a", "--prefix", "sdk")"#);
         let list = Command::new("list", [""; 0]).with([option("prefix", "sdk")]);
         assert_eq!(list.spelled(Language::R), r#"mlpkg::run("list", "--prefix", "sdk")"#);
     }

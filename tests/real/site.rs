@@ -21,7 +21,6 @@ fn run(lab: &Lab, program: &str, line: &str) -> Command {
 #[ignore = "needs Lmod"]
 fn a_module_is_enough_for_cmake_and_python() {
     let lab = lab();
-    let prefix = "the \"$[sdk]\"";
     lab.mlpkg("install lightgbm@4.6 --python env --create --prefix sdk").exits(0);
     lab.write(
         "CMakeLists.txt",
@@ -46,12 +45,15 @@ fn a_module_is_enough_for_cmake_and_python() {
             module unload \"${0%/*}\"; ! pkg-config --exists lightgbm";
         with_module(file, "sdk", script);
     }
-    fs::rename(lab.path("sdk"), lab.path(prefix)).unwrap();
-    for file in files {
+    let mut place = "sdk";
+    for (file, prefix) in [(files[1], "the $[sdk]"), (files[0], "the \"$[sdk]\"")] {
+        fs::rename(lab.path(place), lab.path(prefix)).unwrap();
+        place = prefix;
         let loaded = with_module(file, prefix, "echo \"$CMAKE_PREFIX_PATH\"");
         assert_eq!(loaded.stdout.trim(), lab.path(prefix).to_str().unwrap());
     }
-    lab.mlpkg("module -o CMakeLists.txt --python env").exits(3);
+    lab.mlpkg("module --format tcl --prefix").arg(place).exits(2).says("add --format lua");
+    lab.mlpkg("module -o CMakeLists.txt --python env").exits(1).says("mlpkg did not make it");
 }
 
 #[test]
