@@ -196,3 +196,13 @@ fn a_page_in_a_directory_of_links_is_followed_as_pip_does() {
     lab.write("pypi/links.html", format!("<a href='{}/{wheel}#sha256={hash}'>wheel</a>", server.url));
     lab.ok("install demo --python env").says("+ numpy 1");
 }
+
+#[test]
+fn list_calls_only_what_was_not_named_a_dependency() {
+    let lab = Lab::new();
+    Wheel::new("app", "1").requires("helper").save(&lab, "pypi");
+    Wheel::new("helper", "1").save(&lab, "pypi");
+    lab.ok("install app --python env --create");
+    let listed = lab.ok("list --python env").stdout;
+    assert_eq!(Vec::from_iter(listed.split_whitespace()), ["app", "1", "helper", "1", "(dependency)"]);
+}

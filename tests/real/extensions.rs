@@ -69,7 +69,7 @@ fn long_llama_cpp_is_built_for_one_gpu() {
 }
 
 #[test]
-#[ignore = "compiles for 12 minutes"]
+#[ignore = "compiles for 7 minutes"]
 fn long_a_subset_of_flash_attn_is_built_for_one_gpu() {
     let lab = lab();
     let mut install = lab.mlpkg(&format!("install torch flash-attn@2.8.3 {AMPERE} --python env --create --spec"));

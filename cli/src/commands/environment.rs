@@ -39,7 +39,11 @@ pub(super) fn list(
     terminal.result(&json!({"packages": packages, "dependencies": dependencies}), || {
         let is_mixed = listed.iter().any(|entry| entry.target != listed[0].target);
         table(listed.iter().map(|entry| {
-            let variant = entry.variant.as_ref().map_or_else(|| "(dependency)".to_owned(), ToString::to_string);
+            let variant = match &entry.variant {
+                Some(variant) => variant.to_string(),
+                None if entry.is_requested => String::new(),
+                None => "(dependency)".to_owned(),
+            };
             let place = if is_mixed { entry.environment.display().to_string() } else { String::new() };
             let state = entry.withdrawn.as_ref().map_or("", |withdrawal| withdrawal.state).to_owned();
             [entry.name.to_string(), entry.version.clone(), variant, text::list(&entry.indexes), place, state]

@@ -47,6 +47,7 @@ pub(super) fn list(reporter: &dyn Reporter, folder: &dyn Folder) -> Result<Vec<L
             libraries: libraries_of(&package),
             materials: Materials { native_files, ..Materials::of(Some(&package)) },
             withdrawn: None,
+            is_requested: true,
             held: Some(Held::of(&package)),
             target: folder.kind(),
             environment: folder.root().to_owned(),

@@ -37,6 +37,9 @@ pub struct Listed {
     /// Set where its registry has yanked or removed it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub withdrawn: Option<Withdrawal>,
+    /// The user named it.
+    #[serde(skip)]
+    pub is_requested: bool,
     #[serde(skip)]
     held: Option<Held>,
     #[serde(skip)]
