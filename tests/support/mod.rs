@@ -36,6 +36,10 @@ pub(crate) fn lasting_hash(path: &Path) -> Sha256 {
     if path.extension().is_some_and(|kind| kind == "pyc") {
         return Sha256::of(fs::read(path).unwrap().get(16..).unwrap_or_default());
     }
+    exact_hash(path)
+}
+
+fn exact_hash(path: &Path) -> Sha256 {
     mlpkg_system::files::hash(path).unwrap().0
 }
 
@@ -179,17 +183,21 @@ impl Lab {
 
     /// Every file, link and folder of `env`, with the files' hashes.
     pub(crate) fn snapshot(&self) -> BTreeMap<PathBuf, Option<Sha256>> {
+        self.snapshot_by(lasting_hash)
+    }
+
+    fn snapshot_by(&self, hash_of: fn(&Path) -> Sha256) -> BTreeMap<PathBuf, Option<Sha256>> {
         let entries = walkdir::WalkDir::new(self.path("env")).into_iter().map(Result::unwrap);
-        let hash = |entry: &walkdir::DirEntry| entry.file_type().is_file().then(|| lasting_hash(entry.path()));
+        let hash = |entry: &walkdir::DirEntry| entry.file_type().is_file().then(|| hash_of(entry.path()));
         entries.map(|entry| (entry.path().to_owned(), hash(&entry))).collect()
     }
 
     /// Runs a command that must end with `code` and leave `env` as it was.
     #[track_caller]
     pub(crate) fn untouched(&self, command: &mut Command, code: i32) -> Ran {
-        let before = self.snapshot();
+        let before = self.snapshot_by(exact_hash);
         let ran = command.exits(code);
-        let after = self.snapshot();
+        let after = self.snapshot_by(exact_hash);
         let changed: Vec<_> =
             before.keys().chain(after.keys()).filter(|path| before.get(*path) != after.get(*path)).take(5).collect();
         assert!(changed.is_empty(), "changed: {changed:?}\n{}", ran.stderr);

@@ -1,5 +1,7 @@
 //! Tells hints how mlpkg was called, so that the commands that they offer keep the user's options.
 
+use std::sync::LazyLock;
+
 use clap::{ArgMatches, CommandFactory, parser::ValueSource};
 use mlpkg_index::{
     hint::{self, Argument, Running},
@@ -9,8 +11,8 @@ use mlpkg_index::{
 use super::Cli;
 
 fn takes(command: &str, option: &str) -> bool {
-    let top = Cli::command();
-    let found = command.split(' ').try_fold(&top, |parent, name| parent.find_subcommand(name));
+    static TOP: LazyLock<clap::Command> = LazyLock::new(Cli::command);
+    let found = command.split(' ').try_fold(&*TOP, |parent, name| parent.find_subcommand(name));
     found.is_some_and(|found| found.get_arguments().any(|argument| argument.get_long() == Some(option)))
 }
 

@@ -32,11 +32,14 @@ fn package_name(distribution: &Distribution) -> &Name {
 }
 
 fn damage(distribution: &Distribution, interpreter: &Interpreter) -> Option<Fault> {
+    if !distribution.has_damaged_receipt {
+        return None;
+    }
     let fix = hint::command("install")
         .with([hint::switch("reinstall"), Kind::Python.argument(&interpreter.prefix)])
         .to_string();
     let receipt = distribution.path.join(Receipt::FILE);
-    distribution.has_damaged_receipt.then(|| Fault::damaged_receipt(distribution.name.clone(), receipt, fix))
+    Some(Fault::damaged_receipt(distribution.name.clone(), receipt, fix))
 }
 
 /// Everything that mlpkg put there, the ordinary dependencies last.

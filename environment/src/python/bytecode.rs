@@ -48,7 +48,9 @@ fn sources(wheel: &StagedWheel) -> impl Iterator<Item = (&PathBuf, &Sha256)> {
 fn has_room(transaction: &Transaction, source: &Path, path: &Path) -> bool {
     let root = transaction.root();
     let is_free = |path: &Path| root.join(path).symlink_metadata().is_err() || transaction.removed().contains(path);
-    let is_link = root.join(files::parent(path)).is_symlink();
+    let folder = files::parent(path);
+    // A link in the stage is the preview's, and leads into the environment itself.
+    let is_link = root.join(folder).is_symlink() || transaction.staged(folder).is_symlink();
     // A source that another package has put there already stays, with its own time.
     is_free(source) && is_free(path) && !is_link && !transaction.added().contains(path)
 }

@@ -172,7 +172,7 @@ impl Transaction {
         let root = &self.tree.root;
         let touched = self.added.union(&self.removed).filter(|path| !self.is_behind_removed_link(path));
         let mut absent = HashSet::new();
-        for folder in HashSet::<&Path>::from_iter(touched.map(|path| files::parent(path))) {
+        for folder in BTreeSet::from_iter(touched.map(|path| files::parent(path))) {
             self.tree.require_inside(&root.join(folder))?;
             if root.join(folder).symlink_metadata().is_err() {
                 absent.insert(folder);

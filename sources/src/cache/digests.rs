@@ -1,30 +1,18 @@
 //! SHA-256 names a file. A large one is checked again by its BLAKE3, taken in the same pass, which is several times as fast.
 
-use std::{io, path::Path};
+use std::path::Path;
 
 use fs_err as fs;
 use mlpkg_index::{Hashing, Result, Sha256};
-use mlpkg_system::{interrupt, link::LARGE_SIZE};
+use mlpkg_system::{files, interrupt, link::LARGE_SIZE};
 
 use super::{Area, Cache, CachedFile};
 
 /// Both hashes of what is written to it.
-pub(super) struct Digests(Hashing<blake3::Hasher>);
+pub(super) type Digests = Hashing<blake3::Hasher>;
 
-impl Digests {
-    pub(super) fn new() -> Self {
-        Self(Hashing::new(blake3::Hasher::new()))
-    }
-}
-
-impl io::Write for Digests {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
+pub(super) fn start() -> Digests {
+    Hashing::new(blake3::Hasher::new())
 }
 
 fn key(file: Sha256) -> Sha256 {
@@ -34,8 +22,8 @@ fn key(file: Sha256) -> Sha256 {
 impl Cache {
     /// The SHA-256 and the size.
     pub(super) fn conclude(&self, digests: Digests) -> (Sha256, u64) {
-        let blake3 = digests.0.inner().finalize();
-        let (sha256, size) = digests.0.finish();
+        let blake3 = digests.inner().finalize();
+        let (sha256, size) = digests.finish();
         if size >= LARGE_SIZE {
             // Without it the next check is only slower.
             let _ = self.remember(Area::Measured, key(sha256), &blake3.to_string());
@@ -44,7 +32,7 @@ impl Cache {
     }
 
     pub(super) fn hash(&self, path: &Path) -> Result<(Sha256, u64)> {
-        let mut digests = Digests::new();
+        let mut digests = start();
         interrupt::copy(fs::File::open(path)?, &mut digests, |_| {})?;
         Ok(self.conclude(digests))
     }
@@ -52,7 +40,7 @@ impl Cache {
     /// Reads all of it.
     pub(super) fn has_contents(&self, path: &Path, file: &CachedFile) -> Result<bool> {
         if file.size < LARGE_SIZE {
-            return Ok(Sha256::of(fs::read(path)?) == file.sha256);
+            return Ok(Sha256::of(files::read_at_most(path, file.size)?) == file.sha256);
         }
         if let Some(known) = self.recall::<String>(Area::Measured, key(file.sha256)) {
             let mut blake3 = blake3::Hasher::new();

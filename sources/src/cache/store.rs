@@ -12,7 +12,7 @@ use mlpkg_inspect::archive::{self, Entry};
 use mlpkg_system::{access, copy, files, interrupt, parallel};
 use tempfile::{NamedTempFile, TempPath};
 
-use super::{Area, Cache, CachedFile, Tree, batches, digests::Digests, seal, soundness::put_seal};
+use super::{Area, Cache, CachedFile, Tree, batches, digests, seal, soundness::put_seal};
 
 const PIECE_SIZE: usize = 256 << 10;
 const PIECES_IN_FLIGHT: usize = 16;
@@ -85,11 +85,11 @@ impl Cache {
 
     fn hash_pieces(&self, pieces: Receiver<Piece>, to: SyncSender<Piece>) -> Result<Vec<(Sha256, u64)>> {
         let mut hashes = Vec::new();
-        let mut digests = Digests::new();
+        let mut digests = digests::start();
         for piece in pieces {
             match &piece {
                 Piece::Bytes(buffer, count) => digests.write_all(&buffer[..*count])?,
-                Piece::EndOfFile => hashes.push(self.conclude(std::mem::replace(&mut digests, Digests::new()))),
+                Piece::EndOfFile => hashes.push(self.conclude(std::mem::replace(&mut digests, digests::start()))),
             }
             if to.send(piece).is_err() {
                 break;
