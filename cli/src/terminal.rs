@@ -2,6 +2,7 @@
 
 use std::{
     cell::Cell,
+    collections::HashSet,
     fmt::Display,
     io::{self, IsTerminal, Write},
     sync::{
@@ -41,6 +42,8 @@ pub(crate) struct Terminal {
     /// Shows that the step which was last announced is still going on.
     spinner: Mutex<Option<ProgressBar>>,
     printed_data: AtomicBool,
+    /// The steps that have been announced, where none is to be again.
+    said: Mutex<Option<HashSet<String>>>,
 }
 
 /// Text from an index or a file must not be able to steer the terminal.
@@ -57,7 +60,17 @@ impl Terminal {
             bars: MultiProgress::with_draw_target(target),
             spinner: Mutex::default(),
             printed_data: AtomicBool::new(false),
+            said: Mutex::default(),
         }
+    }
+
+    pub(crate) fn say_each_once(&self) {
+        *self.said.lock().unwrap_or_else(PoisonError::into_inner) = Some(HashSet::new());
+    }
+
+    fn is_news(&self, message: &str) -> bool {
+        let mut said = self.said.lock().unwrap_or_else(PoisonError::into_inner);
+        said.as_mut().is_none_or(|said| said.insert(message.to_owned()))
     }
 
     pub(crate) fn is_quiet(&self) -> bool {
@@ -155,7 +168,7 @@ impl Terminal {
 
 impl Reporter for Terminal {
     fn status(&self, message: &str) {
-        if !self.quiet {
+        if !self.quiet && self.is_news(message) {
             self.say("", message);
             if self.spinner.lock().unwrap_or_else(PoisonError::into_inner).is_some() {
                 self.restart_spinner();

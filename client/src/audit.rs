@@ -6,7 +6,7 @@ use std::{
 };
 
 use mlpkg_environment::ResolvedPackage;
-use mlpkg_index::{Error, Result};
+use mlpkg_index::{Error, Result, hint};
 use mlpkg_sources::Sources;
 use mlpkg_system::{
     files::{self, file_name},
@@ -97,7 +97,8 @@ pub fn audit(sources: &Sources<'_>, paths: &[PathBuf]) -> Result<Audited> {
         return Err(Error::usage(format!("there is no {}", absent.display())).hint("check the path"));
     }
     if sources.settings()?.registries.is_empty() {
-        return Err(Error::usage("no registry is trusted, so there is none to ask").hint("`registry add` adds one"));
+        return Err(Error::usage("no registry is trusted, so there is none to ask")
+            .hint(format!("`{}` tells how to add one", hint::Command::help("registry add"))));
     }
     let mut audited = Audited::default();
     let mut holders = Vec::new();

@@ -108,7 +108,7 @@ fn in_python(sources: &Sources<'_>, environment: Option<&Path>, name: &Name) -> 
     let found = python::installed_by_mlpkg(&site, name)?;
     if found.has_damaged_receipt {
         return Err(Error::failed(format!("the receipt of {name} is damaged"))
-            .hint(format!("`{}` mends it", hint::command("install").with([hint::switch("reinstall")]))));
+            .hint(format!("`{}` mends it", hint::Command::mend([]))));
     }
     let resolved = found
         .resolved()

@@ -1,6 +1,6 @@
 //! The files that a record names, and what is left of the record where only some of them can be had.
 
-use crate::{Artifact, Package, Source};
+use crate::{Artifact, Package, Source, hint};
 
 fn archives(sources: &[Source]) -> impl Iterator<Item = &Artifact> {
     sources.iter().filter_map(|source| if let Source::Archive(artifact) = source { Some(artifact) } else { None })
@@ -66,19 +66,20 @@ impl Package {
         }
         for old in earlier.releases {
             let title = format!("{} {}", self.name, old.build());
+            let request = format!("{}@{}", self.name, old.build());
             let Some(new) = self.releases.iter_mut().find(|new| new.fills_slot_of(&old)) else {
                 if !old.artifacts.is_empty() {
                     notes.extend(is_copy.then(|| {
-                        format!("{title} stays, though the source does not list it; `registry remove` takes it out")
+                        let remove = hint::Command::signing("registry remove", &[&request], []);
+                        format!("{title} stays, though the source does not list it; `{remove}` takes it out")
                     }));
                     self.releases.push(old);
                 }
                 continue;
             };
             if is_copy && new.yanked.is_none() && old.yanked.is_some() {
-                notes.push(format!(
-                    "{title} stays yanked, though the source offers it; `registry yank --undo` offers it"
-                ));
+                let undo = hint::Command::signing("registry yank", &[&request], [hint::switch("undo")]);
+                notes.push(format!("{title} stays yanked, though the source offers it; `{undo}` offers it"));
             }
             let yanked = new.yanked.take().or_else(|| old.yanked.clone());
             if !old.artifacts.is_empty()

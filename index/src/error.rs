@@ -101,9 +101,9 @@ impl<E: std::error::Error + 'static> From<E> for Error {
 /// For the faults of a disk that can strike any write.
 fn cure(error: &io::Error) -> Option<&'static str> {
     match error.kind() {
-        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Some(
-            "make room on that disk, then run the command again; `mlpkg cache clean` empties mlpkg's cache, and `cache prune` a part",
-        ),
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
+            Some("make room on that disk, then run the command again; `mlpkg cache clean` empties mlpkg's cache")
+        }
         io::ErrorKind::ReadOnlyFilesystem => Some("name a folder that you can write to, or mount that one writable"),
         _ => None,
     }

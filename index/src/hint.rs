@@ -16,8 +16,20 @@ static LANGUAGE: OnceLock<Language> = OnceLock::new();
 static RUNNING: OnceLock<Running> = OnceLock::new();
 
 /// The options that say where a command works. Any hint's command keeps those that it takes.
-const PLACES: [&str; 11] =
-    ["python", "create", "r-lib", "r", "rscript", "prefix", "project", "keys", "more-keys", "offline", "spec"];
+const PLACES: [&str; 12] = [
+    "python",
+    "create",
+    "r-lib",
+    "r",
+    "rscript",
+    "prefix",
+    "project",
+    "keys",
+    "more-keys",
+    "offline",
+    "spec",
+    "library-path",
+];
 const TARGET: [&str; 3] = ["host", "gpu", "driver"];
 
 /// With the options that each takes. Any other command goes through `mlpkg::run`.
@@ -152,15 +164,28 @@ impl Command {
         command
     }
 
-    /// As `related`, on the registry that the user's own command changes. Without its keys, there is only the name to give.
-    pub fn signing(name: &str, switches: &[&str]) -> String {
+    /// For a command whose arguments only the user knows.
+    pub fn help(name: &str) -> Self {
+        Self::new(name, [""; 0]).with([switch("help")])
+    }
+
+    /// As `related`, on the registry that the user's own command changes. Without its keys, there is only the help to offer.
+    pub fn signing(name: &str, words: &[&str], options: impl IntoIterator<Item = Argument>) -> Self {
         let has_keys = |running: &&Running| has(&running.options, "keys");
-        match RUNNING.get().filter(has_keys).and_then(|running| running.registry.as_ref()) {
-            Some(registry) => {
-                Self::related(name, [registry]).with(switches.iter().map(|name| switch(name))).to_string()
-            }
-            None => format!("{name}{}", text::join(switches.iter().map(|name| format!(" --{name}")), "")),
+        match RUNNING.get().filter(has_keys).and_then(|running| running.registry.as_deref()) {
+            Some(registry) => Self::related(name, [&[registry], words].concat()).with(options),
+            None => Self::help(name),
         }
+    }
+
+    /// Puts the root that is waiting in force.
+    pub fn finish_rotation() -> Self {
+        Self::signing("registry rotate", &[], [switch("finish")])
+    }
+
+    /// Mends each package of the user's environment whose receipt is damaged.
+    pub fn mend(place: impl IntoIterator<Item = Argument>) -> Self {
+        command("install").with([switch("reinstall")]).with(place)
     }
 
     /// The user's own command, for another request.
@@ -251,6 +276,19 @@ impl fmt::Display for Command {
 #[cfg(all(test, unix))]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_r_functions_take_the_options_that_hints_give_them() {
+        let source = include_str!("../../hooks/r/R/commands.R");
+        for (function, options) in R_FUNCTIONS {
+            let (_, rest) = source.split_once(&format!("{function} <- function(")).unwrap();
+            let (parameters, _) = rest.split_once(") {").unwrap();
+            for option in options {
+                let spelled = switch(option).spelled(Language::R);
+                assert!(parameters.contains(&format!(" {}", spelled.trim_end_matches("TRUE"))), "{function}: {option}");
+            }
+        }
+    }
 
     #[test]
     fn a_command_is_spelled_for_a_shell_and_for_r() {

@@ -149,7 +149,7 @@ fn read_tables<'a, H: FileHeader<Endian = Endianness>>(data: impl ReadRef<'a>, d
     };
     let strings_at = |index: usize| {
         let bytes = table(sections.get(index).ok_or_else(|| Error::failed("a string table is missing"))?)?;
-        Ok::<StringTable<'a>, Error>(StringTable::new(bytes))
+        Ok::<StringTable<'a>, Error>(StringTable::new(bytes, 0, bytes.len() as u64))
     };
     let names = strings_at(header.shstrndx(endian, data)? as usize)?;
     let named = |name: &[u8]| sections.iter().skip(1).find(|section| names.get(section.sh_name(endian)) == Ok(name));

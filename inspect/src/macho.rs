@@ -85,10 +85,10 @@ impl MachO {
                     self.install_name = Some(text(command.string(endian, own.dylib.name)?))
                 }
                 LoadCommandVariant::BuildVersion(build, ..) => {
-                    self.macos = self.macos.take().max(floor(build.minos.get(endian).0))
+                    self.macos = self.macos.take().max(floor(build.minos.get(endian)))
                 }
                 LoadCommandVariant::VersionMin(oldest) => {
-                    self.macos = self.macos.take().max(floor(oldest.version.get(endian).0))
+                    self.macos = self.macos.take().max(floor(oldest.version.get(endian)))
                 }
                 LoadCommandVariant::Segment64(segment, _) => {
                     let end =

@@ -1,7 +1,7 @@
 //! `registry check`: every signature and every hash.
 
 use jiff::{SignedDuration, Timestamp};
-use mlpkg_index::{Artifact, Context, Error, ErrorKind, Result};
+use mlpkg_index::{Artifact, Context, Error, ErrorKind, Result, hint};
 use mlpkg_system::{files, parallel};
 use serde::Serialize;
 use sigstore_tuf::TrustedMetadataSet;
@@ -31,7 +31,7 @@ pub fn own_root(location: &Location) -> Result<Vec<u8>> {
     let root = location.read(layout::ROOT, layout::MAX_ROOT_SIZE)?;
     root.ok_or_else(|| {
         Error::failed(format!("{location} is not a registry: it has no {}", layout::ROOT))
-            .hint("`registry init` makes one")
+            .hint(format!("`{}` tells how to make one", hint::Command::help("registry init")))
     })
 }
 
@@ -49,7 +49,8 @@ pub fn check(registry: &mut Registry, warn_until: Timestamp) -> Result<Checked> 
     let signed =
         |bytes: &[u8]| serde_json::from_slice::<serde_json::Value>(bytes).ok().map(|mut root| root["signed"].take());
     if location.read(layout::ROOT, layout::MAX_ROOT_SIZE)?.and_then(|bytes| signed(&bytes)) != signed(registry.root()) {
-        let detail = format!("its {} is not its newest root; `registry refresh` writes that again", layout::ROOT);
+        let refresh = hint::Command::help("registry refresh");
+        let detail = format!("its {} is not its newest root; refresh it, as `{refresh}` tells", layout::ROOT);
         faults.push(Fault { kind: "changed-root", detail });
     }
     if let Ok(store) = location.store() {
@@ -68,17 +69,23 @@ pub fn check(registry: &mut Registry, warn_until: Timestamp) -> Result<Checked> 
             format!("it says that it is a filtered copy, without {} of the files in its index", left_out.len())
         }),
     );
-    let cure = if root.expires == expires { "registry rotate" } else { "registry refresh" };
+    let cure = hint::Command::help(if root.expires == expires { "registry rotate" } else { "registry refresh" });
     let when = expires.strftime("%Y-%m-%d %H:%M UTC");
     if expires <= now {
-        faults.push(Fault { kind: "expired", detail: format!("it expired on {when}; `{cure}` signs it again") });
+        faults.push(Fault {
+            kind: "expired",
+            detail: format!("it expired on {when}; `{cure}` tells how to sign it again"),
+        });
     } else if expires <= warn_until {
-        warnings.push(format!("it expires on {when}; `{cure}` signs it again"));
+        warnings.push(format!("it expires on {when}; `{cure}` tells how to sign it again"));
     }
     // A root key that is kept offline takes longer to get at.
     if root.expires > expires && root.expires <= now + SignedDuration::from_hours(365 * 24) {
-        warnings
-            .push(format!("its root expires on {}; `registry rotate` renews it", root.expires.strftime("%Y-%m-%d")));
+        warnings.push(format!(
+            "its root expires on {}; `{}` tells how to renew it",
+            root.expires.strftime("%Y-%m-%d"),
+            hint::Command::help("registry rotate")
+        ));
     }
     let bytes = blobs.iter().fold(0, |sum: u64, blob| sum.saturating_add(blob.size));
     Ok(Checked { root, expires, packages: contents.packages.len(), blobs: blobs.len(), bytes, faults, warnings })

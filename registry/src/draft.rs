@@ -96,7 +96,10 @@ impl<'a> Draft<'a> {
             release.clone()
         });
         Some(named.collect::<Vec<_>>()).filter(|named| !named.is_empty()).ok_or_else(|| {
-            self.nothing_named(request).hint("only binaries are yanked; `registry remove` takes out the rest")
+            self.nothing_named(request).hint(format!(
+                "only binaries are yanked; `{}` tells how to take out the rest",
+                hint::Command::help("registry remove")
+            ))
         })
     }
 

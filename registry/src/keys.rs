@@ -149,8 +149,8 @@ impl Keyring {
         Err(Error::untrusted(format!("{folders} holds {found} of the {} keys that must sign {name}", role.threshold))
             .hint("pass the --keys folder that this registry was made with, and keys that lie apart with --more-keys")
             .hint(format!(
-                "if a key is lost, `{} --role {name}` replaces it",
-                hint::Command::signing("registry rotate", &[])
+                "if a key is lost, `{}` replaces it",
+                hint::Command::signing("registry rotate", &[], [hint::option("role", name)])
             )))
     }
 

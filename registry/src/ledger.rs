@@ -65,8 +65,10 @@ impl Keys {
     pub(crate) fn open(&self, location: &Location) -> Result<Registry> {
         if !location.is_registry()? {
             roots::require_no_index(location)?;
-            return Err(Error::failed(format!("{location} is not a registry"))
-                .hint("name a registry's folder or bucket; `registry init` makes one"));
+            return Err(Error::failed(format!("{location} is not a registry")).hint(format!(
+                "name a registry's folder or bucket; `{}` tells how to make one",
+                hint::Command::help("registry init")
+            )));
         }
         self.require_outside(location)?;
         let root = self.root()?;
@@ -74,7 +76,7 @@ impl Keys {
             return Err(Error::untrusted(format!("{location} has an older root than {}", self.folder.display())).hint(
                 format!(
                     "if these keys were rotated on another registry, `{}` has this one follow",
-                    hint::Command::signing("registry rotate", &["finish"])
+                    hint::Command::finish_rotation()
                 ),
             ));
         }

@@ -52,10 +52,8 @@ fn require_no_rotation(current: &Registry) -> Result<()> {
     if signed_for <= Some(current.trusted().root().version) {
         return Ok(());
     }
-    Err(Error::failed("a rotation of the registry's keys is under way, or was cut short").hint(format!(
-        "run the command again once it is done; `{}` completes it",
-        hint::Command::signing("registry rotate", &["finish"])
-    )))
+    Err(Error::failed("a rotation of the registry's keys is under way, or was cut short")
+        .hint(format!("run the command again once it is done; `{}` completes it", hint::Command::finish_rotation())))
 }
 
 impl Publisher {

@@ -157,7 +157,7 @@ pub fn rotate(location: &Location, keys: &Keys, rotation: &Rotation, expires: Ti
     if file.exists() {
         return Err(Error::failed(format!("another new root is waiting in {}", file.display())).hint(format!(
             "finish it with `{}`, which also takes --more-keys; or delete that file",
-            hint::Command::signing("registry rotate", &["finish"])
+            hint::Command::finish_rotation()
         )));
     }
     // A mistyped folder must not get a new key.
@@ -169,7 +169,7 @@ pub fn rotate(location: &Location, keys: &Keys, rotation: &Rotation, expires: Ti
             old.keys.keys().filter(|id| id.starts_with(&start.to_lowercase())).collect();
         let Some(id) = named.first().filter(|_| named.len() == 1) else {
             return Err(Error::usage(format!("`{start}` starts the ids of {} keys, and must name one", named.len()))
-                .hint("`registry check` lists them"));
+                .hint(format!("`{}` lists them", hint::Command::new("registry check", [location]))));
         };
         for role in roles.values_mut() {
             role.keys.retain(|listed| listed != *id);

@@ -133,6 +133,14 @@ pub fn if_present<T>(result: io::Result<T>) -> Result<Option<T>> {
     }
 }
 
+/// Opens a file of this user's to read it, and spares the disk a write of the time of access.
+pub fn open_own(path: &Path) -> io::Result<std::fs::File> {
+    let mut options = std::fs::File::options();
+    #[cfg(target_os = "linux")]
+    std::os::unix::fs::OpenOptionsExt::custom_flags(&mut options, rustix::fs::OFlags::NOATIME.bits().cast_signed());
+    options.read(true).open(path)
+}
+
 pub fn read_at_most(path: &Path, limit: u64) -> Result<Vec<u8>> {
     let file = fs::File::open(path)?;
     let mut bytes = Vec::with_capacity(usize::try_from(file.metadata()?.len().min(limit))? + 1);

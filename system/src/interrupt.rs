@@ -11,6 +11,9 @@ use mlpkg_index::{Error, ErrorKind, Result};
 /// How often a wait looks at the flag.
 pub const POLL: Duration = Duration::from_millis(20);
 
+/// Hashing is a fifth faster with this than with a quarter of it.
+const COPY_STEP: usize = 512 << 10;
+
 static RAISED: AtomicBool = AtomicBool::new(false);
 
 /// Returns whether it was raised before.
@@ -24,7 +27,7 @@ pub fn check() -> Result<()> {
 
 /// `io::copy` that stops on Ctrl-C, and tells `on_bytes` the size of each piece.
 pub fn copy(mut from: impl Read, mut to: impl Write, mut on_bytes: impl FnMut(u64)) -> Result<()> {
-    let mut buffer = vec![0; 128 << 10];
+    let mut buffer = vec![0; COPY_STEP];
     loop {
         check()?;
         match from.read(&mut buffer) {

@@ -20,6 +20,7 @@
 pub mod access;
 pub mod clients;
 pub mod copy;
+pub mod directory;
 pub mod driver_stub;
 pub mod elf_stub;
 pub mod files;

@@ -1,12 +1,17 @@
 //! Puts a cached file into an environment. By default no two environments share an inode, so neither changes the other.
 
-use std::{path::Path, str::FromStr};
+use std::{
+    fs::Metadata,
+    path::Path,
+    str::FromStr,
+    sync::atomic::{AtomicBool, Ordering},
+};
 
 use fs_err as fs;
 use mlpkg_index::{Error, Result};
 use serde::Deserialize;
 
-/// Smaller files are never linked: they may be edited, and sharing them saves little.
+/// A smaller file may be edited, so two environments never share one.
 pub const LARGE_SIZE: u64 = 1 << 20;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
@@ -52,12 +57,12 @@ pub enum Placed {
 pub struct Linker {
     mode: LinkMode,
     /// A reflink that fails costs as much as a small copy, so it is not tried again.
-    has_reflinks: bool,
+    has_reflinks: AtomicBool,
 }
 
 impl Linker {
     pub fn new(mode: LinkMode) -> Self {
-        Self { mode, has_reflinks: mode != LinkMode::Copy }
+        Self { mode, has_reflinks: AtomicBool::new(mode != LinkMode::Copy) }
     }
 
     pub fn mode(&self) -> LinkMode {
@@ -65,34 +70,56 @@ impl Linker {
     }
 
     /// `may_link` is for a file that is read-only, and that nobody edits.
-    pub fn place(&mut self, from: &Path, to: &Path, may_link: bool) -> Result<Placed> {
+    pub fn place(&self, from: &Path, to: &Path, may_link: bool) -> Result<Placed> {
         if may_link && self.mode == LinkMode::Hardlink && std::fs::hard_link(from, to).is_ok() {
             return Ok(Placed::Linked);
         }
-        self.has_reflinks = self.has_reflinks && reflink_copy::reflink(from, to).is_ok();
-        if self.has_reflinks {
+        if self.reflink(from, to) {
             return Ok(Placed::Apart);
         }
-        if may_link && self.mode == LinkMode::Auto && names_of(from) == Some(1) && std::fs::hard_link(from, to).is_ok()
+        if may_link && self.mode == LinkMode::Auto && names_of(from) == Some(1) && self.link_alone(from, to)?.is_some()
         {
-            // Another install may have linked it in the same moment.
-            if names_of(to) == Some(2) {
-                return Ok(Placed::Linked);
-            }
-            fs::remove_file(to)?;
+            return Ok(Placed::Linked);
         }
         fs::copy(from, to)?;
         Ok(Placed::Apart)
     }
+
+    pub fn reflink(&self, from: &Path, to: &Path) -> bool {
+        if !self.has_reflinks.load(Ordering::Relaxed) {
+            return false;
+        }
+        let is_done = reflink_copy::reflink(from, to).is_ok();
+        self.has_reflinks.fetch_and(is_done, Ordering::Relaxed);
+        is_done
+    }
+
+    /// Makes `to` the second name of `from`, and never a third. Returns the file's metadata if it did.
+    pub fn link_alone(&self, from: &Path, to: &Path) -> Result<Option<Metadata>> {
+        if self.mode == LinkMode::Copy || std::fs::hard_link(from, to).is_err() {
+            return Ok(None);
+        }
+        // Another install may have linked it in the same moment.
+        let metadata = fs::symlink_metadata(to)?;
+        if names(&metadata) == Some(2) {
+            return Ok(Some(metadata));
+        }
+        fs::remove_file(to)?;
+        Ok(None)
+    }
 }
 
 /// How many hard links a file has, where the system tells.
-pub fn names_of(path: &Path) -> Option<u64> {
+pub fn names(metadata: &Metadata) -> Option<u64> {
     #[cfg(unix)]
-    return path.metadata().ok().map(|found| std::os::unix::fs::MetadataExt::nlink(&found));
+    return Some(std::os::unix::fs::MetadataExt::nlink(metadata));
     #[cfg(not(unix))]
     {
-        let _ = path;
+        let _ = metadata;
         None
     }
+}
+
+pub fn names_of(path: &Path) -> Option<u64> {
+    names(&path.metadata().ok()?)
 }

@@ -26,10 +26,11 @@ fn a_pair_is_rebuilt_or_refused_and_never_mismatched() {
     let ran = project.ok("install demo --python env --create");
     assert!(!ran.says("Installed base 1+cpu").stderr.contains("warning"), "{}", ran.stderr);
     assert_eq!(pair(), "1+cpu 1+cpu");
-    lab.untouched(&mut project.mlpkg("install base+debug --python env"), 3).says("mlpkg install base@1+cpu-debug demo");
+    let refusal = lab.untouched(&mut project.mlpkg("install base+debug --python env"), 3);
     lab.untouched(&mut project.mlpkg("install base+debug --python env --no-deps"), 3).says("compiled against base");
     lab.untouched(&mut project.mlpkg("install demo base+debug --python env --build never"), 3);
-    project.ok("install demo base+debug --python env");
+    lab.paste(&refusal, "mlpkg install base+debug --python new-env");
+    project.ok(&refusal.offers("mlpkg install base@1+cpu-debug demo")["mlpkg ".len()..]);
     assert_eq!((pair().as_str(), project.runs()), ("1+cpu.debug 1+cpu.debug", 2));
 
     // pip knows nothing of the tie, and `verify` finds what it did.

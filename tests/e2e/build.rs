@@ -216,7 +216,9 @@ fn a_package_without_a_binding_is_tried_where_it_was_not_built() {
     let written = project.ok("build demo --spec spec --json").json();
     assert_eq!(project.runs(), 1, "a mended smoke test compiles nothing again");
     project.lab.publish(written["file"].as_str().unwrap());
-    project.mlpkg("install demo --python env --create").exits(3).says("no Python binding");
+    let refusal = project.mlpkg("install demo --python env --create").exits(3);
+    project.lab.paste(refusal.says("no Python binding"), "mlpkg info");
+    project.lab.paste(&project.mlpkg("install demo --prefix sdk").exits(3), "mlpkg info");
 
     project.forget();
     let archive = fs::File::open(project.lab.path(written["file"].as_str().unwrap())).unwrap();

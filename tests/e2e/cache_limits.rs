@@ -18,7 +18,7 @@ fn lab() -> Lab {
     lab.venv(false);
     lab.ok("install old new --python env --no-deps");
     lab.command("find")
-        .args(["home/cache", "-name", "*.json", "-exec", "touch", "-d", "40 days ago", "{}", "+"])
+        .args(["home/cache", "-regex", r".*\.json\|.*/trees/.*", "-exec", "touch", "-d", "40 days ago", "{}", "+"])
         .exits(0);
     lab.ok("install new --python env --no-deps --reinstall");
     lab

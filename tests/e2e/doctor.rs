@@ -240,8 +240,8 @@ fn what_pip_left_broken_is_repaired() {
     lab.pip("install demo");
     let found = faults(&lab, "--python env");
     assert_eq!(found.iter().map(|fault| &fault["kind"]).collect::<Vec<_>>(), ["shared-folder", "past-cap"]);
-    lab.untouched(&mut lab.mlpkg("doctor env"), 1).says("--fix repairs 2");
-    lab.ok("doctor env --fix")
+    let ran = lab.untouched(&mut lab.mlpkg("doctor env"), 1);
+    lab.paste(ran.says("repairs 2"), "mlpkg doctor")
         .says("mlpkg install demo@1 --python env --reinstall")
         .says("- demo-gpu 1")
         .says("No faults");

@@ -5,31 +5,18 @@ use std::{fs, path::Path};
 use regex::Regex;
 
 use crate::support::{
-    Exits, Lab, Ran, repository,
+    Exits, Lab,
+    project::Project,
+    repository,
     wheel::{Wheel, publish_core_and_vision},
 };
-
-/// Between backticks, or from a colon to the end of the line.
-fn offered(ran: &Ran) -> Vec<String> {
-    let command = Regex::new(r"(?m)`(mlpkg [^`]+)`|: (mlpkg [a-z].*)$").unwrap();
-    let said = format!("{}{}", ran.stdout, ran.stderr);
-    command.captures_iter(&said).map(|found| found.extract::<1>().1[0].to_owned()).collect()
-}
-
-#[track_caller]
-fn shell(lab: &Lab, line: &str, code: i32) -> Ran {
-    let script = format!("mlpkg() {{ \"$0\" \"$@\"; }}; {line}");
-    lab.command("sh").args(["-c", &script, env!("CARGO_BIN_EXE_mlpkg")]).exits(code)
-}
 
 /// Runs `line`, and then the one command that it offers which starts so.
 #[track_caller]
 fn follow(lab: &Lab, line: &str, code: i32, start: &str) -> String {
-    let ran = shell(lab, line, code);
-    let found = offered(&ran).into_iter().find(|command| command.starts_with(start));
-    let command = found.unwrap_or_else(|| panic!("no `{start}` in:\n{}{}", ran.stdout, ran.stderr));
-    shell(lab, &command, 0);
-    command
+    let ran = lab.shell(line).exits(code);
+    lab.paste(&ran, start);
+    ran.offers(start)
 }
 
 fn lab() -> Lab {
@@ -50,6 +37,9 @@ fn a_refused_install_offers_one_with_the_same_options() {
     let wheel = Wheel::new("plain", "1").save(&lab, "wheels");
     follow(&lab, &format!("mlpkg resolve {wheel} --python 'my env'"), 2, "mlpkg install");
     follow(&lab, &format!("mlpkg doctor {wheel}"), 2, "mlpkg inspect");
+    follow(&lab, "mlpkg resolve core+cuda --gpu sm90 --driver 340", 3, "mlpkg host");
+    follow(&lab, "mlpkg install core@7 --python 'my env' --no-deps", 3, "mlpkg info");
+    follow(&lab, "mlpkg cache prune --shared 'site cache'", 2, "mlpkg cache share");
 }
 
 #[test]
@@ -62,6 +52,12 @@ fn a_fault_of_an_environment_offers_its_repair() {
     lab.ok("verify --python env");
     lab.write(lab.site().join("core-2+cpu.dist-info/mlpkg.json"), "damaged");
     follow(&lab, "mlpkg paths core --python env", 1, "mlpkg install");
+    for (line, code) in [("mlpkg list --python env", 0), ("mlpkg verify --python env", 1)] {
+        lab.write(lab.site().join("core-2+cpu.dist-info/mlpkg.json"), "damaged");
+        follow(&lab, line, code, "mlpkg install");
+    }
+    lab.write(lab.site().join("core-2+cpu.dist-info/RECORD"), "");
+    follow(&lab, "mlpkg uninstall core --python env", 3, "mlpkg install");
     lab.ok("verify --python env");
 }
 
@@ -71,13 +67,15 @@ fn a_project_elsewhere_keeps_its_directory() {
     let sync = "mlpkg sync --project 'my app' --python env --create";
     lab.write("my app/pyproject.toml", "[project]\nname = 'app'\ndependencies = ['core']\n");
     assert_eq!(follow(&lab, sync, 2, "mlpkg lock"), "mlpkg lock --project 'my app'");
-    shell(&lab, sync, 0);
+    lab.shell(sync).exits(0);
     lab.write("my app/pyproject.toml", lab.read("my app/pyproject.toml") + "[dependency-groups]\nlint = ['vision']\n");
     follow(&lab, "mlpkg lock --project 'my app' --check", 1, "mlpkg lock");
+    lab.write("my app/pyproject.toml", lab.read("my app/pyproject.toml").replace("['core']", "['core>=1']"));
+    follow(&lab, sync, 1, "mlpkg lock");
     follow(&lab, "mlpkg remove vision --project 'my app' --python env", 2, "mlpkg remove");
     lab.write("my app/mlpkg.lock", "<<<<<<< ours");
     follow(&lab, "mlpkg lock --project 'my app'", 1, "mlpkg lock");
-    shell(&lab, sync, 0);
+    lab.shell(sync).exits(0);
 }
 
 #[test]
@@ -89,12 +87,28 @@ fn a_registrys_next_step_keeps_it_and_its_keys() {
     follow(&lab, "mlpkg registry remove reg vision --keys keys", 0, "mlpkg registry gc");
     follow(&lab, "mlpkg mirror usb core --keys usb-keys", 0, "mlpkg registry refresh");
     follow(&lab, "mlpkg mirror usb core --keys usb-keys", 0, "mlpkg registry add");
+    follow(&lab, "mlpkg registry revoke reg nonsense --keys keys", 2, "mlpkg registry check");
+    follow(&lab, "mlpkg mirror copy absent --registry lab", 3, "mlpkg registry list");
+    follow(&lab, "mlpkg registry add lab 'new reg' --root 'new reg/root.json'", 4, "mlpkg registry remove");
+}
+
+#[test]
+fn a_source_offers_its_build_and_its_place() {
+    let project = Project::new();
+    let lab = &project.lab;
+    project.spec("[[native]]\nlibrary = ['demo']");
+    project.edit_spec("[python]\nimports = [\"demo\"]", "");
+    lab.publish("spec");
+    follow(lab, "mlpkg mirror usb demo --for prefix --keys usb-keys", 3, "mlpkg build");
+    follow(lab, "mlpkg install demo --python env --create", 3, "mlpkg install demo --prefix");
 }
 
 /// Those that the code spells out, whichever fault would show them.
 #[test]
 fn no_fixed_command_in_a_message_lacks_an_argument_or_has_a_placeholder() {
     let command = Regex::new(r"`mlpkg ([^`{]+)`").unwrap();
+    let help = Regex::new(r#"Command::help\(.*"#).unwrap();
+    let name = Regex::new(r#""([a-z ]+)"[ )]"#).unwrap();
     let placeholder = Regex::new(r"\b[A-Z]{3,}\b|…").unwrap();
     let is_source = |path: &Path| path.extension().is_some_and(|kind| kind == "rs");
     let crates = ["index", "inspect", "system", "registry", "sources", "environment", "builder", "client", "cli"];
@@ -104,6 +118,9 @@ fn no_fixed_command_in_a_message_lacks_an_argument_or_has_a_placeholder() {
     let mut count = 0;
     for entry in entries.map(Result::unwrap).filter(|entry| is_source(entry.path())) {
         let text = fs::read_to_string(entry.path()).unwrap();
+        for found in help.find_iter(&text).flat_map(|call| name.captures_iter(call.as_str())) {
+            lab.ok(&format!("{} --help", &found[1])).says(&format!("Usage: mlpkg {}", &found[1]));
+        }
         let lines = text.lines().filter(|line| !line.trim_start().starts_with("//") && !line.contains("Written by"));
         for found in lines.flat_map(|line| command.captures_iter(line)) {
             let said = lab.mlpkg(&found[1]).env("MLPKG_LOG", "mlpkg=none-such").output().unwrap().stderr;

@@ -320,8 +320,9 @@ fn the_doctor_repairs_by_a_solve() {
     let lab = lab();
     lab.unpack(for_gpus(&lab, "tool", "2", &[75, 80]));
     index(&lab, [for_gpus(&lab, "tool", "1", &[60, 70]), for_gpus(&lab, "tool", "2", &[75, 80])]);
-    lab.untouched(&mut lab.mlpkg("doctor env"), 1).says("--fix repairs 1");
-    lab.ok("doctor env --fix").says("No faults");
+    lab.untouched(&mut lab.mlpkg("doctor env"), 1).says("--fix` repairs 1");
+    let repaired = lab.ok("doctor env --fix");
+    lab.paste(repaired.says("No faults"), "mlpkg install");
     assert_eq!(lab.installed(), ["tool-1"]);
 }
 
@@ -337,7 +338,8 @@ fn the_doctor_moves_a_package_no_further_than_it_must_and_takes_its_users_along(
     index(&lab, [tool("1", &[60, 70]), tool("2", &[75, 80]), tool("3", &[60, 90])]);
     index(&lab, [app("1"), app("2"), app("3"), loose("1"), loose("2")]);
     lab.ok("doctor env --fix")
-        .says("The repair is: mlpkg install 'tool<=2' app --python env --reinstall\n- app 2\n- tool 2\n+ app 1");
+        .says("The repair is: mlpkg install 'tool<=2' app --python env --reinstall\nWould install 2")
+        .says("- app 2\n- tool 2\n+ app 1");
     assert_eq!(lab.installed(), ["app-1", "loose-1", "tool-1"]);
     lab.untouched(&mut lab.mlpkg("doctor env --gpu sm50 --fix"), 3).says("no install repairs this environment");
 }

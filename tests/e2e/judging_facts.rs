@@ -16,10 +16,12 @@ fn a_lock_carries_the_facts_by_which_a_sync_picks_its_entry() {
     for (gpu, target) in [("sm70", "old"), ("sm86", "new")] {
         assert_eq!(lab.ok(&format!("sync --python env --gpu {gpu} --dry-run --json")).json()["target"], target);
     }
-    lab.mlpkg("sync --python env --gpu sm120").exits(3).says("new: tool 2: no kernels for sm_120");
+    let refusal = lab.mlpkg("sync --python env --gpu sm120").exits(3);
+    lab.paste(refusal.says("new: tool 2: no kernels for sm_120"), "mlpkg host");
     lab.ok("lock --check");
     lab.write("mlpkg.lock", lab.read("mlpkg.lock").replace(r#""80","90""#, r#""80","120""#));
-    lab.mlpkg("sync --python env --gpu sm120").exits(4).says("the facts of tool for new were changed");
+    let refusal = lab.mlpkg("sync --python env --gpu sm120").exits(4);
+    lab.paste(refusal.says("the facts of tool for new were changed"), "mlpkg lock");
 }
 
 #[test]

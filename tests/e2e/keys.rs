@@ -89,11 +89,11 @@ fn the_root_key_can_stay_offline_and_replaces_lost_keys() {
         .exits(1)
         .says("not in force yet")
         .says("New key: keys/targets-");
-    lab.mlpkg("registry rotate reg --keys keys").exits(1).says("is waiting");
+    let refusal = lab.mlpkg("registry rotate reg --keys keys").exits(1);
     lab.mlpkg("registry sign keys/next-root.json --keys keys").exits(4).says("no root key");
     assert_eq!(root_version(&lab), 1);
     lab.ok("registry sign keys/next-root.json --keys safe");
-    lab.ok("registry rotate reg --keys keys --finish").says("It is in force");
+    lab.paste(refusal.says("is waiting"), "mlpkg registry rotate").says("It is in force");
     assert_eq!(root_version(&lab), 2);
     lab.publish(&Wheel::new("demo", "1.1").save(&lab, "."));
     lab.ok("resolve demo").says("demo 1.1");
@@ -123,8 +123,7 @@ fn a_second_registry_of_the_same_keys_stays_apart_and_follows_their_rotations() 
     lab.mlpkg("mirror usb --registry lab").exits(1).says("another registry");
     lab.ok("registry rotate reg --keys keys --role targets");
     lab.ok("registry rotate reg --keys keys --role root,timestamp");
-    lab.mlpkg("registry refresh usb --keys keys").exits(4).says("mlpkg registry rotate usb --keys keys --finish");
-    lab.ok("registry rotate usb --keys keys --finish");
+    lab.paste(&lab.mlpkg("registry refresh usb --keys keys").exits(4), "mlpkg registry rotate");
     lab.mlpkg("registry rotate usb --keys keys --finish").exits(1).says("no new root is waiting");
     lab.ok("registry refresh usb --keys keys");
     lab.ok("registry check usb").says("Root 3").says("No faults in 1 package");

@@ -29,6 +29,7 @@ mod judging;
 mod judging_facts;
 mod judging_loads;
 mod keys;
+mod lending;
 mod limits;
 mod lock;
 mod mirror;

@@ -133,9 +133,10 @@ fn signing_anew_changes_no_release_and_says_where_it_departs_from_its_source() {
     lab.ok("registry init own --keys own-keys");
     let wheels = [Wheel::new("demo", "1.0"), Wheel::new("demo", "0.9")].map(|wheel| wheel.save(&lab, "."));
     lab.ok(&format!("registry publish own {} --keys own-keys", wheels.join(" ")));
-    lab.ok("mirror own --registry lab --keys own-keys")
-        .says("1.0+cpu stays as it was published")
-        .says("0.9+cpu stays, though");
+    let ran = lab.ok("mirror own --registry lab --keys own-keys");
+    lab.paste(ran.says("1.0+cpu stays as it was published").says("0.9+cpu stays, though"), "mlpkg registry remove");
+    lab.ok("registry yank own demo@1.0 --keys own-keys");
+    lab.paste(&lab.ok("mirror own --registry lab --keys own-keys"), "mlpkg registry yank");
     switch_to(&lab, "own", "own/root.json");
     lab.ok(INSTALL);
     assert!(!lab.site().join("demo/data").exists());

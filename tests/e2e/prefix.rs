@@ -126,7 +126,9 @@ fn one_failed_target_leaves_all_as_they_were() {
     };
     assert_eq!([state(0), state(1)], [("python".into(), true.into()), ("prefix".into(), false.into())]);
     assert_eq!(project.ok("install demo --python env --prefix sdk --offline --json").json()["changed"], false);
-    project.ok("paths demo --python env").says("demo/libdemo.so").says("has no headers here");
+    let ran = project.ok("paths demo --python env");
+    project.lab.paste(ran.says("demo/libdemo.so").says("has no headers here"), "mlpkg install");
+    project.lab.paste(&project.mlpkg("uninstall absent --prefix sdk").exits(1), "mlpkg list");
     project.mlpkg("paths demo --python env --prefix sdk").exits(2);
 }
 

@@ -131,6 +131,9 @@ fn messages_say_what_led_there() {
     for (name, requests, code) in rows {
         let ran = lab.untouched(&mut lab.mlpkg(&format!("install {requests} --python env --dry-run")), code);
         assert_snapshot!(name, shown(&lab, &ran));
+        if ran.stderr.contains("shows how each build fares") {
+            lab.paste(&ran, "mlpkg resolve");
+        }
     }
 }
 

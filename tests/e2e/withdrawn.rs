@@ -41,10 +41,8 @@ fn a_yank_is_heard_of_with_its_reason() {
         );
     }
     assert_eq!(lab.ok("list --python work/env --json").json()["packages"][0]["withdrawn"]["reason"], "wrong-sums");
-    lab.ok("lock --project work").says("mlpkg lock --project work --upgrade-package demo");
-    assert!(!lab.ok("lock --project work --upgrade-package demo").says("demo 1+cpu").stderr.contains("yanked"));
-    lab.ok("list --python work/env").says("mlpkg install demo --upgrade --python");
-    lab.ok("install demo --upgrade --python work/env").says("Installed demo 1");
+    assert!(!lab.paste(&lab.ok("lock --project work"), "mlpkg lock").says("demo 1+cpu").stderr.contains("yanked"));
+    lab.paste(&lab.ok("list --python work/env"), "mlpkg install").says("Installed demo 1");
 }
 
 #[test]

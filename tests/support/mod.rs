@@ -6,6 +6,7 @@ pub(crate) mod daemon;
 pub(crate) mod fatbin;
 pub(crate) mod foreign;
 pub(crate) mod page;
+mod pasting;
 pub(crate) mod programs;
 pub(crate) mod project;
 pub(crate) mod server;

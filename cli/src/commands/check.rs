@@ -6,7 +6,7 @@ use mlpkg_client::{
     audit,
     check::{self, CheckedHost, Options},
 };
-use mlpkg_index::{Error, Result, text};
+use mlpkg_index::{Error, Result, hint, text};
 use mlpkg_sources::Sources;
 
 use super::{install::advise, machine_for};
@@ -38,8 +38,10 @@ pub(super) fn check(args: CheckArgs, terminal: &Terminal) -> Result<()> {
     if failing.is_empty() {
         return Ok(());
     }
-    Err(Error::failed(format!("{} will not run on {}", checked.file.display(), text::list(failing)))
-        .hint("change its pins; or have `mlpkg lock` choose a set for each host"))
+    Err(Error::failed(format!("{} will not run on {}", checked.file.display(), text::list(failing))).hint(format!(
+        "change its pins; or have mlpkg choose a set for each host, as `{}` tells",
+        hint::Command::help("lock")
+    )))
 }
 
 pub(super) fn audit(paths: &[PathBuf], terminal: &Terminal) -> Result<()> {

@@ -9,6 +9,8 @@ use super::{install::describe_outcome, machine_for};
 use crate::{args::DoctorArgs, terminal::Terminal};
 
 pub(super) fn run(args: DoctorArgs, terminal: &Terminal) -> Result<()> {
+    // A repair is solved for its preview, and again to be made.
+    terminal.say_each_once();
     let sources = Sources::new(terminal, args.network.offline)?;
     let machine = machine_for(&args.host, terminal)?;
     let options = Options {
@@ -50,8 +52,10 @@ pub(super) fn run(args: DoctorArgs, terminal: &Terminal) -> Result<()> {
         (_, 0) if args.fix => Err(error.hint("no install can repair what is left")),
         (_, 0) => Err(error),
         _ => {
+            let fix = hint::Command::related("doctor", options.path.iter().map(|path| path.display()));
+            let fix = fix.with([hint::switch("fix")]);
             Err(error
-                .hint(format!("--fix repairs {repairable} of them, by installing {}", text::list(report.repairs()))))
+                .hint(format!("`{fix}` repairs {repairable} of them, by installing {}", text::list(report.repairs()))))
         }
     }
 }

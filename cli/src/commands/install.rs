@@ -4,7 +4,7 @@ use mlpkg_client::{
     install::{self, Options, Outcome},
     resolve::{self, OrdinaryResolution, Resolved},
 };
-use mlpkg_environment::LoadCheck;
+use mlpkg_environment::{Change, LoadCheck};
 use mlpkg_index::{
     Accelerator, Error, RBinding, Result,
     cuda::Runs,
@@ -19,6 +19,10 @@ use crate::{
     args::{InstallArgs, ResolveArgs},
     terminal::Terminal,
 };
+
+/// These keep the report of an install on one screen.
+const MAX_CHANGE_LINES: usize = 12;
+const MAX_CHANGES: usize = 64;
 
 pub(super) fn install(args: InstallArgs, terminal: &Terminal) -> Result<()> {
     if args.building.from.is_some() && BuildPolicy::from(args.build) == BuildPolicy::Never {
@@ -177,8 +181,27 @@ fn describe_closure(choice: &Choice) -> Option<String> {
     (!closure.is_empty()).then(|| format!("  brings {}", text::list(parts)))
 }
 
+/// A line for each of a few, and one for all of many.
+fn describe_changes<'a>(sign: char, changes: impl Iterator<Item = &'a Change>) -> Vec<String> {
+    let titles =
+        Vec::from_iter(changes.map(|change| format!("{} {}", change.name, change.version).trim_end().to_owned()));
+    if titles.len() <= MAX_CHANGE_LINES {
+        return titles.iter().map(|title| format!("{sign} {title}")).collect();
+    }
+    let mut line = format!("{sign} {}", text::list(titles.iter().take(MAX_CHANGES)));
+    if titles.len() > MAX_CHANGES {
+        line += &format!(" and {} more, which --json lists", titles.len() - MAX_CHANGES);
+    }
+    vec![line]
+}
+
 pub(super) fn describe_outcome(outcome: &Outcome) -> Vec<String> {
     let mut lines = Vec::new();
+    if !outcome.dependencies.is_empty() && outcome.packages.iter().all(|package| package.already_installed) {
+        let verb = if outcome.dry_run { "Would install" } else { "Installed" };
+        let count = text::count(outcome.dependencies.len(), "package");
+        lines.push(format!("{verb} {count} into {}", outcome.environment.display()));
+    }
     for (position, package) in outcome.packages.iter().enumerate() {
         let environment = package.environment.display();
         let name = format!("{} {}", package.choice.name, package.choice.build());
@@ -189,7 +212,7 @@ pub(super) fn describe_outcome(outcome: &Outcome) -> Vec<String> {
         });
         if outcome.packages[..position].iter().all(|earlier| earlier.choice.name != package.choice.name) {
             lines.extend(describe_choice(&package.choice));
-            lines.extend(describe_closure(&package.choice).filter(|_| !outcome.no_deps));
+            lines.extend(describe_closure(&package.choice).filter(|_| !outcome.no_deps && !package.already_installed));
         }
         lines.extend(describe_binding(&package.choice).filter(|_| !package.already_installed));
         lines.extend(package.use_gpu.iter().map(|line| format!("  to use the GPU: {line}")));
@@ -208,9 +231,9 @@ pub(super) fn describe_outcome(outcome: &Outcome) -> Vec<String> {
     }
     let brought =
         Vec::from_iter(outcome.packages.iter().flat_map(|one| one.choice.closure()).map(|part| part.name.as_str()));
-    lines.extend(outcome.removed.iter().map(|change| format!("- {} {}", change.name, change.version)));
+    lines.extend(describe_changes('-', outcome.removed.iter()));
     let others = outcome.dependencies.iter().filter(|change| !brought.contains(&change.name.as_str()));
-    lines.extend(others.map(|change| format!("+ {} {}", change.name, change.version).trim_end().to_owned()));
+    lines.extend(describe_changes('+', others));
     if !outcome.load_checked.is_empty() {
         lines.push(format!("load check: passed for {}", text::list(&outcome.load_checked)));
     }

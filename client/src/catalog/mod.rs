@@ -16,7 +16,7 @@ use jiff::Timestamp;
 use measure::Measurer;
 use mlpkg_builder::spec::{self, DistributionSpec, Spec};
 use mlpkg_index::{
-    Context, Error, KnownDistribution, LibraryRule, Name, Package, Release, Result, Source, Upstream, Version,
+    Context, Error, KnownDistribution, LibraryRule, Name, Package, Release, Result, Source, Upstream, Version, hint,
 };
 use mlpkg_registry::{Described, Keys, Location, Publisher};
 use mlpkg_sources::{Requirements, Sources, download::Downloader, indexes, uv::Uv};
@@ -231,7 +231,7 @@ fn keep_header_source(package: &mut Package, known: &Package, version: &Version)
 
 fn not_followed(name: &Name) -> Error {
     Error::usage(format!("the spec of {name} has no [upstream] table, so it names each of its files itself"))
-        .hint("`registry publish` takes any wheel")
+        .hint(format!("a registry takes any wheel; `{}` tells how", hint::Command::help("registry publish")))
 }
 
 /// Measures one more version, and lists it in the spec and the record.

@@ -16,7 +16,7 @@ mod verdict;
 
 use std::path::{Path, PathBuf};
 
-use mlpkg_index::{Context, Dotted, Error, Host, Result, text};
+use mlpkg_index::{Context, Dotted, Error, Host, Result, hint, text};
 use mlpkg_sources::{Requirements, Sources};
 use mlpkg_system::{files, host::Machine, python::Interpreter};
 use serde::Serialize;
@@ -72,8 +72,10 @@ impl Input {
     fn read(file: &Path) -> Result<Self> {
         let name = files::file_name(file).to_lowercase();
         if ["mlpkg.lock", "mlpkg.toml", "pyproject.toml"].contains(&name.as_str()) {
-            return Err(Error::usage("`check` takes a requirements file, a uv.lock or a pylock.toml")
-                .hint("`mlpkg lock` judges a project as it locks it, and `mlpkg lock --check` writes nothing"));
+            return Err(Error::usage("`check` takes a requirements file, a uv.lock or a pylock.toml").hint(format!(
+                "a project is judged as it is locked; `{}` tells how to do that and write nothing",
+                hint::Command::help("lock")
+            )));
         }
         if name.ends_with(".toml") || name.ends_with(".lock") {
             let text = document::reading(file, || text::decode(&files::read_at_most(file, MAX_LOCK_SIZE)?))?;

@@ -1,5 +1,6 @@
 //! Checks the cached files that the same install used last time, while the solve waits for the indexes.
 
+use mlpkg_environment::python::bytecode::Bytecode;
 use mlpkg_index::{Result, Sha256};
 use mlpkg_sources::{Sources, cache::Area};
 use mlpkg_system::parallel;
@@ -17,7 +18,12 @@ pub(super) fn solve(
     let wanted = (&problem.wanted.requests, &problem.wanted.requirements.named);
     let key = Sha256::of(format!("archives {wanted:?} {} {:?}", problem.host, Vec::from_iter(installed)));
     let guessed: Vec<Sha256> = cache.recall(Area::Dependencies, key).unwrap_or_default();
-    let (solved, _) = parallel::both(solve, || cache.trees(guessed.iter().copied()));
+    let python = problem.python;
+    let (solved, ()) = parallel::both(solve, || {
+        parallel::give_way();
+        let bytecode = python.iter().flat_map(|python| guessed.iter().map(|archive| Bytecode::key(python, *archive)));
+        cache.trees(guessed.iter().copied().chain(bytecode));
+    });
     if let Ok(Solved::Found(solution)) = &solved {
         let archives = archives_of(solution);
         if archives != guessed {

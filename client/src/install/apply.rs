@@ -1,14 +1,10 @@
 //! Carries a plan out: fetch, stage, load check, commit.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use mlpkg_environment::{
     Transaction,
-    python::{
-        Distribution, Site,
-        bytecode::Bytecode,
-        check::{self, Checker},
-    },
+    python::{Distribution, Site, bytecode::Bytecode, check::Checker, shadows},
 };
 use mlpkg_index::{Accelerator, Error, Host, Name, Result, text};
 use mlpkg_sources::{Requirements, requirements::DirectSource, uv::Uv};
@@ -60,42 +56,16 @@ impl Installer<'_> {
     ) -> Result<Outcome> {
         let interpreter = site.interpreter;
         let mut outcome = self.preview(site, plan, listed)?;
-        let must_unlink = self.options.reinstall && !self.sources.cache()?.shares_files();
-        let linked = if must_unlink { site.linked_files(&plan.leaving)? } else { Vec::new() };
-        outcome.changed |= !linked.is_empty();
+        outcome.changed |= !self.shared_files(site, plan)?.is_empty();
         let mut is_new = true;
         if outcome.changed {
-            let uv = Uv::new(self.sources, interpreter, listed)?;
             let modules = modules(plan);
-            let fetched;
-            (fetched, is_new) = parallel::both(
-                || fetching::fetch(&uv, site, plan, host, listed, self.options.no_deps),
-                || modules.is_empty() || check::origins(interpreter, &modules).is_ok_and(|found| found.is_empty()),
+            let prepared;
+            (prepared, is_new) = parallel::both(
+                || self.prepare(site, plan, host, listed, transaction, &mut outcome),
+                || modules.is_empty() || shadows::origins(interpreter, &modules).is_ok_and(|found| found.is_empty()),
             );
-            let mut fetched = fetched?;
-            outcome.warnings.append(&mut fetched.warnings);
-            outcome.warnings.extend(amend::all(self.sources, site, plan, host, &mut fetched)?);
-            for change in &mut outcome.dependencies {
-                if let Some((_, version)) = fetched.built.get(&change.name.parse()?) {
-                    change.version.clone_from(version);
-                }
-            }
-            tracing::debug!("fetched and checked the files");
-            let Staged { wheels, files_of_steps } = self.stage(site, plan, host, listed, &fetched, transaction)?;
-            let bytecode = Bytecode { interpreter, cache: self.sources.cache()?, wheels: &wheels };
-            bytecode.restore(transaction)?;
-            tracing::debug!("staged {}", text::count(transaction.added().len(), "file"));
-            staging::unlink(self.sources.reporter, interpreter, &linked, transaction)?;
-            if !self.options.no_deps {
-                let candidates = load_check::candidates(self.sources.cache()?, site, plan, &fetched, host)?;
-                if !plan.steps.is_empty() || !candidates.is_empty() {
-                    let preview = transaction.preview(interpreter.folders()?[0])?;
-                    let checker = self.checker(&bytecode, transaction, &preview, plan, &candidates, host)?;
-                    let reporter = self.sources.reporter;
-                    load_check::run(reporter, &checker, plan, &files_of_steps, candidates, host, &mut outcome)?;
-                    bytecode.restore(transaction)?;
-                }
-            }
+            prepared?;
         }
         let changes_path = transaction.added().iter().any(|path| path.extension().is_some_and(|kind| kind == "pth"));
         let mut all = vec![transaction];
@@ -108,9 +78,67 @@ impl Installer<'_> {
         }
         // Modules that could not be found before have no other copy, unless the path has changed.
         if !is_new || changes_path {
-            outcome.warnings.extend(shadows(interpreter, plan));
+            outcome.warnings.extend(self.shadows(interpreter, plan));
         }
         Ok(outcome)
+    }
+
+    /// `--reinstall` also ends the sharing of the files that stay.
+    fn shared_files(&self, site: &Site<'_>, plan: &Plan<'_>) -> Result<Vec<PathBuf>> {
+        let must_unlink = self.options.reinstall && !self.sources.cache()?.shares_files();
+        if must_unlink { site.linked_files(&plan.leaving) } else { Ok(Vec::new()) }
+    }
+
+    /// Fetches, stages and checks.
+    fn prepare(
+        &self,
+        site: &Site<'_>,
+        plan: &Plan<'_>,
+        host: &Host,
+        listed: &Requirements,
+        transaction: &mut Transaction,
+        outcome: &mut Outcome,
+    ) -> Result<()> {
+        let interpreter = site.interpreter;
+        let uv = Uv::new(self.sources, interpreter, listed)?;
+        let mut fetched = fetching::fetch(&uv, site, plan, host, listed, self.options.no_deps)?;
+        outcome.warnings.append(&mut fetched.warnings);
+        outcome.warnings.extend(amend::all(self.sources, site, plan, host, &mut fetched)?);
+        for change in &mut outcome.dependencies {
+            if let Some((_, version)) = fetched.built.get(&change.name.parse()?) {
+                change.version.clone_from(version);
+            }
+        }
+        tracing::debug!("fetched and checked the files");
+        let Staged { wheels, files_of_steps } = self.stage(site, plan, host, listed, &fetched, transaction)?;
+        let bytecode = Bytecode { interpreter, cache: self.sources.cache()?, wheels: &wheels };
+        bytecode.restore(transaction)?;
+        tracing::debug!("staged {}", text::count(transaction.added().len(), "file"));
+        staging::unlink(self.sources.reporter, interpreter, &self.shared_files(site, plan)?, transaction)?;
+        if !self.options.no_deps {
+            let candidates = load_check::candidates(self.sources.cache()?, site, plan, &fetched, host)?;
+            if !plan.steps.is_empty() || !candidates.is_empty() {
+                let preview = transaction.preview(interpreter.folders()?[0])?;
+                let checker = self.checker(&bytecode, transaction, &preview, plan, &candidates, host)?;
+                let reporter = self.sources.reporter;
+                if load_check::run(reporter, &checker, plan, &files_of_steps, candidates, host, outcome)? {
+                    bytecode.restore(transaction)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The install stands whether or not this can be found out.
+    pub(super) fn shadows(&self, interpreter: &Interpreter, plan: &Plan<'_>) -> Vec<String> {
+        let found = match self.sources.cache() {
+            Ok(cache) => shadows::find_or_recall(cache, interpreter, &modules(plan)),
+            Err(_) => shadows::find(interpreter, &modules(plan)),
+        };
+        match found {
+            Ok(found) => found.into_values().collect(),
+            Err(error) => vec![format!("could not look for copies that shadow this install: {error}")],
+        }
     }
 
     /// The GPUs are asked for only where a check may use one.
@@ -172,12 +200,4 @@ fn modules(plan: &Plan<'_>) -> Vec<String> {
         |name| matches!(plan.solution.direct.get(name), Some(DirectSource::Directory { editable: true, .. }));
     let steps = plan.steps.iter().filter(|step| !is_editable(&step.package.resolved.name));
     steps.flat_map(|step| step.binding.imports.clone()).collect()
-}
-
-/// The install stands whether or not this can be found out.
-pub(super) fn shadows(interpreter: &Interpreter, plan: &Plan<'_>) -> Vec<String> {
-    match check::shadows(interpreter, &modules(plan)) {
-        Ok(found) => found.into_values().collect(),
-        Err(error) => vec![format!("could not look for copies that shadow this install: {error}")],
-    }
 }

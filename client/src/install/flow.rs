@@ -10,10 +10,13 @@ use mlpkg_environment::{
 };
 use mlpkg_index::{Error, Host, Result, resolve::BuildPolicy};
 use mlpkg_sources::Sources;
-use mlpkg_system::host::Machine;
+use mlpkg_system::{
+    host::{self, Machine},
+    parallel,
+};
 
 use super::{
-    ahead, apply,
+    ahead,
     builds::LocalBuilds,
     folders::Folders,
     framework::Provider,
@@ -154,7 +157,9 @@ impl Flow<'_> {
         }
         let python = existing_python(self.installer)?;
         let machine = machine_for(self.installer.machine, &python.prefix, sources.reporter)?;
-        let site = Site::read(&python)?;
+        // What the system says of itself is kept for the rest of the run.
+        let (site, _) = parallel::both(|| Site::read(&python), || host::without_gpus(Some(&python)));
+        let site = site?;
         let mut wanted = self.wanted.with_settings_of(&python)?;
         if options.chooses_anew() || options.reinstall {
             target::keep_accelerators(&mut wanted, &machine, &machine.target_here(None)?, &site);
@@ -180,7 +185,7 @@ impl Flow<'_> {
             Some(solution) if !has_other_target(&solution)? => {
                 let plan = Plan::new(&site, &solution, false, false)?;
                 let mut outcome = self.installer.preview(&site, &plan, &wanted.requirements)?;
-                outcome.warnings.extend(apply::shadows(&python, &plan));
+                outcome.warnings.extend(self.installer.shadows(&python, &plan));
                 outcome
             }
             _ => {

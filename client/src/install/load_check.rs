@@ -137,7 +137,7 @@ fn failure(title: &str) -> String {
     format!("{title} failed its load check, so the environment is unchanged")
 }
 
-/// `files_of_steps` are each step's own files, as they lie in the preview.
+/// `files_of_steps` are each step's own files, as they lie in the preview. Returns whether Python was run.
 pub(super) fn run(
     reporter: &dyn Reporter,
     checker: &Checker<'_>,
@@ -146,7 +146,7 @@ pub(super) fn run(
     candidates: Vec<Candidate<'_>>,
     host: &Host,
     outcome: &mut Outcome,
-) -> Result<()> {
+) -> Result<bool> {
     let mut checks = Vec::new();
     for (position, (step, files)) in plan.steps.iter().zip(files_of_steps).enumerate() {
         let resolved = &step.package.resolved;
@@ -165,6 +165,7 @@ pub(super) fn run(
 
     // All share a process. One that fails after others gets one of its own, as they may only be in its way.
     let mut rest = &checks[..];
+    let mut has_run = false;
     while !rest.is_empty() {
         let (passed, is_remembered) = match checker.run(&Vec::from_iter(rest.iter().map(|check| &check.subject)))? {
             Checked::Passed { is_remembered } => (rest.len(), is_remembered),
@@ -183,6 +184,7 @@ pub(super) fn run(
             }
             Checked::Failed { position, .. } => (position, false),
         };
+        has_run |= !is_remembered;
         for Check { title, subject, step, .. } in &rest[..passed] {
             match step {
                 Some(step) => {
@@ -194,5 +196,5 @@ pub(super) fn run(
         }
         rest = &rest[passed..];
     }
-    Ok(())
+    Ok(has_run)
 }

@@ -6,6 +6,7 @@
 //! | `flow`, `locked` | An install of requests, and one of a lock |
 //! | `pythons`, `target` | Finds or makes the environments, and the GPUs that they are for |
 //! | `builds`, `locked_builds`, `framework` | Builds until the solution holds only binaries; for a lock; what they link to |
+//! | `ahead` | Checks cached files while the solve waits |
 //! | `plan`, `extraneous`, `abandoned` | What stays, goes and comes; what a sync takes out; NVIDIA's wheels that go |
 //! | `apply`, `fetching`, `staging`, `inherited`, `load_check` | Fetches, stages, checks and commits a plan in Python |
 //! | `amend` | Changes ordinary wheels on their way in, so that they work together |

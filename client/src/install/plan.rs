@@ -70,10 +70,14 @@ impl<'a> Plan<'a> {
         for package in &solution.packages {
             let resolved = &package.resolved;
             let binding = resolved.release.python.as_ref().ok_or_else(|| {
+                let error = Error::nothing_fits(format!("{} has no Python binding", resolved.title()));
+                if resolved.native.is_empty() {
+                    return error
+                        .hint(format!("`{}` tells what it has", hint::Command::related("info", [&resolved.name])));
+                }
                 let command =
                     hint::Command::related("install", [&package.request]).into_place([hint::option("prefix", "sdk")]);
-                Error::nothing_fits(format!("{} has no Python binding", resolved.title()))
-                    .hint(format!("`{command}` installs it for other languages"))
+                error.hint(format!("`{command}` installs it for other languages"))
             })?;
             let step = match package.is_installed() {
                 true => Step {

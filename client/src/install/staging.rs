@@ -43,7 +43,7 @@ impl Installer<'_> {
         let mut mended = Vec::new();
         let mut note_mended = |replaced: &[&Distribution], wheel: &StagedWheel| {
             if replaced.iter().any(|old| old.has_lost_record()) {
-                mended.extend(wheel.files.keys().cloned());
+                mended.extend(wheel.files.iter().map(|(path, _)| path.clone()));
             }
         };
         for dependency in &plan.incoming {
@@ -89,9 +89,10 @@ impl Installer<'_> {
                 .stage(transaction, shared.as_ref().unwrap_or(tree), &closure, Some(&receipt))
                 .context(failure)?;
             note_mended(&step.replaces, &wheel);
-            files_of_steps.push(wheel.files.keys().map(|path| transaction.staged(path)).collect());
+            files_of_steps.push(wheel.files.iter().map(|(path, _)| transaction.staged(path)).collect());
             wheels.push(wheel);
         }
+        stager.finish(transaction, &wheels).context(|| "cannot put the files in place")?;
         site.make_room(&plan.leaving, self.options.reinstall.then_some(&mended), transaction)?;
         Ok(Staged { wheels, files_of_steps })
     }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use mlpkg_environment::{
     Change, Kind, Transaction,
-    python::{Distribution, Receipt, Site, check, known, record},
+    python::{Distribution, Receipt, Site, check, known, record, shadows},
 };
 use mlpkg_index::{
     Accelerator, Error, Host, Name, Request, Result, cuda, hint,
@@ -35,9 +35,7 @@ fn damage(distribution: &Distribution, interpreter: &Interpreter) -> Option<Faul
     if !distribution.has_damaged_receipt {
         return None;
     }
-    let fix = hint::command("install")
-        .with([hint::switch("reinstall"), Kind::Python.argument(&interpreter.prefix)])
-        .to_string();
+    let fix = hint::Command::mend([Kind::Python.argument(&interpreter.prefix)]).to_string();
     let receipt = distribution.path.join(Receipt::FILE);
     Some(Fault::damaged_receipt(distribution.name.clone(), receipt, fix))
 }
@@ -165,7 +163,7 @@ pub(super) fn verify(
     let mut verified = Verified { packages: chosen.len(), ..Verified::default() };
     verified.held.extend(chosen.iter().filter_map(|found| Some((Held::of(found.resolved()?), target.clone()))));
     let bindings = chosen.iter().filter_map(|found| found.resolved()?.release.python.as_ref());
-    let shadows = check::shadows(&interpreter, &Vec::from_iter(bindings.flat_map(|binding| binding.imports.clone())))?;
+    let shadows = shadows::find(&interpreter, &Vec::from_iter(bindings.flat_map(|binding| binding.imports.clone())))?;
     for distribution in chosen {
         if let Some(fault) = damage(distribution, &interpreter) {
             verified.faults.push(fault);

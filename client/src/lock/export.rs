@@ -67,7 +67,10 @@ fn wheel_of(resolved: &ResolvedPackage) -> Result<(Name, Pin)> {
             Ok((name.distribution, Pin::File { version: name.version.to_string(), file: file.clone() }))
         }
         _ => Err(Error::nothing_fits(format!("{} needs libraries that only mlpkg puts in place", resolved.title()))
-            .hint("use `mlpkg sync`; or `mirror` it, which makes a wheel that plain pip can install")),
+            .hint(format!(
+                "use `{}`; or mirror it, which makes a wheel that plain pip can install",
+                mlpkg_index::hint::command("sync")
+            ))),
     }
 }
 

@@ -74,11 +74,10 @@ pub(super) fn copy(sources: &Sources<'_>, source: &Named, requests: &[Request], 
         None => copy::check_destination(&registry, &options.to, is_filtered).map(|()| Vec::new())?,
     };
     let unlisted = existing.iter().filter(|own| contents.packages.iter().all(|package| package.name != own.name));
-    load.report.warnings.extend(
-        unlisted.map(|own| {
-            format!("{} stays, though the source does not list it; `registry remove` takes it out", own.name)
-        }),
-    );
+    load.report.warnings.extend(unlisted.map(|own| {
+        let remove = hint::Command::signing("registry remove", &[own.name.as_str()], []);
+        format!("{} stays, though the source does not list it; `{remove}` takes it out", own.name)
+    }));
     indexes::note_holder(sources, registry.location(), contents.blobs().into_values());
     let offers = |request: &Request, package: &Package| {
         package.name == request.name && package.offers().any(|(version, variant)| request.names(version, variant))

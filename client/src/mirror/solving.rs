@@ -121,6 +121,6 @@ fn no_binary(solution: &Solution, host: &Host) -> Error {
         .hint("--sources mirrors its source, and --toolchains its tools too")
         .hint(format!(
             "or build it once, and publish that file to the mirror: {}",
-            hint::Command::related("build", &requests)
+            text::join(requests.iter().map(|request| hint::Command::related("build", [request])), " && ")
         ))
 }

@@ -287,6 +287,7 @@ pub(super) fn held_back(solver: &Solver<'_>, round: &Round<'_>, picks: &Picks) -
     let problem = round.problem;
     let is_free = |name: &Name| match picks.get(name) {
         _ if round.lessons.misfits_in_force().any(|misfit| misfit.name == *name) => false,
+        Some(Pick::Listed(listed)) if solver.newest.borrow().get(name) == Some(&listed.version) => false,
         Some(Pick::Listed(listed)) => problem.earlier_versions.get(name) != Some(&listed.version),
         Some(Pick::Installed(_)) => problem.strategy.upgrade,
         _ => false,

@@ -164,6 +164,9 @@ impl<'a> Extensions<'a> {
         query.constraints.extend(problem.wanted.requirements.constraints.iter().map(ToString::to_string));
         let mut has_any = false;
         for listed in solver.compile(&query)?.found().unwrap_or_default() {
+            if wheels_win && !query.preferences.contains_key(&listed.name) {
+                solver.newest.borrow_mut().insert(listed.name.clone(), listed.version.clone());
+            }
             let wants_source = problem.strategy.build == BuildPolicy::Always
                 || self.asks_for_cuda(&listed.name)
                 || solver.uv()?.settings().wants_source(&listed.name);

@@ -54,7 +54,11 @@ pub(crate) fn keepable<'a>(
     // pip may since have put another variant over the same directory.
     let is_alone = site.replaced_by(&resolved.name, binding)?.len() == 1;
     let has_libraries = resolved.closure.iter().all(|part| !part.is_distribution || site.find(&part.name).is_some());
-    let may_stay = is_tied && is_allowed && is_alone && has_libraries && site.is_whole(distribution)?;
+    let is_whole = || match sources.cache() {
+        Ok(cache) => site.is_still_whole(distribution, cache),
+        Err(_) => site.is_whole(distribution),
+    };
+    let may_stay = is_tied && is_allowed && is_alone && has_libraries && is_whole()?;
     Ok(may_stay.then_some((resolved, resolution)))
 }
 
@@ -95,7 +99,10 @@ pub(crate) fn already_solved(sources: &Sources<'_>, problem: &Problem<'_>) -> Re
         if found.is_damaged() || (found.receipt.is_none() && indexes::request_for(sources, &for_pip)?.is_some()) {
             return Ok(None);
         }
-        if problem.host.has_gpu() && sources.cache().is_ok_and(|cache| is_unfit(cache, found, &problem.host)) {
+        if problem.host.has_gpu()
+            && found.has_libraries()
+            && sources.cache().is_ok_and(|cache| is_unfit(cache, found, &problem.host))
+        {
             return Ok(None);
         }
         needed.push(for_pip);

@@ -40,6 +40,8 @@ pub(super) struct Solver<'a> {
     build_inputs: RefCell<Option<BuildInputs<'a>>>,
     /// The best release of each package, for a source to be built against.
     best_versions: RefCell<BTreeMap<Name, Version>>,
+    /// The newest release that the requests allow, of the names for which a question has shown it.
+    pub(super) newest: RefCell<BTreeMap<Name, String>>,
     has_asked: Cell<bool>,
 }
 
@@ -54,6 +56,7 @@ impl<'a> Solver<'a> {
             names: OnceCell::new(),
             build_inputs: RefCell::default(),
             best_versions: RefCell::default(),
+            newest: RefCell::default(),
             has_asked: Cell::new(false),
         }
     }

@@ -1,8 +1,7 @@
 //! The load check: before anything is committed, every library resolves and the binding imports in a child process.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
-    env,
+    collections::BTreeSet,
     path::{Path, PathBuf},
 };
 
@@ -12,14 +11,14 @@ use mlpkg_inspect::is_library;
 use mlpkg_sources::Cache;
 use mlpkg_system::{
     driver_stub,
-    files::{Canonical, file_name, matches_any},
+    files::{file_name, matches_any},
     loader::{LoadedLibraries, Loader},
     parallel, process,
     python::Interpreter,
 };
 use serde_json::json;
 
-use super::{bytecode::Bytecode, passed::Passed};
+use super::{bytecode::Bytecode, passed::Passed, shadows::python_path};
 use crate::{
     Transaction,
     load_check::{LoadCheck, TIME_LIMIT},
@@ -150,50 +149,4 @@ impl Checker<'_> {
         }
         Ok(Checked::Passed { is_remembered: false })
     }
-}
-
-/// A relative entry counts from where the user stands.
-fn python_path() -> Vec<PathBuf> {
-    let list = env::var_os("PYTHONPATH").filter(|list| !list.is_empty());
-    list.iter()
-        .flat_map(env::split_paths)
-        .filter_map(|folder| std::path::absolute(Path::new(".").join(folder)).ok())
-        .collect()
-}
-
-/// The file that the user's `import` finds for each of the modules that it finds at all.
-pub fn origins(interpreter: &Interpreter, modules: &[String]) -> Result<BTreeMap<String, PathBuf>> {
-    let scratch = tempfile::tempdir()?;
-    let mut command = interpreter.command();
-    command.env("PYTHONPATH", env::join_paths(python_path())?);
-    // Looking for `a.b` would import `a`, which decides where `b` is anyway.
-    let tops = modules.iter().filter_map(|module| module.split('.').next());
-    let output = process::output(
-        command.args(["-c", include_str!("scripts/locate.py")]).args(tops).current_dir(scratch.path()),
-    )?;
-    // A `.pth` file may print too.
-    let found = output.lines().filter_map(|line| line.strip_prefix("found ")?.split_once(' '));
-    found.map(|(module, path)| Ok((module.to_owned(), String::from_utf8(hex::decode(path)?)?.into()))).collect()
-}
-
-/// Each top module for which the user's `import` finds another copy first, with a description.
-pub fn shadows(interpreter: &Interpreter, modules: &[String]) -> Result<BTreeMap<String, String>> {
-    if modules.is_empty() {
-        return Ok(BTreeMap::new());
-    }
-    let is_ours = |module: &str, origin: &Path| {
-        let folder = origin.parent().and_then(|folder| folder.canonical().ok());
-        folder
-            .zip(interpreter.sites.first())
-            .is_some_and(|(folder, site)| folder == *site || folder == site.join(module))
-    };
-    let foreign = origins(interpreter, modules)?.into_iter().filter(|(module, origin)| !is_ours(module, origin));
-    let describe = |(module, origin): (String, PathBuf)| {
-        let said = format!(
-            "another copy shadows this install: `import {module}` finds {} first; remove it, or take it off PYTHONPATH",
-            origin.display()
-        );
-        (module, said)
-    };
-    Ok(foreign.map(describe).collect())
 }

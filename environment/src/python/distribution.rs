@@ -103,7 +103,10 @@ impl Distribution {
     }
 
     pub fn has_lost_record(&self) -> bool {
-        self.is_mlpkgs() && !self.record().is_ok_and(|record| self.lists_itself(&record))
+        let is_sound = |bytes: Vec<u8>| {
+            record::lists(&bytes, file_name(&self.path)) || self.lists_itself(&record::parse(&bytes, self.site()))
+        };
+        self.is_mlpkgs() && !self.record_bytes().is_ok_and(is_sound)
     }
 
     /// A `RECORD` that does not is empty or damaged.
@@ -139,8 +142,15 @@ impl Distribution {
     }
 
     pub fn record(&self) -> Result<Vec<Row>> {
-        let bytes = files::if_present(fs::read(self.path.join("RECORD")))?.unwrap_or_default();
-        Ok(record::parse(&bytes, self.site()))
+        Ok(record::parse(&self.record_bytes()?, self.site()))
+    }
+
+    pub fn has_libraries(&self) -> bool {
+        self.record_bytes().is_ok_and(|bytes| record::lists_libraries(&bytes))
+    }
+
+    pub(super) fn record_bytes(&self) -> Result<Vec<u8>> {
+        Ok(files::if_present(fs::read(self.path.join("RECORD")))?.unwrap_or_default())
     }
 
     fn kind(&self) -> &str {

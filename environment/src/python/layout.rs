@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeMap,
+    ffi::OsString,
     path::{Path, PathBuf},
 };
 
@@ -30,37 +31,34 @@ pub struct Stager<'a> {
 pub struct StagedWheel {
     pub archive: Sha256,
     /// Relative to the prefix.
-    pub files: BTreeMap<PathBuf, Sha256>,
+    pub files: Vec<(PathBuf, Sha256)>,
 }
 
 /// The files staged so far for one wheel, relative to the prefix.
 struct Staging<'a> {
-    /// The cached files that are still to be placed, by where they are staged.
-    pending: BTreeMap<PathBuf, CachedFile>,
     transaction: &'a mut Transaction,
-    files: BTreeMap<PathBuf, (Sha256, u64)>,
+    files: BTreeMap<OsString, (Sha256, u64)>,
 }
 
 impl Staging<'_> {
     fn place(&mut self, path: PathBuf, file: &CachedFile) -> Result<()> {
-        self.pending.insert(self.transaction.add(&path)?, *file);
-        self.files.insert(path, (file.sha256, file.size));
+        self.transaction.add_cached(&path, file)?;
+        self.files.insert(path.into(), (file.sha256, file.size));
         Ok(())
     }
 
     fn write(&mut self, path: PathBuf, contents: impl AsRef<[u8]>, executable: bool) -> Result<()> {
         let staged = self.transaction.add(&path)?;
         let contents = contents.as_ref();
-        self.pending.remove(&staged);
         fs::write(&staged, contents)?;
         set_mode(&staged, if executable { 0o755 } else { 0o644 })?;
-        self.files.insert(path, (Sha256::of(contents), contents.len() as u64));
+        self.files.insert(path.into(), (Sha256::of(contents), contents.len() as u64));
         Ok(())
     }
 }
 
 impl Stager<'_> {
-    /// With no `receipt` the wheel is the user's, as a venv's pip is.
+    /// With no `receipt` the wheel is the user's, as a venv's pip is. Its files lie in the stage after `finish`.
     pub fn stage(
         &self,
         transaction: &mut Transaction,
@@ -77,11 +75,11 @@ impl Stager<'_> {
             Wheel::check_version(&self.cache.read(about)?)?;
         }
         let edits = edits(self.cache, binding, tree, &self.interpreter.version)?;
-        let mut staging = Staging { pending: BTreeMap::new(), transaction, files: BTreeMap::new() };
+        let mut staging = Staging { transaction, files: BTreeMap::new() };
 
         for (path, file) in &tree.files {
             let in_info = path.as_str().strip_prefix(info_name).and_then(|rest| rest.strip_prefix('/'));
-            let to = self.destination(path, info_name)?;
+            let to = self.destination(path, info_name, [site, scripts])?;
             if cuda::is_driver_library(path.file_name()) {
                 self.reporter.warn(&format!("left out {path}: it would hide the NVIDIA driver's own library"));
             } else if in_info.is_some_and(|name| REWRITTEN.contains(&name)) {
@@ -130,13 +128,17 @@ impl Stager<'_> {
         }
         let record = record(&staging.files, site, info_name)?;
         staging.write(info.join("RECORD"), record, false)?;
-        self.cache.place_all(&Vec::from_iter(staging.pending))?;
-        let files = staging.files.into_iter().map(|(path, (hash, _))| (path, hash)).collect();
+        let files = staging.files.into_iter().map(|(path, (hash, _))| (path.into(), hash)).collect();
         Ok(StagedWheel { archive: tree.archive, files })
     }
 
-    fn destination(&self, path: &RelativePath, info_name: &str) -> Result<PathBuf> {
-        let [site, scripts] = self.interpreter.folders()?;
+    pub fn finish(&self, transaction: &mut Transaction, wheels: &[StagedWheel]) -> Result<()> {
+        transaction.place_cached(self.cache)?;
+        self.cache.back_up(&Vec::from_iter(wheels.iter().map(|wheel| wheel.archive)));
+        Ok(())
+    }
+
+    fn destination(&self, path: &RelativePath, info_name: &str, [site, scripts]: [&Path; 2]) -> Result<PathBuf> {
         let stem = info_name.trim_end_matches(".dist-info");
         let in_data = path.as_str().split_once(".data/").filter(|(folder, _)| folder.eq_ignore_ascii_case(stem));
         let Some((_, in_data)) = in_data else { return Ok(site.join(path)) };
@@ -203,10 +205,11 @@ pub fn with_requirements(metadata: &[u8], requirements: &[impl std::fmt::Display
     lines.concat()
 }
 
-fn record(files: &BTreeMap<PathBuf, (Sha256, u64)>, site: &Path, info_name: &str) -> Result<Vec<u8>> {
+fn record(files: &BTreeMap<OsString, (Sha256, u64)>, site: &Path, info_name: &str) -> Result<Vec<u8>> {
     let to_prefix: PathBuf = site.components().map(|_| "..").collect();
     let mut record = csv::Writer::from_writer(Vec::new());
     for (path, (hash, size)) in files {
+        let path = Path::new(path);
         let from_site = path.strip_prefix(site).map_or_else(|_| to_prefix.join(path), Path::to_owned);
         record.write_record([from_site.to_string_lossy().replace('\\', "/"), spell_hash(*hash), size.to_string()])?;
     }

@@ -12,6 +12,7 @@ mod programs;
 mod receipt;
 pub mod record;
 mod removal;
+pub mod shadows;
 mod site;
 
 pub use distribution::Distribution;

@@ -1,9 +1,18 @@
 //! `RECORD`: the list of an installed distribution's files.
 
-use std::path::{Component, Path, PathBuf};
+use std::{
+    path::{Component, Path, PathBuf},
+    time::SystemTime,
+};
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
-use mlpkg_index::Sha256;
+use mlpkg_index::{Result, Sha256};
+use mlpkg_inspect::is_library;
+use mlpkg_system::{directory::Directory, parallel};
+
+/// How much of a `RECORD` one thread takes at a time.
+const SHARE: usize = 64 << 10;
+const HEADERS: [&str; 3] = [".h", ".hpp", ".cuh"];
 
 #[derive(Debug)]
 pub struct Row {
@@ -12,9 +21,63 @@ pub struct Row {
     pub size: Option<u64>,
 }
 
+fn reader(bytes: &[u8]) -> csv::Reader<&[u8]> {
+    csv::ReaderBuilder::new().has_headers(false).flexible(true).from_reader(bytes)
+}
+
+/// Whether each file is there, with its size. An install that has nothing to do spends most of its time here.
+///
+/// Most of a framework's files are C++ headers. Those of a directory that has not changed since `checked` are passed over.
+pub(super) fn has_right_sizes(bytes: &[u8], site: &Path, checked: Option<SystemTime>) -> Result<bool> {
+    let mut shares = Vec::new();
+    let mut rest = bytes;
+    while !rest.is_empty() {
+        let line_end = rest.iter().skip(SHARE).position(|byte| *byte == b'\n');
+        let (share, after) = rest.split_at(line_end.map_or(rest.len(), |position| SHARE + position + 1));
+        shares.push(share);
+        rest = after;
+    }
+    let answers = parallel::map(&shares, |share| Ok(check_sizes(share, site, checked)))?;
+    Ok(!answers.contains(&None))
+}
+
+fn check_sizes(bytes: &[u8], site: &Path, checked: Option<SystemTime>) -> Option<()> {
+    let mut reader = reader(bytes);
+    let mut row = csv::StringRecord::new();
+    let mut open = (String::new(), Directory::open(site)?);
+    let mut is_unchanged = false;
+    while reader.read_record(&mut row).ok()? {
+        let path = row.get(0)?;
+        let (folder, name) = path.rsplit_once('/').unwrap_or(("", path));
+        if folder != open.0 {
+            open = (folder.to_owned(), Directory::open(&site.join(folder))?);
+            is_unchanged = open.1.changed().is_some_and(|changed| Some(changed) < checked);
+        }
+        if is_unchanged && HEADERS.iter().any(|ending| name.ends_with(ending)) {
+            continue;
+        }
+        let size = open.1.size_of(name)?;
+        if row.get(2).and_then(|listed| listed.parse().ok()).is_some_and(|listed: u64| listed != size) {
+            return None;
+        }
+    }
+    Some(())
+}
+
+pub(super) fn lists_libraries(bytes: &[u8]) -> bool {
+    reader(bytes).into_records().flatten().any(|row| row.get(0).is_some_and(is_library))
+}
+
+/// Whether a row is of a file in the directory `info`, as one is in any `RECORD` that is not empty or damaged.
+pub(super) fn lists(bytes: &[u8], info: &str) -> bool {
+    let start = format!("{info}/");
+    // An installer's own row is the last.
+    bytes.rsplit(|byte| *byte == b'\n').any(|line| line.starts_with(start.as_bytes()))
+}
+
 /// Paths count from `site`. A damaged row names no file, so it is left out.
 pub(super) fn parse(bytes: &[u8], site: &Path) -> Vec<Row> {
-    let mut reader = csv::ReaderBuilder::new().has_headers(false).flexible(true).from_reader(bytes);
+    let mut reader = reader(bytes);
     let rows = reader.records().flatten().map(|row| {
         let field = |index| row.get(index).unwrap_or_default();
         Row { path: normalise(&site.join(field(0))), hash: field(1).to_owned(), size: field(2).parse().ok() }

@@ -87,10 +87,7 @@ impl Site<'_> {
                     let cure = match distribution.is_mlpkgs() {
                         true => &format!(
                             "`{}` mends it",
-                            hint::command("install").with([
-                                hint::switch("reinstall"),
-                                hint::option("python", self.interpreter.prefix.display())
-                            ])
+                            hint::Command::mend([hint::option("python", self.interpreter.prefix.display())])
                         ),
                         false => {
                             "remove it with the tool that installed it, or use a separate environment: --python new-env --create"
@@ -124,8 +121,9 @@ impl Site<'_> {
             files: Vec<PathBuf>,
         }
         let prefix = &self.interpreter.prefix;
+        let Some(records) = files::if_present(fs::read_dir(prefix.join("conda-meta")))? else { return Ok(()) };
         let touched: BTreeSet<&Path> = touched.collect();
-        for entry in files::if_present(fs::read_dir(prefix.join("conda-meta")))?.into_iter().flatten() {
+        for entry in records {
             let Some(record) =
                 fs::read(entry?.path()).ok().and_then(|bytes| serde_json::from_slice::<CondaRecord>(&bytes).ok())
             else {

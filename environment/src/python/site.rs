@@ -1,14 +1,18 @@
 //! The distributions that an environment holds.
 
-use std::{collections::BTreeSet, path::PathBuf, sync::LazyLock};
+use std::{collections::BTreeSet, path::PathBuf, sync::LazyLock, time::SystemTime};
 
 use fs_err as fs;
-use mlpkg_index::{Binding, Name, Result, requirement::accepts, resolve::Environment};
-use mlpkg_system::{files, python::Interpreter};
+use mlpkg_index::{Binding, Name, Result, Sha256, requirement::accepts, resolve::Environment};
+use mlpkg_sources::{Cache, cache::Area};
+use mlpkg_system::{directory::Directory, files, parallel, python::Interpreter};
 use pep508_rs::Requirement;
 use regex::Regex;
 
-use super::{Distribution, record::Row};
+use super::{
+    Distribution,
+    record::{self, Row},
+};
 
 /// The endings by which projects name their builds on PyPI, as in `-gpu`, `-cu102mkl` and `-cuda12x`.
 static VARIANT_ENDING: LazyLock<Regex> = LazyLock::new(|| {
@@ -42,6 +46,31 @@ impl<'a> Site<'a> {
 
     /// Quick: it looks at sizes alone. A file that two wheels have may be the other's.
     pub fn is_whole(&self, distribution: &Distribution) -> Result<bool> {
+        self.is_whole_since(distribution, None)
+    }
+
+    /// As `is_whole`, and quicker from the second time on.
+    pub fn is_still_whole(&self, distribution: &Distribution, cache: &Cache) -> Result<bool> {
+        let key = Sha256::of(format!("whole {:?}", distribution.path));
+        let installed = Directory::open(&distribution.path).and_then(|info| info.changed());
+        let now = SystemTime::now();
+        let checked =
+            cache.recall(Area::LoadChecks, key).filter(|checked| installed < Some(*checked) && *checked < now);
+        let is_whole = self.is_whole_since(distribution, checked)?;
+        if is_whole && checked.is_none() {
+            // A cache that cannot be written to only costs the next run time.
+            let _ = cache.remember(Area::LoadChecks, key, &now);
+        }
+        Ok(is_whole)
+    }
+
+    fn is_whole_since(&self, distribution: &Distribution, checked: Option<SystemTime>) -> Result<bool> {
+        let bytes = distribution.record_bytes()?;
+        if record::lists(&bytes, files::file_name(&distribution.path))
+            && record::has_right_sizes(&bytes, distribution.site(), checked)?
+        {
+            return Ok(true);
+        }
         let is_right =
             |row: &Row| row.path.metadata().is_ok_and(|found| row.size.is_none_or(|size| size == found.len()));
         let record = distribution.record()?;
@@ -125,9 +154,9 @@ fn read_all<'a>(folders: impl IntoIterator<Item = &'a PathBuf>) -> Result<Vec<Di
     let mut distributions = Vec::new();
     for folder in folders {
         let entries = files::if_present(fs::read_dir(folder))?.into_iter().flatten();
-        for path in entries.map(|entry| Ok(entry?.path())).collect::<Result<BTreeSet<_>>>()? {
-            distributions.extend(Distribution::read(path)?);
-        }
+        let mut paths = entries.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
+        paths.sort();
+        distributions.extend(parallel::map(&paths, |path| Distribution::read(path.clone()))?.into_iter().flatten());
     }
     Ok(distributions)
 }

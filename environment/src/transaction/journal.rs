@@ -1,12 +1,13 @@
 //! The steps of one commit, as they are stored, taken and undone.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeSet, HashSet},
     path::{Component, Path, PathBuf},
     time::SystemTime,
 };
 
 use fs_err as fs;
+use indexmap::{IndexMap, IndexSet};
 use mlpkg_index::{Context, Error, Result, text};
 use mlpkg_system::{files, parallel};
 use serde::{Deserialize, Serialize};
@@ -22,9 +23,17 @@ pub(super) const DECISION: &str = "mlpkg-committed-";
 /// Each folder on the way to one of these paths.
 pub(super) fn folders_above<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> BTreeSet<&'a Path> {
     let mut parents = Vec::from_iter(paths.into_iter().filter_map(|path| path.parent()));
-    // Sorted paths have their parents in runs, and comparing paths is slow.
-    parents.dedup();
-    parents.into_iter().flat_map(Path::ancestors).collect()
+    // Listed paths have their parents in runs, and comparing paths is slow.
+    parents.dedup_by_key(|parent| parent.as_os_str());
+    let mut folders = BTreeSet::new();
+    for parent in parents {
+        for folder in parent.ancestors() {
+            if !folders.insert(folder) {
+                break;
+            }
+        }
+    }
+    folders
 }
 
 /// The environments of one command.
@@ -74,11 +83,11 @@ pub(super) struct Journal {
     /// Moved to `backup/`, each under its position in this list.
     remove: Vec<PathBuf>,
     /// Moved in from `stage/`.
-    add: BTreeSet<PathBuf>,
-    new_folders: BTreeSet<PathBuf>,
+    add: IndexSet<PathBuf>,
+    new_folders: IndexSet<PathBuf>,
     /// Format 1 has none.
     #[serde(default)]
-    identities: BTreeMap<PathBuf, Identity>,
+    identities: IndexMap<PathBuf, Identity>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) group: Option<Group>,
 }
@@ -87,12 +96,14 @@ impl Journal {
     pub(super) fn new(
         tree: &Tree,
         remove: Vec<PathBuf>,
-        add: BTreeSet<PathBuf>,
-        new_folders: BTreeSet<PathBuf>,
-    ) -> Self {
-        let identities =
-            add.iter().filter_map(|path| Some((path.clone(), Identity::of(&tree.staged(path))?))).collect();
-        Self { format: FORMAT, remove, add, new_folders, identities, group: None }
+        add: IndexSet<PathBuf>,
+        new_folders: IndexSet<PathBuf>,
+    ) -> Result<Self> {
+        let identities = parallel::map(&Vec::from_iter(&add), |path| {
+            Ok(Identity::of(&tree.staged(path)).map(|identity| ((*path).clone(), identity)))
+        })?;
+        let identities = identities.into_iter().flatten().collect();
+        Ok(Self { format: FORMAT, remove, add, new_folders, identities, group: None })
     }
 
     pub(super) fn read(file: &Path) -> Result<Option<Self>> {
@@ -127,11 +138,11 @@ impl Journal {
 
     /// The new folders under `base` that one rename can move: no load check or other program has left a file in them.
     /// Windows renames no folder while a virus scanner has one of its files open.
-    fn whole_folders(&self, base: &Path) -> BTreeSet<&Path> {
+    fn whole_folders(&self, base: &Path, is_own_file: &(dyn Fn(&Path) -> bool + Sync)) -> BTreeSet<&Path> {
         let is_listed = |entry: walkdir::Result<walkdir::DirEntry>| {
             let Ok(entry) = entry else { return false };
             let Ok(path) = entry.path().strip_prefix(base) else { return false };
-            if entry.file_type().is_dir() { self.new_folders.contains(path) } else { self.is_staged_file(base, path) }
+            if entry.file_type().is_dir() { self.new_folders.contains(path) } else { is_own_file(path) }
         };
         let is_whole = |top: &&Path| {
             !cfg!(windows)
@@ -164,14 +175,21 @@ impl Journal {
         let is_kept = |folder: &&Path| keep.iter().any(|kept| kept.starts_with(folder));
         tree.remove_if_empty(folders.filter(|folder| !is_kept(folder)).collect());
 
-        let whole = self.whole_folders(&tree.stage());
-        let is_loose = |path: &&PathBuf| !path.ancestors().any(|folder| whole.contains(folder));
+        let whole = self.whole_folders(&tree.stage(), &|path| self.add.contains(path));
+        let mut moved_along: HashSet<&Path> = whole.iter().copied().collect();
+        // Each comes after its parent.
+        for folder in &self.new_folders {
+            if moved_along.contains(files::parent(folder)) {
+                moved_along.insert(folder);
+            }
+        }
+        let is_loose = |path: &&PathBuf| !moved_along.contains(files::parent(path));
         // Loose files go first: without its `pyvenv.cfg`, a venv's `bin/python` would pass for the base Python.
         for path in self.add.iter().filter(is_loose).map(PathBuf::as_path).chain(whole.iter().copied()) {
             before_step()?;
             tree.rename(&tree.staged(path), &tree.root.join(path))?;
         }
-        for folder in self.new_folders.iter().filter(is_loose) {
+        for folder in self.new_folders.iter().filter(|folder| !moved_along.contains(folder.as_path())) {
             fs::create_dir_all(tree.root.join(folder))?;
         }
         before_step()
@@ -193,7 +211,8 @@ impl Journal {
     pub(super) fn undo_steps(&self, tree: &Tree) -> Result<BTreeSet<&Path>> {
         let is_there = |path: PathBuf| path.symlink_metadata().is_ok();
         // This needs no room on the disk, as making their folders again would.
-        for folder in self.whole_folders(&tree.root).into_iter().filter(|folder| !is_there(tree.staged(folder))) {
+        let whole = self.whole_folders(&tree.root, &|path| self.is_staged_file(&tree.root, path));
+        for folder in whole.into_iter().filter(|folder| !is_there(tree.staged(folder))) {
             tree.rename(&tree.root.join(folder), &tree.staged(folder))?;
         }
         let mut left = BTreeSet::new();

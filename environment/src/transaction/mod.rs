@@ -16,15 +16,18 @@ mod tests;
 mod tree;
 
 use std::{
-    collections::{BTreeSet, HashSet},
+    collections::{BTreeMap, BTreeSet, HashSet},
+    ffi::OsStr,
     path::{Path, PathBuf},
     sync::atomic::{AtomicBool, Ordering},
 };
 
 use commit::Committed;
 use fs_err as fs;
+use indexmap::IndexSet;
 use journal::Journal;
 use mlpkg_index::{Context, Error, Result};
+use mlpkg_sources::{Cache, cache::CachedFile};
 use mlpkg_system::{Reporter, files, interrupt};
 use tree::{JOURNAL, Tree};
 
@@ -36,7 +39,10 @@ const SHOWN_CLASHES: usize = 5;
 /// Holds the tree's lock. Dropping it discards whatever was not committed.
 pub struct Transaction {
     tree: Tree,
-    added: BTreeSet<PathBuf>,
+    /// Not sorted: there are tens of thousands, and comparing paths is slow.
+    added: IndexSet<PathBuf>,
+    /// The files that are still to come from the cache, by their position among the added ones.
+    pending: BTreeMap<usize, CachedFile>,
     /// Made even if no file goes into them.
     added_folders: BTreeSet<PathBuf>,
     removed: BTreeSet<PathBuf>,
@@ -57,7 +63,8 @@ impl Transaction {
         tree.clear()?;
         Ok(Self {
             tree,
-            added: BTreeSet::new(),
+            added: IndexSet::new(),
+            pending: BTreeMap::new(),
             added_folders: BTreeSet::new(),
             removed: BTreeSet::new(),
             kept: vec![PathBuf::new()],
@@ -88,15 +95,34 @@ impl Transaction {
 
     /// Returns where to write the file that will become `path`. A later file of the same path wins.
     pub fn add(&mut self, path: &Path) -> Result<PathBuf> {
+        self.list(path)?;
         let staged = self.staged(path);
-        *self.is_flushed.get_mut() = false;
-        if !self.added.insert(path.to_owned()) {
-            files::if_present(fs::remove_file(&staged))?;
-        }
         if !files::parent(&staged).is_dir() {
             fs::create_dir_all(files::parent(&staged))?;
         }
         Ok(staged)
+    }
+
+    /// As `add`, for a file that `place_cached` will put there.
+    pub fn add_cached(&mut self, path: &Path, file: &CachedFile) -> Result<()> {
+        let position = self.list(path)?;
+        self.pending.insert(position, *file);
+        Ok(())
+    }
+
+    fn list(&mut self, path: &Path) -> Result<usize> {
+        *self.is_flushed.get_mut() = false;
+        let (position, is_new) = self.added.insert_full(path.to_owned());
+        if !is_new {
+            self.pending.remove(&position);
+            files::if_present(fs::remove_file(self.staged(path)))?;
+        }
+        Ok(position)
+    }
+
+    pub fn place_cached(&mut self, cache: &Cache) -> Result<()> {
+        let pending = std::mem::take(&mut self.pending).into_iter();
+        cache.lend_all(&Vec::from_iter(pending.map(|(position, file)| (self.staged(&self.added[position]), file))))
     }
 
     /// Adds all that another program has written into the stage.
@@ -105,8 +131,12 @@ impl Transaction {
         *self.is_flushed.get_mut() = false;
         for entry in walkdir::WalkDir::new(&stage).min_depth(1) {
             let entry = entry?;
-            let list = if entry.file_type().is_dir() { &mut self.added_folders } else { &mut self.added };
-            list.insert(entry.path().strip_prefix(&stage)?.to_owned());
+            let path = entry.path().strip_prefix(&stage)?.to_owned();
+            if entry.file_type().is_dir() {
+                self.added_folders.insert(path);
+            } else {
+                self.added.insert(path);
+            }
         }
         Ok(())
     }
@@ -120,7 +150,7 @@ impl Transaction {
         self.kept.push(folder.to_owned());
     }
 
-    pub fn added(&self) -> &BTreeSet<PathBuf> {
+    pub fn added(&self) -> &IndexSet<PathBuf> {
         &self.added
     }
 
@@ -159,30 +189,39 @@ impl Transaction {
 
     /// Fails if the commit would overwrite a file that is not being removed, or reach outside the tree.
     pub fn check_room(&self) -> Result<()> {
-        self.new_files().map(drop)
+        self.new_files(&self.absent_folders()?).map(drop)
     }
 
     /// Where a link to a folder is removed, what lies behind it is not this tree's.
     fn is_behind_removed_link(&self, path: &Path) -> bool {
-        path.ancestors().skip(1).any(|folder| self.removed.contains(folder) && self.tree.root.join(folder).is_symlink())
+        let is_removed_link = |folder: &Path| self.removed.contains(folder) && self.tree.root.join(folder).is_symlink();
+        !self.removed.is_empty() && path.ancestors().skip(1).any(is_removed_link)
+    }
+
+    /// The directories on the way to the touched files that are not there. It fails if another leads out of the tree.
+    fn absent_folders(&self) -> Result<HashSet<&OsStr>> {
+        let touched = self.added.iter().chain(&self.removed).filter(|path| !self.is_behind_removed_link(path));
+        let mut absent = HashSet::new();
+        for folder in journal::folders_above(touched) {
+            let real = self.tree.root.join(folder);
+            let is_in_absent = folder.parent().is_some_and(|parent| absent.contains(parent.as_os_str()));
+            if is_in_absent || real.symlink_metadata().is_err() {
+                absent.insert(folder.as_os_str());
+            } else {
+                self.tree.require_inside(&real)?;
+            }
+        }
+        Ok(absent)
     }
 
     /// The added files, without those whose very bytes lie in place already.
-    fn new_files(&self) -> Result<BTreeSet<PathBuf>> {
+    fn new_files(&self, absent: &HashSet<&OsStr>) -> Result<Vec<&PathBuf>> {
         let root = &self.tree.root;
-        let touched = self.added.union(&self.removed).filter(|path| !self.is_behind_removed_link(path));
-        let mut absent = HashSet::new();
-        for folder in BTreeSet::from_iter(touched.map(|path| files::parent(path))) {
-            self.tree.require_inside(&root.join(folder))?;
-            if root.join(folder).symlink_metadata().is_err() {
-                absent.insert(folder);
-            }
-        }
         let mut new = Vec::new();
         let mut clashes = Vec::new();
         for path in &self.added {
-            if absent.contains(files::parent(path)) {
-                new.push(path.clone());
+            if absent.contains(files::parent(path).as_os_str()) {
+                new.push(path);
                 continue;
             }
             let present = root.join(path);
@@ -195,12 +234,12 @@ impl Transaction {
                 || (!present.is_symlink() && entries.all(is_leaving))
                 || self.removed.contains(path)
             {
-                new.push(path.clone());
+                new.push(path);
             } else if !present.is_file() || files::hash(&present)? != files::hash(&self.staged(path))? {
                 clashes.push(format!("{} was not put there by mlpkg, and no package lists it", path.display()));
             }
         }
-        if clashes.is_empty() { Ok(BTreeSet::from_iter(new)) } else { Err(Self::refusal(root, clashes)) }
+        if clashes.is_empty() { Ok(new) } else { Err(Self::refusal(root, clashes)) }
     }
 
     /// For files that are in the way, each with its reason.
@@ -213,7 +252,8 @@ impl Transaction {
 
     fn journal(&self) -> Result<Journal> {
         let root = &self.tree.root;
-        let add = self.new_files()?;
+        let absent = self.absent_folders()?;
+        let add = IndexSet::from_iter(self.new_files(&absent)?.into_iter().cloned());
         let is_file = |path: &&PathBuf| {
             !self.is_behind_removed_link(path) && root.join(path).symlink_metadata().is_ok_and(|found| !found.is_dir())
         };
@@ -221,10 +261,13 @@ impl Transaction {
         let mut folders = journal::folders_above(&add);
         folders.extend(self.added_folders.iter().map(PathBuf::as_path));
         let is_new = |folder: &&Path| {
-            self.removed.contains(*folder) || self.is_behind_removed_link(folder) || !root.join(folder).is_dir()
+            absent.contains(folder.as_os_str())
+                || self.removed.contains(*folder)
+                || self.is_behind_removed_link(folder)
+                || !root.join(folder).is_dir()
         };
         let new_folders = folders.into_iter().filter(is_new).map(Path::to_owned).collect();
-        Ok(Journal::new(&self.tree, remove, add, new_folders))
+        Journal::new(&self.tree, remove, add, new_folders)
     }
 
     /// Waits until the staged files are on the disk, so that no power cut can leave them empty in place of the old ones.

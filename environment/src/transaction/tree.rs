@@ -90,7 +90,9 @@ impl Tree {
     }
 
     pub(super) fn staged(&self, path: &Path) -> PathBuf {
-        self.stage().join(path)
+        let mut staged = PathBuf::with_capacity(self.work.as_os_str().len() + STAGE.len() + path.as_os_str().len() + 2);
+        staged.extend([&self.work, Path::new(STAGE), path]);
+        staged
     }
 
     pub(super) fn backups(&self) -> PathBuf {

@@ -26,6 +26,9 @@ impl Needs {
 
 impl Resolver<'_> {
     fn for_python_instead(&self) -> String {
+        if !self.package.has_python() {
+            return format!("`{}` tells what it has", hint::Command::related("info", [&self.package.name]));
+        }
         let place = [hint::option("python", "new-env"), hint::switch("create")];
         format!("to install it for Python: {}", hint::Command::related("install", [self.request]).into_place(place))
     }

@@ -1,10 +1,14 @@
 //! SHA-256 names a file. A large one is checked again by its BLAKE3, taken in the same pass, which is several times as fast.
 
-use std::path::Path;
+use std::{
+    fs::File,
+    io::{Read, Seek},
+    path::Path,
+};
 
 use fs_err as fs;
 use mlpkg_index::{Hashing, Result, Sha256};
-use mlpkg_system::{files, interrupt, link::LARGE_SIZE};
+use mlpkg_system::{interrupt, link::LARGE_SIZE};
 
 use super::{Area, Cache, CachedFile};
 
@@ -32,23 +36,38 @@ impl Cache {
     }
 
     pub(super) fn hash(&self, path: &Path) -> Result<(Sha256, u64)> {
+        self.hash_open(fs::File::open(path)?.file())
+    }
+
+    fn hash_open(&self, mut open: &File) -> Result<(Sha256, u64)> {
+        let size = open.metadata()?.len();
+        if size < LARGE_SIZE {
+            return Ok((Sha256::of(read_exactly(open, size)?), size));
+        }
         let mut digests = start();
-        interrupt::copy(fs::File::open(path)?, &mut digests, |_| {})?;
+        open.rewind()?;
+        interrupt::copy(open, &mut digests, |_| {})?;
         Ok(self.conclude(digests))
     }
 
-    /// Reads all of it.
-    pub(super) fn has_contents(&self, path: &Path, file: &CachedFile) -> Result<bool> {
+    /// Reads all of `open`, which has the size of `file`.
+    pub(super) fn has_contents(&self, open: &File, file: &CachedFile) -> Result<bool> {
         if file.size < LARGE_SIZE {
-            return Ok(Sha256::of(files::read_at_most(path, file.size)?) == file.sha256);
+            return Ok(Sha256::of(read_exactly(open, file.size)?) == file.sha256);
         }
         if let Some(known) = self.recall::<String>(Area::Measured, key(file.sha256)) {
             let mut blake3 = blake3::Hasher::new();
-            interrupt::copy(fs::File::open(path)?, &mut blake3, |_| {})?;
+            interrupt::copy(open, &mut blake3, |_| {})?;
             if blake3.finalize().to_string() == known {
                 return Ok(true);
             }
         }
-        Ok(self.hash(path)?.0 == file.sha256)
+        Ok(self.hash_open(open)?.0 == file.sha256)
     }
+}
+
+fn read_exactly(mut open: &File, size: u64) -> Result<Vec<u8>> {
+    let mut bytes = vec![0; usize::try_from(size)?];
+    open.read_exact(&mut bytes)?;
+    Ok(bytes)
 }

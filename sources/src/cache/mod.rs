@@ -1,5 +1,6 @@
 //! The content-addressed cache: one copy of each file, and for each archive the list of its files.
 
+mod backup;
 pub mod builds;
 mod clean;
 mod digests;
@@ -12,8 +13,9 @@ mod store;
 mod tree;
 
 use std::{
-    io::{BufReader, BufWriter, Write},
+    io::{BufWriter, Read, Write},
     path::{Path, PathBuf},
+    sync::atomic::AtomicBool,
 };
 
 use fs_err as fs;
@@ -32,8 +34,8 @@ pub use prune::{Limits, Pruned};
 pub use soundness::seal;
 pub use tree::{CachedFile, Tree, folder_of};
 
-/// How many small files one thread checks or places at a time.
-const BATCH: usize = 64;
+/// How many small files one thread checks at a time.
+const BATCH: usize = 256;
 /// The locks that are not named by a hash.
 const TOOL_LOCKS: [&str; 4] = ["conda", "maven", "pip", "uv"];
 
@@ -119,7 +121,9 @@ pub struct Cache {
     /// This run's own folder for temporary files.
     scratch: TempDir,
     link_mode: LinkMode,
-    hashed: soundness::Hashed,
+    checked: soundness::Checked,
+    /// Whether this run has linked a file that may be edited.
+    has_lent: AtomicBool,
     /// The site's, which is read where this one lacks something.
     shared: Option<shared::SharedCache>,
     /// Shared with other runs; `clean` waits for them all. A temporary cache has none.
@@ -148,7 +152,8 @@ impl Cache {
                 root,
                 scratch,
                 link_mode,
-                hashed: Default::default(),
+                checked: Default::default(),
+                has_lent: AtomicBool::new(false),
                 shared: None,
                 lock: Some(lock),
             })
@@ -164,7 +169,8 @@ impl Cache {
             root: scratch.path().join("cache"),
             scratch,
             link_mode,
-            hashed: Default::default(),
+            checked: Default::default(),
+            has_lent: AtomicBool::new(false),
             shared: None,
             lock: None,
         })
@@ -201,14 +207,16 @@ impl Cache {
     pub fn recall<T: DeserializeOwned>(&self, area: Area, key: Sha256) -> Option<T> {
         let name = Path::new(area.name()).join(format!("{key}.json"));
         let path = self.root.join(&name);
-        let file = match fs::File::open(&path) {
+        let mut file = match fs::File::open(&path) {
             Ok(file) if access::is_guarded(&file.metadata().ok()?) => {
                 files::note_use(&path);
                 file
             }
             _ => self.shared.as_ref()?.open(&name)?,
         };
-        serde_json::from_reader(BufReader::new(file)).ok()
+        let mut bytes = Vec::new();
+        file.read_to_end(&mut bytes).ok()?;
+        serde_json::from_slice(&bytes).ok()
     }
 
     /// It is not flushed to disk, as one that a power cut damages is only forgotten.
@@ -231,13 +239,27 @@ impl Cache {
     }
 
     pub fn read(&self, file: &CachedFile) -> Result<Vec<u8>> {
-        Ok(fs::read(self.path_of(file))?)
+        let path = self.path_of(file);
+        let bytes = fs::read(&path)?;
+        if Sha256::of(&bytes) != file.sha256 {
+            return Err(changed(&path));
+        }
+        Ok(bytes)
     }
+}
+
+/// An environment that has a link to a file may write to it after it was hashed.
+fn changed(path: &Path) -> Error {
+    Error::failed(format!("{} changed in the cache as it was being installed", files::file_name(path)))
+        .hint("run the command again")
 }
 
 fn stored_at(root: &Path, hash: Sha256) -> PathBuf {
     let name = hash.to_string();
-    root.join(Area::Files.name()).join(&name[..2]).join(name)
+    let mut path = PathBuf::with_capacity(root.as_os_str().len() + 2 * name.len());
+    path.push(root);
+    path.extend([Area::Files.name(), &name[..2], &name]);
+    path
 }
 
 /// Deletes the temporary files of runs that were killed. It can tell them from the living only when there are none.

@@ -1,11 +1,18 @@
 //! Takes cached files to where they are wanted.
 
-use std::path::{Path, PathBuf};
+use std::{
+    cmp::Reverse,
+    collections::HashMap,
+    ffi::OsStr,
+    path::{Path, PathBuf},
+    sync::atomic::Ordering,
+    time::SystemTime,
+};
 
-use mlpkg_index::{Error, RelativePath, Result, Sha256};
+use mlpkg_index::{RelativePath, Result, Sha256};
 use mlpkg_inspect::is_library;
 use mlpkg_system::{
-    access::set_mode,
+    access::{self, set_mode},
     copy,
     files::{self, file_name},
     interrupt,
@@ -14,8 +21,8 @@ use mlpkg_system::{
 };
 
 use super::{
-    Area, Cache, CachedFile, Tree, batches, folder_of,
-    soundness::{is_sealed, put_seal},
+    Area, Cache, CachedFile, Tree, changed, folder_of,
+    soundness::{is_sealed, put_seal, seal},
 };
 
 /// Places files on one file system.
@@ -32,25 +39,57 @@ fn is_compiled(file: &CachedFile, to: &Path) -> bool {
         || (file.executable && kind.is_empty())
 }
 
+fn mode_of(file: &CachedFile) -> u32 {
+    if file.executable { 0o755 } else { 0o644 }
+}
+
 impl Placer<'_> {
     /// Puts a cached file at `to`. Only a large compiled file may become a hard link, which is read-only.
-    pub fn place(&mut self, file: &CachedFile, to: &Path) -> Result<()> {
+    pub fn place(&self, file: &CachedFile, to: &Path) -> Result<()> {
         interrupt::check()?;
         let from = self.cache.path_of(file);
-        let is_large = file.size >= LARGE_SIZE;
-        let is_native = is_compiled(file, to);
         let is_own = from.starts_with(&self.cache.root);
-        let may_link = is_large && is_native && is_own && from.metadata().is_ok_and(|found| is_sealed(&found));
+        let may_link = file.size >= LARGE_SIZE
+            && is_compiled(file, to)
+            && is_own
+            && from.metadata().is_ok_and(|found| is_sealed(&found));
         let _turn = may_link.then(|| self.cache.prepare_link(file, self.linker.mode())).transpose()?;
         if self.linker.place(&from, to, may_link)? == Placed::Apart {
-            set_mode(to, if file.executable { 0o755 } else { 0o644 })?;
+            set_mode(to, mode_of(file))?;
         }
-        // An environment that has a link to it may have written to it since it was hashed.
-        if is_large && !self.cache.is_unchanged(file) && files::hash(to)?.0 != file.sha256 {
-            return Err(Error::failed(format!("{} changed in the cache as it was being installed", file_name(to)))
-                .hint("run the command again"));
+        self.require_unchanged(file, to)
+    }
+
+    /// As `place`, but a small file becomes a writable hard link while no other environment has it.
+    fn lend(&self, file: &CachedFile, to: &Path) -> Result<()> {
+        let is_small = (1..LARGE_SIZE).contains(&file.size);
+        let Some(modified) = is_small.then(|| self.cache.claim(file)).flatten() else { return self.place(file, to) };
+        interrupt::check()?;
+        let from = self.cache.path_of(file);
+        if self.linker.reflink(&from, to) {
+            set_mode(to, mode_of(file))?;
+            return self.require_unchanged(file, to);
+        }
+        let Some(linked) = self.linker.link_alone(&from, to)? else { return self.place(file, to) };
+        self.cache.has_lent.store(true, Ordering::Relaxed);
+        if access::mode(&linked) != mode_of(file) {
+            set_mode(to, mode_of(file))?;
+        }
+        if linked.modified()? != modified {
+            self.require_unchanged(file, to)?;
+        }
+        // With one time for all, Python would take the bytecode of one release for that of another.
+        if modified == seal() {
+            copy::set_modified(to, SystemTime::now())?;
         }
         Ok(())
+    }
+
+    fn require_unchanged(&self, file: &CachedFile, placed: &Path) -> Result<()> {
+        if self.cache.is_unchanged(file) || files::hash(placed)?.0 == file.sha256 {
+            return Ok(());
+        }
+        Err(changed(placed))
     }
 }
 
@@ -86,17 +125,30 @@ impl Cache {
         Ok(lock)
     }
 
-    pub fn place_all(&self, files: &[(PathBuf, CachedFile)]) -> Result<()> {
-        let placed = parallel::map(&batches(files, |(_, file)| file.size), |batch| {
-            let mut placer = self.placer(self.link_mode);
-            batch.iter().try_for_each(|(to, file)| placer.place(file, to))
+    /// For an environment; it makes their directories. `back_up` follows, for the archives that the files are of.
+    pub fn lend_all(&self, files: &[(PathBuf, CachedFile)]) -> Result<()> {
+        // A directory takes one new entry at a time, so its small files are one thread's.
+        let mut by_folder = HashMap::<&OsStr, Vec<_>>::new();
+        let mut shares = Vec::new();
+        for item @ (to, file) in files {
+            match file.size >= LARGE_SIZE {
+                true => shares.push(vec![item]),
+                false => by_folder.entry(files::parent(to).as_os_str()).or_default().push(item),
+            }
+        }
+        shares.extend(by_folder.into_values());
+        shares.sort_by_key(|share| (Reverse(share.len()), share[0].0.as_os_str()));
+        let placer = self.placer(self.link_mode);
+        let placed = parallel::map(&shares, |share| {
+            copy::make_parent(&share[0].0)?;
+            share.iter().try_for_each(|(to, file)| placer.lend(file, to))
         });
         placed.map(drop)
     }
 
     /// Writes `tree` out at the paths that `to` gives.
     pub fn place_tree(&self, tree: &Tree, mut to: impl FnMut(&RelativePath) -> Result<PathBuf>) -> Result<()> {
-        let mut placer = self.placer(self.link_mode);
+        let placer = self.placer(self.link_mode);
         for path in tree.paths() {
             // Only a link to a file of the same folder stays one, so nothing is ever written through a link.
             let (Some(file), at) = (tree.file(path), to(path)?) else { continue };

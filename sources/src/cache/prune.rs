@@ -73,7 +73,7 @@ fn entries(root: &Path, build_roots: &[PathBuf]) -> Vec<Entry> {
             entries.push(Entry::of(paths, last_use(&root.join(area.name()))));
             continue;
         }
-        // A build's record and its result share a key.
+        // A build's record and its result share a key, as do an archive's list and its backup.
         let mut by_key = BTreeMap::<String, Vec<PathBuf>>::new();
         for path in paths {
             by_key.entry(file_name(&path).trim_end_matches(".json").to_owned()).or_default().push(path);
@@ -82,8 +82,8 @@ fn entries(root: &Path, build_roots: &[PathBuf]) -> Vec<Entry> {
             let used = paths.iter().map(|path| last_use(path)).fold(SystemTime::UNIX_EPOCH, SystemTime::max);
             let mut entry = Entry::of(paths, used);
             if area == Area::Trees {
-                let tree =
-                    std::fs::read(&entry.paths[0]).ok().and_then(|bytes| serde_json::from_slice::<Tree>(&bytes).ok());
+                let list = entry.paths[0].with_extension("json");
+                let tree = std::fs::read(list).ok().and_then(|bytes| serde_json::from_slice::<Tree>(&bytes).ok());
                 entry.members.extend(tree.iter().flat_map(|tree| tree.files.values()).map(|file| file.sha256));
             }
             entries.push(entry);

@@ -7,14 +7,14 @@ use std::{
 };
 
 use fs_err as fs;
-use mlpkg_index::{Context, Error, Result, Sha256};
+use mlpkg_index::{Context, Error, Result, Sha256, hint};
 use mlpkg_system::{
     Reporter, access,
     files::{self, Access, file_name},
     interrupt, owned,
 };
 
-use super::{Area, Cache, CachedFile, Usage, clean, root, stored_at};
+use super::{Area, Cache, CachedFile, Usage, clean, root, soundness::Hashed, stored_at};
 
 /// With the version of the layout.
 const LAYOUT: &str = "shared-v1";
@@ -50,7 +50,8 @@ impl SharedCache {
 pub(super) fn open_to_change(folder: &Path, may_be_new: bool) -> Result<(PathBuf, std::fs::File)> {
     let root = folder.join(LAYOUT);
     if !root.exists() && !may_be_new {
-        return Err(Error::usage(format!("{} is no shared cache", folder.display())).hint("`cache share` makes one"));
+        return Err(Error::usage(format!("{} is no shared cache", folder.display()))
+            .hint(format!("`{}` makes one", hint::Command::new("cache share", [folder.display()]))));
     }
     open_to_all(&root)?;
     root::mark(&root)?;
@@ -99,12 +100,13 @@ impl Cache {
         let Some(opened) = path.strip_prefix(&shared.root).ok().and_then(|name| shared.open(name)) else {
             return false;
         };
-        let Ok(modified) = opened.metadata().and_then(|found| found.modified()) else { return false };
-        if !self.has_contents(&path, file).unwrap_or(false) {
+        let metadata = opened.metadata().ok().filter(|found| found.len() == file.size);
+        let Some(Ok(modified)) = metadata.map(|found| found.modified()) else { return false };
+        if !self.has_contents(opened.file(), file).unwrap_or(false) {
             return false;
         }
         shared.supplied().insert(file.sha256);
-        self.note_hashed(file, modified);
+        self.note_hashed(file, Hashed { modified, is_free: false });
         true
     }
 
@@ -115,8 +117,8 @@ impl Cache {
             let mut added = Usage::default();
             let mut lists = clean::entries(&self.root, Area::Measured);
             for list in clean::entries(&self.root, Area::Trees) {
-                let archive = file_name(&list).trim_end_matches(".json").parse()?;
-                let Some(tree) = self.tree(archive) else { continue };
+                let Some(archive) = file_name(&list).strip_suffix(".json") else { continue };
+                let Some(tree) = self.tree(archive.parse()?) else { continue };
                 for file in tree.files.values() {
                     interrupt::check()?;
                     let to = stored_at(&root, file.sha256);

@@ -2,26 +2,50 @@
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
-    fs::Metadata,
+    fs::{File, Metadata},
     path::Path,
-    sync::{Mutex, PoisonError},
-    time::{Duration, SystemTime},
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::{Duration, Instant, SystemTime},
 };
 
 use mlpkg_index::{Result, Sha256};
-use mlpkg_system::{access, link, parallel};
+use mlpkg_system::{
+    access, files,
+    link::{self, LARGE_SIZE},
+    parallel,
+};
 
 use super::{Area, Cache, CachedFile, Tree, batches};
 
-/// The files that this run has hashed, each with its modification time then.
-pub(super) type Hashed = Mutex<HashMap<Sha256, SystemTime>>;
+/// For so long a tree is not looked over again. Whatever places one of its files looks at that once more.
+const FRESH: Duration = Duration::from_secs(5);
 
-/// Every cached file is given this modification time, so that any later write shows.
+/// A file, as it was when this run hashed it.
+#[derive(Clone, Copy)]
+pub(super) struct Hashed {
+    pub(super) modified: SystemTime,
+    /// No environment has a link to it.
+    pub(super) is_free: bool,
+}
+
+/// What this run has found sound.
+#[derive(Default)]
+pub(super) struct Checked {
+    files: Mutex<HashMap<Sha256, Hashed>>,
+    trees: Mutex<HashMap<Sha256, (Tree, Instant)>>,
+}
+
+fn held<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Every large file is given this modification time, so that any later write shows. A small one keeps its own, as
+/// Python tells sources apart by their time and size.
 pub fn seal() -> SystemTime {
     SystemTime::UNIX_EPOCH + Duration::from_secs(1_600_000_000)
 }
 
-pub(super) fn put_seal(file: &std::fs::File, path: &Path) -> Result<()> {
+pub(super) fn put_seal(file: &File, path: &Path) -> Result<()> {
     file.set_modified(seal())?;
     access::set_mode(path, 0o555)
 }
@@ -38,18 +62,53 @@ impl Cache {
 
     /// As `tree`, for many. Their files are checked together, so that no core waits for the largest of one.
     pub fn trees(&self, archives: impl IntoIterator<Item = Sha256>) -> BTreeMap<Sha256, Tree> {
-        let recall = |archive| self.recall::<Tree>(Area::Trees, archive).filter(|tree| tree.archive == archive);
-        let mut trees = Vec::from_iter(archives.into_iter().filter_map(recall));
-        let by_hash: HashMap<Sha256, &CachedFile> =
-            trees.iter().flat_map(|tree| tree.files.values()).map(|file| (file.sha256, file)).collect();
-        let files = Vec::from_iter(by_hash.into_values());
+        let mut sound = BTreeMap::new();
+        let mut unchecked = Vec::new();
+        for archive in archives {
+            match self.fresh_tree(archive) {
+                Some(tree) => drop(sound.insert(archive, tree)),
+                None => unchecked.extend(self.listed_tree(archive)),
+            }
+        }
+        let Ok(unsound) = self.unsound_in(&unchecked) else { return sound };
+        for tree in unchecked {
+            let mut lost = Vec::from_iter(tree.files.values().filter(|file| unsound.contains(&file.sha256)));
+            if !lost.is_empty() && self.restore(tree.archive, &lost).is_ok() {
+                lost.retain(|file| !self.is_sound(file));
+            }
+            if lost.is_empty() {
+                held(&self.checked.trees).insert(tree.archive, (tree.clone(), Instant::now()));
+                sound.insert(tree.archive, tree);
+            }
+        }
+        sound
+    }
+
+    fn fresh_tree(&self, archive: Sha256) -> Option<Tree> {
+        let trees = held(&self.checked.trees);
+        let (tree, checked) = trees.get(&archive)?;
+        (checked.elapsed() < FRESH).then(|| tree.clone())
+    }
+
+    /// Its files are not looked at.
+    pub(super) fn listed_tree(&self, archive: Sha256) -> Option<Tree> {
+        self.recall::<Tree>(Area::Trees, archive).filter(|tree| tree.archive == archive)
+    }
+
+    /// Lists the files of an archive, which this run has stored or found sound.
+    pub fn remember_tree(&self, tree: &Tree) -> Result<()> {
+        held(&self.checked.trees).insert(tree.archive, (tree.clone(), Instant::now()));
+        self.remember(Area::Trees, tree.archive, tree)
+    }
+
+    fn unsound_in(&self, trees: &[Tree]) -> Result<HashSet<Sha256>> {
+        let mut seen = HashSet::new();
+        let files = trees.iter().flat_map(|tree| tree.files.values());
+        let files = Vec::from_iter(files.filter(|file| seen.insert(file.sha256)));
         let checked = parallel::map(&batches(&files, |file| file.size), |batch| {
             Ok(Vec::from_iter(batch.iter().filter(|file| !self.is_sound(file)).map(|file| file.sha256)))
-        });
-        let Ok(checked) = checked else { return BTreeMap::new() };
-        let unsound: HashSet<Sha256> = checked.into_iter().flatten().collect();
-        trees.retain(|tree| tree.files.values().all(|file| !unsound.contains(&file.sha256)));
-        trees.into_iter().map(|tree| (tree.archive, tree)).collect()
+        })?;
+        Ok(checked.into_iter().flatten().collect())
     }
 
     pub fn is_sound(&self, file: &CachedFile) -> bool {
@@ -61,34 +120,43 @@ impl Cache {
             shared.forget(file);
         }
         let path = self.path_of(file);
+        let Ok(open) = files::open_own(&path) else { return false };
         // `chown` in an environment may have given its link to another user.
-        let Some(metadata) = path.metadata().ok().filter(|found| found.len() == file.size && access::is_own(found))
+        let Some(metadata) = open.metadata().ok().filter(|found| found.len() == file.size && access::is_own(found))
         else {
             return false;
         };
+        let Ok(mut modified) = metadata.modified() else { return false };
+        let is_free = link::names(&metadata) == Some(1);
         // While an environment has a link to it, its mode is that environment's business.
-        if !is_sealed(&metadata) && link::names_of(&path) == Some(1) {
-            let _ = std::fs::File::open(&path).map(|open| put_seal(&open, &path));
+        if file.size >= LARGE_SIZE && is_free && !is_sealed(&metadata) && put_seal(&open, &path).is_ok() {
+            modified = seal();
         }
-        let Ok(modified) = path.metadata().and_then(|found| found.modified()) else { return false };
-        let is_right = self.has_contents(&path, file).unwrap_or(false);
+        let is_right = self.has_contents(&open, file).unwrap_or(false);
         if is_right {
-            self.note_hashed(file, modified);
+            self.note_hashed(file, Hashed { modified, is_free });
         }
         is_right
     }
 
-    pub(super) fn note_hashed(&self, file: &CachedFile, modified: SystemTime) {
-        self.hashed.lock().unwrap_or_else(PoisonError::into_inner).insert(file.sha256, modified);
+    pub(super) fn note_hashed(&self, file: &CachedFile, hashed: Hashed) {
+        held(&self.checked.files).insert(file.sha256, hashed);
     }
 
     pub(super) fn forget_hashed(&self, file: &CachedFile) {
-        self.hashed.lock().unwrap_or_else(PoisonError::into_inner).remove(&file.sha256);
+        held(&self.checked.files).remove(&file.sha256);
+    }
+
+    /// Its modification time when it was hashed, if no environment had it then and this run has not claimed it since.
+    pub(super) fn claim(&self, file: &CachedFile) -> Option<SystemTime> {
+        let mut files = held(&self.checked.files);
+        let hashed = files.get_mut(&file.sha256)?;
+        std::mem::take(&mut hashed.is_free).then_some(hashed.modified)
     }
 
     /// Whether this run has hashed it, and nothing has written to it since.
     pub(super) fn is_unchanged(&self, file: &CachedFile) -> bool {
-        let hashed = self.hashed.lock().unwrap_or_else(PoisonError::into_inner).get(&file.sha256).copied();
+        let hashed = held(&self.checked.files).get(&file.sha256).map(|hashed| hashed.modified);
         hashed.is_some() && self.path_of(file).metadata().and_then(|found| found.modified()).ok() == hashed
     }
 }

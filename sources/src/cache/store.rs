@@ -9,10 +9,13 @@ use std::{
 use fs_err as fs;
 use mlpkg_index::{Context, Hashing, RelativePath, Result, Sha256, text};
 use mlpkg_inspect::archive::{self, Entry};
-use mlpkg_system::{access, copy, files, interrupt, parallel};
-use tempfile::{NamedTempFile, TempPath};
+use mlpkg_system::{access, copy, files, interrupt, link::LARGE_SIZE, parallel};
+use tempfile::TempPath;
 
-use super::{Area, Cache, CachedFile, Tree, batches, digests, seal, soundness::put_seal};
+use super::{
+    Cache, CachedFile, Tree, batches, digests,
+    soundness::{Hashed, put_seal},
+};
 
 const PIECE_SIZE: usize = 256 << 10;
 const PIECES_IN_FLIGHT: usize = 16;
@@ -63,7 +66,7 @@ impl Cache {
             self.admit(&file, temporary)?;
             tree.files.insert(path, file);
         }
-        self.remember(Area::Trees, archive, &tree).map(|()| tree)
+        self.remember_tree(&tree).map(|()| tree)
     }
 
     fn write_out(&self, walk: impl FnOnce(Visit<'_>) -> Result<()>) -> Result<Unpacked> {
@@ -116,7 +119,7 @@ impl Cache {
                     let _ = give_back.send(buffer);
                 }
                 Piece::EndOfFile => {
-                    written.push(sealed(file)?);
+                    written.push(file.into_temp_path());
                     unflushed = 0..0;
                 }
             }
@@ -128,9 +131,15 @@ impl Cache {
     fn admit(&self, file: &CachedFile, temporary: TempPath) -> Result<()> {
         if !self.is_sound(file) {
             let path = self.path_of(file);
-            access::create_private_dir(files::parent(&path))?;
+            if file.size >= LARGE_SIZE {
+                put_seal(fs::OpenOptions::new().write(true).open(&temporary)?.file(), &temporary)?;
+            }
+            let modified = fs::metadata(&temporary)?.modified()?;
+            if !files::parent(&path).is_dir() {
+                access::create_private_dir(files::parent(&path))?;
+            }
             temporary.persist(path)?;
-            self.note_hashed(file, seal());
+            self.note_hashed(file, Hashed { modified, is_free: cfg!(unix) });
         }
         Ok(())
     }
@@ -147,7 +156,6 @@ impl Cache {
         let take = |path: &Path| {
             let (sha256, size) = self.hash(path)?;
             let file = CachedFile { sha256, size, executable: copy::is_executable(path) };
-            put_seal(fs::OpenOptions::new().write(true).open(path)?.file(), path)?;
             self.admit(&file, TempPath::try_from_path(path)?)?;
             let name = text::join(path.strip_prefix(folder)?.iter().map(|part| part.display()), "/");
             Ok((name.parse()?, file))
@@ -156,7 +164,7 @@ impl Cache {
             batch.iter().map(|(_, path)| take(path)).collect::<Result<Vec<_>>>()
         })?;
         let tree = Tree { archive, archive_size, files: taken.into_iter().flatten().collect(), ..Tree::empty() };
-        self.remember(Area::Trees, archive, &tree)?;
+        self.remember_tree(&tree)?;
         Ok(tree)
     }
 
@@ -187,12 +195,8 @@ impl Cache {
         interrupt::copy(contents, &mut hashing, |_| {})?;
         let (sha256, size) = hashing.finish();
         let file = CachedFile { sha256, size, executable };
-        self.admit(&file, sealed(temporary)?).map(|()| file)
+        self.admit(&file, temporary.into_temp_path()).map(|()| file)
     }
-}
-
-fn sealed(file: NamedTempFile) -> Result<TempPath> {
-    put_seal(file.as_file(), file.path()).map(|()| file.into_temp_path())
 }
 
 /// Returns the folders and links, and in their order each file's path and whether it is executable.

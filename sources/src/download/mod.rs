@@ -11,7 +11,7 @@ use std::{
 };
 
 use fs_err as fs;
-use mlpkg_index::{Artifact, Context, Ecosystem, Error, ErrorKind, Origin, Result, Sha256, text};
+use mlpkg_index::{Artifact, Context, Ecosystem, Error, ErrorKind, Origin, Result, Sha256, hint, text};
 use mlpkg_registry::Registry;
 use mlpkg_system::{clients, files, network, owned, parallel};
 
@@ -178,7 +178,10 @@ impl Downloader<'_> {
             }
             Origin::Blob => {
                 let location = indexes::holder_of(self.sources, artifact).ok_or_else(|| {
-                    Error::failed("no registry holds it").hint("add the one that it came from with `registry add`")
+                    Error::failed("no registry holds it").hint(format!(
+                        "add the one that it came from, as `{}` tells",
+                        hint::Command::help("registry add")
+                    ))
                 })?;
                 tracing::debug!("fetching {} from {location}", artifact.file);
                 Registry::download_blob(&location, artifact, to, progress)?;

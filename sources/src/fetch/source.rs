@@ -44,7 +44,7 @@ fn unpack(sources: &Sources<'_>, python: Option<&Interpreter>, artifact: &Artifa
         fs::create_dir_all(to.join(path))?;
     }
     // A build may change any of its files.
-    let mut placer = sources.cache()?.placer(LinkMode::Copy);
+    let placer = sources.cache()?.placer(LinkMode::Copy);
     for (path, file) in &tree.files {
         copy::make_parent(&to.join(path))?;
         placer.place(file, &to.join(path))?;

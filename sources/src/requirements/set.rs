@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, path::Path};
 
-use mlpkg_index::{Context, Error, Name, Result, Sha256, requirement, text};
+use mlpkg_index::{Context, Error, Name, Result, Sha256, hint, requirement, text};
 use mlpkg_system::Secret;
 use pep508_rs::Requirement;
 
@@ -54,8 +54,10 @@ impl Requirements {
             }
             _ => return Ok(()),
         };
-        Err(Error::untrusted(why)
-            .hint("if another build suits this host than the one that was hashed, `mlpkg lock` pins one for each host"))
+        Err(Error::untrusted(why).hint(format!(
+            "if another build suits this host than the one that was hashed, pin one for each host, as `{}` tells",
+            hint::Command::help("lock")
+        )))
     }
 
     /// Whether the lines under any of a package's `names` allow a file with this hash.

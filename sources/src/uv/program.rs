@@ -4,6 +4,7 @@ use std::{
     env::consts::EXE_SUFFIX,
     path::{Path, PathBuf},
     process::Command,
+    sync::OnceLock,
 };
 
 use fs_err as fs;
@@ -48,10 +49,14 @@ pub fn release_for(host: &Host) -> Result<Artifact> {
 /// The one beside mlpkg, then one on `PATH`, then a mirror's, then the one of the Python index.
 pub(super) fn find(sources: &Sources<'_>, pip: Option<&Pip<'_>>) -> Result<PathBuf> {
     let name = format!("uv{EXE_SUFFIX}");
-    let beside = std::env::current_exe().map(|own| own.with_file_name(&name));
-    let mut present = beside.into_iter().chain(which::which_all("uv").into_iter().flatten());
-    if let Some(found) = present.find(|path| path.is_file() && is_tested(path)) {
-        return Ok(found);
+    static PRESENT: OnceLock<Option<PathBuf>> = OnceLock::new();
+    let present = PRESENT.get_or_init(|| {
+        let beside = std::env::current_exe().map(|own| own.with_file_name(&name));
+        let mut paths = beside.into_iter().chain(which::which_all("uv").into_iter().flatten());
+        paths.find(|path| path.is_file() && is_tested(path))
+    });
+    if let Some(found) = present {
+        return Ok(found.clone());
     }
     fetch(sources, pip, &name)
         .context(|| "mlpkg needs uv to choose Python packages, and cannot fetch it")

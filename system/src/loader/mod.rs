@@ -289,7 +289,8 @@ impl Loader {
 
     /// Each file is read once, under however many names it is found.
     pub fn open(&self, path: &Path) -> Option<Rc<Binary>> {
-        let real = path.canonical().ok().filter(|real| real.is_file())?;
+        // Most paths that are tried lead nowhere, and resolving one is slow.
+        let real = path.is_file().then(|| path.canonical())?.ok()?;
         let known = self.read.borrow().get(&real).cloned();
         let binary = known.or_else(|| read_binary(&real, self.depth).ok().flatten().map(Rc::new))?;
         self.read.borrow_mut().insert(real, binary.clone());

@@ -37,15 +37,12 @@ impl<'a> Signing<'a> {
     fn report(&self, mut data: Value, lines: impl IntoIterator<Item = String>) -> Result<()> {
         data["expires"] = json!(self.expires);
         if roots::is_waiting(&self.keys) {
-            self.terminal.warn(&format!(
-                "a new root is still waiting for `{}`",
-                hint::Command::signing("registry rotate", &["finish"])
-            ));
+            self.terminal.warn(&format!("a new root is still waiting for `{}`", hint::Command::finish_rotation()));
         }
         let expiry = format!(
             "Signed until {}; `{}` extends that.",
             moment(self.expires),
-            hint::Command::signing("registry refresh", &[])
+            hint::Command::signing("registry refresh", &[], [])
         );
         self.terminal.result(&data, || lines.into_iter().chain([expiry]).collect())
     }
@@ -129,11 +126,11 @@ impl<'a> Signing<'a> {
             "the new root is not in force yet: {} lacks signatures of root keys",
             file.display()
         ))
+        .hint(format!("run `{}` with --more-keys for their folder", hint::Command::finish_rotation()))
         .hint(format!(
-            "run `{}` with --more-keys for their folder",
-            hint::Command::signing("registry rotate", &["finish"])
-        ))
-        .hint("or first take the file to them, have them sign it with `registry sign`, and put it back"))
+            "or take the file to them to sign, as `{}` tells, and put it back",
+            hint::Command::help("registry sign")
+        )))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use indicatif::HumanBytes;
 use mlpkg_client::mirror::{self, Mirrored, Options};
-use mlpkg_index::{Result, hint, hint::shell_word, text};
+use mlpkg_index::{Result, hint, text};
 use mlpkg_registry::Location;
 use mlpkg_sources::Sources;
 use mlpkg_system::{Reporter, files};
@@ -16,6 +16,7 @@ use crate::{
 
 /// Someone must carry each new signing across the gap.
 const DEFAULT_DAYS: i64 = 365;
+const MAX_LISTED: usize = 12;
 
 pub(crate) fn run(args: MirrorArgs, terminal: &Terminal) -> Result<()> {
     let sources = Sources::new(terminal, false)?;
@@ -55,7 +56,7 @@ pub(crate) fn run(args: MirrorArgs, terminal: &Terminal) -> Result<()> {
 
 fn describe(mirrored: &Mirrored, options: &Options) -> Vec<String> {
     let Mirrored { location, files, bytes, unsized_files, present_files, dry_run, .. } = mirrored;
-    let mut lines = mirrored.contents.clone();
+    let mut lines = Vec::new();
     let size = if *unsized_files > 0 {
         format!("{}, and {unsized_files} of unknown size", HumanBytes(*bytes))
     } else {
@@ -67,18 +68,24 @@ fn describe(mirrored: &Mirrored, options: &Options) -> Vec<String> {
         (_, true) => format!("Would transfer {} ({size}) to {location}{had}", text::count(*files, "file")),
         (_, false) => format!("Transferred {} ({size}) to {location}{had}", text::count(*files, "file")),
     });
+    // A dry run is for seeing them all.
+    let shown = if *dry_run { usize::MAX } else { MAX_LISTED };
+    lines.extend(mirrored.contents.iter().take(shown).map(|line| format!("  {line}")));
+    if mirrored.contents.len() > shown {
+        lines.push(format!("  and {} more, which --json lists", mirrored.contents.len() - shown));
+    }
     lines.extend(mirrored.expires.map(moment).map(|end| match mirrored.signed_anew {
         true if *dry_run => format!("With your keys it would be valid until {end}."),
         true => format!(
             "With your keys it is valid until {end}; `{}` extends that.",
-            hint::Command::signing("registry refresh", &[])
+            hint::Command::signing("registry refresh", &[], [])
         ),
         false => format!("It keeps the original signatures, which expire on {end}; mirror again before then."),
     }));
     if !mirrored.dropped.is_empty() {
         let verb = if *dry_run { "Would drop" } else { "Dropped" };
         lines.extend(mirrored.dropped.iter().map(|file| format!("{verb} {file}")));
-        lines.push(format!("A day later, `mlpkg registry gc {}` deletes those files.", shell_word(location)));
+        lines.push(format!("A day later, `{}` deletes those files.", hint::Command::new("registry gc", [location])));
     }
     if let Some((file, bytes)) = mirrored.archive.as_ref().zip(mirrored.archive_bytes) {
         let packed = format!("{} ({})", file.display(), HumanBytes(bytes));
@@ -94,8 +101,9 @@ fn describe(mirrored: &Mirrored, options: &Options) -> Vec<String> {
         lines.push(format!("Next time, --since {} packs only what is new.", files::quoted(file)));
     }
     if !dry_run && options.since.is_none() && !options.to.needs_network() {
-        let root = shell_word(&format!("{}/root.json", location.trim_end_matches('/')));
-        lines.push(format!("To use it here: mlpkg registry add mirror {} --root {root}", shell_word(location)));
+        let root = hint::option("root", format!("{}/root.json", location.trim_end_matches('/')));
+        lines
+            .push(format!("To use it here: {}", hint::Command::new("registry add", ["mirror", location]).with([root])));
     }
     lines
 }

@@ -7,7 +7,7 @@ mod trust;
 
 use self::change::Signing;
 use jiff::Timestamp;
-use mlpkg_index::Result;
+use mlpkg_index::{Result, hint};
 use mlpkg_registry::{
     roots::{self, Rotation},
     serve::Identity,
@@ -52,7 +52,11 @@ pub(super) fn run(command: RegistryCommand, terminal: &Terminal) -> Result<()> {
         RegistryCommand::Sign { file, keys } => {
             let root = roots::sign(&file, &keys)?;
             terminal.result(&serde_json::json!({"root": root}), || {
-                let next = format!("Signed. Put {} back, then run `registry rotate --finish`.", file.display());
+                let next = format!(
+                    "Signed. Put {} back, and finish the rotation as `{}` tells.",
+                    file.display(),
+                    hint::Command::finish_rotation()
+                );
                 read::describe_root(&root).into_iter().chain([next]).collect()
             })
         }

@@ -13,7 +13,7 @@ use std::{
 };
 
 use members::{Member, Members, libraries_among};
-use mlpkg_environment::python::{Site, check};
+use mlpkg_environment::python::{Distribution, Site, check};
 use mlpkg_index::{
     Name, Package, Release, Result, catalog,
     cuda::{self, NvidiaLibrary},
@@ -27,6 +27,7 @@ use mlpkg_system::{
     loader::{Loader, read_binary},
     python::Interpreter,
 };
+use pep508_rs::Requirement;
 
 use super::{
     Fault, FaultKind,
@@ -184,6 +185,17 @@ fn offer_other_release(faults: &mut [Fault], member: &Member<'_>, package: Optio
     };
     for fault in faults.iter_mut().filter(|fault| is_misfit(fault) || (has_gpus && lacks_nvidias(fault))) {
         fault.repair = Some(package.map_or(&own.name, |package| &package.name).to_string());
+        let is_on_framework = |needed: &&Requirement| {
+            needed.version_or_url.is_some()
+                && catalog::vendors().iter().any(|vendor| vendor.framework == Name::from(&needed.name))
+        };
+        if fault.kind == FaultKind::MissingSymbol
+            && let Some(needed) = own.requires.iter().filter(|one| one.marker.is_true()).find(is_on_framework)
+        {
+            let Distribution { name, version, .. } = own;
+            fault.detail = format!("{name} {version} was built for another {}: {}", needed.name, fault.detail);
+            fault.fix = format!("it asks for {needed}; install that, or a {name} for the {} that is here", needed.name);
+        }
     }
 }
 
