@@ -80,7 +80,7 @@ impl Toolbox<'_> {
         let names = wanted.iter().map(|requirement| Name::from(&requirement.name)).collect();
         let shelf = indexes::shelf(self.sources, ShelfKind::Python)?;
         if let Some(shelved) = ShelvedPackages::gather(self.sources, &shelf, &host, Some(&names), &BTreeSet::new())?
-            && uv.only_from(Some(shelved.folder()))?.install_tools(wanted, folder).is_ok()
+            && uv.only_from(Some(shelved.page()))?.install_tools(wanted, folder).is_ok()
         {
             return Ok(());
         }

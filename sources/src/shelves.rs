@@ -8,11 +8,14 @@ use std::{
 use fs_err as fs;
 use mlpkg_index::{Host, Name, Result, Sha256, Shelf, Shelved, WheelName};
 use mlpkg_system::{copy, files, parallel};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use tempfile::TempDir;
 
 use crate::{cache::Area, download::Downloader, sources::Sources};
 
-/// Puts each file, with its hash checked, at the path that `to` gives. The cache keeps a copy.
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+
+/// Puts each file, with its hash checked, at the path that `to` gives. It is for reading, and the cache keeps it.
 pub fn take(sources: &Sources<'_>, shelved: &[&Shelved], to: impl Fn(&Shelved) -> PathBuf + Sync) -> Result<()> {
     let cache = sources.cache()?;
     let downloader = Downloader { sources, cache, pip: None };
@@ -24,14 +27,18 @@ pub fn take(sources: &Sources<'_>, shelved: &[&Shelved], to: impl Fn(&Shelved) -
             downloader.with_file(&file.artifact, |path| Ok(fs::rename(path, &kept)?))?;
         }
         copy::make_parent(&to)?;
-        Ok(reflink_copy::reflink_or_copy(&kept, &to).map(drop)?)
+        if std::fs::hard_link(&kept, &to).is_err() {
+            reflink_copy::reflink_or_copy(&kept, &to)?;
+        }
+        Ok(())
     });
     placed.map(drop)
 }
 
 /// The trusted registries' own copies of ordinary Python packages, in a directory for uv to choose from.
 pub struct ShelvedPackages {
-    folder: TempDir,
+    _folder: TempDir,
+    page: PathBuf,
     files: Vec<Shelved>,
 }
 
@@ -71,11 +78,20 @@ impl ShelvedPackages {
         files.dedup_by_key(|file| file.artifact.file.file_name());
         let folder = sources.cache()?.scratch()?;
         take(sources, &files, |file| folder.path().join(file.artifact.file.file_name()))?;
-        Ok(Some(Self { folder, files: files.into_iter().cloned().collect() }))
+        // Given only the directory, uv would unpack each wheel into its cache to learn its hash.
+        let mut links = String::new();
+        for Shelved { artifact, .. } in &files {
+            let name = utf8_percent_encode(artifact.file.file_name(), ESCAPED);
+            links += &format!("<a href=\"{name}#sha256={}\">{name}</a>\n", artifact.sha256);
+        }
+        let page = folder.path().join("index.html");
+        fs::write(&page, links)?;
+        Ok(Some(Self { _folder: folder, page, files: files.into_iter().cloned().collect() }))
     }
 
-    pub fn folder(&self) -> &Path {
-        self.folder.path()
+    /// For `--find-links`.
+    pub fn page(&self) -> &Path {
+        &self.page
     }
 
     /// As the registry lists it.

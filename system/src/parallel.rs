@@ -8,10 +8,18 @@ use std::{
 use mlpkg_index::Result;
 
 const WORKERS: usize = 4;
+/// A login node has hundreds of cores, which are not one user's.
+const MAX_WORKERS: usize = 16;
 
 /// The results, in the order of `items`. After a failure no new item is started.
 pub fn map<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> Result<R> + Sync) -> Result<Vec<R>> {
     map_on(WORKERS, items, work)
+}
+
+/// As `map`, for work that keeps a core busy.
+pub fn map_on_cores<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> Result<R> + Sync) -> Result<Vec<R>> {
+    let cores = thread::available_parallelism().map_or(1, usize::from);
+    map_on(cores.clamp(WORKERS, MAX_WORKERS), items, work)
 }
 
 /// As `map`, on that many threads.

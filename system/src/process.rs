@@ -92,7 +92,7 @@ fn supervise(command: &mut Command, limit: Option<Duration>, mut tick: impl FnMu
             stop(&mut child);
         } else if status.is_none() {
             tick();
-            thread::sleep((started.elapsed() / 10).clamp(Duration::from_millis(1), interrupt::POLL));
+            thread::sleep((started.elapsed() / 100).clamp(Duration::from_millis(1), interrupt::POLL));
             continue;
         }
         let ending = status.map_or_else(|| "stopped".to_owned(), |status| status.to_string());

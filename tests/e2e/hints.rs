@@ -38,7 +38,8 @@ fn a_refused_install_offers_one_with_the_same_options() {
     follow(&lab, &format!("mlpkg resolve {wheel} --python 'my env'"), 2, "mlpkg install");
     follow(&lab, &format!("mlpkg doctor {wheel}"), 2, "mlpkg inspect");
     follow(&lab, "mlpkg resolve core+cuda --gpu sm90 --driver 340", 3, "mlpkg host");
-    follow(&lab, "mlpkg install core@7 --python 'my env' --no-deps", 3, "mlpkg info");
+    lab.write("old.json", r#"{"os": "linux", "arch": "x86_64", "glibc": "2.12", "gpus": []}"#);
+    follow(&lab, "mlpkg resolve xgboost+cpu --host old.json", 3, "mlpkg info");
     follow(&lab, "mlpkg cache prune --shared 'site cache'", 2, "mlpkg cache share");
 }
 

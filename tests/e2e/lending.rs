@@ -67,6 +67,27 @@ fn an_edit_stays_in_its_environment_and_costs_no_download() {
 }
 
 #[test]
+fn one_edited_file_among_many_is_found() {
+    let lab = Lab::new();
+    let contents = |number: usize| format!("{number}").repeat(100_000);
+    let wheel = (0..9)
+        .fold(Wheel::new("demo", "1"), |wheel, number| wheel.file(&format!("demo/{number}.txt"), contents(number)));
+    lab.publish(&wheel.save(&lab, "."));
+    // The edit comes before the files were first hashed together, and after.
+    for is_edited in [true, false, true, false] {
+        lab.ok("install demo --python env --create");
+        let file = path(&lab, "env", "4.txt");
+        assert_eq!((lab.read(&file), file.metadata().unwrap().nlink()), (contents(4), 2));
+        if is_edited {
+            let before = file.metadata().unwrap().modified().unwrap();
+            fs::write(&file, contents(5)).unwrap();
+            fs::File::open(&file).unwrap().set_modified(before).unwrap();
+        }
+        fs::remove_dir_all(lab.path("env")).unwrap();
+    }
+}
+
+#[test]
 fn a_damaged_backup_brings_nothing_wrong() {
     let lab = lab();
     install(&lab, "first", "");

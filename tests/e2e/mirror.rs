@@ -169,3 +169,15 @@ fn a_filtered_copy_works_offline_and_grows_by_an_archive() {
     update("");
     lab.ok("resolve demo").says("demo 2");
 }
+
+#[test]
+fn an_install_from_a_mirror_leaves_no_unpacked_wheel_with_uv() {
+    let lab = Lab::new();
+    Wheel::new("plain", "1+local").file("plain/payload.txt", "data").save(&lab, "pypi");
+    lab.publish(&Wheel::new("demo", "1").requires("plain").save(&lab, "."));
+    lab.ok("mirror usb demo --keys usb-keys");
+    switch_to(&lab, "usb", "usb/root.json");
+    lab.ok("cache clean");
+    lab.ok("install demo --python env --create --offline").says("+ plain 1+local");
+    assert!(lab.files("home/cache/v1/uv-cache").iter().all(|path| !path.ends_with("payload.txt")));
+}

@@ -109,7 +109,7 @@ fn build(
     let is_closed = uv.sources.settings()?.upstream_off_by.is_some();
     let mut answer = None;
     if is_closed || shelved.is_some() {
-        answer = Some(attempt(&uv.only_from(shelved.map(ShelvedPackages::folder))?)?);
+        answer = Some(attempt(&uv.only_from(shelved.map(ShelvedPackages::page))?)?);
     }
     let answer = match answer {
         Some(answer) if is_closed || matches!(answer, Answer::Found(_)) => answer,

@@ -222,7 +222,8 @@ pub(super) fn conflict(round: &Round<'_>, why: &str) -> Result<Error> {
         if round.lessons.open_ended.contains(name) {
             let objections = own.resolve(&own.request)?.objections(|reason| reason > Reason::Variant);
             error = error.because_of(objections.iter().map(|line| format!("{name} {line}")));
-            error = error.hint(format!("the catalog has {name} {}", text::list(own.found.package.versions())));
+            let versions = text::list(own.found.package.versions());
+            error.hints.extend((!versions.is_empty()).then(|| format!("the catalog has {name} {versions}")));
         }
     }
     if round.environment.installed.is_empty() {

@@ -102,7 +102,7 @@ impl<'a> Solver<'a> {
         }
         let is_closed = self.problem.scope == Scope::Records || self.sources.settings()?.upstream_off_by.is_some();
         let uv = if is_closed || shelved.is_some() {
-            uv.only_from(shelved.as_ref().map(ShelvedPackages::folder))?
+            uv.only_from(shelved.as_ref().map(ShelvedPackages::page))?
         } else {
             uv
         };

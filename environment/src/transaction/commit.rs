@@ -9,7 +9,7 @@ use mlpkg_system::{Reporter, files, parallel};
 
 use super::{
     Transaction,
-    journal::{DECISION, Group, Journal},
+    journal::{DECISION, Group, Journal, Moves},
     tree::Tree,
 };
 
@@ -29,11 +29,15 @@ pub(super) fn run(transactions: &[&mut Transaction], before_step: &mut dyn FnMut
     }
     let mut apply_all = || {
         // All journals come first, so that a command on any one environment finds out about the others.
+        let mut moves = Vec::new();
         for (transaction, journal) in transactions.iter().zip(&journals) {
-            journal.write(&transaction.tree).context(|| failure(&transaction.tree))?;
+            let tree = &transaction.tree;
+            let (written, planned) = parallel::both(|| journal.write(tree), || journal.moves(tree));
+            written.context(|| failure(tree))?;
+            moves.push(planned);
         }
-        for (transaction, journal) in transactions.iter().zip(&journals) {
-            apply(transaction, journal, before_step).context(|| failure(&transaction.tree))?;
+        for ((transaction, journal), moves) in transactions.iter().zip(&journals).zip(&moves) {
+            apply(transaction, journal, moves, before_step).context(|| failure(&transaction.tree))?;
         }
         match (transactions.first(), &group) {
             (Some(first), Some(group)) => fs::rename(first.tree.journal(), group.decision())?,
@@ -80,10 +84,15 @@ fn failure(tree: &Tree) -> String {
     format!("cannot change {}", tree.root.display())
 }
 
-fn apply(transaction: &Transaction, journal: &Journal, before_step: &mut dyn FnMut() -> Result<()>) -> Result<()> {
+fn apply(
+    transaction: &Transaction,
+    journal: &Journal,
+    moves: &Moves<'_>,
+    before_step: &mut dyn FnMut() -> Result<()>,
+) -> Result<()> {
     let tree = &transaction.tree;
-    journal.apply(tree, &transaction.kept, before_step)?;
-    let changed = journal.changed_folders().into_iter().map(|folder| tree.root.join(folder));
+    journal.apply(tree, moves, &transaction.kept, before_step)?;
+    let changed = moves.changed_folders.iter().map(|folder| tree.root.join(folder));
     files::flush_all(&tree.work, &Vec::from_iter(changed.filter(|folder| folder.is_dir())))
 }
 

@@ -76,6 +76,16 @@ impl Identity {
     }
 }
 
+/// How the added files get from the stage to their places.
+pub(super) struct Moves<'a> {
+    /// Files, and whole folders.
+    renamed: Vec<&'a Path>,
+    /// The new folders that are not among those.
+    made: Vec<&'a Path>,
+    /// Those whose entries change.
+    pub(super) changed_folders: BTreeSet<&'a Path>,
+}
+
 /// All paths are relative to the root.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Journal {
@@ -155,10 +165,29 @@ impl Journal {
         whole.into_iter().flatten().flatten().collect()
     }
 
+    pub(super) fn moves(&self, tree: &Tree) -> Moves<'_> {
+        let whole = self.whole_folders(&tree.stage(), &|path| self.add.contains(path));
+        let mut moved_along: HashSet<&Path> = whole.iter().copied().collect();
+        let mut made = Vec::new();
+        // Each comes after its parent.
+        for folder in self.new_folders.iter().map(PathBuf::as_path) {
+            if moved_along.contains(folder) || moved_along.contains(files::parent(folder)) {
+                moved_along.insert(folder);
+            } else {
+                made.push(folder);
+            }
+        }
+        // Loose files go first: without its `pyvenv.cfg`, a venv's `bin/python` would pass for the base Python.
+        let loose = self.add.iter().filter(|path| !moved_along.contains(files::parent(path)));
+        let renamed = loose.map(PathBuf::as_path).chain(whole).collect();
+        Moves { renamed, made, changed_folders: folders_above(self.remove.iter().chain(&self.add)) }
+    }
+
     /// Folders that end up empty are removed, except `keep` and their parents.
     pub(super) fn apply(
         &self,
         tree: &Tree,
+        moves: &Moves<'_>,
         keep: &[PathBuf],
         before_step: &mut dyn FnMut() -> Result<()>,
     ) -> Result<()> {
@@ -175,29 +204,14 @@ impl Journal {
         let is_kept = |folder: &&Path| keep.iter().any(|kept| kept.starts_with(folder));
         tree.remove_if_empty(folders.filter(|folder| !is_kept(folder)).collect());
 
-        let whole = self.whole_folders(&tree.stage(), &|path| self.add.contains(path));
-        let mut moved_along: HashSet<&Path> = whole.iter().copied().collect();
-        // Each comes after its parent.
-        for folder in &self.new_folders {
-            if moved_along.contains(files::parent(folder)) {
-                moved_along.insert(folder);
-            }
-        }
-        let is_loose = |path: &&PathBuf| !moved_along.contains(files::parent(path));
-        // Loose files go first: without its `pyvenv.cfg`, a venv's `bin/python` would pass for the base Python.
-        for path in self.add.iter().filter(is_loose).map(PathBuf::as_path).chain(whole.iter().copied()) {
+        for path in &moves.renamed {
             before_step()?;
             tree.rename(&tree.staged(path), &tree.root.join(path))?;
         }
-        for folder in self.new_folders.iter().filter(|folder| !moved_along.contains(folder.as_path())) {
+        for folder in &moves.made {
             fs::create_dir_all(tree.root.join(folder))?;
         }
         before_step()
-    }
-
-    /// The folders whose entries `apply` changes.
-    pub(super) fn changed_folders(&self) -> BTreeSet<&Path> {
-        folders_above(self.remove.iter().chain(&self.add))
     }
 
     /// Safe to repeat, and to cut short in turn: where each file lies tells which steps were taken. Returns the paths

@@ -55,7 +55,7 @@ fn die_after(transaction: &Transaction, steps: usize) -> Result<()> {
     let journal = transaction.journal()?;
     journal.write(&transaction.tree)?;
     let mut left = 0..steps;
-    journal.apply(&transaction.tree, &transaction.kept, &mut || {
+    journal.apply(&transaction.tree, &journal.moves(&transaction.tree), &transaction.kept, &mut || {
         left.next().map(drop).ok_or_else(|| Error::failed("killed"))
     })
 }

@@ -1,8 +1,9 @@
-//! SHA-256 names a file. A large one is checked again by its BLAKE3, taken in the same pass, which is several times as fast.
+//! SHA-256 names a file. It is checked again by BLAKE3, taken in the same pass, which is several times as fast on large
+//! input. So small files are taken together.
 
 use std::{
     fs::File,
-    io::{Read, Seek},
+    io::{BufWriter, Read, Seek, Write},
     path::Path,
 };
 
@@ -63,6 +64,38 @@ impl Cache {
             }
         }
         Ok(self.hash_open(open)?.0 == file.sha256)
+    }
+}
+
+/// The check of some small files, one after another.
+pub(super) struct Joint<'a> {
+    cache: &'a Cache,
+    key: Sha256,
+    known: Option<String>,
+    blake3: BufWriter<blake3::Hasher>,
+}
+
+impl<'a> Joint<'a> {
+    pub(super) fn new(cache: &'a Cache, files: &[&CachedFile]) -> Self {
+        let key = key(Sha256::of(Vec::from_iter(files.iter().flat_map(|file| file.sha256.0))));
+        let blake3 = BufWriter::with_capacity(interrupt::COPY_STEP, blake3::Hasher::new());
+        Self { cache, key, known: cache.recall(Area::Measured, key), blake3 }
+    }
+
+    /// `None` where it is known by now that one is wrong. `open` has the size of `file`.
+    pub(super) fn add(&mut self, open: &File, file: &CachedFile) -> Option<()> {
+        let bytes = read_exactly(open, file.size).ok()?;
+        self.blake3.write_all(&bytes).ok()?;
+        (self.known.is_some() || Sha256::of(bytes) == file.sha256).then_some(())
+    }
+
+    /// `None` unless all are right.
+    pub(super) fn finish(self) -> Option<()> {
+        let found = self.blake3.into_inner().ok()?.finalize().to_string();
+        match self.known {
+            Some(known) => (known == found).then_some(()),
+            None => self.cache.remember(Area::Measured, self.key, &found).ok(),
+        }
     }
 }
 

@@ -139,7 +139,7 @@ impl Cache {
         shares.extend(by_folder.into_values());
         shares.sort_by_key(|share| (Reverse(share.len()), share[0].0.as_os_str()));
         let placer = self.placer(self.link_mode);
-        let placed = parallel::map(&shares, |share| {
+        let placed = parallel::map_on_cores(&shares, |share| {
             copy::make_parent(&share[0].0)?;
             share.iter().try_for_each(|(to, file)| placer.lend(file, to))
         });

@@ -1,6 +1,7 @@
 //! Whether a cached file still has the contents that it is named for. Each run hashes each file that it uses, once.
 
 use std::{
+    cmp::Reverse,
     collections::{BTreeMap, HashMap, HashSet},
     fs::{File, Metadata},
     path::Path,
@@ -10,12 +11,12 @@ use std::{
 
 use mlpkg_index::{Result, Sha256};
 use mlpkg_system::{
-    access, files,
+    access, files, interrupt,
     link::{self, LARGE_SIZE},
     parallel,
 };
 
-use super::{Area, Cache, CachedFile, Tree, batches};
+use super::{Area, Cache, CachedFile, Tree, batches, digests::Joint};
 
 /// For so long a tree is not looked over again. Whatever places one of its files looks at that once more.
 const FRESH: Duration = Duration::from_secs(5);
@@ -102,13 +103,44 @@ impl Cache {
     }
 
     fn unsound_in(&self, trees: &[Tree]) -> Result<HashSet<Sha256>> {
+        // A tree's small files are shared out the same way each time, so that `Joint` knows them again.
         let mut seen = HashSet::new();
-        let files = trees.iter().flat_map(|tree| tree.files.values());
-        let files = Vec::from_iter(files.filter(|file| seen.insert(file.sha256)));
-        let checked = parallel::map(&batches(&files, |file| file.size), |batch| {
-            Ok(Vec::from_iter(batch.iter().filter(|file| !self.is_sound(file)).map(|file| file.sha256)))
+        let mut files = Vec::new();
+        for tree in trees {
+            let mut is_new =
+                |file: &&CachedFile| seen.insert((file.sha256, (file.size < LARGE_SIZE).then_some(tree.archive)));
+            files.push(Vec::from_iter(tree.files.values().filter(&mut is_new)));
+        }
+        let mut shares = Vec::from_iter(files.iter().flat_map(|files| batches(files, |file| file.size)));
+        shares.sort_by_cached_key(|share| Reverse(share.iter().map(|file| file.size).sum::<u64>()));
+        let checked = parallel::map_on_cores(&shares, |share| {
+            interrupt::check()?;
+            let share = Vec::from_iter(share.iter().map(|file| **file));
+            if self.has_all_own(&share).is_some() {
+                return Ok(Vec::new());
+            }
+            Ok(Vec::from_iter(share.iter().filter(|file| !self.is_sound(file)).map(|file| file.sha256)))
         })?;
         Ok(checked.into_iter().flatten().collect())
+    }
+
+    /// As `has_own`, for small files that are much to hash. `None` leaves it open which of them are sound.
+    fn has_all_own(&self, files: &[&CachedFile]) -> Option<()> {
+        let is_much = files.len() > 1 && files.iter().map(|file| file.size).sum::<u64>() >= LARGE_SIZE / 4;
+        let is_hashed = |file: &&CachedFile| held(&self.checked.files).contains_key(&file.sha256);
+        if !is_much || self.shared.is_some() || files.iter().all(is_hashed) {
+            return None;
+        }
+        let mut joint = Joint::new(self, files);
+        let mut found = Vec::new();
+        for file in files {
+            let (open, hashed) = self.open_own(file)?;
+            joint.add(&open, file)?;
+            found.push((file.sha256, hashed));
+        }
+        joint.finish()?;
+        held(&self.checked.files).extend(found);
+        Some(())
     }
 
     pub fn is_sound(&self, file: &CachedFile) -> bool {
@@ -119,24 +151,27 @@ impl Cache {
         if let Some(shared) = &self.shared {
             shared.forget(file);
         }
+        let Some((open, hashed)) = self.open_own(file) else { return false };
+        let is_right = self.has_contents(&open, file).unwrap_or(false);
+        if is_right {
+            self.note_hashed(file, hashed);
+        }
+        is_right
+    }
+
+    /// With its state before it is read.
+    fn open_own(&self, file: &CachedFile) -> Option<(File, Hashed)> {
         let path = self.path_of(file);
-        let Ok(open) = files::open_own(&path) else { return false };
+        let open = files::open_own(&path).ok()?;
         // `chown` in an environment may have given its link to another user.
-        let Some(metadata) = open.metadata().ok().filter(|found| found.len() == file.size && access::is_own(found))
-        else {
-            return false;
-        };
-        let Ok(mut modified) = metadata.modified() else { return false };
+        let metadata = open.metadata().ok().filter(|found| found.len() == file.size && access::is_own(found))?;
+        let mut modified = metadata.modified().ok()?;
         let is_free = link::names(&metadata) == Some(1);
         // While an environment has a link to it, its mode is that environment's business.
         if file.size >= LARGE_SIZE && is_free && !is_sealed(&metadata) && put_seal(&open, &path).is_ok() {
             modified = seal();
         }
-        let is_right = self.has_contents(&open, file).unwrap_or(false);
-        if is_right {
-            self.note_hashed(file, Hashed { modified, is_free });
-        }
-        is_right
+        Some((open, Hashed { modified, is_free }))
     }
 
     pub(super) fn note_hashed(&self, file: &CachedFile, hashed: Hashed) {

@@ -146,9 +146,9 @@ impl IndexSettings {
         self.names_for_source(name) || (self.no_binary.contains(ALL) && !self.only_binary.contains(name.as_str()))
     }
 
-    /// The same, with `folder` as the only place to look.
-    pub fn only_from(&self, folder: Option<&Path>) -> Self {
-        let find_links = folder.iter().map(|folder| as_url(&folder.to_string_lossy())).collect();
+    /// The same, with the links of `page` as the only place to look.
+    pub fn only_from(&self, page: Option<&Path>) -> Self {
+        let find_links = page.iter().map(|page| as_url(&page.to_string_lossy())).collect();
         Self { no_index: true, find_links, ..self.clone() }
     }
 

@@ -93,9 +93,9 @@ impl<'a> Uv<'a> {
         &self.pip.settings
     }
 
-    /// The same, with `folder` as the only place to look.
-    pub fn only_from(&self, folder: Option<&Path>) -> Result<Self> {
-        let pip = Pip::new(self.pip.interpreter, self.sources.cache()?, self.settings().only_from(folder));
+    /// The same, with the links of `page` as the only place to look.
+    pub fn only_from(&self, page: Option<&Path>) -> Result<Self> {
+        let pip = Pip::new(self.pip.interpreter, self.sources.cache()?, self.settings().only_from(page));
         Ok(Self {
             sources: self.sources,
             pip,
