@@ -106,3 +106,13 @@ fn a_check_that_looks_a_library_up_is_still_remembered() {
         assert_eq!(second["packages"][0]["load_check_remembered"], is_remembered, "{name}");
     }
 }
+
+#[test]
+fn bytecode_that_a_wheel_brings_is_no_fault_once_python_has_run() {
+    let lab = lab();
+    let tag = lab.python("import sys; print(sys.implementation.cache_tag)");
+    Wheel::new("stale", "1").file(&format!("stale/__pycache__/__init__.{tag}.pyc"), "old").save(&lab, "pypi");
+    lab.ok("install stale --python env");
+    lab.command("env/bin/python").env_remove("PYTHONDONTWRITEBYTECODE").args(["-c", "import stale"]).exits(0);
+    lab.ok("verify --python env");
+}

@@ -39,7 +39,7 @@ fn a_refused_install_offers_one_with_the_same_options() {
     follow(&lab, &format!("mlpkg doctor {wheel}"), 2, "mlpkg inspect");
     follow(&lab, "mlpkg resolve core+cuda --gpu sm90 --driver 340", 3, "mlpkg host");
     lab.write("old.json", r#"{"os": "linux", "arch": "x86_64", "glibc": "2.12", "gpus": []}"#);
-    follow(&lab, "mlpkg resolve xgboost+cpu --host old.json", 3, "mlpkg info");
+    follow(&lab, "mlpkg resolve mxnet+cpu --host old.json --build never", 3, "mlpkg info");
     follow(&lab, "mlpkg cache prune --shared 'site cache'", 2, "mlpkg cache share");
 }
 

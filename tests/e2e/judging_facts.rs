@@ -160,3 +160,35 @@ fn an_add_on_and_its_framework_come_to_releases_whose_symbols_match() {
         lab.ok("install frame app --python new --create").says("audio 2 may not load");
     }
 }
+
+#[test]
+fn the_doctor_moves_an_add_on_to_its_framework() {
+    let lab = lab();
+    let frames = || [frame(&lab, "1", "old"), frame(&lab, "2", "middle"), frame(&lab, "3", "new")];
+    let add_ons = || [add_on(&lab, "1", "old"), add_on(&lab, "2", "middle"), add_on(&lab, "3", "new")];
+    index(&lab, frames().into_iter().chain(add_ons()));
+    assert_eq!(installed(&lab, "frame==2"), "frame-2");
+    lab.unpack(add_on(&lab, "1", "old"));
+    lab.ok("doctor env --fix").says("No faults");
+    assert_eq!(lab.installed(), ["audio-2", "frame-2"]);
+}
+
+#[test]
+fn a_lost_library_is_brought_back_by_the_package_that_had_it() {
+    let lab = lab();
+    index(&lab, [frame(&lab, "1", "old"), add_on(&lab, "1", "old")]);
+    assert_eq!(installed(&lab, "frame audio"), "audio-1 frame-1");
+    index(&lab, [frame(&lab, "2", "old")]);
+    let lose = |ending: &str| {
+        for path in lab.files("env").into_iter().filter(|path| path.to_str().unwrap().ends_with(ending)) {
+            std::fs::remove_file(path).unwrap();
+        }
+    };
+    lose("libframe.so");
+    lab.paste(&lab.mlpkg("doctor env").exits(1), "mlpkg doctor").says("install 'frame==1'").says("No faults");
+    lose(".so");
+    let found = lab.mlpkg("verify --python env").exits(1);
+    assert_eq!(found.stderr.matches("hint:").count(), 1);
+    lab.paste(&found, "mlpkg install");
+    lab.ok("verify --python env");
+}

@@ -79,11 +79,13 @@ pub(super) fn toolkit_of(library: &str, walk: &Walk, importer: usize) -> Option<
     std::iter::once(library).chain(needs).find_map(cuda::toolkit_of_library)
 }
 
-pub(super) fn provider(library: &str, toolkit: Option<CudaVersion>) -> Result<Option<String>> {
+/// A jar is of use only `in_java`.
+pub(super) fn provider(library: &str, toolkit: Option<CudaVersion>, in_java: bool) -> Result<Option<String>> {
     let wheel = NvidiaLibrary::of(library).zip(toolkit).and_then(|(library, toolkit)| library.wheel(toolkit.major));
     let component = catalog::components()?
         .iter()
         .filter(|part| part.library_names().any(|name| name == library))
+        .filter(|part| in_java || !part.artifacts.iter().any(|file| file.file.as_str().ends_with(".jar")))
         .filter(|part| {
             wheel.as_ref().is_none_or(|wheel| part.name.as_str() == wheel || !cuda::is_from_nvidia(&part.name))
         })

@@ -26,6 +26,8 @@ pub(super) struct Examiner {
     pub(super) host: Host,
     /// The user has named the driver, which so is another machine's.
     pub(super) is_driver_described: bool,
+    /// A classpath is examined.
+    pub(super) is_java: bool,
     pub(super) library_path: Vec<PathBuf>,
     pub(super) report: Report,
     /// Every library of the place that is examined, among which near misses are looked for.
@@ -40,6 +42,7 @@ impl Examiner {
         Self {
             host,
             is_driver_described: false,
+            is_java: false,
             library_path: library_path.to_vec(),
             report: Report::default(),
             around: Vec::new(),

@@ -101,6 +101,7 @@ fn unpack(path: &Path, folder: &Path) -> Result<Jar> {
 pub(super) fn examine(paths: &[PathBuf], examiner: &mut Examiner) -> Result<()> {
     let scratch = tempfile::tempdir()?;
     let first = examiner.report.faults.len();
+    examiner.is_java = true;
     // Each gets a folder that is named as Java names a place in a jar.
     let folder_of = |position: usize| real(scratch.path()).join(format!("{position:05}!"));
     let mut jars = Vec::new();

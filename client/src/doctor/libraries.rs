@@ -129,7 +129,7 @@ impl Examiner {
         if is_unseen || (is_driver && self.is_driver_described) {
             self.report.warnings.insert(format!(
                 "the machine that runs it must have {}",
-                advice::provider(library, None)?.unwrap_or(library.clone())
+                advice::provider(library, None, self.is_java)?.unwrap_or(library.clone())
             ));
             return Ok(());
         }
@@ -188,7 +188,7 @@ impl Examiner {
             }
             None => {
                 let toolkit = advice::toolkit_of(library, walk, *importer);
-                let fix = match (advice::provider(library, toolkit)?, near_misses.first()) {
+                let fix = match (advice::provider(library, toolkit, self.is_java)?, near_misses.first()) {
                     (Some(provider), _) => format!("install {provider}{}", self.driver_advice(library, toolkit)),
                     (None, Some(near)) => {
                         format!("install the build that has {library}, or a build of {user} for {}", file_name(near))

@@ -114,7 +114,7 @@ impl Report {
     pub fn repairs(&self) -> BTreeSet<&str> {
         let all = BTreeSet::from_iter(self.faults.iter().filter_map(|fault| fault.repair.as_deref()));
         // Where a package must move to another release, installing this one again is moot.
-        let is_moot = |request: &&str| request.split_once('@').is_some_and(|(name, _)| all.contains(name));
+        let is_moot = |request: &&str| request.split_once(['@', '=']).is_some_and(|(name, _)| all.contains(name));
         all.iter().copied().filter(|request| !is_moot(request)).collect()
     }
 }

@@ -8,18 +8,19 @@ use mlpkg_environment::{
     python::{Distribution, Site},
 };
 use mlpkg_index::{
-    Error, ErrorKind, Host, Name, Request, Result, catalog,
+    Error, ErrorKind, Host, Name, Request, Result, catalog, requirement,
     resolve::{Environment, Fit, Reason},
 };
 use mlpkg_sources::{Sources, indexes};
 use mlpkg_system::{host::Machine, python::Interpreter};
 use pep440_rs::Version;
+use pep508_rs::Requirement;
 
-use super::{Options, Report};
+use super::{FaultKind, Options, Report};
 use crate::{
     install::{self, Outcome},
     measured,
-    solve::{Problem, Scope, Strategy, Wanted, solve},
+    solve::{Problem, Scope, Solution, Strategy, Wanted, solve},
 };
 
 pub struct Repair {
@@ -34,19 +35,40 @@ struct Trial<'a> {
     host: Host,
 }
 
+/// Any build of that release.
+fn pin(name: &Name, version: &str) -> String {
+    format!("{name}=={}", version.split('+').next().unwrap_or(version))
+}
+
 impl Trial<'_> {
     /// Returns the refusal.
     fn run(&self, requests: &[String]) -> Result<Option<Error>> {
+        Ok(self.solve(requests, Vec::new())?.err())
+    }
+
+    fn solve(&self, requests: &[String], constraints: Vec<Requirement>) -> Result<Result<Solution>> {
         let python = self.site.interpreter;
-        let wanted = Wanted::parse(requests, ".".as_ref())?.with_settings_of(python)?;
+        let mut wanted = Wanted::parse(requests, ".".as_ref())?.with_settings_of(python)?;
+        wanted.requirements.constraints.extend(constraints);
         let mut problem = Problem::new(&wanted, self.host.clone(), Scope::Whole, Some(python));
         problem.site = Some(self.site);
         problem.strategy = Strategy { reinstall: true, ..problem.strategy };
         match solve(self.sources, &problem).and_then(|solved| solved.or_error()) {
-            Ok(_) => Ok(None),
-            Err(error) if error.kind == ErrorKind::NothingFits => Ok(Some(error)),
-            Err(error) => Err(error),
+            Err(error) if error.kind != ErrorKind::NothingFits => Err(error),
+            solved => Ok(solved),
         }
+    }
+
+    /// The releases of `add_ons` that go with all else as it is, if there are such. That spares a framework's gigabytes.
+    fn following(&self, add_ons: &[String]) -> Result<Option<Vec<String>>> {
+        let others = self.site.own().filter(|found| !add_ons.iter().any(|name| found.name.as_str() == name));
+        let pins = others.filter_map(|found| requirement::parse(&pin(&found.name, &found.version)).ok());
+        let Ok(solution) = self.solve(add_ons, pins.collect())? else { return Ok(None) };
+        let chosen = |name: &String| {
+            let name = name.parse().ok()?;
+            Some(pin(&name, &solution.version_of(&name)?))
+        };
+        Ok(add_ons.iter().map(chosen).collect())
     }
 
     /// Requests for `found`, the nearest to its release first. Of newer releases, only those that an index knows are listed.
@@ -102,6 +124,20 @@ impl Repair {
         let host = install::machine_for(machine, &python.prefix, sources.reporter)?.target_here(Some(&python))?;
         let trial = Trial { sources, site, host };
         let mut requests = Vec::from_iter(report.repairs().into_iter().map(str::to_owned));
+        let is_mismatched = |request: &String| {
+            let mut faults = report.faults.iter().filter(|fault| fault.repair.as_ref() == Some(request));
+            faults.any(|fault| [FaultKind::MissingSymbol, FaultKind::AbiMismatch].contains(&fault.kind))
+        };
+        let (add_ons, mut others): (Vec<_>, Vec<_>) = requests.iter().cloned().partition(is_mismatched);
+        // The others are installed again as they are.
+        let keep_their_release = others.iter().all(|request| request.contains(['@', '=']));
+        if !add_ons.is_empty()
+            && keep_their_release
+            && let Some(following) = trial.following(&add_ons)?
+        {
+            others.extend(following);
+            requests = others;
+        }
         let faulty = requests.iter().map(|text| text.parse()).collect::<Result<Vec<Request>>>()?;
         let environment = site.environment()?;
         if trial.run(&requests)?.is_some() {

@@ -94,9 +94,14 @@ fn from_library(node: &Node, symbols: &Symbols, library: &str, found: &Node) -> 
     Some(Fault { library: Some(library.to_owned()), ..Fault::new(kind, &node.path, detail, fix) })
 }
 
+/// A C++ symbol can fill several lines.
+const LONGEST_NAME: usize = 60;
+
 fn some_of(names: &[&str]) -> String {
     let more = names.len().checked_sub(4).map(|more| format!(" and {} more", more + 1)).unwrap_or_default();
-    text::list(names.iter().take(3)) + &more
+    let cut =
+        |name: &&str| if name.len() > LONGEST_NAME { format!("{name:.LONGEST_NAME$}…") } else { name.to_string() };
+    text::list(names.iter().take(3).map(cut)) + &more
 }
 
 fn is_new_abi(symbol: &str) -> bool {

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use mlpkg_environment::{
     Change, Kind, Transaction,
-    python::{Distribution, Receipt, Site, check, known, record, shadows},
+    python::{Distribution, Receipt, Site, bytecode::is_bytecode, check, known, record, shadows},
 };
 use mlpkg_index::{
     Accelerator, Error, Host, Name, Request, Result, cuda, hint,
@@ -164,6 +164,8 @@ pub(super) fn verify(
     verified.held.extend(chosen.iter().filter_map(|found| Some((Held::of(found.resolved()?), target.clone()))));
     let bindings = chosen.iter().filter_map(|found| found.resolved()?.release.python.as_ref());
     let shadows = shadows::find(&interpreter, &Vec::from_iter(bindings.flat_map(|binding| binding.imports.clone())))?;
+    // One may not load while another is damaged, so one command installs them all again.
+    let mut again = Vec::new();
     for distribution in chosen {
         if let Some(fault) = damage(distribution, &interpreter) {
             verified.faults.push(fault);
@@ -198,7 +200,7 @@ pub(super) fn verify(
                 &reinstall,
             );
         }
-        for row in record.iter().filter(|row| !row.hash.is_empty()) {
+        for row in record.iter().filter(|row| !row.hash.is_empty() && !is_bytecode(&row.path)) {
             if let Some((kind, detail)) = file_fault(&row.path, |hash| record::spell_hash(hash) == row.hash)? {
                 report(kind, Some(&row.path), detail, &reinstall);
             }
@@ -244,6 +246,16 @@ pub(super) fn verify(
             report("will-not-run", None, detail, &choose_anew);
         }
         verified.files += record.len();
+        if verified.faults.iter().any(|fault| fault.fix == reinstall) {
+            again.push((request, reinstall));
+        }
+    }
+    let command = hint::Command::related("install", again.iter().flat_map(|(request, _)| request));
+    let command = command.into_place([hint::switch("reinstall"), target]).to_string();
+    for fault in verified.faults.iter_mut() {
+        if again.iter().any(|(_, alone)| fault.fix == *alone) {
+            fault.fix.clone_from(&command);
+        }
     }
     Ok(verified)
 }

@@ -60,7 +60,7 @@ fn solve_with_what_is_known(sources: &Sources<'_>, problem: &Problem<'_>) -> Res
                 tracing::debug!("the registries' own packages are not enough: {}", refusal.error);
                 Search::new(sources, problem, false)?.run()
             }
-            Err(closed) => Err(explain::not_mirrored(refusal.error, closed)),
+            Err(closed) => Err(explain::not_mirrored(refusal.error, closed, &sources.settings()?.registries)),
         },
         solved => solved,
     }
@@ -303,6 +303,8 @@ impl<'a> Search<'a> {
         }
         let blamed = match unfit {
             Some(solved) => Some(solved),
+            // What a mirror lacks is the likelier cause, and no question to uv would show it.
+            None if self.solver.uses_shelves() && !round.candidates.values().any(|own| own.offers.is_empty()) => None,
             None => explain::unfit_dependency(&self.solver, round)?,
         };
         if let Some(solved) = blamed {

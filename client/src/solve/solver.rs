@@ -71,6 +71,9 @@ impl<'a> Solver<'a> {
         known.extend(
             offers().flat_map(|offer| offer.libraries()).flat_map(|part| &part.artifacts).map(|file| file.sha256),
         );
+        let present =
+            self.problem.site.iter().flat_map(|site| &site.distributions).filter_map(|found| found.resolved());
+        known.extend(present.flat_map(|own| &own.closure).flat_map(|part| &part.artifacts).map(|file| file.sha256));
         let best = candidates.iter().filter_map(|(name, own)| {
             Some((name.clone(), own.offers.first()?.public_version().to_string().parse().ok()?))
         });

@@ -15,7 +15,7 @@ use mlpkg_sources::{
 };
 use mlpkg_system::{Reporter, access::set_mode, python::Interpreter};
 
-use super::{Receipt, programs, record::spell_hash};
+use super::{Receipt, bytecode::is_bytecode, programs, record::spell_hash};
 use crate::Transaction;
 
 /// Files of the wheel's `.dist-info` that an installer writes itself, or that its changes make untrue.
@@ -82,7 +82,7 @@ impl Stager<'_> {
             let to = self.destination(path, info_name, [site, scripts])?;
             if cuda::is_driver_library(path.file_name()) {
                 self.reporter.warn(&format!("left out {path}: it would hide the NVIDIA driver's own library"));
-            } else if in_info.is_some_and(|name| REWRITTEN.contains(&name)) {
+            } else if in_info.is_some_and(|name| REWRITTEN.contains(&name)) || is_bytecode(&to) {
             } else if let Some(binding) = binding.filter(|_| in_info == Some("METADATA")) {
                 staging.write(to, with_caps(self.cache.read(file)?, binding), false)?;
             } else if let Some(text) = edits.get(path) {

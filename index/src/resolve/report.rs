@@ -199,7 +199,15 @@ impl Resolution {
 }
 
 impl Resolver<'_> {
-    pub(super) fn report(&self, fitting: Vec<Choice>, rejected: Vec<Rejected>) -> Resolution {
+    pub(super) fn report(&self, fitting: Vec<Choice>, mut rejected: Vec<Rejected>) -> Resolution {
+        // A build that has a wheel for this Python is not ruled out by its wheels for others.
+        let further = rejected.iter().filter(|lost| lost.action == "binary" && lost.reason > Reason::Python);
+        let further = Vec::from_iter(further.map(|lost| (lost.version.clone(), lost.variant.clone())));
+        rejected.retain(|lost| {
+            let is_sibling =
+                further.iter().any(|(version, variant)| lost.version == *version && lost.variant == *variant);
+            lost.reason != Reason::Python || lost.action != "binary" || !is_sibling
+        });
         let mut fitting = fitting.into_iter();
         let mut selected = fitting.next();
         let outranked: Vec<_> = selected

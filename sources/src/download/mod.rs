@@ -152,7 +152,8 @@ impl Downloader<'_> {
         let name = artifact.file.file_name();
         let path = self.download_path(artifact)?;
         let was_begun = path.exists();
-        let progress = self.sources.reporter.progress(name, artifact.size);
+        let is_shelved = self.cache.folder(Area::Shelved)?.join(artifact.sha256.to_string()).exists();
+        let progress = if is_shelved { Box::new(|_| {}) } else { self.sources.reporter.progress(name, artifact.size) };
         let download = || self.download(artifact, &path, &progress);
         match attempt(&path, &download) {
             // The part kept from an earlier try may be the bad one.

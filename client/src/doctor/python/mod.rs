@@ -1,5 +1,6 @@
 //! A Python environment: each distribution's libraries, and what the indexes know of it.
 
+mod damage;
 mod imports;
 mod known;
 mod members;
@@ -55,6 +56,7 @@ pub(super) fn examine(sources: &Sources<'_>, interpreter: &Interpreter, examiner
     examiner.around = libraries_among(&all.concat());
 
     let mut requests = BTreeMap::new();
+    let mut ordinary = Vec::new();
     for (position, member) in members.all.iter().enumerate() {
         interrupt::check()?;
         let distribution = member.distribution;
@@ -92,13 +94,17 @@ pub(super) fn examine(sources: &Sources<'_>, interpreter: &Interpreter, examiner
         for fault in known::past_caps(&site, distribution, catalog::caps(&distribution.name)?) {
             examiner.add(Fault { repair: Some(distribution.name.to_string()), ..fault });
         }
-        let Some((package, release)) = known else { continue };
+        let Some((package, release)) = known else {
+            ordinary.push(member);
+            continue;
+        };
         for fault in known::faults(&site, distribution, &package, &release)? {
             examiner.add(fault);
         }
         offer_repair(&mut examiner.report.faults[first..], member, &package, &release);
         requests.insert(&distribution.name, format!("{}@{}", package.name, release.version));
     }
+    damage::offer_repairs(&mut examiner.report.faults, &ordinary);
     report_overlaps(&members, &requests, examiner)?;
 
     // conda's packages often list no files.
@@ -194,7 +200,7 @@ fn offer_other_release(faults: &mut [Fault], member: &Member<'_>, package: Optio
         {
             let Distribution { name, version, .. } = own;
             fault.detail = format!("{name} {version} was built for another {}: {}", needed.name, fault.detail);
-            fault.fix = format!("it asks for {needed}; install that, or a {name} for the {} that is here", needed.name);
+            fault.fix = format!("install the {name} for the {} that is here, or else {needed}", needed.name);
         }
     }
 }
