@@ -158,6 +158,11 @@ fn reinstall_ends_the_sharing_of_a_dependencys_library() {
     lab.ok("install --reinstall --python first");
     assert_eq!(links(), 1);
     lab.ok("verify --python first");
+
+    // A link that is one environment's alone is no sharing.
+    lab.ok("cache clean");
+    lab.ok("install demo --python third --create");
+    assert_eq!(lab.ok("install --reinstall --python third --json").json()["changed"], false);
 }
 
 #[test]

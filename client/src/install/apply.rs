@@ -86,7 +86,7 @@ impl Installer<'_> {
     /// `--reinstall` also ends the sharing of the files that stay.
     fn shared_files(&self, site: &Site<'_>, plan: &Plan<'_>) -> Result<Vec<PathBuf>> {
         let must_unlink = self.options.reinstall && !self.sources.cache()?.shares_files();
-        if must_unlink { site.linked_files(&plan.leaving) } else { Ok(Vec::new()) }
+        if must_unlink { site.linked_files(&plan.leaving, self.sources.cache()?) } else { Ok(Vec::new()) }
     }
 
     /// Fetches, stages and checks.

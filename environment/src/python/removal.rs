@@ -7,12 +7,17 @@ use std::{
 
 use fs_err as fs;
 use mlpkg_index::{Error, Result, hint};
+use mlpkg_sources::Cache;
 use mlpkg_system::{
     files::{self, file_name},
     link,
 };
 
-use super::{Distribution, Site, distribution::files_under, record::normalise};
+use super::{
+    Distribution, Site,
+    distribution::files_under,
+    record::{normalise, parse_hash},
+};
 use crate::Transaction;
 
 impl Site<'_> {
@@ -62,13 +67,17 @@ impl Site<'_> {
         transaction.check_room()
     }
 
-    /// The large files of mlpkg's distributions that stay, which have another hard link. They count from the prefix.
-    pub fn linked_files(&self, leaving: &[&Distribution]) -> Result<Vec<PathBuf>> {
+    /// The large files of mlpkg's distributions that stay, which another environment has too, or may get. They count from the prefix.
+    pub fn linked_files(&self, leaving: &[&Distribution], cache: &Cache) -> Result<Vec<PathBuf>> {
         let stays = |found: &&Distribution| found.is_mlpkgs() && leaving.iter().all(|gone| gone.path != found.path);
         let mut linked = Vec::new();
         for distribution in self.own().filter(stays) {
             for row in distribution.record()? {
-                if row.size >= Some(link::LARGE_SIZE) && !row.path.is_symlink() && link::names_of(&row.path) > Some(1) {
+                if row.size >= Some(link::LARGE_SIZE)
+                    && !row.path.is_symlink()
+                    && link::names_of(&row.path) > Some(1)
+                    && !parse_hash(&row.hash).is_some_and(|hash| cache.has_lent_alone(hash, &row.path))
+                {
                     linked.extend(row.path.strip_prefix(&self.interpreter.prefix).map(Path::to_owned));
                 }
             }

@@ -23,6 +23,7 @@ use mlpkg_system::{
 use super::{
     Area, Cache, CachedFile, Tree, changed, folder_of,
     soundness::{is_sealed, put_seal, seal},
+    stored_at,
 };
 
 /// Places files on one file system.
@@ -37,6 +38,10 @@ fn is_compiled(file: &CachedFile, to: &Path) -> bool {
     is_library(file_name(to))
         || ["a", "bc", "jar"].iter().any(|own| kind == *own)
         || (file.executable && kind.is_empty())
+}
+
+fn link_key(file: Sha256) -> Sha256 {
+    Sha256::of(format!("link {file}"))
 }
 
 fn mode_of(file: &CachedFile) -> u32 {
@@ -102,10 +107,17 @@ impl Cache {
         self.link_mode == LinkMode::Hardlink
     }
 
+    /// Whether the only other name of the file at `path` is the cache's, which gives it to no other environment.
+    pub fn has_lent_alone(&self, hash: Sha256, path: &Path) -> bool {
+        link::names_of(path) == Some(2)
+            && same_file::is_same_file(path, stored_at(&self.root, hash)).unwrap_or(false)
+            && self.recall(Area::Shared, link_key(hash)) != Some(true)
+    }
+
     /// A cached file's inode is one environment's, or is shared by those that asked for that, and never both. Returns
     /// the lock under which to link it.
     fn prepare_link(&self, file: &CachedFile, mode: LinkMode) -> Result<std::fs::File> {
-        let key = Sha256::of(format!("link {}", file.sha256));
+        let key = link_key(file.sha256);
         let lock = self.lock(&key.to_string(), || {})?;
         let path = self.path_of(file);
         let is_linked = link::names_of(&path) > Some(1);
