@@ -222,3 +222,15 @@ fn wsls_driver_is_named_where_the_loader_does_not_look() {
     doctor.env_remove("MLPKG_HOST").env("MLPKG_SYSROOT", lab.path("root"));
     doctor.exits(1).says("libcuda.so.1 is in /usr/lib/wsl/lib, and libcore.so does not look there");
 }
+
+#[test]
+fn a_torch_lacks_its_headers_only_if_it_had_them() {
+    let lab = Lab::new();
+    lab.venv(false);
+    lab.unpack(Wheel::new("torch", "2.7.1"));
+    lab.ok("doctor env");
+    lab.unpack(Wheel::new("torch", "2.7.1").file("torch/include/ATen/ATen.h", ""));
+    lab.ok("doctor env");
+    std::fs::remove_dir_all(lab.site().join("torch/include")).unwrap();
+    lab.mlpkg("doctor env").exits(1).says("has no headers");
+}

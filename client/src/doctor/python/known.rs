@@ -1,7 +1,7 @@
 //! What the indexes know of an installed distribution.
 
 use mlpkg_environment::python::{Distribution, Site};
-use mlpkg_index::{Host, Name, Native, Package, Release, Result, requirement::accepts, resolve::Environment};
+use mlpkg_index::{Host, Name, Native, Package, Release, Result, catalog, requirement::accepts, resolve::Environment};
 use mlpkg_sources::{Sources, indexes};
 use pep508_rs::Requirement;
 
@@ -61,12 +61,15 @@ pub(super) fn faults(
 ) -> Result<Vec<Fault>> {
     let title = format!("{} {}", distribution.name, distribution.version);
     let mut faults = past_caps(site, distribution, release.python.as_ref().map_or(&[], |binding| &binding.caps));
+    // Others pack such a framework too, as conda does, and put its headers elsewhere.
+    let has_many_makers = catalog::vendor_of(&package.name).is_some();
     for headers in
         Native::merge(&package.native, &release.version, |_| false)?.headers.iter().filter(|headers| headers.in_wheel)
     {
         let folders: Vec<_> = headers.from.iter().map(|folder| distribution.site().join(folder)).collect();
         if let Some(folder) = folders.first()
             && !folders.iter().any(|folder| folder.exists())
+            && (!has_many_makers || distribution.files()?.iter().any(|path| path.starts_with(folder)))
         {
             let detail = format!("{title} has no headers in {}, where its add-ons look for them", folder.display());
             faults.push(Fault::new(
