@@ -227,9 +227,11 @@ fn wsls_driver_is_named_where_the_loader_does_not_look() {
 fn a_torch_lacks_its_headers_only_if_it_had_them() {
     let lab = Lab::new();
     lab.venv(false);
-    lab.unpack(Wheel::new("torch", "2.7.1"));
+    let library = compile(&lab.path("c"), "libtorch.so", "", &[], &[]);
+    let torch = || Wheel::new("torch", "2.7.1").file("torch/lib/libtorch.so", library.clone());
+    lab.unpack(torch());
     lab.ok("doctor env");
-    lab.unpack(Wheel::new("torch", "2.7.1").file("torch/include/ATen/ATen.h", ""));
+    lab.unpack(torch().file("torch/include/ATen/ATen.h", ""));
     lab.ok("doctor env");
     std::fs::remove_dir_all(lab.site().join("torch/include")).unwrap();
     lab.mlpkg("doctor env").exits(1).says("has no headers");

@@ -191,4 +191,11 @@ fn a_lost_library_is_brought_back_by_the_package_that_had_it() {
     assert_eq!(found.stderr.matches("hint:").count(), 1);
     lab.paste(&found, "mlpkg install");
     lab.ok("verify --python env");
+
+    let library = compile(&lab.path("c"), "libown.so", "", &[], &[]);
+    lab.unpack(Wheel::new("unlisted", "1").file("unlisted/libown.so", library));
+    lose("libown.so");
+    lose("libframe.so");
+    let repaired = lab.mlpkg("doctor env --fix").exits(1);
+    assert!(!repaired.says("+ frame 1").says("found 1 fault").stderr.contains("` repairs"), "{}", repaired.stderr);
 }

@@ -21,6 +21,7 @@ pub(super) fn run(args: DoctorArgs, terminal: &Terminal) -> Result<()> {
     };
     let mut report = doctor::doctor(&sources, &machine, &options)?;
     let mut repaired = None;
+    let tried = if args.fix { Vec::from_iter(report.repairs().into_iter().map(str::to_owned)) } else { Vec::new() };
     if args.fix && !report.repairs().is_empty() {
         for fault in report.faults.iter().filter(|fault| fault.repair.is_some()) {
             terminal.status(&format!("To repair: {}", fault.detail));
@@ -46,7 +47,9 @@ pub(super) fn run(args: DoctorArgs, terminal: &Terminal) -> Result<()> {
         terminal.warn(warning);
     }
     let error = Error::failed(format!("found {}", text::count(report.faults.len(), "fault")));
-    let repairable = report.faults.iter().filter(|fault| fault.repair.is_some()).count();
+    // One repair can bring another fault to light.
+    let repairs = report.faults.iter().filter_map(|fault| fault.repair.as_ref());
+    let repairable = repairs.filter(|repair| !tried.contains(repair)).count();
     match (report.faults.len(), repairable) {
         (0, _) => Ok(()),
         (_, 0) if args.fix => Err(error.hint("no install can repair what is left")),

@@ -124,6 +124,12 @@ impl Repair {
         let host = install::machine_for(machine, &python.prefix, sources.reporter)?.target_here(Some(&python))?;
         let trial = Trial { sources, site, host };
         let mut requests = Vec::from_iter(report.repairs().into_iter().map(str::to_owned));
+        // A damaged package that no index has must not keep the others from their repair.
+        for request in requests.clone().iter().filter(|request| request.contains('=')) {
+            if requests.len() > 1 && trial.run(std::slice::from_ref(request))?.is_some() {
+                requests.retain(|other| other != request);
+            }
+        }
         let is_mismatched = |request: &String| {
             let mut faults = report.faults.iter().filter(|fault| fault.repair.as_ref() == Some(request));
             faults.any(|fault| [FaultKind::MissingSymbol, FaultKind::AbiMismatch].contains(&fault.kind))

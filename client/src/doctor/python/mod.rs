@@ -104,8 +104,9 @@ pub(super) fn examine(sources: &Sources<'_>, interpreter: &Interpreter, examiner
         offer_repair(&mut examiner.report.faults[first..], member, &package, &release);
         requests.insert(&distribution.name, format!("{}@{}", package.name, release.version));
     }
+    let replaced = report_overlaps(&members, &requests, examiner)?;
+    ordinary.retain(|member| !replaced.contains(&member.distribution.name));
     damage::offer_repairs(&mut examiner.report.faults, &ordinary);
-    report_overlaps(&members, &requests, examiner)?;
 
     // conda's packages often list no files.
     let listed = BTreeSet::from_iter(members.all.iter().flat_map(|member| &member.libraries));
@@ -223,8 +224,14 @@ fn offer_repair(faults: &mut [Fault], member: &Member<'_>, package: &Package, re
     }
 }
 
-/// `requests` has, for each known distribution, the request for its release in any variant.
-fn report_overlaps(members: &Members<'_>, requests: &BTreeMap<&Name, String>, examiner: &mut Examiner) -> Result<()> {
+/// `requests` has, for each known distribution, the request for its release in any variant. Returns the variants that
+/// a repair replaces.
+fn report_overlaps(
+    members: &Members<'_>,
+    requests: &BTreeMap<&Name, String>,
+    examiner: &mut Examiner,
+) -> Result<Vec<Name>> {
+    let mut replaced = Vec::new();
     for ([first, second], fault) in overlap::faults(&members.all)? {
         let are_variants = mlpkg_index::overlap::may_be_variants(&first.name, &second.name);
         let repair =
@@ -234,7 +241,10 @@ fn report_overlaps(members: &Members<'_>, requests: &BTreeMap<&Name, String>, ex
         for (own, new) in earlier.filter(|(own, new)| own.split('@').next() == new.split('@').next()) {
             own.clone_from(new);
         }
+        if repair.is_some() {
+            replaced.extend([first.name.clone(), second.name.clone()]);
+        }
         examiner.add(Fault { repair, ..fault });
     }
-    Ok(())
+    Ok(replaced)
 }
