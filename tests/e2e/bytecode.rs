@@ -116,3 +116,27 @@ fn bytecode_that_a_wheel_brings_is_no_fault_once_python_has_run() {
     lab.command("env/bin/python").env_remove("PYTHONDONTWRITEBYTECODE").args(["-c", "import stale"]).exits(0);
     lab.ok("verify --python env");
 }
+
+#[test]
+fn a_check_that_outlives_a_killed_install_is_in_nobodys_way() {
+    let lab = lab();
+    let code = format!(
+        "import os, time\ndef note(name): open(os.path.join({0:?}, name), 'w').close()\nnote('begun')\n\
+         while not os.path.exists(os.path.join({0:?}, 'go')): time.sleep(0.01)\n\
+         from importlib.machinery import SourceFileLoader as Loader\n\
+         Loader('late', '').set_data(__cached__, b'')\nnote('ended')\n",
+        lab.path("")
+    );
+    lab.publish(&Wheel::new("slow", "1").file("slow/__init__.py", code).save(&lab, "."));
+    lab.signal_when(&mut lab.mlpkg("install slow --python env"), "KILL", || lab.path("begun").exists());
+    lab.ok("verify --python env");
+    lab.write("go", "");
+    while !lab.path("ended").exists() {
+        std::thread::sleep(std::time::Duration::from_millis(10));
+    }
+    assert!(!lab.path("env/.mlpkg-work").exists());
+
+    lab.write("env/.mlpkg-work/stage/slow/__pycache__/late.pyc", "");
+    lab.ok("install demo --python env");
+    assert!(!lab.path("env/.mlpkg-work").exists());
+}

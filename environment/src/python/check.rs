@@ -126,7 +126,7 @@ impl Checker<'_> {
         let progress = scratch.path().join("position");
         let job = json!({
             "prefix": interpreter.prefix, "sites": sites, "checks": checks, "read": read, "progress": progress,
-            "python_path": python_path, "user_site": interpreter.user_site,
+            "python_path": python_path, "user_site": interpreter.user_site, "installer": std::process::id(),
         });
         fs::write(scratch.path().join("job.json"), job.to_string())?;
         command.args(["-I", "-S", "-c", include_str!("scripts/load_check.py"), "job.json"]).current_dir(scratch.path());

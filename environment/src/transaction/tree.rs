@@ -34,10 +34,17 @@ pub(super) struct Tree {
 /// The lock is made first and deleted last, so it, or a journal, shows that the rest is mlpkg's.
 fn require_own(work: &Path) -> Result<()> {
     let has = |name: &str| work.join(name).symlink_metadata().is_ok();
-    let has_files = || has(STAGE) || has(BACKUP);
+    // The load check of a run that was killed may have outlived the lock, and written bytecode.
+    let is_bytecode =
+        |entry: walkdir::DirEntry| entry.file_type().is_dir() || files::parent(entry.path()).ends_with("__pycache__");
+    let staged = || walkdir::WalkDir::new(work.join(STAGE)).follow_root_links(false).into_iter().flatten();
+    let has_files = || has(BACKUP) || !staged().all(is_bytecode);
     let has_foreign_lock = work.join(LOCK).symlink_metadata().is_ok_and(|lock| !lock.is_file() || lock.len() > 0);
     // Another run may finish between the first look and the second.
-    if work.is_symlink() || has_foreign_lock || (has_files() && !has(LOCK) && !has(JOURNAL) && has_files()) {
+    if work.is_symlink()
+        || has_foreign_lock
+        || (!has(LOCK) && has_files() && !has(LOCK) && !has(JOURNAL) && has_files())
+    {
         return Err(owned::not_own(work));
     }
     Ok(())

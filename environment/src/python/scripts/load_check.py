@@ -87,13 +87,24 @@ class OwnModules:
         return PathFinder.find_spec(name, [folder for folder in sys.path if folder not in self.passed_over])
 
 
-def keep_bytecode_within(preview: str) -> None:
+def has_ended(process: int) -> bool:
+    # On Windows, any signal would end it.
+    if os.name == "posix":
+        try:
+            os.kill(process, 0)
+        except OSError:
+            return True
+    return False
+
+
+def keep_bytecode_within(preview: str, installer: int) -> None:
     """A link in the preview leads into the environment itself, which must not change yet."""
     inside = os.path.join(os.path.realpath(preview), "")
     set_data = SourceFileLoader.set_data
 
     def set_data_inside(loader: SourceFileLoader, path: str, data: bytes, **options: Any) -> None:
-        if os.path.realpath(path).startswith(inside):
+        # After a kill the stage may be gone, and Python would make its directories again.
+        if os.path.realpath(path).startswith(inside) and not has_ended(installer):
             set_data(loader, path, data, **options)
 
     setattr(SourceFileLoader, "set_data", set_data_inside)  # noqa: B010
@@ -137,7 +148,7 @@ def main() -> None:
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     with open(sys.argv[1], encoding="utf-8") as file:
         job = json.load(file)
-    keep_bytecode_within(job["sites"][0])
+    keep_bytecode_within(job["sites"][0], job["installer"])
     reads = Reads()
     reads.start()
     sys.prefix = sys.exec_prefix = job["prefix"]
