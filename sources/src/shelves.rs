@@ -11,7 +11,7 @@ use mlpkg_system::{copy, files, parallel};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use tempfile::TempDir;
 
-use crate::{cache::Area, download::Downloader, sources::Sources};
+use crate::{download::Downloader, sources::Sources};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
@@ -19,9 +19,8 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'
 pub fn take(sources: &Sources<'_>, shelved: &[&Shelved], to: impl Fn(&Shelved) -> PathBuf + Sync) -> Result<()> {
     let cache = sources.cache()?;
     let downloader = Downloader { sources, cache, pip: None };
-    let folder = cache.folder(Area::Shelved)?;
     let placed = parallel::map(shelved, |file| {
-        let kept = folder.join(file.artifact.sha256.to_string());
+        let kept = downloader.shelved_path(&file.artifact)?;
         let to = to(file);
         if !files::hash(&kept).is_ok_and(|(hash, _)| hash == file.artifact.sha256) {
             downloader.with_file(&file.artifact, |path| Ok(fs::rename(path, &kept)?))?;

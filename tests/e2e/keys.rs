@@ -123,7 +123,10 @@ fn a_second_registry_of_the_same_keys_stays_apart_and_follows_their_rotations() 
     lab.mlpkg("mirror usb --registry lab").exits(1).says("another registry");
     lab.ok("registry rotate reg --keys keys --role targets");
     lab.ok("registry rotate reg --keys keys --role root,timestamp");
-    lab.paste(&lab.mlpkg("registry refresh usb --keys keys").exits(4), "mlpkg registry rotate");
+    lab.paste(
+        &lab.mlpkg("registry refresh usb --keys keys").exits(4),
+        "mlpkg registry rotate usb --keys keys --finish",
+    );
     lab.mlpkg("registry rotate usb --keys keys --finish").exits(1).says("no new root is waiting");
     lab.ok("registry refresh usb --keys keys");
     lab.ok("registry check usb").says("Root 3").says("No faults in 1 package");

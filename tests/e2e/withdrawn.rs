@@ -41,8 +41,13 @@ fn a_yank_is_heard_of_with_its_reason() {
         );
     }
     assert_eq!(lab.ok("list --python work/env --json").json()["packages"][0]["withdrawn"]["reason"], "wrong-sums");
-    assert!(!lab.paste(&lab.ok("lock --project work"), "mlpkg lock").says("demo 1+cpu").stderr.contains("yanked"));
-    lab.paste(&lab.ok("list --python work/env"), "mlpkg install").says("Installed demo 1");
+    assert!(
+        !lab.paste(&lab.ok("lock --project work"), "mlpkg lock --project work --upgrade-package demo")
+            .says("demo 1+cpu")
+            .stderr
+            .contains("yanked")
+    );
+    lab.paste(&lab.ok("list --python work/env"), "mlpkg install demo --upgrade --python").says("Installed demo 1");
 }
 
 #[test]

@@ -212,9 +212,13 @@ pub(super) fn describe_outcome(outcome: &Outcome) -> Vec<String> {
         });
         if outcome.packages[..position].iter().all(|earlier| earlier.choice.name != package.choice.name) {
             lines.extend(describe_choice(&package.choice));
-            lines.extend(describe_closure(&package.choice).filter(|_| !outcome.no_deps && !package.already_installed));
+            if !outcome.no_deps && !package.already_installed {
+                lines.extend(describe_closure(&package.choice));
+            }
         }
-        lines.extend(describe_binding(&package.choice).filter(|_| !package.already_installed));
+        if !package.already_installed {
+            lines.extend(describe_binding(&package.choice));
+        }
         lines.extend(package.use_gpu.iter().map(|line| format!("  to use the GPU: {line}")));
         let check = match (package.load_check, package.choice.accelerator) {
             (LoadCheck::Skipped, _) => continue,

@@ -104,7 +104,7 @@ impl Trial<'_> {
         loop {
             let is_tied = |found: &&Distribution| {
                 let requires = environment.active(&found.requires);
-                let is_movable = !names.contains(&found.name) && !found.path.join("direct_url.json").exists();
+                let is_movable = !names.contains(&found.name) && !found.is_direct();
                 is_movable
                     && requires.iter().any(|one| one.version_or_url.is_some() && names.contains(&Name::from(&one.name)))
             };

@@ -56,7 +56,7 @@ impl Installer<'_> {
     ) -> Result<Outcome> {
         let interpreter = site.interpreter;
         let mut outcome = self.preview(site, plan, listed)?;
-        outcome.changed |= !self.shared_files(site, plan)?.is_empty();
+        outcome.changed = outcome.changed || !self.shared_files(site, plan)?.is_empty();
         let mut is_new = true;
         if outcome.changed {
             let modules = modules(plan);

@@ -237,7 +237,9 @@ pub(super) fn conflict(round: &Round<'_>, why: &str) -> Result<Error> {
             let objections = own.resolve(&own.request)?.objections(|reason| reason > Reason::Variant);
             error = error.because_of(objections.iter().map(|line| format!("{name} {line}")));
             let versions = text::list(own.found.package.versions());
-            error.hints.extend((!versions.is_empty()).then(|| format!("the catalog has {name} {versions}")));
+            if !versions.is_empty() {
+                error = error.hint(format!("the catalog has {name} {versions}"));
+            }
         }
     }
     if round.environment.installed.is_empty() {

@@ -85,6 +85,11 @@ impl Distribution {
         self.site().join(format!("{}.pth", Self::preloader_of(&self.name))).exists()
     }
 
+    /// It came from a path or a URL, and so is on no index.
+    pub fn is_direct(&self) -> bool {
+        self.path.join("direct_url.json").exists()
+    }
+
     pub fn is_mlpkgs(&self) -> bool {
         self.receipt.is_some() || self.has_damaged_receipt
     }

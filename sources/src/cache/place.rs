@@ -153,7 +153,10 @@ impl Cache {
         let placer = self.placer(self.link_mode);
         let placed = parallel::map_on_cores(&shares, |share| {
             copy::make_parent(&share[0].0)?;
-            share.iter().try_for_each(|(to, file)| placer.lend(file, to))
+            for (to, file) in share {
+                placer.lend(file, to)?;
+            }
+            Ok(())
         });
         placed.map(drop)
     }

@@ -143,6 +143,11 @@ impl Downloader<'_> {
         Ok(self.cache.folder(Area::Downloads)?.join(artifact.sha256.to_string()))
     }
 
+    /// Where the cache keeps a registry's file that a solve has needed.
+    pub(crate) fn shelved_path(&self, artifact: &Artifact) -> Result<PathBuf> {
+        Ok(self.cache.folder(Area::Shelved)?.join(artifact.sha256.to_string()))
+    }
+
     /// `attempt` gets the file's path and the means to download it, and checks its hash.
     fn obtain<T>(
         &self,
@@ -152,7 +157,7 @@ impl Downloader<'_> {
         let name = artifact.file.file_name();
         let path = self.download_path(artifact)?;
         let was_begun = path.exists();
-        let is_shelved = self.cache.folder(Area::Shelved)?.join(artifact.sha256.to_string()).exists();
+        let is_shelved = self.shelved_path(artifact)?.exists();
         let progress = if is_shelved { Box::new(|_| {}) } else { self.sources.reporter.progress(name, artifact.size) };
         let download = || self.download(artifact, &path, &progress);
         match attempt(&path, &download) {
@@ -171,7 +176,7 @@ impl Downloader<'_> {
     }
 
     fn download(&self, artifact: &Artifact, to: &Path, progress: &dyn Fn(u64)) -> Result<()> {
-        let shelved = self.cache.folder(Area::Shelved)?.join(artifact.sha256.to_string());
+        let shelved = self.shelved_path(artifact)?;
         let limit = if artifact.size == Artifact::UNKNOWN_SIZE { MAX_UNKNOWN_SIZE } else { artifact.size };
         match &artifact.origin {
             Origin::Blob if files::hash(&shelved).is_ok_and(|(hash, _)| hash == artifact.sha256) => {

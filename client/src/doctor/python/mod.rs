@@ -126,6 +126,10 @@ fn listed<'a>(member: &'a Member<'_>) -> impl Iterator<Item = &'a PathBuf> {
     member.files.iter().filter(|path| is_meant_to_load(path) && !cuda::is_driver_library(file_name(path)))
 }
 
+fn has_lost(member: &Member<'_>, library: &str) -> bool {
+    listed(member).any(|path| file_name(path) == library && !path.exists())
+}
+
 /// Its libraries without the optional plugins. Of alternatives for several CUDA versions, its framework's is loaded.
 fn always_loaded(
     members: &Members<'_>,
@@ -174,7 +178,7 @@ fn always_loaded(
 /// The solve finds the release that runs. What came from a path or a URL is on no index, and NVIDIA's follow their users.
 fn offer_other_release(faults: &mut [Fault], member: &Member<'_>, package: Option<&Package>, has_gpus: bool) {
     let own = member.distribution;
-    if own.path.join("direct_url.json").exists() || cuda::is_from_nvidia(&own.name) {
+    if own.is_direct() || cuda::is_from_nvidia(&own.name) {
         return;
     }
     // An install brings those for a GPU.
@@ -212,13 +216,12 @@ fn offer_repair(faults: &mut [Fault], member: &Member<'_>, package: &Package, re
         let own = member.files.iter().map(|path| file_name(path));
         closure.flat_map(|part| part.library_names()).chain(own).any(|name| name == library)
     };
-    let was_lost = |library: &str| listed(member).any(|path| file_name(path) == library && !path.exists());
     for fault in faults.iter_mut().filter(|fault| REPAIRABLE.contains(&fault.kind)) {
         let library = fault.library.as_deref();
         if library.is_none_or(brings) {
             fault.repair = Some(format!("{}@{}", package.name, release.build()));
         }
-        if library.is_some_and(was_lost) {
+        if library.is_some_and(|library| has_lost(member, library)) {
             fault.fix = format!("install {} again, which had it", member.distribution.name);
         }
     }
