@@ -31,4 +31,4 @@ pub use gpu_target::GpuTarget;
 pub use kind::Kind;
 pub use load_check::LoadCheck;
 pub use resolved::ResolvedPackage;
-pub use transaction::{Transaction, WORK_FOLDER};
+pub use transaction::{Paths, Transaction, WORK_FOLDER};

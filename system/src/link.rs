@@ -11,6 +11,11 @@ use fs_err as fs;
 use mlpkg_index::{Error, Result};
 use serde::Deserialize;
 
+use crate::{
+    directory::{Directory, Status},
+    files,
+};
+
 /// A smaller file may be edited, so two environments never share one.
 pub const LARGE_SIZE: u64 = 1 << 20;
 
@@ -77,7 +82,11 @@ impl Linker {
         if self.reflink(from, to) {
             return Ok(Placed::Apart);
         }
-        if may_link && self.mode == LinkMode::Auto && names_of(from) == Some(1) && self.link_alone(from, to)?.is_some()
+        if may_link
+            && self.mode == LinkMode::Auto
+            && names_of(from) == Some(1)
+            && let Some(folder) = Directory::open(files::parent(to))
+            && self.link_alone(from, &folder, to)?.is_some()
         {
             return Ok(Placed::Linked);
         }
@@ -94,15 +103,17 @@ impl Linker {
         is_done
     }
 
-    /// Makes `to` the second name of `from`, and never a third. Returns the file's metadata if it did.
-    pub fn link_alone(&self, from: &Path, to: &Path) -> Result<Option<Metadata>> {
-        if self.mode == LinkMode::Copy || std::fs::hard_link(from, to).is_err() {
+    /// Makes `to`, which lies in `folder`, the second name of `from`, and never a third. Returns its status if it did.
+    pub fn link_alone(&self, from: &Path, folder: &Directory, to: &Path) -> Result<Option<Status>> {
+        let name = to.file_name().unwrap_or_default();
+        if self.mode == LinkMode::Copy || folder.hard_link(from, name).is_err() {
             return Ok(None);
         }
         // Another install may have linked it in the same moment.
-        let metadata = fs::symlink_metadata(to)?;
-        if names(&metadata) == Some(2) {
-            return Ok(Some(metadata));
+        if let Some(status) = folder.status_of(name)
+            && status.names == Some(2)
+        {
+            return Ok(Some(status));
         }
         fs::remove_file(to)?;
         Ok(None)

@@ -53,8 +53,13 @@ pub fn both<A, B: Send>(own: impl FnOnce() -> A, other: impl FnOnce() -> B + Sen
     })
 }
 
+/// Frees something large while this thread goes on, or while the program ends.
+pub fn discard(value: impl Send + 'static) {
+    let _ = thread::Builder::new().spawn(|| drop(value));
+}
+
 /// Has this thread, and those that it starts, give way to other work. Only Linux has a priority for each thread.
 pub fn give_way() {
     #[cfg(target_os = "linux")]
-    let _ = rustix::process::nice(10);
+    let _ = rustix::process::nice(19);
 }

@@ -58,6 +58,8 @@ fn a_shared_cache_is_only_read_and_is_checked() {
     let shared = lab.files("site/cache");
     let large = shared.iter().find(|file| file.metadata().unwrap().len() == 3 << 20).unwrap();
     assert!(large.ancestors().take(6).all(|path| path.metadata().unwrap().mode() & 0o026 == 0o004));
+    // The key of a tag would let its reader forge that file.
+    assert!(!lab.files("home/cache/v1/tags").is_empty() && !lab.path("site/cache/shared-v1/tags").exists());
     lab.ok("cache clean");
     lab.write(
         "home/config/settings.toml",

@@ -136,3 +136,42 @@ fn an_install_with_nothing_to_do_still_sees_what_has_changed() {
     lab.write(site, format!("import sys; sys.path.insert(0, {:?})", lab.path("elsewhere")));
     assert!(again()["warnings"][0].as_str().unwrap().contains("another copy shadows"));
 }
+
+#[test]
+fn files_that_were_placed_for_the_last_release_do_not_reach_the_next() {
+    let lab = Lab::new();
+    let release = |version, files: &[(&str, &str)]| {
+        let wheel = files.iter().fold(Wheel::new("demo", version), |wheel, (path, text)| wheel.file(path, text));
+        wheel.file("demo/same.py", PART).save(&lab, "pypi");
+    };
+    let install = |flags: &str| {
+        let _ = fs::remove_dir_all(lab.path("env"));
+        lab.venv(false);
+        lab.ok(&format!("install demo --python env -v {flags}"))
+    };
+    let contents = || lab.snapshot().into_iter().filter(|(path, _)| !path.ends_with("RECORD")).collect::<Vec<_>>();
+    release("1", &[("demo/edited.py", "1"), ("gone/deep/module.py", "2"), ("demo/file", "3"), ("demo/folder/x", "4")]);
+    install("");
+    install("").says("placed 6 files ahead");
+    assert_eq!(path(&lab, "env", "same.py").metadata().unwrap().nlink(), 2);
+
+    release("2", &[("demo/edited.py", "5"), ("demo/file/y", "6"), ("demo/folder", "7")]);
+    install("").says("placed 6 files ahead");
+    lab.ok("verify --python env");
+    assert_eq!(path(&lab, "env", "same.py").metadata().unwrap().nlink(), 2);
+    let guessed = contents();
+    assert!(!install("--no-cache").stderr.contains("placed 6"));
+    assert_eq!(guessed, contents());
+}
+
+#[test]
+fn files_that_were_placed_ahead_go_with_a_refusal() {
+    let lab = Lab::new();
+    let wheel = Wheel::new("demo", "1").save(&lab, "pypi");
+    lab.venv(false);
+    lab.ok("install demo --python env");
+    fs::remove_dir_all(lab.path("env")).unwrap();
+    fs::remove_file(lab.path(wheel)).unwrap();
+    lab.venv(false);
+    lab.untouched(&mut lab.mlpkg("install demo --python env -v"), 3).says("placed 1 file ahead");
+}

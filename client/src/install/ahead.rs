@@ -1,6 +1,9 @@
-//! Checks the cached files that the same install used last time, while the solve waits for the indexes.
+//! Checks and stages the cached files that the same install used last time, while the solve waits for the indexes.
 
-use mlpkg_environment::python::bytecode::Bytecode;
+use mlpkg_environment::{
+    Transaction,
+    python::{bytecode::Bytecode, layout},
+};
 use mlpkg_index::{Result, Sha256};
 use mlpkg_sources::{Sources, cache::Area};
 use mlpkg_system::parallel;
@@ -11,6 +14,7 @@ use crate::solve::{Problem, Solution, Solved};
 pub(super) fn solve(
     sources: &Sources<'_>,
     problem: &Problem<'_>,
+    transaction: Option<&mut Transaction>,
     solve: impl FnOnce() -> Result<Solved>,
 ) -> Result<Solved> {
     let Ok(cache) = sources.cache() else { return solve() };
@@ -21,8 +25,14 @@ pub(super) fn solve(
     let python = problem.python;
     let (solved, ()) = parallel::both(solve, || {
         parallel::give_way();
-        let bytecode = python.iter().flat_map(|python| guessed.iter().map(|archive| Bytecode::key(python, *archive)));
-        cache.trees(guessed.iter().copied().chain(bytecode));
+        let Some(python) = python else { return };
+        let bytecode = guessed.iter().map(|archive| Bytecode::key(python, *archive));
+        let trees = cache.trees(guessed.iter().copied().chain(bytecode));
+        // Windows moves no directory while a virus scanner has one of its files open.
+        if let (Some(transaction), Ok([site, _]), false) = (transaction, python.folders(), cfg!(windows)) {
+            // What fails here fails again in the staging, if it matters.
+            let _ = transaction.place_ahead(cache, layout::plain_files(site, trees.values()));
+        }
     });
     if let Ok(Solved::Found(solution)) = &solved {
         let archives = archives_of(solution);

@@ -72,7 +72,7 @@ impl Installer<'_> {
         all.extend(others.into_iter().map(|other| &mut *other));
         all.retain(|transaction| !transaction.added().is_empty() || !transaction.removed().is_empty());
         tracing::debug!("committing");
-        Transaction::commit(&mut all)?;
+        parallel::discard(Transaction::commit(&mut all)?);
         if outcome.changed {
             pip_hook::refresh(self.sources.reporter, interpreter);
         }
@@ -126,6 +126,7 @@ impl Installer<'_> {
                 }
             }
         }
+        parallel::discard((fetched, wheels, files_of_steps));
         Ok(())
     }
 

@@ -99,11 +99,16 @@ impl Flow<'_> {
         })
     }
 
-    fn solve(&self, problem: &Problem<'_>, local: &mut LocalBuilds) -> Result<Solved> {
+    fn solve(
+        &self,
+        problem: &Problem<'_>,
+        local: &mut LocalBuilds,
+        transaction: Option<&mut Transaction>,
+    ) -> Result<Solved> {
         if self.installer.options.dry_run {
             return self.installer.solve(problem, local);
         }
-        ahead::solve(self.installer.sources, problem, || self.installer.solve(problem, local))
+        ahead::solve(self.installer.sources, problem, transaction, || self.installer.solve(problem, local))
     }
 
     fn say_resolved(&self, solution: &Solution) {
@@ -193,7 +198,7 @@ impl Flow<'_> {
                 // Another mlpkg may have changed it while this one waited.
                 let site = Site::read(&python)?;
                 let problem = Problem { site: Some(&site), ..problem };
-                let solution = self.solve(&problem, local)?.or_error()?;
+                let solution = self.solve(&problem, local, transaction.as_mut())?.or_error()?;
                 self.carry_out(&machine, &problem, &site, solution, local, transaction.as_mut())?
             }
         };
@@ -210,7 +215,7 @@ impl Flow<'_> {
             let site = Site::empty(&base);
             let wanted = self.wanted.with_settings_of(&base)?;
             let problem = self.problem(&wanted, machine, Some(&site))?;
-            let solution = match self.solve(&problem, local)? {
+            let solution = match self.solve(&problem, local, None)? {
                 Solved::Found(solution) => solution,
                 Solved::Refused(refusal) if refusal.another_python_may_fit => {
                     first_refusal.get_or_insert(refusal.error);

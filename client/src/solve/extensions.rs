@@ -107,8 +107,13 @@ impl<'a> Extensions<'a> {
     }
 
     /// Looks among the requests before uv runs a source for its metadata, which can cost a second torch. It takes a
-    /// question to uv, so it is done only where an extension is likely.
-    pub(super) fn examine_requests(&mut self, solver: &mut Solver<'_>, records: &mut Records<'_>) -> Result<()> {
+    /// question to uv, so it is done only where an extension is likely. That question takes `frameworks` along.
+    pub(super) fn examine_requests(
+        &mut self,
+        solver: &mut Solver<'_>,
+        records: &mut Records<'_>,
+        frameworks: &[Name],
+    ) -> Result<()> {
         let Problem { wanted, site, strategy, .. } = self.problem;
         let mut named = self.named()?;
         solver.also_need(&named.iter().map(|one| Name::from(&one.name)).collect());
@@ -127,18 +132,29 @@ impl<'a> Extensions<'a> {
             let is_likely = has_framework || has_corrections;
             names_a_build || (is_likely && (!stays || strategy.upgrade || strategy.reinstall))
         });
-        self.examine(solver, records, named, true)?;
+        self.examine_among(solver, records, named, true, frameworks)?;
         solver.gather_anew();
         Ok(())
     }
 
-    /// Returns whether one of `requirements` has got a record. With `wheels_win`, none does that has any wheel.
+    /// Returns whether one of `requirements` has got a record.
     pub(super) fn examine(
         &mut self,
         solver: &Solver<'_>,
         records: &mut Records<'_>,
         requirements: Vec<Requirement>,
+    ) -> Result<bool> {
+        self.examine_among(solver, records, requirements, false, &[])
+    }
+
+    /// With `wheels_win`, none gets a record that has any wheel.
+    fn examine_among(
+        &mut self,
+        solver: &Solver<'_>,
+        records: &mut Records<'_>,
+        requirements: Vec<Requirement>,
         wheels_win: bool,
+        frameworks: &[Name],
     ) -> Result<bool> {
         let problem = self.problem;
         let mut query = solver.alone(Vec::new());
@@ -163,7 +179,7 @@ impl<'a> Extensions<'a> {
         }
         query.constraints.extend(problem.wanted.requirements.constraints.iter().map(ToString::to_string));
         let mut has_any = false;
-        for listed in solver.compile(&query)?.found().unwrap_or_default() {
+        for listed in solver.compile_along(&query, frameworks)?.found().unwrap_or_default() {
             if wheels_win && !query.preferences.contains_key(&listed.name) {
                 solver.newest.borrow_mut().insert(listed.name.clone(), listed.version.clone());
             }

@@ -120,7 +120,15 @@ impl<'a> Search<'a> {
         for name in direct.iter().flat_map(|direct| &direct.name) {
             self.records.forget(name);
         }
-        self.extensions.examine_requests(&mut self.solver, &mut self.records)?;
+        let mut frameworks = Vec::new();
+        for name in BTreeSet::from_iter(self.extensions.named()?.iter().map(|one| Name::from(&one.name))) {
+            if catalog::vendor_of(&name).is_some_and(|vendor| vendor.framework == name)
+                && self.may_have_own_build(&name)?
+            {
+                frameworks.push(name);
+            }
+        }
+        self.extensions.examine_requests(&mut self.solver, &mut self.records, &frameworks)?;
         let mut extensions = None;
         let mut are_hashes_checked = false;
         for _ in 0..MAX_ROUNDS {
@@ -196,16 +204,21 @@ impl<'a> Search<'a> {
         let requested = self.roots.packages.keys().chain(self.lessons.reached.iter().map(|request| &request.name));
         let names = requested.filter_map(|name| Some([name.clone(), catalog::vendor_of(name)?.framework.clone()]));
         for name in Vec::from_iter(names.flatten()) {
-            let may_have_own = self.problem.scope == Scope::Whole
-                && self.asked_for_own.insert(name.clone())
-                && self.records.get(&name)?.is_some_and(|found| !found.is_owned)
-                && self.vendors.settings()?.has_own_files();
-            if may_have_own && self.solver.has_own_build(&name)? {
+            if self.asked_for_own.insert(name.clone())
+                && self.may_have_own_build(&name)?
+                && self.solver.has_own_build(&name)?
+            {
                 self.records.drop_releases(&name);
                 self.lessons.open_ended.insert(name);
             }
         }
         Ok(())
+    }
+
+    fn may_have_own_build(&mut self, name: &Name) -> Result<bool> {
+        Ok(self.problem.scope == Scope::Whole
+            && self.records.get(name)?.is_some_and(|found| !found.is_owned)
+            && self.vendors.settings()?.has_own_files())
     }
 
     /// With the installed packages that no choice may break.
@@ -285,7 +298,7 @@ impl<'a> Search<'a> {
                 return Ok(None);
             }
             for suspects in [self.extensions.named()?, extensions::pins_in(why)] {
-                if self.extensions.examine(&self.solver, &mut self.records, suspects, false)? {
+                if self.extensions.examine(&self.solver, &mut self.records, suspects)? {
                     return Ok(None);
                 }
             }

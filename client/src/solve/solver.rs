@@ -42,6 +42,8 @@ pub(super) struct Solver<'a> {
     best_versions: RefCell<BTreeMap<Name, Version>>,
     /// The newest release that the requests allow, of the names for which a question has shown it.
     pub(super) newest: RefCell<BTreeMap<Name, String>>,
+    /// The answers to `has_own_build` that came with another question.
+    own_builds: RefCell<BTreeMap<Name, bool>>,
     has_asked: Cell<bool>,
 }
 
@@ -57,6 +59,7 @@ impl<'a> Solver<'a> {
             build_inputs: RefCell::default(),
             best_versions: RefCell::default(),
             newest: RefCell::default(),
+            own_builds: RefCell::default(),
             has_asked: Cell::new(false),
         }
     }
@@ -201,9 +204,28 @@ impl<'a> Solver<'a> {
 
     /// Whether the best `name` of the user's own indexes has a local version, which no file of the catalog has.
     pub(super) fn has_own_build(&self, name: &Name) -> Result<bool> {
+        if let Some(answer) = self.own_builds.borrow().get(name) {
+            return Ok(*answer);
+        }
         let mut query = self.alone(vec![name.to_string()]);
         query.wheels_only.insert(name.to_string());
         Ok(self.compile(&query)?.found().unwrap_or_default().iter().any(|listed| listed.version.contains('+')))
+    }
+
+    /// Answers a question that is `alone`, and with it `has_own_build` of `frameworks`, which saves a run of uv.
+    pub(super) fn compile_along(&self, query: &Query, frameworks: &[Name]) -> Result<Answer<Vec<Listed>>> {
+        self.open()?;
+        if frameworks.is_empty() || !query.constraints.is_empty() || self.uses_shelves() {
+            return self.compile(query);
+        }
+        let mut wider = query.clone();
+        wider.requirements.extend(frameworks.iter().map(Name::to_string));
+        wider.wheels_only.extend(frameworks.iter().map(Name::to_string));
+        let Answer::Found(mut listed) = self.compile(&wider)? else { return self.compile(query) };
+        for framework in listed.extract_if(.., |one| frameworks.contains(&one.name)) {
+            self.own_builds.borrow_mut().insert(framework.name, framework.version.contains('+'));
+        }
+        Ok(Answer::Found(listed))
     }
 
     /// The direct requirements that apply, each with its name. Asking for each alone also tells one that cannot be

@@ -8,12 +8,12 @@ use std::{
 
 use fs_err as fs;
 use mlpkg_index::{Binding, Component, Context, Dotted, Edit, Error, Name, RelativePath, Result, Sha256, cuda};
-use mlpkg_inspect::Wheel;
+use mlpkg_inspect::{Wheel, is_library};
 use mlpkg_sources::{
     Cache,
     cache::{CachedFile, Tree},
 };
-use mlpkg_system::{Reporter, access::set_mode, python::Interpreter};
+use mlpkg_system::{Reporter, access::set_mode, link::LARGE_SIZE, python::Interpreter};
 
 use super::{Receipt, bytecode::is_bytecode, programs, record::spell_hash};
 use crate::Transaction;
@@ -154,6 +154,27 @@ impl Stager<'_> {
             _ => Err(Error::failed(format!("{path} has no place in an environment"))),
         }
     }
+}
+
+/// The files of these wheels that `Stager` takes as they are, unless a record edits them. Large libraries are left out:
+/// they are few, and may have to be copied.
+pub fn plain_files<'a>(site: &Path, wheels: impl Iterator<Item = &'a Tree>) -> Vec<(PathBuf, CachedFile)> {
+    let mut seen = foldhash::HashSet::default();
+    let mut files = Vec::new();
+    for tree in wheels.filter(|tree| tree.files.keys().any(|path| Wheel::dist_info_of(path.as_str()).is_some())) {
+        for (path, file) in &tree.files {
+            let top = path.as_str().split('/').next().unwrap_or_default();
+            let is_large_library = file.size >= LARGE_SIZE && is_library(path.file_name());
+            if !is_large_library
+                && !top.ends_with(".dist-info")
+                && !top.ends_with(".data")
+                && seen.insert(path.as_str())
+            {
+                files.push((site.join(path), *file));
+            }
+        }
+    }
+    files
 }
 
 /// The new text of each file that this Python needs changed.

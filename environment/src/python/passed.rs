@@ -12,6 +12,7 @@ use mlpkg_index::{Host, Result, Sha256};
 use mlpkg_sources::{Cache, cache::Area};
 use mlpkg_system::{
     files::{self, Canonical, file_name},
+    parallel,
     python::Interpreter,
 };
 use serde::{Deserialize, Serialize};
@@ -96,10 +97,13 @@ impl<'a> Passed<'a> {
     }
 
     pub(super) fn still_holds(&self) -> bool {
-        let read = self.cache.recall::<BTreeMap<PathBuf, State>>(Area::LoadChecks, self.key);
-        read.is_some_and(|read| {
-            read.iter().all(|(path, state)| State::of(&self.interpreter.prefix.join(path)) == *state)
-        })
+        let Some(read) = self.cache.recall::<BTreeMap<PathBuf, State>>(Area::LoadChecks, self.key) else {
+            return false;
+        };
+        let same = parallel::map(&Vec::from_iter(read), |(path, state)| {
+            Ok(State::of(&self.interpreter.prefix.join(path)) == *state)
+        });
+        same.is_ok_and(|same| !same.contains(&false))
     }
 
     /// `read` is all that the check opened, listed or looked for. What lies in `scratch` was made for it.

@@ -6,34 +6,41 @@ use std::{
     time::SystemTime,
 };
 
+use foldhash::fast::RandomState;
 use fs_err as fs;
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexMap;
 use mlpkg_index::{Context, Error, Result, text};
-use mlpkg_system::{files, parallel};
+use mlpkg_system::{
+    directory::{Directory, are_siblings},
+    files, parallel,
+};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    WORK_FOLDER,
+    Paths, WORK_FOLDER,
     tree::{JOURNAL, Tree},
 };
 
 const FORMAT: u32 = 2;
+/// How many files one thread looks at in a turn.
+const SHARE: usize = 1000;
 pub(super) const DECISION: &str = "mlpkg-committed-";
 
 /// Each folder on the way to one of these paths.
 pub(super) fn folders_above<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> BTreeSet<&'a Path> {
-    let mut parents = Vec::from_iter(paths.into_iter().filter_map(|path| path.parent()));
-    // Listed paths have their parents in runs, and comparing paths is slow.
-    parents.dedup_by_key(|parent| parent.as_os_str());
-    let mut folders = BTreeSet::new();
-    for parent in parents {
+    let mut paths = Vec::from_iter(paths);
+    paths.dedup_by(|one, other| are_siblings(one, other));
+    let mut seen = HashSet::new();
+    let mut folders = Vec::new();
+    for parent in paths.into_iter().filter_map(|path| path.parent()) {
         for folder in parent.ancestors() {
-            if !folders.insert(folder) {
+            if !seen.insert(folder.as_os_str()) {
                 break;
             }
+            folders.push(folder);
         }
     }
-    folders
+    BTreeSet::from_iter(folders)
 }
 
 /// The environments of one command.
@@ -71,8 +78,12 @@ struct Identity(u64, SystemTime);
 
 impl Identity {
     fn of(path: &Path) -> Option<Self> {
-        let metadata = path.symlink_metadata().ok()?;
-        Some(Self(metadata.len(), metadata.modified().ok()?))
+        Self::within(&Directory::open(files::parent(path))?, path)
+    }
+
+    fn within(folder: &Directory, path: &Path) -> Option<Self> {
+        let status = folder.status_of(path.file_name()?)?;
+        Some(Self(status.size, status.modified))
     }
 }
 
@@ -93,24 +104,23 @@ pub(super) struct Journal {
     /// Moved to `backup/`, each under its position in this list.
     remove: Vec<PathBuf>,
     /// Moved in from `stage/`.
-    add: IndexSet<PathBuf>,
-    new_folders: IndexSet<PathBuf>,
+    add: Paths,
+    new_folders: Paths,
     /// Format 1 has none.
     #[serde(default)]
-    identities: IndexMap<PathBuf, Identity>,
+    identities: IndexMap<PathBuf, Identity, RandomState>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) group: Option<Group>,
 }
 
 impl Journal {
-    pub(super) fn new(
-        tree: &Tree,
-        remove: Vec<PathBuf>,
-        add: IndexSet<PathBuf>,
-        new_folders: IndexSet<PathBuf>,
-    ) -> Result<Self> {
-        let identities = parallel::map(&Vec::from_iter(&add), |path| {
-            Ok(Identity::of(&tree.staged(path)).map(|identity| ((*path).clone(), identity)))
+    pub(super) fn new(tree: &Tree, remove: Vec<PathBuf>, add: Paths, new_folders: Paths) -> Result<Self> {
+        let paths = Vec::from_iter(&add);
+        let runs = paths.chunk_by(|one, other| are_siblings(one, other)).flat_map(|run| run.chunks(SHARE));
+        let identities = parallel::map(&Vec::from_iter(runs), |run| {
+            let folder = Directory::open(files::parent(&tree.staged(run[0])));
+            let identified = |path: &&PathBuf| Some(((*path).clone(), Identity::within(folder.as_ref()?, path)?));
+            Ok(Vec::from_iter(run.iter().filter_map(identified)))
         })?;
         let identities = identities.into_iter().flatten().collect();
         Ok(Self { format: FORMAT, remove, add, new_folders, identities, group: None })
@@ -178,8 +188,10 @@ impl Journal {
             }
         }
         // Loose files go first: without its `pyvenv.cfg`, a venv's `bin/python` would pass for the base Python.
-        let loose = self.add.iter().filter(|path| !moved_along.contains(files::parent(path)));
-        let renamed = loose.map(PathBuf::as_path).chain(whole).collect();
+        let added = Vec::from_iter(self.add.iter().map(PathBuf::as_path));
+        let runs = added.chunk_by(|one, other| are_siblings(one, other));
+        let loose = runs.filter(|run| !moved_along.contains(files::parent(run[0]))).flatten().copied();
+        let renamed = loose.chain(whole).collect();
         Moves { renamed, made, changed_folders: folders_above(self.remove.iter().chain(&self.add)) }
     }
 

@@ -6,9 +6,11 @@
 //! | module | job |
 //! |---|---|
 //! | `tree` | The lock and the work directory |
+//! | `ahead` | Files that are put in place on a guess, while the change is still being planned |
 //! | `journal` | The steps of a commit, and their undoing |
 //! | `commit` | The moment at which several environments change; recovery |
 
+mod ahead;
 mod commit;
 mod journal;
 #[cfg(test)]
@@ -22,16 +24,20 @@ use std::{
     sync::atomic::{AtomicBool, Ordering},
 };
 
+use ahead::Ahead;
 use commit::Committed;
 use fs_err as fs;
 use indexmap::IndexSet;
 use journal::Journal;
 use mlpkg_index::{Context, Error, Result};
 use mlpkg_sources::{Cache, cache::CachedFile};
-use mlpkg_system::{Reporter, files, interrupt};
+use mlpkg_system::{Reporter, directory::are_siblings, files, interrupt};
 use tree::{JOURNAL, Tree};
 
 pub use tree::WORK_FOLDER;
+
+/// Not sorted: there are tens of thousands, and comparing paths is slow.
+pub type Paths = IndexSet<PathBuf, foldhash::fast::RandomState>;
 
 /// How many clashing files an error names.
 const SHOWN_CLASHES: usize = 5;
@@ -39,10 +45,10 @@ const SHOWN_CLASHES: usize = 5;
 /// Holds the tree's lock. Dropping it discards whatever was not committed.
 pub struct Transaction {
     tree: Tree,
-    /// Not sorted: there are tens of thousands, and comparing paths is slow.
-    added: IndexSet<PathBuf>,
+    added: Paths,
     /// The files that are still to come from the cache, by their position among the added ones.
     pending: BTreeMap<usize, CachedFile>,
+    ahead: Option<Ahead>,
     /// Made even if no file goes into them.
     added_folders: BTreeSet<PathBuf>,
     removed: BTreeSet<PathBuf>,
@@ -63,8 +69,9 @@ impl Transaction {
         tree.clear()?;
         Ok(Self {
             tree,
-            added: IndexSet::new(),
+            added: Paths::default(),
             pending: BTreeMap::new(),
+            ahead: None,
             added_folders: BTreeSet::new(),
             removed: BTreeSet::new(),
             kept: vec![PathBuf::new()],
@@ -120,9 +127,20 @@ impl Transaction {
         Ok(position)
     }
 
+    /// Does the work of `place_cached` for files that will probably be added. It adds none of them.
+    pub fn place_ahead(&mut self, cache: &Cache, files: Vec<(PathBuf, CachedFile)>) -> Result<()> {
+        self.ahead = Some(Ahead::place(self.staged(Path::new(ahead::FOLDER)), cache, files)?);
+        Ok(())
+    }
+
     pub fn place_cached(&mut self, cache: &Cache) -> Result<()> {
-        let pending = std::mem::take(&mut self.pending).into_iter();
-        cache.lend_all(&Vec::from_iter(pending.map(|(position, file)| (self.staged(&self.added[position]), file))))
+        let mut pending = std::mem::take(&mut self.pending);
+        if let Some(mut ahead) = self.ahead.take() {
+            pending.retain(|position, file| !ahead.confirm(&self.added[*position], file));
+            ahead.join(&self.stage())?;
+        }
+        let pending = pending.into_iter().map(|(position, file)| (self.staged(&self.added[position]), file));
+        cache.lend_all(&Vec::from_iter(pending))
     }
 
     /// Adds all that another program has written into the stage.
@@ -150,7 +168,7 @@ impl Transaction {
         self.kept.push(folder.to_owned());
     }
 
-    pub fn added(&self) -> &IndexSet<PathBuf> {
+    pub fn added(&self) -> &Paths {
         &self.added
     }
 
@@ -219,8 +237,12 @@ impl Transaction {
         let root = &self.tree.root;
         let mut new = Vec::new();
         let mut clashes = Vec::new();
+        let mut in_absent: Option<&Path> = None;
         for path in &self.added {
-            if absent.contains(files::parent(path).as_os_str()) {
+            if in_absent.is_some_and(|earlier| are_siblings(earlier, path))
+                || absent.contains(files::parent(path).as_os_str())
+            {
+                in_absent = Some(path);
                 new.push(path);
                 continue;
             }
@@ -253,7 +275,7 @@ impl Transaction {
     fn journal(&self) -> Result<Journal> {
         let root = &self.tree.root;
         let absent = self.absent_folders()?;
-        let add = IndexSet::from_iter(self.new_files(&absent)?.into_iter().cloned());
+        let add = Paths::from_iter(self.new_files(&absent)?.into_iter().cloned());
         let is_file = |path: &&PathBuf| {
             !self.is_behind_removed_link(path) && root.join(path).symlink_metadata().is_ok_and(|found| !found.is_dir())
         };
@@ -285,6 +307,7 @@ impl Transaction {
     pub fn commit(transactions: &mut [&mut Self]) -> Result<Committed> {
         let committed = commit::run(transactions, &mut interrupt::check)?;
         for transaction in transactions {
+            transaction.ahead = None;
             transaction.added.clear();
             transaction.added_folders.clear();
             transaction.removed.clear();

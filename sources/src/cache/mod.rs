@@ -44,6 +44,7 @@ const TOOL_LOCKS: [&str; 4] = ["conda", "maven", "pip", "uv"];
 pub enum Area {
     Files,
     Trees,
+    Tags,
     Shared,
     Downloads,
     Shelved,
@@ -64,9 +65,10 @@ pub enum Area {
 }
 
 impl Area {
-    const ALL: [Self; 19] = [
+    const ALL: [Self; 20] = [
         Self::Files,
         Self::Trees,
+        Self::Tags,
         Self::Shared,
         Self::Downloads,
         Self::Shelved,
@@ -95,6 +97,7 @@ impl Area {
         match self {
             Self::Files => "files",
             Self::Trees => "trees",
+            Self::Tags => "tags",
             Self::Shared => "shared",
             Self::Downloads => "downloads",
             Self::Shelved => "shelved",

@@ -9,11 +9,12 @@ use std::{
     time::SystemTime,
 };
 
-use mlpkg_index::{RelativePath, Result, Sha256};
+use mlpkg_index::{Error, RelativePath, Result, Sha256};
 use mlpkg_inspect::is_library;
 use mlpkg_system::{
-    access::{self, set_mode},
+    access::set_mode,
     copy,
+    directory::{Directory, are_siblings},
     files::{self, file_name},
     interrupt,
     link::{self, LARGE_SIZE, LinkMode, Linker, Placed},
@@ -66,7 +67,7 @@ impl Placer<'_> {
     }
 
     /// As `place`, but a small file becomes a writable hard link while no other environment has it.
-    fn lend(&self, file: &CachedFile, to: &Path) -> Result<()> {
+    fn lend(&self, file: &CachedFile, folder: &Directory, to: &Path) -> Result<()> {
         let is_small = (1..LARGE_SIZE).contains(&file.size);
         let Some(modified) = is_small.then(|| self.cache.claim(file)).flatten() else { return self.place(file, to) };
         interrupt::check()?;
@@ -75,12 +76,12 @@ impl Placer<'_> {
             set_mode(to, mode_of(file))?;
             return self.require_unchanged(file, to);
         }
-        let Some(linked) = self.linker.link_alone(&from, to)? else { return self.place(file, to) };
+        let Some(linked) = self.linker.link_alone(&from, folder, to)? else { return self.place(file, to) };
         self.cache.has_lent.store(true, Ordering::Relaxed);
-        if access::mode(&linked) != mode_of(file) {
+        if linked.mode != mode_of(file) {
             set_mode(to, mode_of(file))?;
         }
-        if linked.modified()? != modified {
+        if linked.modified != modified {
             self.require_unchanged(file, to)?;
         }
         // With one time for all, Python would take the bytecode of one release for that of another.
@@ -142,10 +143,11 @@ impl Cache {
         // A directory takes one new entry at a time, so its small files are one thread's.
         let mut by_folder = HashMap::<&OsStr, Vec<_>>::new();
         let mut shares = Vec::new();
-        for item @ (to, file) in files {
-            match file.size >= LARGE_SIZE {
-                true => shares.push(vec![item]),
-                false => by_folder.entry(files::parent(to).as_os_str()).or_default().push(item),
+        for run in files.chunk_by(|(one, _), (other, _)| are_siblings(one, other)) {
+            let (large, small): (Vec<_>, Vec<_>) = run.iter().partition(|(_, file)| file.size >= LARGE_SIZE);
+            shares.extend(large.into_iter().map(|item| vec![item]));
+            if !small.is_empty() {
+                by_folder.entry(files::parent(&run[0].0).as_os_str()).or_default().extend(small);
             }
         }
         shares.extend(by_folder.into_values());
@@ -153,8 +155,11 @@ impl Cache {
         let placer = self.placer(self.link_mode);
         let placed = parallel::map_on_cores(&shares, |share| {
             copy::make_parent(&share[0].0)?;
+            let path = files::parent(&share[0].0);
+            let folder =
+                Directory::open(path).ok_or_else(|| Error::failed(format!("cannot open {}", path.display())))?;
             for (to, file) in share {
-                placer.lend(file, to)?;
+                placer.lend(file, &folder, to)?;
             }
             Ok(())
         });

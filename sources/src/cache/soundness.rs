@@ -2,13 +2,14 @@
 
 use std::{
     cmp::Reverse,
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::BTreeMap,
     fs::{File, Metadata},
     path::Path,
     sync::{Mutex, MutexGuard, PoisonError},
     time::{Duration, Instant, SystemTime},
 };
 
+use foldhash::{HashMap, HashSet};
 use mlpkg_index::{Result, Sha256};
 use mlpkg_system::{
     access, files, interrupt,
@@ -104,7 +105,7 @@ impl Cache {
 
     fn unsound_in(&self, trees: &[Tree]) -> Result<HashSet<Sha256>> {
         // A tree's small files are shared out the same way each time, so that `Joint` knows them again.
-        let mut seen = HashSet::new();
+        let mut seen = HashSet::default();
         let mut files = Vec::new();
         for tree in trees {
             let mut is_new =
@@ -131,7 +132,7 @@ impl Cache {
         if !is_much || self.shared.is_some() || files.iter().all(is_hashed) {
             return None;
         }
-        let mut joint = Joint::new(self, files);
+        let mut joint = Joint::new(self, files).ok()?;
         let mut found = Vec::new();
         for file in files {
             let (open, hashed) = self.open_own(file)?;

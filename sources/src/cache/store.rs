@@ -88,11 +88,11 @@ impl Cache {
 
     fn hash_pieces(&self, pieces: Receiver<Piece>, to: SyncSender<Piece>) -> Result<Vec<(Sha256, u64)>> {
         let mut hashes = Vec::new();
-        let mut digests = digests::start();
+        let mut digests = digests::start()?;
         for piece in pieces {
             match &piece {
                 Piece::Bytes(buffer, count) => digests.write_all(&buffer[..*count])?,
-                Piece::EndOfFile => hashes.push(self.conclude(std::mem::replace(&mut digests, digests::start()))),
+                Piece::EndOfFile => hashes.push(self.conclude(std::mem::replace(&mut digests, digests::start()?))),
             }
             if to.send(piece).is_err() {
                 break;

@@ -11,7 +11,7 @@ use mlpkg_index::{Host, Name, Result, Vendor, catalog, text};
 use mlpkg_system::{
     Secret, access,
     clients::{Client, Tool},
-    files::env_path,
+    files::{self, env_path},
     host, network,
     process::Finished,
     python::Interpreter,
@@ -135,6 +135,11 @@ impl<'a> Uv<'a> {
 
     /// `uv pip ACTION`, with `settings` for its `uv.toml`.
     pub(super) fn start(&self, action: &str, settings: &toml::Table, cache: Option<&Path>) -> Result<Run> {
+        let mut python = self.pip.interpreter.executable.clone();
+        // uv would take 50 ms to examine each new venv, and its answer holds for the Python behind it.
+        if action == "compile" {
+            python = files::real(&python);
+        }
         let folder = self.sources.cache()?.scratch()?;
         access::write_private(&folder.path().join("settings.toml"), toml::to_string(settings)?)?;
         let mut command = Client::new(Tool::Uv, self.program()?)?;
@@ -160,7 +165,7 @@ impl<'a> Uv<'a> {
         for name in catalog::vendors().iter().flat_map(Vendor::names) {
             command.arg(format!("--no-sources-package={name}"));
         }
-        command.arg("--cache-dir").arg(cache).arg("--python").arg(&self.pip.interpreter.executable);
+        command.arg("--cache-dir").arg(cache).arg("--python").arg(python);
         command.current_dir(folder.path()).env("UV_NO_WRAP", "1").env("GIT_TERMINAL_PROMPT", "0").env(Pip::BYPASS, "1");
 
         let own = self.settings();

@@ -1,7 +1,8 @@
 //! A path that two wheels have, with other contents. One gives way, and never in silence.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
+use foldhash::HashMap;
 use mlpkg_environment::python::{Distribution, record};
 use mlpkg_index::{Error, Name, RelativePath, Result, Sha256, overlap};
 use mlpkg_inspect::is_library;
@@ -50,7 +51,7 @@ pub(super) fn settle(
     wheels: &mut [(&Name, &mut Tree)],
     staying: &[&Distribution],
 ) -> Result<Vec<String>> {
-    let mut holders = HashMap::<&str, Vec<(usize, &RelativePath, Sha256)>>::new();
+    let mut holders = HashMap::<&str, Vec<(usize, &RelativePath, Sha256)>>::default();
     for (position, (_, tree)) in wheels.iter().enumerate() {
         for (path, file) in &tree.files {
             holders.entry(path.as_str()).or_default().push((position, path, file.sha256));
