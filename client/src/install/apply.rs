@@ -111,21 +111,31 @@ impl Installer<'_> {
         }
         tracing::debug!("fetched and checked the files");
         let Staged { wheels, files_of_steps } = self.stage(site, plan, host, listed, &fetched, transaction)?;
-        let bytecode = Bytecode { interpreter, cache: self.sources.cache()?, wheels: &wheels };
+        let cache = self.sources.cache()?;
+        let bytecode = Bytecode { interpreter, cache, wheels: &wheels };
         bytecode.restore(transaction)?;
         tracing::debug!("staged {}", text::count(transaction.added().len(), "file"));
         staging::unlink(self.sources.reporter, interpreter, &self.shared_files(site, plan)?, transaction)?;
-        if !self.options.no_deps {
-            let candidates = load_check::candidates(self.sources.cache()?, site, plan, &fetched, host)?;
-            if !plan.steps.is_empty() || !candidates.is_empty() {
-                let preview = transaction.preview(interpreter.folders()?[0])?;
-                let checker = self.checker(&bytecode, transaction, &preview, plan, &candidates, host)?;
-                let reporter = self.sources.reporter;
-                if load_check::run(reporter, &checker, plan, &files_of_steps, candidates, host, outcome)? {
-                    bytecode.restore(transaction)?;
-                }
+        let check = || {
+            if self.options.no_deps {
+                return Ok(());
             }
-        }
+            let candidates = load_check::candidates(cache, site, plan, &fetched, host)?;
+            if plan.steps.is_empty() && candidates.is_empty() {
+                return Ok(());
+            }
+            let preview = transaction.preview(interpreter.folders()?[0])?;
+            let checker = self.checker(&bytecode, transaction, &preview, plan, &candidates, host)?;
+            if load_check::run(self.sources.reporter, &checker, plan, &files_of_steps, candidates, host, outcome)? {
+                bytecode.restore(transaction)?;
+            }
+            Ok::<_, Error>(())
+        };
+        let (checked, ()) = parallel::both(check, || {
+            parallel::give_way();
+            cache.back_up(&Vec::from_iter(wheels.iter().map(|wheel| wheel.archive)));
+        });
+        checked?;
         parallel::discard((fetched, wheels, files_of_steps));
         Ok(())
     }

@@ -92,7 +92,7 @@ impl Installer<'_> {
             files_of_steps.push(wheel.files.iter().map(|(path, _)| transaction.staged(path)).collect());
             wheels.push(wheel);
         }
-        stager.finish(transaction, &wheels).context(|| "cannot put the files in place")?;
+        transaction.place_cached(cache).context(|| "cannot put the files in place")?;
         site.make_room(&plan.leaving, self.options.reinstall.then_some(&mended), transaction)?;
         Ok(Staged { wheels, files_of_steps })
     }

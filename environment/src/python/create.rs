@@ -84,8 +84,9 @@ fn stage(folder: &Path, base: &Interpreter, sources: &Sources<'_>, transaction: 
         let (hash, _) = files::hash(&wheel)?;
         let mut tree = cache.tree(hash).map_or_else(|| cache.unpack(&wheel, files::file_name(&wheel), hash), Ok)?;
         name_pip_for(&base.version, &mut tree, cache)?;
-        let staged = stager.stage(transaction, &tree, &[], None)?;
-        stager.finish(transaction, &[staged])?;
+        stager.stage(transaction, &tree, &[], None)?;
+        transaction.place_cached(cache)?;
+        cache.back_up(&[hash]);
     }
     Ok(())
 }

@@ -58,7 +58,7 @@ impl Staging<'_> {
 }
 
 impl Stager<'_> {
-    /// With no `receipt` the wheel is the user's, as a venv's pip is. Its files lie in the stage after `finish`.
+    /// With no `receipt` the wheel is the user's, as a venv's pip is. Its files lie in the stage after `place_cached`.
     pub fn stage(
         &self,
         transaction: &mut Transaction,
@@ -130,12 +130,6 @@ impl Stager<'_> {
         staging.write(info.join("RECORD"), record, false)?;
         let files = staging.files.into_iter().map(|(path, (hash, _))| (path.into(), hash)).collect();
         Ok(StagedWheel { archive: tree.archive, files })
-    }
-
-    pub fn finish(&self, transaction: &mut Transaction, wheels: &[StagedWheel]) -> Result<()> {
-        transaction.place_cached(self.cache)?;
-        self.cache.back_up(&Vec::from_iter(wheels.iter().map(|wheel| wheel.archive)));
-        Ok(())
     }
 
     fn destination(&self, path: &RelativePath, info_name: &str, [site, scripts]: [&Path; 2]) -> Result<PathBuf> {

@@ -22,7 +22,7 @@ impl Cache {
         self.root.join(Area::Trees.name()).join(archive.to_string())
     }
 
-    /// For archives that were just placed, before anything runs that could edit their files.
+    /// For archives that were just placed, before their environment is handed over.
     pub fn back_up(&self, archives: &[Sha256]) {
         if self.has_lent.load(Ordering::Relaxed) && !self.is_temporary() {
             let missing = Vec::from_iter(archives.iter().filter(|archive| !self.backup_of(**archive).exists()));

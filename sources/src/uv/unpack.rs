@@ -2,6 +2,7 @@
 //! mlpkg's, so nothing rests on what uv has kept.
 
 use std::{
+    cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
     time::{Duration, Instant},
@@ -11,6 +12,7 @@ use fs_err as fs;
 use mlpkg_index::{Artifact, Context, Ecosystem, Error, Name, Origin, Result, Sha256, WheelName, text};
 use mlpkg_inspect::Wheel;
 use mlpkg_system::{files, network, owned, parallel};
+use tempfile::TempDir;
 
 use super::runner::{IF_UNREACHED, Uv, complaint};
 use crate::{
@@ -72,23 +74,27 @@ impl Uv<'_> {
         }
         // It stays after an interruption, so that the next run goes on from the wheels that are whole.
         let folder = cache.folder(Area::Downloads)?.join(key);
-        self.fetch_into(&folder, &missing, &label).context(|| format!("cannot fetch {label}"))?;
+        let installed = self.fetch_into(&folder, &missing, &label).context(|| format!("cannot fetch {label}"))?;
         // Its files are about to leave, so it must not be gone on from.
         let scratch = cache.scratch()?;
         let taken = scratch.path().join("cache");
         fs::rename(&folder, &taken)?;
         let unpacked = unpacked_in(&taken);
-        let adopted =
-            parallel::map(&missing, |(name, wheel)| match unpacked.get(&name.distribution).map(Vec::as_slice) {
-                Some([only]) => cache.adopt(only, wheel.sha256, wheel.size),
-                _ => Err(Error::failed(format!("cannot tell where uv has unpacked {}", wheel.file))
-                    .hint("run the command again")),
-            })?;
-        trees.extend(adopted.into_iter().map(|tree| (tree.archive, tree)));
+        let adopt = |(name, wheel): &(WheelName, &Artifact)| match unpacked.get(&name.distribution).map(Vec::as_slice) {
+            Some([only]) => cache.adopt(only, wheel.sha256, wheel.size),
+            _ => Err(Error::failed(format!("cannot tell where uv has unpacked {}", wheel.file))
+                .hint("run the command again")),
+        };
+        // The largest come first, so that none is left to one core at the end.
+        missing.sort_by_key(|(_, wheel)| Reverse(wheel.size));
+        let (adopted, ()) = parallel::both(|| parallel::map(&missing, adopt), || drop(installed));
+        trees.extend(adopted?.into_iter().map(|tree| (tree.archive, tree)));
+        parallel::discard(scratch);
         Ok(trees)
     }
 
-    fn fetch_into(&self, cache: &Path, wheels: &[(WheelName, &Artifact)], label: &str) -> Result<()> {
+    /// Returns the directory that uv has installed them into, which is of no use.
+    fn fetch_into(&self, cache: &Path, wheels: &[(WheelName, &Artifact)], label: &str) -> Result<TempDir> {
         let mut settings = self.settings().for_pinned_files().for_uv(None, &BTreeSet::new());
         settings.remove("exclude-newer");
         let mut run = self.start("install", &settings, Some(cache))?;
@@ -96,9 +102,9 @@ impl Uv<'_> {
             format!("{}=={} --hash=sha256:{}", name.distribution, name.version, wheel.sha256)
         };
         run.pass("--requirements", &Vec::from_iter(wheels.iter().map(line)))?;
-        // uv must install them somewhere, and links cost least.
-        run.command.args(["--no-deps", "--require-hashes", "--only-binary=:all:", "--target=unused"]);
-        run.command.arg(if cfg!(unix) { "--link-mode=symlink" } else { "--link-mode=hardlink" });
+        run.command.args(["--no-deps", "--require-hashes", "--only-binary=:all:"]);
+        // uv must install them somewhere. A hard link takes no block of the disk, as a long symbolic one does.
+        run.command.args(["--target=unused", "--link-mode=hardlink"]);
 
         let size_of = |is_counted: &dyn Fn(&Name) -> bool| {
             let counted = wheels.iter().filter(|(name, _)| is_counted(&name.distribution));
@@ -114,7 +120,7 @@ impl Uv<'_> {
             }
         })?;
         if finished.status.is_some_and(|status| status.success()) {
-            return Ok(());
+            return Ok(run.folder);
         }
         // uv names a hash only where a file did not have it.
         if let Some((_, wheel)) = wheels.iter().find(|(_, wheel)| finished.stderr.contains(&wheel.sha256.to_string())) {
