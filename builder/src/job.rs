@@ -11,7 +11,7 @@ use mlpkg_index::{
     resolve::BuildPlan,
 };
 use mlpkg_sources::cache::builds::short;
-use mlpkg_system::{files::Canonical, host, python::Interpreter, secret};
+use mlpkg_system::{files::Canonical, host, parallel, python::Interpreter, secret};
 
 use crate::{
     builder::Builder,
@@ -137,7 +137,7 @@ impl Job {
     pub(crate) fn jobs(&self, builder: &Builder<'_>) -> u32 {
         builder.jobs.unwrap_or_else(|| {
             let each = u64::from(self.recipe().memory_per_job_gb.unwrap_or(1).max(1)) << 30;
-            u32::try_from(host::memory() / each).unwrap_or(u32::MAX).clamp(1, host::cores())
+            u32::try_from(host::memory() / each).unwrap_or(u32::MAX).clamp(1, parallel::cores())
         })
     }
 

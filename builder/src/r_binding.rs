@@ -13,7 +13,7 @@ use mlpkg_environment::{
 };
 use mlpkg_index::{Context, Error, RSource, RStep, RelativePath, Result, Sha256};
 use mlpkg_sources::{cache::Tree, fetch};
-use mlpkg_system::{copy, driver_stub, files, host, owned};
+use mlpkg_system::{copy, driver_stub, files, owned, parallel};
 
 use crate::{builder::Builder, log, workspace::Workspace};
 
@@ -53,7 +53,7 @@ pub fn announce(builder: &Builder<'_>, title: &str, source: &RSource, yes: bool)
 
 impl BindingCompiler for Builder<'_> {
     fn jobs(&self) -> u32 {
-        self.jobs.unwrap_or_else(host::cores)
+        self.jobs.unwrap_or_else(parallel::cores)
     }
 
     fn compile(&self, compilation: &Compilation<'_>, provide: Provide<'_>) -> Result<Tree> {

@@ -15,7 +15,8 @@ use mlpkg_system::{
     link::LinkMode,
     network, user_file,
 };
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
+use serde_with::{As, DisplayFromStr, PickFirst, Same};
 
 use crate::Home;
 
@@ -30,7 +31,7 @@ pub const CREDENTIALS: &str = "url-with-password";
 #[serde(deny_unknown_fields)]
 struct SettingsFile {
     #[serde(rename = "format")]
-    _format: u32,
+    _format: IgnoredAny,
     catalog: Option<bool>,
     upstream: Option<bool>,
     #[serde(rename = "link-mode")]
@@ -197,6 +198,7 @@ impl TrustedRegistry {
 pub fn from_versioned_toml<T: serde::de::DeserializeOwned>(path: &Path, supported: u32) -> Result<T> {
     #[derive(Deserialize)]
     struct Header {
+        #[serde(with = "As::<PickFirst<(Same, DisplayFromStr)>>")]
         format: u32,
     }
     // The parser's own message quotes the line, which in settings may hold a password.

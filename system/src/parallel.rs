@@ -18,8 +18,11 @@ pub fn map<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> Result<R> + Sync)
 
 /// As `map`, for work that keeps a core busy.
 pub fn map_on_cores<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> Result<R> + Sync) -> Result<Vec<R>> {
-    let cores = thread::available_parallelism().map_or(1, usize::from);
-    map_on(cores.clamp(WORKERS, MAX_WORKERS), items, work)
+    map_on((cores() as usize).clamp(WORKERS, MAX_WORKERS), items, work)
+}
+
+pub fn cores() -> u32 {
+    thread::available_parallelism().map_or(1, |cores| u32::try_from(cores.get()).unwrap_or(u32::MAX))
 }
 
 /// As `map`, on that many threads.

@@ -242,3 +242,39 @@ fn shared_cache_1() {
     lab.ok("install demo --python env");
     assert_eq!(lab.python("import demo; print(demo.VERSION)"), "1.0");
 }
+
+#[test]
+fn pip_hook_2_with_a_vendors_file() {
+    let lab = Lab::new();
+    lab.venv(false);
+    lab.publish(&Wheel::new("demo", "1").save(&lab, "."));
+    lab.write("env/mlpkg-hook.json", sample("pip-hook-2-vendor.json"));
+    lab.write(lab.site().join("mlpkg-hook.pth"), sample("pip-hook-2.pth"));
+    lab.ok("install demo --python env");
+    let constraints = lab.read("env/mlpkg-constraints.txt");
+    assert!(constraints.contains("--find-links http://127.0.0.1:9/whl/cu126/torch-2.14.0%2Bcu126"), "{constraints}");
+    assert!(constraints.contains("torch==2.14.0+cu126"), "{constraints}");
+}
+
+#[test]
+fn a_stand_in_1_follows_the_build_that_stands_for_it() {
+    let lab = Lab::new();
+    lab.venv(false);
+    let archive = repository().join("tests/formats/stand-in-1.tar.gz");
+    lab.command("tar").arg("-C").arg(lab.site()).arg("-xf").arg(archive).exits(0);
+    lab.ok("verify --python env");
+    for (name, device) in [("engine", "cpu"), ("engine_gpu", "gpu")] {
+        Wheel::new(name, "2").file("engine/__init__.py", format!("DEVICE = {device:?}")).save(&lab, "pypi");
+    }
+    lab.ok("install engine-gpu==2 --python env");
+    assert_eq!(lab.installed(), ["engine-2", "engine_gpu-2"]);
+}
+
+#[test]
+fn a_format_may_be_typed_as_a_string() {
+    let lab = Lab::new();
+    lab.write("home/config/settings.toml", "format = \"1\"\ncatalog = false\n");
+    lab.mlpkg("resolve mxnet@1.9+cpu --offline").exits(3);
+    lab.write("home/config/settings.toml", "format = \"2\"\n");
+    lab.mlpkg("registry list").exits(1).says("it has format 2");
+}

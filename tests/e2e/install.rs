@@ -151,7 +151,8 @@ fn verify_finds_changes_and_its_fix_works() {
     let ran = lab.mlpkg("verify --python env --json").exits(1);
     assert_eq!([0, 1].map(|index| ran.json()["faults"][index]["kind"].clone()), ["changed-file", "missing-file"]);
     ran.says("mlpkg install demo@1+cpu --reinstall");
-    lab.ok("install demo@1+cpu --reinstall --python env");
+    let said = lab.ok("install demo@1+cpu --reinstall --python env").stdout;
+    assert!(said.contains("Installed demo 1") && !said.contains("- demo"), "{said}");
     lab.ok("verify --python env");
 }
 

@@ -32,7 +32,7 @@ const FORMAT: u32 = 1;
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Spec {
     #[serde(rename = "format")]
-    _format: u32,
+    _format: serde::de::IgnoredAny,
     pub name: Name,
     pub summary: String,
     pub licence: String,

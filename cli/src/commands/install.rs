@@ -1,12 +1,12 @@
 //! `install` and `resolve`.
 
 use mlpkg_client::{
-    install::{self, Options, Outcome},
+    install::{self, Options, Outcome, PackageOutcome},
     resolve::{self, OrdinaryResolution, Resolved},
 };
 use mlpkg_environment::{Change, LoadCheck};
 use mlpkg_index::{
-    Accelerator, Error, RBinding, Result,
+    Accelerator, Error, Name, RBinding, Result,
     cuda::Runs,
     hint::Command,
     resolve::{Action, AmdPlan, BuildPolicy, Choice, Reason, Resolution},
@@ -195,6 +195,18 @@ fn describe_changes<'a>(sign: char, changes: impl Iterator<Item = &'a Change>) -
     vec![line]
 }
 
+/// Whether that very release is installed again, and has a line other than `+`.
+fn is_named_as_new(outcome: &Outcome, gone: &Change) -> bool {
+    let is_it = |name: &Name, version: &str| name.as_str() == gone.name && version == gone.version;
+    outcome.packages.iter().filter(|one| !one.already_installed).any(|PackageOutcome { choice, .. }| {
+        let release = choice.release();
+        let name = release.python.as_ref().map_or(&choice.name, |binding| &binding.distribution);
+        is_it(name, &choice.version.to_string())
+            || is_it(name, &choice.build())
+            || choice.closure().iter().any(|part| is_it(&part.name, &part.version.to_string()))
+    })
+}
+
 pub(super) fn describe_outcome(outcome: &Outcome) -> Vec<String> {
     let mut lines = Vec::new();
     if !outcome.dependencies.is_empty() && outcome.packages.iter().all(|package| package.already_installed) {
@@ -235,7 +247,7 @@ pub(super) fn describe_outcome(outcome: &Outcome) -> Vec<String> {
     }
     let brought =
         Vec::from_iter(outcome.packages.iter().flat_map(|one| one.choice.closure()).map(|part| part.name.as_str()));
-    lines.extend(describe_changes('-', outcome.removed.iter()));
+    lines.extend(describe_changes('-', outcome.removed.iter().filter(|gone| !is_named_as_new(outcome, gone))));
     let others = outcome.dependencies.iter().filter(|change| !brought.contains(&change.name.as_str()));
     lines.extend(describe_changes('+', others));
     if !outcome.load_checked.is_empty() {

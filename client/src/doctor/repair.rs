@@ -40,6 +40,10 @@ fn pin(name: &Name, version: &str) -> String {
     format!("{name}=={}", version.split('+').next().unwrap_or(version))
 }
 
+fn names_its_release(request: &str) -> bool {
+    request.parse::<Request>().is_ok_and(|request| request.version.is_some())
+}
+
 impl Trial<'_> {
     /// Returns the refusal.
     fn run(&self, requests: &[String]) -> Result<Option<Error>> {
@@ -113,6 +117,75 @@ impl Trial<'_> {
             users.push(user.name.to_string());
         }
     }
+
+    /// A damaged package that no index has must not keep the others from their repair.
+    fn without_hopeless(&self, mut requests: Vec<String>) -> Result<Vec<String>> {
+        for request in requests.clone().iter().filter(|request| names_its_release(request)) {
+            if requests.len() > 1 && self.run(std::slice::from_ref(request))?.is_some() {
+                requests.retain(|other| other != request);
+            }
+        }
+        Ok(requests)
+    }
+
+    /// Where all else is installed again as it is, an add-on moves to its framework.
+    fn with_add_ons_following(&self, requests: Vec<String>, report: &Report) -> Result<Vec<String>> {
+        let is_mismatched = |request: &String| {
+            let mut faults = report.faults.iter().filter(|fault| fault.repair.as_ref() == Some(request));
+            faults.any(|fault| [FaultKind::MissingSymbol, FaultKind::AbiMismatch].contains(&fault.kind))
+        };
+        let (add_ons, others): (Vec<_>, Vec<_>) = requests.iter().cloned().partition(is_mismatched);
+        if !add_ons.is_empty()
+            && others.iter().all(|request| names_its_release(request))
+            && let Some(following) = self.following(&add_ons)?
+        {
+            return Ok([others, following].concat());
+        }
+        Ok(requests)
+    }
+
+    /// Adds as few of the packages that need the `faulty` ones as it takes.
+    fn with_users_in_the_way(&self, mut requests: Vec<String>, faulty: &[Request]) -> Result<Vec<String>> {
+        if self.run(&requests)?.is_none() {
+            return Ok(requests);
+        }
+        let names = faulty.iter().map(|request| request.name.clone()).collect();
+        requests.extend(self.users_of(names, &self.site.environment()?));
+        if let Some(refusal) = self.run(&requests)? {
+            return Err(refusal.within("no install repairs this environment"));
+        }
+        for position in (faulty.len()..requests.len()).rev() {
+            let mut fewer = requests.clone();
+            fewer.remove(position);
+            if self.run(&fewer)?.is_none() {
+                requests = fewer;
+            }
+        }
+        Ok(requests)
+    }
+
+    /// Keeps each of the `faulty` ones, which are the first requests, as near to its release as it can be.
+    fn nearest(&self, mut requests: Vec<String>, faulty: &[Request]) -> Result<Vec<String>> {
+        // A framework goes first, as its add-ons follow it.
+        let is_required = |name: &Name| {
+            let mut others = faulty.iter().filter_map(|request| self.site.find(&request.name));
+            others.any(|other| other.requires.iter().any(|one| Name::from(&one.name) == *name))
+        };
+        let mut free = Vec::from_iter(faulty.iter().enumerate().filter(|(_, request)| request.version.is_none()));
+        free.sort_by_key(|(_, request)| !is_required(&request.name));
+        for (position, Request { name, .. }) in free {
+            let Some(found) = self.site.own().find(|found| found.answers_to(name)) else { continue };
+            for request in self.ladder(name, found)? {
+                let mut nearer = requests.clone();
+                nearer[position] = request;
+                if self.run(&nearer)?.is_none() {
+                    requests = nearer;
+                    break;
+                }
+            }
+        }
+        Ok(requests)
+    }
 }
 
 impl Repair {
@@ -123,62 +196,11 @@ impl Repair {
         let site = &Site::read(&python)?;
         let host = install::machine_for(machine, &python.prefix, sources.reporter)?.target_here(Some(&python))?;
         let trial = Trial { sources, site, host };
-        let mut requests = Vec::from_iter(report.repairs().into_iter().map(str::to_owned));
-        // A damaged package that no index has must not keep the others from their repair.
-        for request in requests.clone().iter().filter(|request| request.contains('=')) {
-            if requests.len() > 1 && trial.run(std::slice::from_ref(request))?.is_some() {
-                requests.retain(|other| other != request);
-            }
-        }
-        let is_mismatched = |request: &String| {
-            let mut faults = report.faults.iter().filter(|fault| fault.repair.as_ref() == Some(request));
-            faults.any(|fault| [FaultKind::MissingSymbol, FaultKind::AbiMismatch].contains(&fault.kind))
-        };
-        let (add_ons, mut others): (Vec<_>, Vec<_>) = requests.iter().cloned().partition(is_mismatched);
-        // The others are installed again as they are.
-        let keep_their_release = others.iter().all(|request| request.contains(['@', '=']));
-        if !add_ons.is_empty()
-            && keep_their_release
-            && let Some(following) = trial.following(&add_ons)?
-        {
-            others.extend(following);
-            requests = others;
-        }
+        let requests = trial.without_hopeless(report.repairs().into_iter().map(str::to_owned).collect())?;
+        let requests = trial.with_add_ons_following(requests, report)?;
         let faulty = requests.iter().map(|text| text.parse()).collect::<Result<Vec<Request>>>()?;
-        let environment = site.environment()?;
-        if trial.run(&requests)?.is_some() {
-            let users = trial.users_of(faulty.iter().map(|request| request.name.clone()).collect(), &environment);
-            requests.extend(users);
-            if let Some(refusal) = trial.run(&requests)? {
-                return Err(refusal.within("no install repairs this environment"));
-            }
-            for position in (faulty.len()..requests.len()).rev() {
-                let mut fewer = requests.clone();
-                fewer.remove(position);
-                if trial.run(&fewer)?.is_none() {
-                    requests = fewer;
-                }
-            }
-        }
-        // A framework goes first, as its add-ons follow it.
-        let is_required = |name: &Name| {
-            let mut others = faulty.iter().filter_map(|request| site.find(&request.name));
-            others.any(|other| other.requires.iter().any(|one| Name::from(&one.name) == *name))
-        };
-        let mut free = Vec::from_iter(faulty.iter().enumerate().filter(|(_, request)| request.version.is_none()));
-        free.sort_by_key(|(_, request)| !is_required(&request.name));
-        for (position, Request { name, .. }) in free {
-            let Some(found) = site.own().find(|found| found.answers_to(name)) else { continue };
-            for request in trial.ladder(name, found)? {
-                let mut nearer = requests.clone();
-                nearer[position] = request;
-                if trial.run(&nearer)?.is_none() {
-                    requests = nearer;
-                    break;
-                }
-            }
-        }
-        Ok(Self { requests, destinations })
+        let requests = trial.with_users_in_the_way(requests, &faulty)?;
+        Ok(Self { requests: trial.nearest(requests, &faulty)?, destinations })
     }
 
     /// All or nothing.

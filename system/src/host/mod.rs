@@ -131,10 +131,6 @@ fn has_opencl_driver() -> bool {
         || fs::read_dir(vendors).is_ok_and(|mut files| files.next().is_some())
 }
 
-pub fn cores() -> u32 {
-    std::thread::available_parallelism().map_or(1, |cores| u32::try_from(cores.get()).unwrap_or(u32::MAX))
-}
-
 /// In bytes, under a container's or a scheduler's limit.
 pub fn memory() -> u64 {
     let Ok(mut system) = sysinfo::System::new() else { return u64::MAX };

@@ -1,27 +1,23 @@
 //! The rounds of a solve. Each asks for a set, checks it, and either keeps it or learns why it will not do.
 
+mod checking;
+mod unlisted;
+
 use std::collections::{BTreeMap, BTreeSet};
 
-use mlpkg_index::{Artifact, Error, Name, Request, Result, VariantRequest, catalog, resolve::Environment, text};
-use mlpkg_sources::{
-    Sources, indexes,
-    uv::{Answer, Listed},
-};
+use mlpkg_index::{Artifact, Name, Request, Result, catalog, resolve::Environment};
+use mlpkg_sources::{Sources, indexes, uv::Answer};
 use mlpkg_system::network;
-use pep440_rs::Version;
 
 use super::{
     assemble,
     candidates::{Candidates, Survey},
-    checks::{check_bystanders, check_libraries},
     explain,
     extensions::{self, Extensions},
     installed::{already_solved, spare_libraries},
     judging::{self, Judgement},
     lessons::Lessons,
-    measure,
     offer::Tier,
-    picks::{Pick, Picks},
     problem::{Problem, Scope},
     query::{Round, Tiers},
     r_sources,
@@ -34,8 +30,6 @@ use super::{
 
 /// A solve of a real environment takes two to five.
 const MAX_ROUNDS: usize = 64;
-/// How many releases that no record has are downloaded to be measured, and how many bytes of them.
-const MAX_MEASURED: (usize, u64) = (3, 4 << 30);
 
 pub(crate) fn solve(sources: &Sources<'_>, problem: &Problem<'_>) -> Result<Solved> {
     loop {
@@ -120,14 +114,7 @@ impl<'a> Search<'a> {
         for name in direct.iter().flat_map(|direct| &direct.name) {
             self.records.forget(name);
         }
-        let mut frameworks = Vec::new();
-        for name in BTreeSet::from_iter(self.extensions.named()?.iter().map(|one| Name::from(&one.name))) {
-            if catalog::vendor_of(&name).is_some_and(|vendor| vendor.framework == name)
-                && self.may_have_own_build(&name)?
-            {
-                frameworks.push(name);
-            }
-        }
+        let frameworks = self.frameworks_to_ask_for()?;
         self.extensions.examine_requests(&mut self.solver, &mut self.records, &frameworks)?;
         let mut extensions = None;
         let mut are_hashes_checked = false;
@@ -175,50 +162,6 @@ impl<'a> Search<'a> {
             }
         }
         Ok(Solved::refused(explain::gave_up(&self.roots, &self.lessons, MAX_ROUNDS), false))
-    }
-
-    /// The catalog owns no name, so a version that it lacks may come from an index.
-    fn open_unlisted_versions(&mut self) -> Result<()> {
-        for (name, root) in &self.roots.packages {
-            let Some(found) = self.records.get(name)? else { continue };
-            let is_listed =
-                |request: &Request| found.package.offers().any(|(version, variant)| request.names(version, variant));
-            let request = self.roots.limited(&root.request);
-            // Any build serves `+cpu`, and none of the catalog's is a `+rocm6.3`.
-            let is_other_build =
-                request.variant == VariantRequest::default() || !(request.variant.cpu || is_listed(&request));
-            let is_unlisted = root.local.is_some() && is_other_build;
-            let may_measure = self.problem.scope == Scope::Whole && !found.is_owned && found.package.has_python();
-            if may_measure
-                && !root.written.is_empty()
-                && (is_unlisted || request.check_version(&found.package).is_err())
-            {
-                self.lessons.open_ended.insert(name.clone());
-            }
-        }
-        Ok(())
-    }
-
-    /// A user whose own index has a vendor's builds gets those, as with pip. The catalog's files may not be there.
-    fn open_own_builds(&mut self) -> Result<()> {
-        let requested = self.roots.packages.keys().chain(self.lessons.reached.iter().map(|request| &request.name));
-        let names = requested.filter_map(|name| Some([name.clone(), catalog::vendor_of(name)?.framework.clone()]));
-        for name in Vec::from_iter(names.flatten()) {
-            if self.asked_for_own.insert(name.clone())
-                && self.may_have_own_build(&name)?
-                && self.solver.has_own_build(&name)?
-            {
-                self.records.drop_releases(&name);
-                self.lessons.open_ended.insert(name);
-            }
-        }
-        Ok(())
-    }
-
-    fn may_have_own_build(&mut self, name: &Name) -> Result<bool> {
-        Ok(self.problem.scope == Scope::Whole
-            && self.records.get(name)?.is_some_and(|found| !found.is_owned)
-            && self.vendors.settings()?.has_own_files())
     }
 
     /// With the installed packages that no choice may break.
@@ -344,112 +287,5 @@ impl<'a> Search<'a> {
             }
         }
         Ok(())
-    }
-
-    /// Each check counts only for a set that has passed those before it.
-    fn check(&mut self, round: &Round<'_>, picks: &Picks, learned: &mut Lessons) -> Result<()> {
-        for (name, pick) in picks {
-            match pick {
-                Pick::Unread => self.reach(round, name, learned)?,
-                Pick::Listed(listed) if listed.direct.is_none() && !round.lessons.ordinary_names.contains(name) => {
-                    self.reach(round, name, learned)?;
-                }
-                _ => {}
-            }
-        }
-        if learned.is_empty() {
-            self.check_owners(round, picks, learned)?;
-        }
-        if learned.is_empty() {
-            check_libraries(round, picks, learned);
-            check_bystanders(round, picks, learned)?;
-        }
-        if learned.is_empty() {
-            self.vendors.check(&self.solver, round, picks, learned)?;
-        }
-        if learned.is_empty() {
-            self.check_files(round, picks, learned)?;
-        }
-        Ok(())
-    }
-
-    /// A package with a record comes from that record, or is measured first.
-    fn check_owners(&mut self, round: &Round<'_>, picks: &Picks, learned: &mut Lessons) -> Result<()> {
-        for (name, listed) in listed_in(picks) {
-            let Some(package) = round.package_of(name) else { continue };
-            let found = &round.candidates[package].found;
-            if listed.direct.is_some() {
-                return Err(Error::nothing_fits(format!(
-                    "a dependency takes {name} from a URL, and an index has a record of it"
-                ))
-                .hint("to have that very one, ask for its URL yourself"));
-            }
-            let version: Version = listed.version.parse()?;
-            if !round.lessons.open_ended.contains(name) {
-                let offered =
-                    Vec::from_iter(round.candidates[package].offers.iter().map(|offer| offer.public_version()));
-                learned.exclusions.insert(format!("{name}!={}", widest_gap(&version, &offered)));
-                continue;
-            }
-            let is_known = |wheel: &&Artifact| {
-                self.measured.contains(wheel) || found.package.artifacts().any(|own| own.sha256 == wheel.sha256)
-            };
-            let Some(wheel) = listed.wheel_for(&self.problem.host).filter(|wheel| !is_known(wheel)) else {
-                learned.exclusions.insert(format!("{name}!={version}"));
-                continue;
-            };
-            let bytes = self.measured.iter().map(|earlier| earlier.size).fold(wheel.size, u64::saturating_add);
-            if self.measured.len() >= MAX_MEASURED.0 || (!self.measured.is_empty() && bytes > MAX_MEASURED.1) {
-                return Err(explain::measured_enough(round, package, &self.measured)?);
-            }
-            let release = measure::release(self.solver.uv()?, &found.package, wheel)?;
-            self.records.add_release(name, release);
-            self.measured.push(wheel.clone());
-            learned.has_new_records = true;
-        }
-        Ok(())
-    }
-
-    /// Each release must have a file for the host. As with pip's `--prefer-binary`, an older wheel beats a build.
-    fn check_files(&mut self, round: &Round<'_>, picks: &Picks, learned: &mut Lessons) -> Result<()> {
-        for (name, listed) in listed_in(picks).filter(|(_, listed)| listed.direct.is_none()) {
-            if listed.wheel_for(&self.problem.host).is_some() {
-                continue;
-            }
-            let uv = self.solver.uv()?;
-            let is_chosen_source = uv.settings().wants_source(name) || round.lessons.hashed_sources.contains_key(name);
-            let has_other_wheels = !listed.wheels.is_empty();
-            if listed.source.is_none() || (has_other_wheels && !is_chosen_source) {
-                learned.exclusions.insert(format!("{name}!={}", listed.version));
-            } else if !is_chosen_source && self.tried_for_wheels.insert(name.clone()) {
-                let mut query = self.solver.query(round)?;
-                query.wheels_only.insert(name.to_string());
-                let answer = self.solver.compile(&query)?.found().unwrap_or_default();
-                learned.wheels_only.extend(answer.iter().any(|one| one.name == *name).then(|| name.to_string()));
-            }
-            if learned.is_empty() {
-                learned.has_new_records = self.extensions.examine_release(&self.solver, &mut self.records, listed)?;
-            }
-        }
-        Ok(())
-    }
-}
-
-fn listed_in(picks: &Picks) -> impl Iterator<Item = (&Name, &Listed)> {
-    picks.iter().filter_map(|(name, pick)| if let Pick::Listed(listed) = pick { Some((name, listed)) } else { None })
-}
-
-/// The most that one `!=` can rule out around `foreign` without touching an offered version.
-fn widest_gap(foreign: &Version, offered: &[Version]) -> String {
-    let parts = foreign.release();
-    let starts_with = |version: &Version, prefix: &[u64]| {
-        version.release().iter().chain(std::iter::repeat(&0)).zip(prefix).all(|(own, wanted)| own == wanted)
-    };
-    let free = (1..=parts.len())
-        .map(|length| &parts[..length])
-        .find(|prefix| !offered.iter().any(|own| starts_with(own, prefix)));
-    match free {
-        Some(prefix) if foreign.epoch() == 0 => format!("{}.*", text::join(prefix, ".")),
-        _ => foreign.to_string(),
     }
 }
