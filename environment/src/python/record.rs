@@ -43,11 +43,11 @@ pub(super) fn has_right_sizes(bytes: &[u8], site: &Path, checked: Option<SystemT
 
 fn check_sizes(bytes: &[u8], site: &Path, checked: Option<SystemTime>) -> Option<()> {
     let mut reader = reader(bytes);
-    let mut row = csv::StringRecord::new();
+    let mut row = csv::ByteRecord::new();
     let mut open = (String::new(), Directory::open(site)?);
     let mut is_unchanged = false;
-    while reader.read_record(&mut row).ok()? {
-        let path = row.get(0)?;
+    while reader.read_byte_record(&mut row).ok()? {
+        let path = str::from_utf8(row.get(0)?).ok()?;
         let (folder, name) = path.rsplit_once('/').unwrap_or(("", path));
         if folder != open.0 {
             open = (folder.to_owned(), Directory::open(&site.join(folder))?);
@@ -57,7 +57,11 @@ fn check_sizes(bytes: &[u8], site: &Path, checked: Option<SystemTime>) -> Option
             continue;
         }
         let size = open.1.size_of(name)?;
-        if row.get(2).and_then(|listed| listed.parse().ok()).is_some_and(|listed: u64| listed != size) {
+        if row
+            .get(2)
+            .and_then(|listed| str::from_utf8(listed).ok()?.parse().ok())
+            .is_some_and(|listed: u64| listed != size)
+        {
             return None;
         }
     }
@@ -65,7 +69,9 @@ fn check_sizes(bytes: &[u8], site: &Path, checked: Option<SystemTime>) -> Option
 }
 
 pub(super) fn lists_libraries(bytes: &[u8]) -> bool {
-    reader(bytes).into_records().flatten().any(|row| row.get(0).is_some_and(is_library))
+    let is_of_library =
+        |row: csv::ByteRecord| row.get(0).is_some_and(|path| str::from_utf8(path).is_ok_and(is_library));
+    reader(bytes).into_byte_records().flatten().any(is_of_library)
 }
 
 /// Whether a row is of a file in the directory `info`, as one is in any `RECORD` that is not empty or damaged.

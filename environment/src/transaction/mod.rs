@@ -134,9 +134,9 @@ impl Transaction {
     }
 
     pub fn place_cached(&mut self, cache: &Cache) -> Result<()> {
-        let mut pending = std::mem::take(&mut self.pending);
+        let mut pending = Vec::from_iter(std::mem::take(&mut self.pending));
         if let Some(mut ahead) = self.ahead.take() {
-            pending.retain(|position, file| !ahead.confirm(&self.added[*position], file));
+            pending.retain(|(position, file)| !ahead.confirm(&self.added[*position], file));
             ahead.join(&self.stage())?;
         }
         let pending = pending.into_iter().map(|(position, file)| (self.staged(&self.added[position]), file));

@@ -115,7 +115,7 @@ pub(super) struct Joint<'a> {
 
 impl<'a> Joint<'a> {
     pub(super) fn new(cache: &'a Cache, files: &[&CachedFile]) -> Result<Self> {
-        let hashes = Sha256::of(Vec::from_iter(files.iter().flat_map(|file| file.sha256.0)));
+        let hashes = Sha256::of(Vec::from_iter(files.iter().map(|file| file.sha256.0)).as_flattened());
         let name = Sha256::of(format!("files {hashes}"));
         let known = cache.recall::<Tag>(Area::Tags, name);
         let mac = match &known {
