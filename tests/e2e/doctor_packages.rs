@@ -236,3 +236,31 @@ fn a_torch_lacks_its_headers_only_if_it_had_them() {
     std::fs::remove_dir_all(lab.site().join("torch/include")).unwrap();
     lab.mlpkg("doctor env").exits(1).says("has no headers");
 }
+
+#[test]
+fn a_lost_wheel_of_nvidias_is_advised_in_the_version_that_is_required() {
+    let lab = crate::judging::lab();
+    let tool = crate::judging::linked_to(&lab, "tool", "1", 12);
+    lab.unpack(tool.requires("nvidia-cuda-runtime-cu12==12.1.105 ; sys_platform == 'linux'"));
+    let said = lab.mlpkg("doctor env").exits(1);
+    said.says("install nvidia-cuda-runtime-cu12==12.1.105, which has it, and which tool requires");
+    assert!(!said.stderr.contains("is not installed"));
+}
+
+#[test]
+fn an_ordinary_dependency_that_is_gone_is_named_once_with_its_cure() {
+    let lab = Lab::new();
+    lab.venv(true);
+    let shared = |name| Wheel::new(name, "1").file("space/__init__.py", "");
+    for wheel in [shared("app").requires("base"), shared("other").requires("base"), shared("base")] {
+        wheel.save(&lab, "pypi");
+    }
+    lab.ok("install app other --python env");
+    lab.pip("uninstall --yes base");
+    lab.ok("doctor env").says("needs base, which is not installed");
+    let faults = lab.mlpkg("verify --python env --json").exits(1).json()["faults"].take();
+    let kinds = Vec::from_iter(faults.as_array().unwrap().iter().map(|fault| fault["kind"].as_str().unwrap()));
+    assert_eq!(kinds, ["missing-file", "requirement"]);
+    lab.shell(faults[1]["fix"].as_str().unwrap()).exits(0);
+    lab.ok("verify --python env");
+}

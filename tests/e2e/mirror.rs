@@ -181,5 +181,6 @@ fn an_install_from_a_mirror_leaves_no_unpacked_wheel_with_uv() {
     lab.ok("install demo --python env --create --offline").says("+ plain 1+local");
     assert!(lab.files("home/cache/v1/uv-cache").iter().all(|path| !path.ends_with("payload.txt")));
     let refusal = lab.mlpkg("install absent --python env --offline").exits(1);
-    lab.paste(refusal.says("is not enough"), "mlpkg host");
+    lab.paste(refusal.says("the registry `site` lacks absent"), "mlpkg host");
+    lab.mlpkg("install plain==2 --python env --offline").exits(1).says("lacks something that this needs");
 }

@@ -1,6 +1,9 @@
 //! An environment remembers the GPUs that it was made for. The lab's own host has none, like a login node.
 
-use crate::support::{Exits, Lab, wheel::publish_core_and_vision};
+use crate::{
+    judging::for_gpus,
+    support::{Exits, Lab, wheel::publish_core_and_vision},
+};
 
 fn lab() -> Lab {
     let lab = Lab::new();
@@ -42,4 +45,21 @@ fn an_environment_that_remembers_nothing_keeps_its_cuda_build() {
     install(&lab, "core --gpu sm90 --driver 570");
     std::fs::remove_file(lab.path("env/.mlpkg-target.json")).unwrap();
     assert_eq!(install(&lab, "-U core"), "core-2+cu126");
+}
+
+#[test]
+fn the_doctor_and_the_host_file_go_by_the_remembered_gpu() {
+    let lab = lab();
+    for (version, sm) in [("1", 60), ("2", 90)] {
+        for_gpus(&lab, "tool", version, &[sm]).save(&lab, "pypi");
+    }
+    install(&lab, "core --gpu sm61 --driver 570");
+    lab.unpack(for_gpus(&lab, "tool", "2", &[90]));
+    let here = |line: &str, code| lab.mlpkg(line).env_remove("MLPKG_HOST").env("CUDA_VISIBLE_DEVICES", "").exits(code);
+    assert_eq!(here("host --python env --json", 0).json()["gpus"][0]["sm"], "61");
+    assert_eq!(here("host --json", 0).json()["gpus"], serde_json::json!([]));
+    here("doctor env --gpu none", 0);
+    here("doctor env", 1).says("no kernels for sm_61");
+    here("doctor env --fix", 0);
+    assert_eq!(lab.installed(), ["core-1+cu126", "tool-1"]);
 }

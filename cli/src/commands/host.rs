@@ -18,7 +18,7 @@ struct HostFile<'a> {
 }
 
 pub(super) fn show(machine: &Machine<'_>, destinations: &Destinations, terminal: &Terminal) -> Result<()> {
-    let host = host::describe(machine, destinations)?;
+    let host = host::describe(machine, destinations, terminal)?;
     terminal.result(&HostFile { format: HostOverrides::FORMAT, host: &host }, || describe(&host))?;
     if let Some(fault) = &host.driver_fault {
         terminal.warn(&format!("the NVIDIA driver is not working: {fault}"));

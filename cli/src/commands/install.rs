@@ -245,8 +245,8 @@ pub(super) fn describe_outcome(outcome: &Outcome) -> Vec<String> {
             if package.load_check_remembered { " (in an earlier install; nothing has changed since)" } else { "" };
         lines.push(format!("  load check: {check}{when}"));
     }
-    let brought =
-        Vec::from_iter(outcome.packages.iter().flat_map(|one| one.choice.closure()).map(|part| part.name.as_str()));
+    let fresh = outcome.packages.iter().filter(|one| !one.already_installed);
+    let brought = Vec::from_iter(fresh.flat_map(|one| one.choice.closure()).map(|part| part.name.as_str()));
     lines.extend(describe_changes('-', outcome.removed.iter().filter(|gone| !is_named_as_new(outcome, gone))));
     let others = outcome.dependencies.iter().filter(|change| !brought.contains(&change.name.as_str()));
     lines.extend(describe_changes('+', others));

@@ -79,9 +79,13 @@ pub(super) fn toolkit_of(library: &str, walk: &Walk, importer: usize) -> Option<
     std::iter::once(library).chain(needs).find_map(cuda::toolkit_of_library)
 }
 
+pub(super) fn wheel_with(library: &str, toolkit: Option<CudaVersion>) -> Option<String> {
+    NvidiaLibrary::of(library)?.wheel(toolkit?.major)
+}
+
 /// A jar is of use only `in_java`.
 pub(super) fn provider(library: &str, toolkit: Option<CudaVersion>, in_java: bool) -> Result<Option<String>> {
-    let wheel = NvidiaLibrary::of(library).zip(toolkit).and_then(|(library, toolkit)| library.wheel(toolkit.major));
+    let wheel = wheel_with(library, toolkit);
     let component = catalog::components()?
         .iter()
         .filter(|part| part.library_names().any(|name| name == library))

@@ -198,7 +198,9 @@ impl Examiner {
                         loader.path_variable()
                     ),
                 };
-                Fault::new(FaultKind::MissingLibrary, file, format!("{library} is missing, and {user} needs it"), fix)
+                let detail = format!("{library} is missing, and {user} needs it");
+                let fault = Fault::new(FaultKind::MissingLibrary, file, detail, fix);
+                Fault { wheel: advice::wheel_with(library, toolkit), ..fault }
             }
         };
         self.add(Fault { library: Some(library.clone()), chain: walk.chain(*importer), near_misses, ..fault });

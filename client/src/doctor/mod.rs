@@ -37,7 +37,10 @@ use mlpkg_sources::Sources;
 use mlpkg_system::{Reporter, files::file_name, host::Machine, loader, python::Interpreter};
 use serde::Serialize;
 
-use crate::withdrawn::{self, Held};
+use crate::{
+    install::machine_unless_seen,
+    withdrawn::{self, Held},
+};
 
 pub use repair::Repair;
 
@@ -77,6 +80,9 @@ pub struct Fault {
     pub fix: String,
     /// The request that `--fix` installs for it.
     pub repair: Option<String>,
+    /// NVIDIA's wheel that has the missing library.
+    #[serde(skip)]
+    wheel: Option<String>,
 }
 
 impl Fault {
@@ -99,6 +105,7 @@ impl Fault {
             near_misses: Vec::new(),
             fix: fix.into(),
             repair: None,
+            wheel: None,
         }
     }
 }
@@ -154,7 +161,11 @@ pub fn doctor(sources: &Sources<'_>, machine: &Machine<'_>, options: &Options) -
         return Err(Error::usage(format!("there is no folder {}", absent.display())));
     }
     let interpreter = options.python().map(Interpreter::require).transpose()?;
-    let mut examiner = Examiner::new(machine.target(interpreter.as_ref())?, &options.library_path);
+    let host = match &interpreter {
+        Some(python) => machine_unless_seen(machine, &python.prefix, sources.reporter)?.target(Some(python))?,
+        None => machine.target(None)?,
+    };
+    let mut examiner = Examiner::new(host, &options.library_path);
     examiner.is_driver_described = machine.overrides.states_driver();
     let mut held = Vec::new();
     if let Some(interpreter) = &interpreter {

@@ -39,4 +39,4 @@ pub(crate) use locked::install_locked;
 pub(crate) use options::Installer;
 pub use options::Options;
 pub use outcome::{Outcome, PackageOutcome};
-pub(crate) use target::machine_for;
+pub(crate) use target::{machine_for, machine_unless_seen};

@@ -31,6 +31,21 @@ pub(crate) fn machine_for<'a>(machine: &Machine<'a>, root: &Path, reporter: &dyn
     Ok(machine.with_overrides(overrides))
 }
 
+/// As `machine_for`, for a command that describes this machine: its own GPUs, or its broken driver, come first.
+pub(crate) fn machine_unless_seen<'a>(
+    machine: &Machine<'a>,
+    root: &Path,
+    reporter: &dyn Reporter,
+) -> Result<Machine<'a>> {
+    if !machine.overrides.states_gpus() && GpuTarget::read(root)?.is_some() {
+        let here = machine.local(None)?;
+        if !here.has_gpu() && here.driver_fault.is_none() {
+            return machine_for(machine, root, reporter);
+        }
+    }
+    Ok(machine.with_overrides(machine.overrides.clone()))
+}
+
 /// What the environment at `root` is to remember. `None` leaves it as it is.
 pub(super) fn to_remember(
     machine: &Machine<'_>,

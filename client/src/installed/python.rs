@@ -1,6 +1,6 @@
 //! `list`, `uninstall` and `verify` in a Python environment.
 
-use std::path::Path;
+use std::{collections::BTreeSet, path::Path};
 
 use mlpkg_environment::{
     Change, Kind, Transaction,
@@ -8,11 +8,12 @@ use mlpkg_environment::{
 };
 use mlpkg_index::{
     Accelerator, Error, Host, Name, Request, Result, cuda, hint,
-    resolve::{Fit, Reason},
+    resolve::{Environment, Fit, Reason},
 };
 use mlpkg_inspect::is_library;
 use mlpkg_sources::Sources;
 use mlpkg_system::{Reporter, files::file_name, host::Machine, python::Interpreter};
+use pep508_rs::Requirement;
 
 use super::{Fault, Listed, Materials, Verified, file_fault, libraries_of};
 use crate::{
@@ -144,6 +145,17 @@ fn misfit(sources: &Sources<'_>, distribution: &Distribution, host: &Host) -> Re
     })
 }
 
+/// Those of its dependencies too. Where mlpkg itself chose another version for an ordinary package, an override said so.
+fn unmet_requirements(site: &Site<'_>, environment: &Environment, distribution: &Distribution) -> Vec<Requirement> {
+    let mut unmet = site.unmet(environment, &environment.active(&distribution.requires), &[]);
+    if distribution.resolved().is_none() {
+        let is_foreign =
+            |needed: &Requirement| site.find(&Name::from(&needed.name)).is_some_and(|found| !found.is_mlpkgs());
+        unmet.retain(|needed| site.lacks(needed) || is_foreign(needed));
+    }
+    unmet
+}
+
 /// Checks the named packages, or all that mlpkg installed: files, libraries, requirements, shadows and the host.
 pub(super) fn verify(
     sources: &Sources<'_>,
@@ -166,6 +178,9 @@ pub(super) fn verify(
     let shadows = shadows::find(&interpreter, &Vec::from_iter(bindings.flat_map(|binding| binding.imports.clone())))?;
     // One may not load while another is damaged, so one command installs them all again.
     let mut again = Vec::new();
+    // A file or a dependency that several share is named once.
+    let mut blamed = BTreeSet::new();
+    let mut lacking = BTreeSet::new();
     for distribution in chosen {
         if let Some(fault) = damage(distribution, &interpreter) {
             verified.faults.push(fault);
@@ -201,7 +216,9 @@ pub(super) fn verify(
             );
         }
         for row in record.iter().filter(|row| !row.hash.is_empty() && !is_bytecode(&row.path)) {
-            if let Some((kind, detail)) = file_fault(&row.path, |hash| record::spell_hash(hash) == row.hash)? {
+            if let Some((kind, detail)) = file_fault(&row.path, |hash| record::spell_hash(hash) == row.hash)?
+                && blamed.insert(row.path.clone())
+            {
                 report(kind, Some(&row.path), detail, &reinstall);
             }
         }
@@ -220,15 +237,6 @@ pub(super) fn verify(
                     &reinstall,
                 );
             }
-            for unmet in site.unmet(&environment, &environment.active(&distribution.requires), &[]) {
-                let found = site.find(&Name::from(&unmet.name)).map_or("none", |found| &found.version);
-                report(
-                    "requirement",
-                    None,
-                    format!("it needs {unmet}, and the environment has {found}"),
-                    &install(request.clone()).to_string(),
-                );
-            }
             if let Some(own) = distribution.resolved().filter(|own| !own.release.built_against.is_empty())
                 && let Some(mismatch) = ties::mismatch(sources.cache()?, &site, &host, &own.release)?
             {
@@ -239,6 +247,13 @@ pub(super) fn verify(
             let own = shadows.iter().filter(|(top, _)| is_own(top)).map(|(_, shadow)| shadow.clone());
             for shadow in own.chain(in_user_site) {
                 report("shadowed", None, shadow, "remove the other copy");
+            }
+        }
+        for unmet in unmet_requirements(&site, &environment, distribution) {
+            if lacking.insert(unmet.name.clone()) {
+                let found = site.find(&Name::from(&unmet.name)).map_or("none", |found| &found.version);
+                let detail = format!("it needs {unmet}, and the environment has {found}");
+                report("requirement", None, detail, &install(request.clone()).to_string());
             }
         }
         if let Some(why) = misfit(sources, distribution, &host)? {

@@ -4,14 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use mlpkg_index::{
     Artifact, Error, Name, Request, Result, catalog,
-    hint::{self, Command},
+    hint::Command,
     requirement::accepts,
     resolve::{Choice, Reason, Resolution},
     text,
 };
 use mlpkg_sources::{
     MetadataWheel,
-    settings::TrustedRegistry,
     uv::{Answer, Query, Traced},
 };
 use pep440_rs::Version;
@@ -56,24 +55,6 @@ pub(super) fn requests_of(roots: &Roots) -> String {
 
 pub(super) fn unreadable(why: &str) -> Error {
     Error::failed("cannot read the package at a path or a URL").because(why).hint("`pip install` of it must work first")
-}
-
-/// `closed` says why no Python index may be asked.
-pub(super) fn not_mirrored(refusal: Error, closed: Error, registries: &[TrustedRegistry]) -> Error {
-    let mut error = Error { kind: closed.kind, hints: closed.hints, ..refusal };
-    if registries.is_empty() {
-        return error.because(closed.message);
-    }
-    let names = text::list(registries.iter().map(|registry| &registry.name));
-    error.hints.insert(
-        0,
-        format!(
-            "where there is a network, mirror it for this host: `{}` describes the host, and `{}` tells the rest",
-            hint::command("host").with([hint::switch("json")]),
-            Command::help("mirror")
-        ),
-    );
-    error.because(closed.message).within(format!("what {names} has is not enough for this"))
 }
 
 pub(super) fn gave_up(roots: &Roots, lessons: &Lessons, rounds: usize) -> Error {

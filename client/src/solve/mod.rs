@@ -30,6 +30,7 @@ mod installed;
 mod judging;
 mod lessons;
 pub(crate) mod measure;
+mod not_mirrored;
 mod offer;
 mod picks;
 mod problem;

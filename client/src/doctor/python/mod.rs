@@ -1,5 +1,6 @@
 //! A Python environment: each distribution's libraries, and what the indexes know of it.
 
+mod absent;
 mod damage;
 mod imports;
 mod known;
@@ -107,6 +108,7 @@ pub(super) fn examine(sources: &Sources<'_>, interpreter: &Interpreter, examiner
     let replaced = report_overlaps(&members, &requests, examiner)?;
     ordinary.retain(|member| !replaced.contains(&member.distribution.name));
     damage::offer_repairs(&mut examiner.report.faults, &ordinary);
+    absent::explain(&site, &mut examiner.report)?;
 
     // conda's packages often list no files.
     let listed = BTreeSet::from_iter(members.all.iter().flat_map(|member| &member.libraries));

@@ -17,6 +17,7 @@ use super::{
     installed::{already_solved, spare_libraries},
     judging::{self, Judgement},
     lessons::Lessons,
+    not_mirrored,
     offer::Tier,
     problem::{Problem, Scope},
     query::{Round, Tiers},
@@ -54,7 +55,7 @@ fn solve_with_what_is_known(sources: &Sources<'_>, problem: &Problem<'_>) -> Res
                 tracing::debug!("the registries' own packages are not enough: {}", refusal.error);
                 Search::new(sources, problem, false)?.run()
             }
-            Err(closed) => Err(explain::not_mirrored(refusal.error, closed, &sources.settings()?.registries)),
+            Err(closed) => Err(not_mirrored::refusal(sources, problem, refusal.error, closed)?),
         },
         solved => solved,
     }
