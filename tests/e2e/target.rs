@@ -2,7 +2,10 @@
 
 use crate::{
     judging::for_gpus,
-    support::{Exits, Lab, wheel::publish_core_and_vision},
+    support::{
+        Exits, Lab,
+        wheel::{Wheel, publish_core_and_vision},
+    },
 };
 
 fn lab() -> Lab {
@@ -62,4 +65,20 @@ fn the_doctor_and_the_host_file_go_by_the_remembered_gpu() {
     here("doctor env", 1).says("no kernels for sm_61");
     here("doctor env --fix", 0);
     assert_eq!(lab.installed(), ["core-1+cu126", "tool-1"]);
+}
+
+#[test]
+fn a_library_that_pip_overwrote_for_another_major_comes_back_with_its_framework() {
+    let lab = Lab::new();
+    lab.venv(true);
+    for (version, major, sm, contents) in [("1", "12", 60, "old"), ("2", "13", 90, "newer")] {
+        let nccl = format!("nvidia_nccl_cu{major}");
+        Wheel::new(&nccl, "2").file("nvidia/nccl/lib/libnccl.so.2", contents).save(&lab, "pypi");
+        let core = for_gpus(&lab, "core", &format!("{version}+cu{major}0"), &[sm]).requires(&nccl);
+        lab.publish(&core.save(&lab, "pypi"));
+    }
+    install(&lab, "core --gpu sm61 --driver 580");
+    lab.pip("install --upgrade core");
+    assert_eq!(install(&lab, "core"), "core-1+cu120 nvidia_nccl_cu12-2");
+    assert_eq!(lab.read(lab.site().join("nvidia/nccl/lib/libnccl.so.2")), "old");
 }

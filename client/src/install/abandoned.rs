@@ -34,7 +34,7 @@ pub(crate) fn by_uninstall<'a>(
     unneeded(site, environment, leaving, |found| theirs.contains(&found.name) && was_brought(found))
 }
 
-/// Those of an extra, and those of another installer, go only where wheels for another CUDA major come in their place.
+/// Those of an extra, and those of another installer, go only where builds for another CUDA major come in their place.
 pub(super) fn by_install<'a>(
     site: &'a Site<'_>,
     environment: &Environment,
@@ -45,7 +45,9 @@ pub(super) fn by_install<'a>(
     if solution.lacks_dependencies {
         return Vec::new();
     }
-    let majors = BTreeSet::from_iter(incoming.iter().filter_map(|one| cuda_major(&one.name, &one.version)));
+    let mut majors = BTreeSet::from_iter(incoming.iter().filter_map(|one| cuda_major(&one.name, &one.version)));
+    let fresh = solution.packages.iter().filter(|package| !package.is_installed());
+    majors.extend(fresh.filter_map(|package| package.choice.variant.cuda_major));
     let required = needed_by(site, environment, leaving, |user| environment.active(&user.requires));
     let optional = needed_by(site, environment, leaving, |user| user.may_require(environment));
     let is_replaced = |found: &Distribution| {

@@ -165,10 +165,12 @@ pub(super) fn verify(
 ) -> Result<Verified> {
     let interpreter = open(sources, python)?;
     let site = Site::read(&interpreter)?;
-    let chosen: Vec<&Distribution> = match names {
+    let mut chosen: Vec<&Distribution> = match names {
         [] => site.own().filter(|found| found.is_mlpkgs()).collect(),
         names => names.iter().map(|name| installed_by_mlpkg(&site, name)).collect::<Result<_>>()?,
     };
+    // A framework comes first, as its requirements say most about a dependency that others share.
+    chosen.sort_by_key(|found| found.resolved().is_none());
     let environment = site.environment()?;
     let target = Kind::Python.argument(&interpreter.prefix);
     let host = machine_for(machine, &interpreter.prefix, sources.reporter)?.target(Some(&interpreter))?;

@@ -1,6 +1,6 @@
 //! Checks on a set that need nothing but the set and the environment.
 
-use mlpkg_index::{Name, Result, requirement::accepts};
+use mlpkg_index::{Name, Result, cuda::NvidiaLibrary, requirement::accepts};
 
 use super::{
     installed::spare_libraries,
@@ -28,6 +28,24 @@ pub(super) fn check_libraries(round: &Round<'_>, picks: &Picks, learned: &mut Le
             _ => {}
         }
     }
+}
+
+/// NVIDIA's wheels for two CUDA majors have the same paths. One that pip has overwritten with its twin must come again
+/// with a new build of its framework.
+pub(super) fn check_overwritten(round: &Round<'_>, picks: &Picks, learned: &mut Lessons) -> Result<()> {
+    let Some(site) = round.problem.site else { return Ok(()) };
+    if !round.chosen(picks).any(|offer| matches!(offer.supply, Supply::Build { .. })) {
+        return Ok(());
+    }
+    let part_of = |name: &Name| NvidiaLibrary::of_wheel(name.as_str()).map(|(part, _)| part);
+    for found in site.own().filter(|found| matches!(picks.get(&found.name), Some(Pick::Installed(_)))) {
+        let Some(part) = part_of(&found.name) else { continue };
+        let has_twin = site.own().any(|other| other.name != found.name && part_of(&other.name).as_ref() == Some(&part));
+        if has_twin && !found.has_own_sizes()? {
+            learned.again.insert(found.name.clone());
+        }
+    }
+    Ok(())
 }
 
 /// An installed package that nothing asked for stays as it is, so what it needs must hold.

@@ -70,6 +70,11 @@ impl Distribution {
         Ok(Some(Self { name, version, requires, receipt, has_damaged_receipt, path }))
     }
 
+    /// Whether each file has the size that this distribution lists, whoever else has that path.
+    pub fn has_own_sizes(&self) -> Result<bool> {
+        record::has_right_sizes(&self.record_bytes()?, self.site(), None)
+    }
+
     /// The build that has its files, where only its metadata was installed.
     pub fn stood_for_by(&self) -> Option<Name> {
         self.receipt.as_ref()?;

@@ -6,7 +6,7 @@ use pep440_rs::Version;
 
 use super::Search;
 use crate::solve::{
-    checks::{check_bystanders, check_libraries},
+    checks::{check_bystanders, check_libraries, check_overwritten},
     explain,
     lessons::Lessons,
     measure,
@@ -35,6 +35,7 @@ impl Search<'_> {
         if learned.is_empty() {
             check_libraries(round, picks, learned);
             check_bystanders(round, picks, learned)?;
+            check_overwritten(round, picks, learned)?;
         }
         if learned.is_empty() {
             self.vendors.check(&self.solver, round, picks, learned)?;
