@@ -275,7 +275,9 @@ impl Transaction {
     fn journal(&self) -> Result<Journal> {
         let root = &self.tree.root;
         let absent = self.absent_folders()?;
-        let add = Paths::from_iter(self.new_files(&absent)?.into_iter().cloned());
+        let new = self.new_files(&absent)?;
+        // A clone spares the hashing of each path.
+        let add = if new.len() == self.added.len() { self.added.clone() } else { new.into_iter().cloned().collect() };
         let is_file = |path: &&PathBuf| {
             !self.is_behind_removed_link(path) && root.join(path).symlink_metadata().is_ok_and(|found| !found.is_dir())
         };

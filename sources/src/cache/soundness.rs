@@ -37,6 +37,15 @@ pub(super) struct Checked {
     trees: Mutex<HashMap<Sha256, (Tree, Instant)>>,
 }
 
+impl Drop for Checked {
+    fn drop(&mut self) {
+        let trees = std::mem::take(&mut *held(&self.trees));
+        if !trees.is_empty() {
+            parallel::discard(trees);
+        }
+    }
+}
+
 fn held<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
