@@ -171,7 +171,10 @@ impl Downloader<'_> {
     fn hand_over<T>(&self, artifact: &Artifact, take: impl FnOnce(&Path) -> Result<T>) -> Result<T> {
         let path = self.download_path(artifact)?;
         let taken = take(&path);
+        // Its pages are freed when it is closed, and nothing need wait for that. Windows would keep its name till then.
+        let open = if cfg!(unix) { std::fs::File::open(&path).ok() } else { None };
         owned::remove(&path)?;
+        parallel::discard(open);
         taken
     }
 
