@@ -29,7 +29,10 @@ pub(super) fn solve(
         let bytecode = guessed.iter().map(|archive| Bytecode::key(python, *archive));
         let trees = cache.trees(guessed.iter().copied().chain(bytecode));
         // Windows moves no directory while a virus scanner has one of its files open.
-        if let (Some(transaction), Ok([site, _]), false) = (transaction, python.folders(), cfg!(windows)) {
+        if !cfg!(windows)
+            && let Some(transaction) = transaction
+            && let Ok([site, _]) = python.folders()
+        {
             // What fails here fails again in the staging, if it matters.
             let _ = transaction.place_ahead(cache, layout::plain_files(site, trees.values()));
         }

@@ -39,8 +39,7 @@ impl Ahead {
 
     /// Deletes the wrong guesses, and moves the rest into `stage`.
     pub(super) fn join(self, stage: &Path) -> Result<()> {
-        let mut wrong = Vec::from_iter(self.guesses.into_keys().map(PathBuf::from));
-        wrong.sort_by(|one, other| one.as_os_str().cmp(other.as_os_str()));
+        let wrong = Vec::from_iter(self.guesses.into_keys().map(PathBuf::from));
         for path in &wrong {
             fs::remove_file(self.folder.join(path))?;
         }
