@@ -12,7 +12,7 @@ pub fn describe(machine: &Machine<'_>, destinations: &Destinations, reporter: &d
     let python = Interpreter::for_reading(destinations.python.as_deref())?;
     let machine = &match (&python, &destinations.python) {
         (Some(python), Some(_)) => machine_unless_seen(machine, &python.prefix, reporter)?,
-        _ => machine.with_overrides(machine.overrides.clone()),
+        _ => machine.clone(),
     };
     match destinations.runtime()?.or_else(|| Runtime::find(None, None).ok()) {
         Some(runtime) => runtime.target(machine, python.as_ref()),

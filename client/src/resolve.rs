@@ -55,7 +55,7 @@ pub fn resolve(
     let named = destinations.python.as_deref();
     let python = if destinations.has_python() { Interpreter::for_reading(named)? } else { None };
     let own = Interpreter::named(named).and(python.as_ref());
-    let mut machine = machine.with_overrides(machine.overrides.clone());
+    let mut machine = machine.clone();
     if let Some(python) = own {
         Transaction::settle(&python.prefix, sources.reporter)?;
         machine = machine_for(&machine, &python.prefix, sources.reporter)?;

@@ -164,6 +164,11 @@ impl Command {
         command
     }
 
+    /// `sync`, with each of the user's options that it takes, making the environment if need be.
+    pub fn sync_creating() -> Self {
+        Self::new("sync", [""; 0]).keeping(|_| true).with([switch("create")])
+    }
+
     /// For a command whose arguments only the user knows.
     pub fn help(name: &str) -> Self {
         Self::new(name, [""; 0]).with([switch("help")])

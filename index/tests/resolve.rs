@@ -217,6 +217,14 @@ fn each_platform_fact_has_its_reason() {
     }
 }
 
+#[test]
+fn a_build_is_not_blamed_for_its_wheels_of_other_pythons() {
+    let other = || release("1", "cpu", binding(json!({"tags": ["cp310-cp310"]})));
+    let own = release("1", "cpu", merged(binding(json!({"tags": ["cp311-cp311"]})), json!({"artifacts": []})));
+    assert_eq!(Case::of([other(), own]).outcome("demo", json!({})), "not-mirrored");
+    assert_eq!(Case::of([other()]).outcome("demo", json!({})), "python");
+}
+
 fn framework() -> Case {
     Case::of([
         release("1.9", "cpu", json!({})),

@@ -261,6 +261,24 @@ fn an_ordinary_dependency_that_is_gone_is_named_once_with_its_cure() {
     let faults = lab.mlpkg("verify --python env --json").exits(1).json()["faults"].take();
     let kinds = Vec::from_iter(faults.as_array().unwrap().iter().map(|fault| fault["kind"].as_str().unwrap()));
     assert_eq!(kinds, ["missing-file", "requirement"]);
+    assert_eq!(faults[0]["fix"], faults[1]["fix"]);
     lab.shell(faults[1]["fix"].as_str().unwrap()).exits(0);
     lab.ok("verify --python env");
+
+    std::fs::remove_dir_all(lab.site().join("base-1.dist-info")).unwrap();
+    let found = lab.mlpkg("verify --python env").exits(1);
+    assert!(!found.offers("mlpkg install").contains("--reinstall"));
+    lab.paste(&found, "mlpkg install");
+    lab.ok("verify --python env");
+}
+
+#[test]
+fn a_python_package_is_never_advised_a_jar() {
+    let lab = Lab::new();
+    for needed in ["libopenblas.so.0", "libnvblas.so.11"] {
+        let app = Wheel::new("app", "1").file("app/libcore.so", library(&lab, "libcore.so", "", &[needed]));
+        let fault = &report(&lab, vec![app], ON_AMPERE)["faults"][0];
+        assert_eq!(fault["library"], needed);
+        assert!(!fault["fix"].as_str().unwrap().contains("linux-x86"), "{fault}");
+    }
 }

@@ -254,6 +254,26 @@ fn a_lock_holds_the_source_and_sync_builds_it_against_the_locked_torch() {
 }
 
 #[test]
+fn a_locked_directory_that_has_changed_offers_the_lock_that_cures_it() {
+    let lab = lab();
+    save(&lab, "ext-1", "");
+    lab.write("mlpkg.toml", "packages = ['torch@1', './ext-1']");
+    lab.ok("lock");
+    lab.write("ext-1/PKG-INFO", lab.read("ext-1/PKG-INFO") + "Requires-Dist: psutil\n");
+    let refusal = lab.untouched(&mut lab.mlpkg("sync --python env"), 3);
+    lab.write("mlpkg.toml", "packages = ['torch@1', './ext-1', 'psutil']");
+    lab.paste(refusal.says("ext needs psutil, and the lock does not meet that"), "mlpkg lock");
+    lab.ok("sync --python env");
+
+    fs::remove_dir_all(lab.path("ext-1")).unwrap();
+    Source::new("ext", "1").save(&lab, "ext-1");
+    let refusal = lab.untouched(&mut lab.mlpkg("sync --python env"), 1);
+    lab.paste(refusal.says("no longer built as the lock says"), "mlpkg lock");
+    lab.ok("sync --python env");
+    assert_eq!(lab.installed(), ["ext-1", "psutil-1", "torch-1+cu126"]);
+}
+
+#[test]
 fn a_mirror_carries_the_source_and_its_tools() {
     let lab = lab();
     save(&lab, "ext-1", "");

@@ -8,6 +8,7 @@ use crate::support::{
     Exits, Lab,
     project::Project,
     repository,
+    source::Source,
     wheel::{Wheel, publish_core_and_vision},
 };
 
@@ -133,4 +134,76 @@ fn no_fixed_command_in_a_message_lacks_an_argument_or_has_a_placeholder() {
         }
     }
     assert!(count > 10 && faults.is_empty(), "{faults:#?}");
+}
+
+#[test]
+fn a_sync_that_is_refused_offers_the_lock_that_cures_it() {
+    let lab = lab();
+    let sync = "mlpkg sync --project 'my app' --python env --create --gpu sm61 --driver 570";
+    let declare = |packages: &str, host: &str| {
+        lab.write(
+            "my app/mlpkg.toml",
+            format!("packages = [{packages}]\n[hosts]\nnode = {{ {host}, driver = '570' }}"),
+        );
+    };
+    let cure = |code: i32, words: &str, edit: &dyn Fn()| {
+        let refusal = lab.shell(sync).exits(code);
+        edit();
+        lab.paste(refusal.says(words), "mlpkg lock --project 'my app'");
+        lab.shell(sync).exits(0);
+    };
+    declare("'core'", "gpus = ['sm90']");
+    lab.shell("mlpkg lock --project 'my app'").exits(0);
+    cure(3, "add this machine", &|| declare("'core'", "gpus = ['sm61']"));
+
+    declare("'core', 'plain==1'", "gpus = ['sm61']");
+    let app = || Wheel::new("app", "1").requires("plain<2");
+    for wheel in [Wheel::new("plain", "1"), Wheel::new("plain", "2"), app()] {
+        wheel.save(&lab, "pypi");
+    }
+    cure(1, "was locked", &|| ());
+
+    lab.unpack(app());
+    declare("'core', 'plain'", "gpus = ['sm61']");
+    lab.shell("mlpkg lock --project 'my app' --upgrade").exits(0);
+    cure(3, "would break", &|| declare("'core', 'plain', 'app'", "gpus = ['sm61']"));
+
+    declare("'core', 'app', './own'", "gpus = ['sm61']");
+    Source::new("own", "1").save(&lab, "my app/own");
+    cure(1, "was locked", &|| ());
+    Source::new("own", "1").requires("vision").save(&lab, "my app/own");
+    cure(3, "own needs vision", &|| ());
+}
+
+#[test]
+fn a_hook_that_cannot_follow_an_install_offers_its_renewal() {
+    let lab = lab();
+    lab.venv(true);
+    lab.ok("hook pip --python env");
+    lab.write("env/mlpkg-constraints.txt", "the user's own");
+    let installed = lab.ok("install core --python env");
+    fs::remove_file(lab.path("env/mlpkg-constraints.txt")).unwrap();
+    lab.paste(&installed, "mlpkg hook pip");
+    assert!(!lab.ok("install vision --python env").stderr.contains("out of date"));
+}
+
+#[test]
+fn a_sync_is_offered_with_its_entry_its_parts_and_an_environment() {
+    let lab = lab();
+    for (name, version) in [("numpy", "1.23"), ("requests", "2.31"), ("graphviz", "0.8.4")] {
+        Wheel::new(name, version).save(&lab, "pypi");
+    }
+    let project = |extra: &str| {
+        let hosts = "[tool.mlpkg.hosts]\nold = { gpus = ['sm61'], driver = '570' }";
+        let extras = format!("[project.optional-dependencies]\nmore = ['{extra}']");
+        lab.write("my app/pyproject.toml", format!("[project]\nname = 'app'\n{extras}\n{hosts}"));
+        lab.shell("mlpkg lock --project 'my app'").exits(0);
+    };
+    let options = "--project 'my app' --target old --extra more";
+    let creating = format!("mlpkg sync {options} --create");
+    project("core");
+    assert_eq!(follow(&lab, &format!("mlpkg sync {options}"), 2, "mlpkg sync"), creating);
+    lab.command("my app/.venv/bin/python").args(["-c", "import core"]).exits(0);
+    project("mxnet==1.9.1");
+    assert_eq!(lab.shell(&format!("mlpkg export {options} -o out.txt")).exits(3).offers("mlpkg sync"), creating);
 }

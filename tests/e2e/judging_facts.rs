@@ -199,3 +199,19 @@ fn a_lost_library_is_brought_back_by_the_package_that_had_it() {
     let repaired = lab.mlpkg("doctor env --fix").exits(1);
     assert!(!repaired.says("+ frame 1").says("found 1 fault").stderr.contains("` repairs"), "{}", repaired.stderr);
 }
+
+#[test]
+fn a_build_of_the_catalog_that_cannot_be_had_keeps_no_other_from_its_repair() {
+    let lab = lab();
+    index(&lab, [frame(&lab, "1", "old")]);
+    lab.ok("install frame --python env");
+    lab.unpack(
+        Wheel::new("mxnet", "1.9.1").file("mxnet/libmxnet.so", compile(&lab.path("c"), "libmxnet.so", "", &[], &[])),
+    );
+    for library in ["frame/libframe.so", "mxnet/libmxnet.so"] {
+        std::fs::remove_file(lab.site().join(library)).unwrap();
+    }
+    lab.mlpkg("doctor env --gpu none").exits(1).says("by installing frame==1, mxnet@1.9.1+cpu");
+    lab.mlpkg("doctor env --gpu none --fix").exits(1).says("+ frame 1").says("no install can repair what is left");
+    assert!(lab.site().join("frame/libframe.so").exists());
+}

@@ -178,7 +178,8 @@ fn an_install_from_a_mirror_leaves_no_unpacked_wheel_with_uv() {
     lab.ok("mirror usb demo --keys usb-keys");
     switch_to(&lab, "usb", "usb/root.json");
     lab.ok("cache clean");
-    lab.ok("install demo --python env --create --offline").says("+ plain 1+local");
+    let installed = lab.ok("install demo --python env --create --offline");
+    assert_eq!(installed.says("+ plain 1+local").stderr.matches("Fetching plain").count(), 1, "{}", installed.stderr);
     assert!(lab.files("home/cache/v1/uv-cache").iter().all(|path| !path.ends_with("payload.txt")));
     let refusal = lab.mlpkg("install absent --python env --offline").exits(1);
     lab.paste(refusal.says("the registry `site` lacks absent"), "mlpkg host");

@@ -47,6 +47,9 @@ fn long_one_lock_gives_two_hosts_their_own_xgboost_across_an_air_gap() {
         assert_eq!(far.python(XGBOOST), format!("{has_cuda} [0.0, 1.0]"));
         far.pip("check");
     }
+    far.ok("cache clean");
+    let later = cut_off(&far, &[], "install scipy --upgrade --python env --host pascal.json").exits(0);
+    assert!(!later.stderr.contains("Fetching nvidia"), "{}", later.stderr);
     catalog_agrees_with_cuobjdump(&far, "xgboost", "3.2.0+cu129");
     let bill = far.ok("list --python env --format cyclonedx");
     far.write("bill.json", &bill.says("nvidia/nccl/lib/libnccl.so.2").says("pkg:pypi/numpy@").stdout);

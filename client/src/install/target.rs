@@ -13,8 +13,7 @@ use crate::solve::{Solution, Wanted};
 
 /// `machine`, as it counts for the environment at `root`. GPUs that the user states outrank the remembered ones.
 pub(crate) fn machine_for<'a>(machine: &Machine<'a>, root: &Path, reporter: &dyn Reporter) -> Result<Machine<'a>> {
-    let mut overrides = machine.overrides.clone();
-    let remembered = if overrides.states_gpus() { None } else { GpuTarget::read(root)? };
+    let remembered = if machine.overrides.states_gpus() { None } else { GpuTarget::read(root)? };
     if let Some(remembered) = remembered {
         let here = machine.local(None)?.gpu_arches();
         if here.is_empty() || (remembered.stated && here != remembered.gpus) {
@@ -25,10 +24,12 @@ pub(crate) fn machine_for<'a>(machine: &Machine<'a>, root: &Path, reporter: &dyn
                 root.display(),
                 text::list(&gpus)
             ));
-            overrides.assume_gpus(&gpus, remembered.driver);
+            let mut assumed = machine.clone();
+            assumed.overrides.assume_gpus(&gpus, remembered.driver);
+            return Ok(assumed);
         }
     }
-    Ok(machine.with_overrides(overrides))
+    Ok(machine.clone())
 }
 
 /// As `machine_for`, for a command that describes this machine: its own GPUs, or its broken driver, come first.
@@ -43,7 +44,7 @@ pub(crate) fn machine_unless_seen<'a>(
             return machine_for(machine, root, reporter);
         }
     }
-    Ok(machine.with_overrides(machine.overrides.clone()))
+    Ok(machine.clone())
 }
 
 /// What the environment at `root` is to remember. `None` leaves it as it is.

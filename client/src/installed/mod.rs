@@ -3,6 +3,7 @@
 mod bill;
 pub(crate) mod folder;
 pub(crate) mod python;
+mod python_faults;
 
 use std::path::{Path, PathBuf};
 
@@ -127,7 +128,7 @@ pub fn verify(
     names: &[Name],
 ) -> Result<Verified> {
     let mut verified = if destinations.has_python() {
-        python::verify(sources, machine, destinations.python.as_deref(), names)?
+        python_faults::verify(sources, machine, destinations.python.as_deref(), names)?
     } else {
         Verified::default()
     };

@@ -7,7 +7,7 @@ use std::{
 };
 
 use mlpkg_environment::ResolvedPackage;
-use mlpkg_index::{Artifact, Context, Error, Host, Name, Origin, Result, Sha256, WheelName};
+use mlpkg_index::{Artifact, Context, Error, Host, Name, Origin, Result, Sha256, WheelName, hint::Command};
 use mlpkg_registry::serve;
 use mlpkg_sources::{Sources, requirements::DirectSource, uv::Uv, vendor};
 use mlpkg_system::{
@@ -69,7 +69,7 @@ fn wheel_of(resolved: &ResolvedPackage) -> Result<(Name, Pin)> {
         _ => Err(Error::nothing_fits(format!("{} needs libraries that only mlpkg puts in place", resolved.title()))
             .hint(format!(
                 "use `{}`; or mirror it, which makes a wheel that plain pip can install",
-                mlpkg_index::hint::command("sync")
+                Command::sync_creating()
             ))),
     }
 }

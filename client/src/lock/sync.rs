@@ -7,7 +7,9 @@ use mlpkg_environment::{
     Destinations,
     python::{Site, create, known},
 };
-use mlpkg_index::{Artifact, Dotted, Host, Name, Origin, Request, Result, ShelfKind, requirement};
+use mlpkg_index::{
+    Artifact, Dotted, Error, Host, Name, Origin, Request, Result, ShelfKind, hint::Command, requirement,
+};
 use mlpkg_sources::{Requirements, Sources, indexes};
 use mlpkg_system::{host::Machine, network, python::Interpreter};
 use serde::Serialize;
@@ -52,7 +54,14 @@ pub fn sync(sources: &Sources<'_>, machine: &Machine<'_>, options: &SyncOptions)
     let CurrentLock { folder, lock, listed } = CurrentLock::open(machine, options.project.as_deref())?;
     let parts = options.parts.among(lock.declared.parts.keys(), &lock.declared.default_parts)?;
     let own = folder.join(OWN_ENVIRONMENT);
-    let takes_own = Interpreter::named(options.python.as_deref()).is_none() && (own.exists() || options.create);
+    let takes_own = Interpreter::named(options.python.as_deref()).is_none();
+    if takes_own && !own.exists() && !options.create {
+        return Err(Error::usage(format!("no Python environment is active, and the project has no {OWN_ENVIRONMENT}"))
+            .hint(format!(
+                "activate one, or name one with --python; `{}` makes {OWN_ENVIRONMENT}",
+                Command::sync_creating()
+            )));
+    }
     let environment = if takes_own { Some(own) } else { options.python.clone() };
     let is_new = match &environment {
         Some(folder) if options.create => create::is_needed(folder, sources.reporter)?,
@@ -67,7 +76,7 @@ pub fn sync(sources: &Sources<'_>, machine: &Machine<'_>, options: &SyncOptions)
     let python = python.transpose()?;
     let mut machine = match &python {
         Some(python) if !is_new && options.target.is_none() => machine_for(machine, &python.prefix, sources.reporter)?,
-        _ => machine.with_overrides(machine.overrides.clone()),
+        _ => machine.clone(),
     };
     let here = machine.target_here(python.as_ref())?;
     let named = named_in(&lock.declared.lines(|part| parts.contains(part)));

@@ -209,7 +209,7 @@ impl<'a> Solver<'a> {
         }
         let mut query = self.alone(vec![name.to_string()]);
         query.wheels_only.insert(name.to_string());
-        Ok(self.compile(&query)?.found().unwrap_or_default().iter().any(|listed| listed.version.contains('+')))
+        Ok(self.compile(&query)?.found().unwrap_or_default().iter().any(Listed::has_local_version))
     }
 
     /// Answers a question that is `alone`, and with it `has_own_build` of `frameworks`, which saves a run of uv.
@@ -223,7 +223,7 @@ impl<'a> Solver<'a> {
         wider.wheels_only.extend(frameworks.iter().map(Name::to_string));
         let Answer::Found(mut listed) = self.compile(&wider)? else { return self.compile(query) };
         for framework in listed.extract_if(.., |one| frameworks.contains(&one.name)) {
-            self.own_builds.borrow_mut().insert(framework.name, framework.version.contains('+'));
+            self.own_builds.borrow_mut().insert(framework.name.clone(), framework.has_local_version());
         }
         Ok(Answer::Found(listed))
     }

@@ -114,12 +114,6 @@ impl<'a> Site<'a> {
         unmet
     }
 
-    /// Whether no release of it is there, not even as a variant under another name.
-    pub fn lacks(&self, requirement: &Requirement) -> bool {
-        let name = Name::from(&requirement.name);
-        self.find(&name).is_none() && !self.distributions.iter().any(|found| found.answers_to(&name))
-    }
-
     pub fn environment(&self) -> Result<Environment> {
         let installed = self.distributions.iter().map(Distribution::to_installed).collect::<Result<_>>()?;
         Ok(Environment::new(self.interpreter.markers.clone(), installed))

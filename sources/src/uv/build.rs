@@ -52,7 +52,7 @@ impl Uv<'_> {
     ) -> Result<Answer<Tree>> {
         let mut settings = self.settings().for_uv(None, &BTreeSet::new());
         settings.insert("extra-build-variables".to_owned(), cache_key(name, constraints).into());
-        let mut run = self.start("install", &settings, None)?;
+        let mut run = self.start_install(&settings, None)?;
         run.pass("--requirements", &[line])?;
         run.pass("--build-constraints", constraints)?;
         run.command.args(["--no-deps", "--prefix=built", "--link-mode=copy"]).args(flag);
@@ -79,7 +79,7 @@ impl Uv<'_> {
 
     /// Installs the tools of a build into this interpreter's environment, or else into `folder`.
     pub fn install_tools(&self, wanted: &[Requirement], folder: Option<&Path>) -> Result<()> {
-        let mut run = self.start("install", &self.settings().for_uv(None, &BTreeSet::new()), None)?;
+        let mut run = self.start_install(&self.settings().for_uv(None, &BTreeSet::new()), None)?;
         run.pass("--requirements", &Vec::from_iter(wanted.iter().map(ToString::to_string)))?;
         run.command.arg("--link-mode=copy");
         if let Some(folder) = folder {

@@ -125,7 +125,7 @@ impl Uv<'_> {
         for wheel in &query.offered {
             wheel.write(offered.path())?;
         }
-        let mut run = self.start("compile", &self.settings_for(query, offered.path()), None)?;
+        let mut run = self.start_compile(&self.settings_for(query, offered.path()))?;
         let folder = run.folder.path().to_owned();
         access::write_private(&folder.join("requirements.txt"), query.requirements.join("\n"))?;
         if !query.preferences.is_empty() {

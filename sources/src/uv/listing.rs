@@ -24,6 +24,10 @@ pub struct Listed {
 }
 
 impl Listed {
+    pub fn has_local_version(&self) -> bool {
+        self.version.contains('+')
+    }
+
     pub fn named_wheels(&self) -> impl Iterator<Item = (WheelName, &Artifact)> {
         self.wheels.iter().filter_map(|file| Some((file.file.as_str().parse().ok()?, file)))
     }

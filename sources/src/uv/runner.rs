@@ -133,13 +133,18 @@ impl<'a> Uv<'a> {
         if url.starts_with("git+") { git::without_credentials(given.as_str()) } else { Ok(given.into()) }
     }
 
-    /// `uv pip ACTION`, with `settings` for its `uv.toml`.
-    pub(super) fn start(&self, action: &str, settings: &toml::Table, cache: Option<&Path>) -> Result<Run> {
-        let mut python = self.pip.interpreter.executable.clone();
+    /// `uv pip compile`, with `settings` for its `uv.toml`.
+    pub(super) fn start_compile(&self, settings: &toml::Table) -> Result<Run> {
         // uv would take 50 ms to examine each new venv, and its answer holds for the Python behind it.
-        if action == "compile" {
-            python = files::real(&python);
-        }
+        self.start("compile", &files::real(&self.pip.interpreter.executable), settings, None)
+    }
+
+    /// `uv pip install`, with mlpkg's cache for uv unless it gets another.
+    pub(super) fn start_install(&self, settings: &toml::Table, cache: Option<&Path>) -> Result<Run> {
+        self.start("install", &self.pip.interpreter.executable, settings, cache)
+    }
+
+    fn start(&self, action: &str, python: &Path, settings: &toml::Table, cache: Option<&Path>) -> Result<Run> {
         let folder = self.sources.cache()?.scratch()?;
         access::write_private(&folder.path().join("settings.toml"), toml::to_string(settings)?)?;
         let mut command = Client::new(Tool::Uv, self.program()?)?;

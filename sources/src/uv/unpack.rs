@@ -97,7 +97,7 @@ impl Uv<'_> {
     fn fetch_into(&self, cache: &Path, wheels: &[(WheelName, &Artifact)], label: &str) -> Result<TempDir> {
         let mut settings = self.settings().for_pinned_files().for_uv(None, &BTreeSet::new());
         settings.remove("exclude-newer");
-        let mut run = self.start("install", &settings, Some(cache))?;
+        let mut run = self.start_install(&settings, Some(cache))?;
         let line = |(name, wheel): &(WheelName, &Artifact)| {
             format!("{}=={} --hash=sha256:{}", name.distribution, name.version, wheel.sha256)
         };

@@ -22,7 +22,8 @@ use crate::{
 
 pub use gpus::{PROBE_COMMAND, probe_in_this_process};
 
-/// This machine, and what the user says of the one that an install is for.
+/// This machine, and what the user says of the one that an install is for. A clone does not probe its GPUs again.
+#[derive(Clone)]
 pub struct Machine<'a> {
     pub overrides: HostOverrides,
     reporter: &'a dyn Reporter,
@@ -32,11 +33,6 @@ pub struct Machine<'a> {
 impl<'a> Machine<'a> {
     pub fn new(overrides: HostOverrides, reporter: &'a dyn Reporter) -> Self {
         Self { overrides, reporter, gpus: OnceLock::new() }
-    }
-
-    /// The same machine under other overrides. Its GPUs are not probed again.
-    pub fn with_overrides(&self, overrides: HostOverrides) -> Self {
-        Self { overrides, reporter: self.reporter, gpus: self.gpus.clone() }
     }
 
     /// The host to resolve for: this machine, under the overrides.

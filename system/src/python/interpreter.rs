@@ -91,7 +91,7 @@ impl Interpreter {
         })?;
         Self::executable_of(&target).ok_or_else(|| {
             Error::failed(format!("there is no Python environment at {}", target.display()))
-                .hint("check the path; `install` makes a new environment there if you add --create")
+                .hint("check the path; `install` and `sync` make a new environment there if you add --create")
         })
     }
 
