@@ -26,8 +26,7 @@ const BACK_ENDS: [&str; 18] = [
     "tensorrt",
     "xpu",
 ];
-/// NVSHMEM opens each only on a cluster that has what it needs.
-const FOR_CLUSTERS: [&str; 2] = ["nvshmem_bootstrap_", "nvshmem_transport_"];
+const FOR_CLUSTERS: [&str; 3] = ["libcufile_rdma", "nvshmem_bootstrap_", "nvshmem_transport_"];
 const FOR_TESTS: [&str; 5] = ["examples", "test", "test_data", "testdata", "tests"];
 
 pub fn file_name(path: &str) -> &str {
@@ -42,6 +41,11 @@ fn words(file_name: &str) -> impl Iterator<Item = &str> {
     file_name.split(|c: char| !c.is_ascii_alphanumeric())
 }
 
+/// Whether it is a plugin of NVIDIA's that is opened only on a cluster which has what it needs.
+pub fn is_for_clusters(file_name: &str) -> bool {
+    FOR_CLUSTERS.iter().any(|start| file_name.starts_with(start))
+}
+
 /// Whether `package` works without this file of its own. The path counts from site-packages.
 pub fn is_optional_plugin(package: &str, path: &str) -> bool {
     let path = path.to_lowercase();
@@ -51,7 +55,7 @@ pub fn is_optional_plugin(package: &str, path: &str) -> bool {
         BACK_ENDS.contains(&word) && !package.contains(word)
     };
     let mut folders = path.split('/').skip(1).filter(|part| *part != name);
-    FOR_CLUSTERS.iter().any(|start| name.starts_with(start))
+    is_for_clusters(name)
         || words(name).any(is_back_end)
         || folders.any(|folder| FOR_TESTS.contains(&folder) || words(folder).any(|word| word == "musl"))
 }

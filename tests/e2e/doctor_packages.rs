@@ -282,3 +282,15 @@ fn a_python_package_is_never_advised_a_jar() {
         assert!(!fault["fix"].as_str().unwrap().contains("linux-x86"), "{fault}");
     }
 }
+
+#[test]
+fn nvidias_plugins_for_clusters_are_no_fault_of_a_prefix() {
+    let lab = Lab::new();
+    lab.write("sdk/lib/libcufile.so.0", library(&lab, "libcufile.so.0", "", &[]));
+    for plugin in ["libcufile_rdma.so.1", "nvshmem_transport_ucx.so.3"] {
+        lab.write(format!("sdk/lib/{plugin}"), library(&lab, plugin, "", &["libfabric-absent.so.1"]));
+        lab.mlpkg(&format!("doctor sdk/lib/{plugin}")).exits(1).says("libfabric-absent.so.1 is missing");
+    }
+    lab.ok("doctor --prefix sdk");
+    lab.ok("doctor sdk");
+}

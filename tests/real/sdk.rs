@@ -121,6 +121,7 @@ fn long_libtorch_computes_from_a_prefix_that_can_move() {
     for (request, abi) in [("torch+cpu", 1), ("torch@2.5+cpu", 0)] {
         let lab = lab();
         lab.ok(&format!("install {request} --prefix sdk --link-mode hardlink"));
+        lab.ok("doctor --prefix sdk --gpu sm86 --driver 580");
         lab.ok("paths torch --prefix sdk --format cflags").says(&format!("-D_GLIBCXX_USE_CXX11_ABI={abi}"));
         assert_eq!(prints(&lab, with_cmake(&lab, "sdk", "Torch", "${TORCH_LIBRARIES}", "", program)), "16 0");
         move_prefix(&lab);

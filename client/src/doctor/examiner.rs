@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use mlpkg_index::{Arch, Host, Os, Result, cuda::NvidiaLibrary, text};
+use mlpkg_index::{Arch, Host, Os, Result, cuda::NvidiaLibrary, deciding, text};
 use mlpkg_inspect::{Binary, Depth, is_library};
 use mlpkg_system::{
     files::{Canonical, file_name},
@@ -192,6 +192,9 @@ impl Examiner {
         for (path, binary) in roots.into_iter().chain(libraries) {
             interrupt::check()?;
             if is_needed(path, binary) && self.judged.contains(&path.canonical()?) {
+                continue;
+            }
+            if group.files.len() > 1 && deciding::is_for_clusters(file_name(path)) {
                 continue;
             }
             // An add-on takes all its symbols from its framework, however it is opened.
