@@ -109,6 +109,45 @@ fn what_is_installed_stays_if_it_suits_and_else_gives_way() {
     ]);
 }
 
+#[test]
+fn a_dependency_in_the_way_moves_before_a_named_package_steps_back() {
+    let lab = lab();
+    let of_index = [
+        Wheel::new("hub", "1"),
+        Wheel::new("hub", "2"),
+        Wheel::new("models", "1").requires("hub"),
+        Wheel::new("models", "3").requires("hub==2").requires("addon"),
+        Wheel::new("addon", "1").requires("hub"),
+        Wheel::new("trainer", "1").requires("addon>=2"),
+    ];
+    // Enough conflicts for uv to change its order.
+    let addons = (2..20).map(|version| Wheel::new("addon", &version.to_string()).requires("hub>=2"));
+    let models = (0..3).map(|minor| Wheel::new("models", &format!("2.{minor}")).requires("hub<2"));
+    for wheel in of_index.into_iter().chain(addons).chain(models) {
+        wheel.save(&lab, "pypi");
+    }
+    let held = "in the environment needs";
+    let rows = [
+        ("models", "addon-1 hub-1 models-2.2", false),
+        ("models addon", "addon-19 hub-2 models-1", true),
+        ("models trainer", "addon-19 hub-2 models-1 trainer-1", true),
+    ];
+    for (first, expected, is_held) in rows {
+        for by_pip in [false, true] {
+            std::fs::remove_dir_all(lab.path("env")).unwrap();
+            lab.venv(true);
+            if by_pip {
+                lab.pip(&format!("install {first}"));
+            } else {
+                lab.ok(&format!("install {first} --python env"));
+            }
+            let said = lab.ok("install models<3 --python env").stdout;
+            assert_eq!((lab.installed().join(" "), said.contains(held)), (expected.into(), is_held), "{first}: {said}");
+            lab.pip("check");
+        }
+    }
+}
+
 /// Both streams, without what differs between machines.
 fn shown(lab: &Lab, ran: &Ran) -> String {
     let python = lab.python("import platform; print(platform.python_version())");

@@ -59,7 +59,7 @@ impl Installer<'_> {
             // `--reinstall` names a damaged package by itself.
             let is_named =
                 plan.solution.named.contains(&dependency.name) && !replaced.iter().any(|old| old.is_damaged());
-            receipt.requested = is_named || replaced.iter().any(|old| old.path.join("REQUESTED").exists());
+            receipt.requested = is_named || replaced.iter().any(|old| old.is_requested());
             let wheel =
                 stager.stage(transaction, tree, &[], Some(&receipt)).context(|| format!("cannot install {file}"))?;
             note_mended(&replaced, &wheel);

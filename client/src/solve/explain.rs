@@ -199,17 +199,28 @@ pub(super) fn unfit_dependency(solver: &Solver<'_>, round: &Round<'_>) -> Result
     )))
 }
 
-pub(super) fn conflict(round: &Round<'_>, why: &str) -> Result<Error> {
-    let words = BTreeSet::from_iter(why.split(|c: char| !c.is_ascii_alphanumeric() && c != '-'));
-    let mut error =
-        Error::nothing_fits(format!("no set of packages meets {}", requests_of(round.roots))).because(plain(why));
+fn words_in(why: &str) -> BTreeSet<&str> {
+    why.split(|c: char| !c.is_ascii_alphanumeric() && c != '-').collect()
+}
+
+/// uv sees what the bystanders need as bare constraints, and cannot say whose they are.
+fn needs_of_bystanders(round: &Round<'_>, words: &BTreeSet<&str>) -> Vec<String> {
+    let mut lines = Vec::new();
     for bystander in &round.environment.installed {
-        let needs = round.environment.active(&bystander.requires).into_iter();
-        let needs = needs.filter(|one| words.contains(one.name.as_ref()) && one.version_or_url.is_some());
-        error = error.because_of(
-            needs.map(|one| format!("{} {} in the environment needs {one}", bystander.name, bystander.version)),
-        );
+        for needed in round.environment.active(&bystander.requires) {
+            if words.contains(needed.name.as_ref()) && needed.version_or_url.is_some() {
+                lines.push(format!("{} {} in the environment needs {needed}", bystander.name, bystander.version));
+            }
+        }
     }
+    lines
+}
+
+pub(super) fn conflict(round: &Round<'_>, why: &str) -> Result<Error> {
+    let words = words_in(why);
+    let mut error = Error::nothing_fits(format!("no set of packages meets {}", requests_of(round.roots)))
+        .because(plain(why))
+        .because_of(needs_of_bystanders(round, &words));
     for (name, own) in round.candidates.iter().filter(|(name, _)| words.contains(name.as_str())) {
         if !own.resolve(&own.request)?.objections(|reason| reason > Reason::Variant).is_empty() {
             error = error.because(tried(own));
@@ -343,8 +354,9 @@ fn why_not(solver: &Solver<'_>, round: &Round<'_>, name: &Name, version: &str) -
     }
     let mut query = solver.query(round)?;
     query.requirements.push(pin);
-    Ok(match solver.trace(&query)? {
-        Answer::Refused(why) => Some(one_line(&why)),
-        Answer::Found(_) => None,
-    })
+    let Answer::Refused(why) = solver.trace(&query)? else { return Ok(None) };
+    Ok(Some(match needs_of_bystanders(round, &words_in(&why)).first() {
+        Some(need) => format!("{}; {need}, and moves only if you name it too", one_line(&why)),
+        None => one_line(&why),
+    }))
 }

@@ -16,6 +16,8 @@ pub(super) struct Lessons {
     pub(super) has_new_records: bool,
     /// Installed packages outside the solution that it would have broken.
     pub(super) bystanders: BTreeSet<Name>,
+    /// Installed dependencies that it would have broken, each with a release that it does not.
+    pub(super) moved: BTreeMap<Name, String>,
     /// Constraints against files that will not do.
     pub(super) exclusions: BTreeSet<String>,
     pub(super) wheels_only: BTreeSet<String>,
@@ -72,6 +74,7 @@ impl Lessons {
         self.reached.extend(more.reached);
         self.ordinary_names.extend(more.ordinary_names);
         self.bystanders.extend(more.bystanders);
+        self.moved.extend(more.moved);
         self.exclusions.extend(more.exclusions);
         self.wheels_only.extend(more.wheels_only);
         self.open_ended.extend(more.open_ended);

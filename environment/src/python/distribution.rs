@@ -95,6 +95,11 @@ impl Distribution {
         self.path.join("direct_url.json").exists()
     }
 
+    /// The user named it to its installer.
+    pub fn is_requested(&self) -> bool {
+        self.path.join("REQUESTED").exists()
+    }
+
     pub fn is_mlpkgs(&self) -> bool {
         self.receipt.is_some() || self.has_damaged_receipt
     }

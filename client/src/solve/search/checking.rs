@@ -35,6 +35,7 @@ impl Search<'_> {
         if learned.is_empty() {
             check_libraries(round, picks, learned);
             check_bystanders(round, picks, learned)?;
+            self.move_dependencies(round, picks, learned)?;
             check_overwritten(round, picks, learned)?;
         }
         if learned.is_empty() {

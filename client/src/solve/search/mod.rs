@@ -1,6 +1,7 @@
 //! The rounds of a solve. Each asks for a set, checks it, and either keeps it or learns why it will not do.
 
 mod checking;
+mod moving;
 mod unlisted;
 
 use std::collections::{BTreeMap, BTreeSet};
