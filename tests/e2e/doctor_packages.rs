@@ -280,6 +280,8 @@ fn a_python_package_is_never_advised_a_jar() {
         let fault = &report(&lab, vec![app], ON_AMPERE)["faults"][0];
         assert_eq!(fault["library"], needed);
         assert!(!fault["fix"].as_str().unwrap().contains("linux-x86"), "{fault}");
+        let as_folder = lab.mlpkg("doctor").arg(lab.site()).exits(1);
+        assert!(!as_folder.says(needed).stdout.contains("linux-x86"), "{}", as_folder.stdout);
     }
 }
 

@@ -26,7 +26,7 @@ pub(super) struct Examiner {
     pub(super) host: Host,
     /// The user has named the driver, which so is another machine's.
     pub(super) is_driver_described: bool,
-    /// A classpath is examined.
+    /// The files at hand are out of jars.
     pub(super) is_java: bool,
     pub(super) library_path: Vec<PathBuf>,
     pub(super) report: Report,

@@ -101,7 +101,6 @@ fn unpack(path: &Path, folder: &Path) -> Result<Jar> {
 pub(super) fn examine(paths: &[PathBuf], examiner: &mut Examiner) -> Result<()> {
     let scratch = tempfile::tempdir()?;
     let first = examiner.report.faults.len();
-    examiner.is_java = true;
     // Each gets a folder that is named as Java names a place in a jar.
     let folder_of = |position: usize| real(scratch.path()).join(format!("{position:05}!"));
     let mut jars = Vec::new();
@@ -122,7 +121,9 @@ pub(super) fn examine(paths: &[PathBuf], examiner: &mut Examiner) -> Result<()> 
         }
     }
     let folders: BTreeSet<PathBuf> = libraries.iter().filter_map(|path| Some(path.parent()?.to_owned())).collect();
+    examiner.is_java = true;
     examiner.alone(&libraries, folders.into_iter().collect())?;
+    examiner.is_java = false;
     for (position, path) in paths.iter().enumerate() {
         let unpacked = folder_of(position).display().to_string();
         let shown = format!("{}!", path.display());
