@@ -4,6 +4,7 @@ use insta::assert_snapshot;
 
 use crate::support::{
     Exits, Lab, Ran,
+    source::Source,
     universe::check_universes,
     wheel::{Wheel, publish_core_and_vision},
 };
@@ -109,6 +110,16 @@ fn what_is_installed_stays_if_it_suits_and_else_gives_way() {
     ]);
 }
 
+fn start_with(lab: &Lab, requests: &str, by_pip: bool) {
+    std::fs::remove_dir_all(lab.path("env")).unwrap();
+    lab.venv(true);
+    if by_pip {
+        lab.pip(&format!("install {requests}"));
+    } else {
+        lab.ok(&format!("install {requests} --python env"));
+    }
+}
+
 #[test]
 fn a_dependency_in_the_way_moves_before_a_named_package_steps_back() {
     let lab = lab();
@@ -134,18 +145,68 @@ fn a_dependency_in_the_way_moves_before_a_named_package_steps_back() {
     ];
     for (first, expected, is_held) in rows {
         for by_pip in [false, true] {
-            std::fs::remove_dir_all(lab.path("env")).unwrap();
-            lab.venv(true);
-            if by_pip {
-                lab.pip(&format!("install {first}"));
-            } else {
-                lab.ok(&format!("install {first} --python env"));
-            }
+            start_with(&lab, first, by_pip);
             let said = lab.ok("install models<3 --python env").stdout;
             assert_eq!((lab.installed().join(" "), said.contains(held)), (expected.into(), is_held), "{first}: {said}");
             lab.pip("check");
         }
     }
+}
+
+#[test]
+fn a_dependency_that_nothing_needs_any_more_leaves_only_if_it_would_break() {
+    let lab = lab();
+    let with_modules = |wheel: Wheel, version| {
+        ["a", "b", "c"]
+            .iter()
+            .fold(wheel, |wheel, name| wheel.file(&format!("flow/{name}.py"), format!("V = {version}")))
+    };
+    let of_index = [
+        Wheel::new("proto", "1"),
+        Wheel::new("proto", "2"),
+        Wheel::new("ui", "1").requires("proto"),
+        Wheel::new("ui", "2").requires("proto==1"),
+        Wheel::new("ui", "3").requires("proto==2").requires("theme").requires("plain"),
+        Wheel::new("theme", "1").requires("bridge"),
+        Wheel::new("bridge", "1").requires("proto==2"),
+        Wheel::new("viewer", "1").extra("pretty", "theme"),
+        with_modules(Wheel::new("flow", "1"), 1),
+        with_modules(Wheel::new("flow", "2"), 2).requires("flow-tracing==2"),
+        with_modules(Wheel::new("flow_tracing", "2"), 2),
+    ];
+    for wheel in of_index {
+        wheel.save(&lab, "pypi");
+    }
+    let rows = [
+        ("ui", "ui<3", "plain-2 proto-1 ui-2"),
+        ("ui theme", "ui<3", "bridge-1 plain-2 proto-2 theme-1 ui-1"),
+        ("ui viewer[pretty]", "ui<3", "bridge-1 plain-2 proto-2 theme-1 ui-1 viewer-1"),
+        ("flow", "flow<2", "flow-1"),
+    ];
+    for (first, then, expected) in rows {
+        for by_pip in [false, true] {
+            start_with(&lab, first, by_pip);
+            lab.ok(&format!("install {then} --python env"));
+            assert_eq!(lab.installed().join(" "), expected, "{first}, by pip: {by_pip}");
+            lab.pip("check");
+        }
+    }
+    assert_eq!(lab.python("import flow.a; print(flow.a.V)"), "1");
+}
+
+#[test]
+fn a_build_that_fails_after_a_step_back_says_what_led_to_it() {
+    let lab = lab();
+    Wheel::new("models", "1").requires("ancient").save(&lab, "pypi");
+    Wheel::new("models", "2").requires("plain>=2").save(&lab, "pypi");
+    Source::new("ancient", "1").save(&lab, "ancient-1");
+    // From this version on uv takes the metadata as it stands, and builds only to install.
+    lab.write("ancient-1/PKG-INFO", "Metadata-Version: 2.2\nName: ancient\nVersion: 1\n");
+    lab.write("ancient-1/backend.py", "raise SystemExit('too old')");
+    lab.command("tar").args(["-czf", "pypi/ancient-1.tar.gz", "ancient-1"]).exits(0);
+    lab.ok("install cautious --python env");
+    let failed = lab.untouched(&mut lab.mlpkg("install models --python env"), 1);
+    failed.says("too old").says("cautious 1 in the environment needs plain<2");
 }
 
 /// Both streams, without what differs between machines.

@@ -266,7 +266,8 @@ impl Flow<'_> {
             target::remember(machine, &problem.host, &solution, &mut others)?;
             target::remember(machine, &problem.host, &solution, &mut [&mut *transaction])?;
             let plan = Plan::new(site, &solution, installer.options.reinstall, false)?;
-            outcome = installer.apply(site, &plan, &problem.host, listed, transaction, others)?;
+            let applied = installer.apply(site, &plan, &problem.host, listed, transaction, others);
+            outcome = applied.map_err(|error| plan.explain_failure(error))?;
         }
         staged.report(&mut outcome);
         Ok(outcome)

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use mlpkg_environment::python::{Distribution, Site};
-use mlpkg_index::{Artifact, Binding, Component, Error, Result, Sha256, hint, resolve::Environment};
+use mlpkg_index::{Artifact, Binding, Component, Error, ErrorKind, Result, Sha256, hint, resolve::Environment};
 use mlpkg_sources::{Requirements, requirements::DirectSource};
 
 use super::{abandoned, extraneous};
@@ -97,6 +97,7 @@ impl<'a> Plan<'a> {
                 plan.leaving.extend(site.own().filter(|found| found.answers_to(&dependency.name)));
             }
         }
+        plan.leaving.extend(site.own().filter(|found| solution.leaving.contains(&found.name)));
         plan.drop_libraries_of_other_majors(site)?;
         let abandoned = abandoned::by_install(site, &plan.environment, solution, &plan.incoming, &plan.leaving);
         plan.leaving.extend(abandoned);
@@ -125,6 +126,15 @@ impl<'a> Plan<'a> {
 
     pub(super) fn fresh(&self) -> impl Iterator<Item = &Step<'a>> {
         self.steps.iter().filter(|step| step.kept.is_none())
+    }
+
+    /// A step back can lead to a release so old that it has no wheel, and no longer builds.
+    pub(super) fn explain_failure(&self, error: Error) -> Error {
+        let has_source = self.incoming.iter().any(|one| matches!(one.file, DependencyFile::Sdist(_)));
+        if has_source && error.kind == ErrorKind::Failed {
+            return error.because_of(&self.solution.held_back);
+        }
+        error
     }
 
     pub(super) fn is_empty(&self) -> bool {

@@ -11,6 +11,7 @@ use mlpkg_sources::{
 };
 
 use super::{
+    bystanders,
     candidates::Judge,
     explain,
     files::{file_of, library_file},
@@ -101,6 +102,7 @@ pub(super) fn solution(
     solution.held_back = explain::held_back(solver, round, picks)?;
     solution.held_back.extend(explain::passed_over(round, picks));
     solution.again.clone_from(&round.lessons.again);
+    solution.leaving = bystanders::leaving(round, picks);
     solution.needs_uv = solver.has_asked();
     name_indexes(solver, round, &mut solution)?;
     Ok(solution)

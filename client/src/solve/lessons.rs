@@ -18,6 +18,8 @@ pub(super) struct Lessons {
     pub(super) bystanders: BTreeSet<Name>,
     /// Installed dependencies that it would have broken, each with a release that it does not.
     pub(super) moved: BTreeMap<Name, String>,
+    /// Those that have no such release, and that nothing needed any more.
+    pub(super) dispensable: BTreeSet<Name>,
     /// Constraints against files that will not do.
     pub(super) exclusions: BTreeSet<String>,
     pub(super) wheels_only: BTreeSet<String>,
@@ -75,6 +77,7 @@ impl Lessons {
         self.ordinary_names.extend(more.ordinary_names);
         self.bystanders.extend(more.bystanders);
         self.moved.extend(more.moved);
+        self.dispensable.extend(more.dispensable);
         self.exclusions.extend(more.exclusions);
         self.wheels_only.extend(more.wheels_only);
         self.open_ended.extend(more.open_ended);

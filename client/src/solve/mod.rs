@@ -12,6 +12,7 @@
 //! | `query`, `picks`, `build_inputs` | One question to uv; its answer; what uv may build sources with |
 //! | `solver` | Puts questions to uv, and widens the offers until there is an answer |
 //! | `search`, `checks`, `lessons` | The rounds; what each checks, and what it learns |
+//! | `bystanders` | The installed packages outside a set, which it must not break |
 //! | `measure`, `judging` | A release that its record lacks; the wheels that have no record |
 //! | `vendor`, `brought` | The builds on a vendor's own indexes; those that the user has brought |
 //! | `extensions`, `projects` | The source archives that the default recipe builds; the paths and URLs that it builds |
@@ -21,6 +22,7 @@
 mod assemble;
 mod brought;
 mod build_inputs;
+mod bystanders;
 mod candidates;
 mod checks;
 mod explain;

@@ -19,6 +19,8 @@ pub(crate) struct Solution {
     pub(crate) held_back: Vec<String>,
     /// The dependencies that are installed again, even if the environment has that very file.
     pub(crate) again: BTreeSet<Name>,
+    /// Installed dependencies that it would break, and that nothing needs any more.
+    pub(crate) leaving: BTreeSet<Name>,
     /// On the wheels that have no record.
     pub(crate) warnings: Vec<String>,
     /// mlpkg cannot tell whether one of those runs.

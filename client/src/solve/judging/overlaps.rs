@@ -8,7 +8,7 @@ use mlpkg_index::{
 use super::{Judging, Kept, Wheel};
 use crate::{
     measured,
-    solve::{explain, lessons::Misfit, offer::Offer, picks::Pick},
+    solve::{bystanders, explain, lessons::Misfit, offer::Offer, picks::Pick},
 };
 
 /// A name and its version.
@@ -64,9 +64,9 @@ impl Judging<'_, '_> {
     /// An installed package that nothing asks for joins the solve where another build of it is to come.
     fn draw_in_installed_variants(&mut self, wheels: &[Wheel<'_>]) -> Result<()> {
         let problem = self.round.problem;
-        for found in
-            problem.site.iter().flat_map(|site| site.own()).filter(|found| !self.picks.contains_key(&found.name))
-        {
+        let leaving = bystanders::leaving(self.round, self.picks);
+        let is_decided = |name: &Name| self.picks.contains_key(name) || leaving.contains(name);
+        for found in problem.site.iter().flat_map(|site| site.own()).filter(|found| !is_decided(&found.name)) {
             for wheel in
                 wheels.iter().filter(|wheel| !wheel.is_installed() && overlap::may_be_variants(wheel.name, &found.name))
             {

@@ -6,7 +6,8 @@ use pep440_rs::Version;
 
 use super::Search;
 use crate::solve::{
-    checks::{check_bystanders, check_libraries, check_overwritten},
+    bystanders::check_bystanders,
+    checks::{check_libraries, check_overwritten},
     explain,
     lessons::Lessons,
     measure,
@@ -35,7 +36,6 @@ impl Search<'_> {
         if learned.is_empty() {
             check_libraries(round, picks, learned);
             check_bystanders(round, picks, learned)?;
-            self.move_dependencies(round, picks, learned)?;
             check_overwritten(round, picks, learned)?;
         }
         if learned.is_empty() {

@@ -1,7 +1,6 @@
 //! The rounds of a solve. Each asks for a set, checks it, and either keeps it or learns why it will not do.
 
 mod checking;
-mod moving;
 mod unlisted;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -11,7 +10,7 @@ use mlpkg_sources::{Sources, indexes, uv::Answer};
 use mlpkg_system::network;
 
 use super::{
-    assemble,
+    assemble, bystanders,
     candidates::{Candidates, Survey},
     explain,
     extensions::{self, Extensions},
@@ -218,6 +217,7 @@ impl<'a> Search<'a> {
                 if learned.is_empty() && self.problem.scope != Scope::Records {
                     judgement = judging::judge(&self.solver, &round, &picks, &mut learned)?;
                 }
+                bystanders::make_way(&self.solver, &round, &picks, &mut learned)?;
                 if learned.is_empty() {
                     Some(Solved::Found(assemble::solution(&self.solver, &round, &picks, judgement)?))
                 } else {
