@@ -3,7 +3,7 @@
 use insta::assert_snapshot;
 
 use crate::support::{
-    Exits, Lab, Ran,
+    Exits, Lab, Ran, lasting_hash,
     source::Source,
     universe::check_universes,
     wheel::{Wheel, publish_core_and_vision},
@@ -151,6 +151,15 @@ fn a_dependency_in_the_way_moves_before_a_named_package_steps_back() {
             lab.pip("check");
         }
     }
+
+    start_with(&lab, "models", false);
+    let hashed = [("models", "2.2"), ("hub", "1")].map(|(name, version)| {
+        let hash = lasting_hash(&lab.path(format!("pypi/{name}-{version}-py3-none-any.whl")));
+        format!("{name}=={version} --hash=sha256:{hash}\n")
+    });
+    lab.write("hashed.txt", hashed.concat());
+    lab.ok("install -r hashed.txt --require-hashes --python env");
+    assert_eq!(lab.installed(), ["hub-1", "models-2.2"]);
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::{
 
 use mlpkg_environment::{
     Kind, ResolvedPackage,
-    python::{Distribution, Site, bytecode::is_bytecode, check, record, shadows},
+    python::{Distribution, Site, check, record, shadows},
 };
 use mlpkg_index::{
     Accelerator, Host, Name, Request, Result, cuda,
@@ -83,7 +83,7 @@ impl Verifier<'_> {
             let detail = "its list of files is missing".to_owned();
             findings.push(Finding { kind: "missing-file", file, detail, cure: Cure::Reinstall });
         }
-        for row in record.iter().filter(|row| !row.hash.is_empty() && !is_bytecode(&row.path)) {
+        for row in record.iter().filter(|row| !row.hash.is_empty() && !record::is_bytecode(&row.path)) {
             if let Some((kind, detail)) = file_fault(&row.path, |hash| record::spell_hash(hash) == row.hash)?
                 && self.blamed.insert(row.path.clone())
             {

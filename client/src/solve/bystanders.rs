@@ -101,6 +101,10 @@ pub(super) fn leaving(round: &Round<'_>, picks: &Picks) -> BTreeSet<Name> {
 
 /// What `name` comes to while the named packages stay at their picks. Left free, uv would step those back instead.
 fn release_beside(solver: &Solver<'_>, round: &Round<'_>, picks: &Picks, name: &Name) -> Result<Option<Pick>> {
+    // No line has a hash for it.
+    if round.problem.wanted.requirements.requires_hashes {
+        return Ok(None);
+    }
     let mut query = solver.query(round)?;
     query.requirements.push(name.to_string());
     query.wheels_only.insert(name.to_string());

@@ -35,11 +35,6 @@ pub struct Bytecode<'a> {
     pub wheels: &'a [StagedWheel],
 }
 
-/// Python writes such a file anew whenever it likes, also one that a wheel brought.
-pub fn is_bytecode(path: &Path) -> bool {
-    path.as_os_str().as_encoded_bytes().ends_with(b".pyc") && files::parent(path).ends_with(FOLDER)
-}
-
 fn stamp_of(source: &Path) -> Result<Vec<u8>> {
     let metadata = fs::metadata(source)?;
     let seconds = metadata.modified()?.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs();

@@ -15,7 +15,10 @@ use mlpkg_sources::{
 };
 use mlpkg_system::{Reporter, access::set_mode, link::LARGE_SIZE, python::Interpreter};
 
-use super::{Receipt, bytecode::is_bytecode, programs, record::spell_hash};
+use super::{
+    Receipt, programs,
+    record::{is_bytecode, spell_hash},
+};
 use crate::Transaction;
 
 /// Files of the wheel's `.dist-info` that an installer writes itself, or that its changes make untrue.

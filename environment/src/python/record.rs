@@ -8,11 +8,16 @@ use std::{
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use mlpkg_index::{Result, Sha256};
 use mlpkg_inspect::is_library;
-use mlpkg_system::{directory::Directory, parallel};
+use mlpkg_system::{directory::Directory, files, parallel};
 
 /// How much of a `RECORD` one thread takes at a time.
 const SHARE: usize = 64 << 10;
 const HEADERS: [&str; 3] = [".h", ".hpp", ".cuh"];
+
+/// Python writes such a file anew whenever it likes, also one that a wheel brought.
+pub fn is_bytecode(path: &Path) -> bool {
+    path.as_os_str().as_encoded_bytes().ends_with(b".pyc") && files::parent(path).ends_with("__pycache__")
+}
 
 #[derive(Debug)]
 pub struct Row {
