@@ -3,7 +3,7 @@
 use insta::assert_snapshot;
 
 use crate::support::{
-    Exits, Lab, Ran, lasting_hash,
+    Exits, Lab, Ran,
     source::Source,
     universe::check_universes,
     wheel::{Wheel, publish_core_and_vision},
@@ -121,48 +121,6 @@ fn start_with(lab: &Lab, requests: &str, by_pip: bool) {
 }
 
 #[test]
-fn a_dependency_in_the_way_moves_before_a_named_package_steps_back() {
-    let lab = lab();
-    let of_index = [
-        Wheel::new("hub", "1"),
-        Wheel::new("hub", "2"),
-        Wheel::new("models", "1").requires("hub"),
-        Wheel::new("models", "3").requires("hub==2").requires("addon"),
-        Wheel::new("addon", "1").requires("hub"),
-        Wheel::new("trainer", "1").requires("addon>=2"),
-    ];
-    // Enough conflicts for uv to change its order.
-    let addons = (2..20).map(|version| Wheel::new("addon", &version.to_string()).requires("hub>=2"));
-    let models = (0..3).map(|minor| Wheel::new("models", &format!("2.{minor}")).requires("hub<2"));
-    for wheel in of_index.into_iter().chain(addons).chain(models) {
-        wheel.save(&lab, "pypi");
-    }
-    let held = "in the environment needs";
-    let rows = [
-        ("models", "addon-1 hub-1 models-2.2", false),
-        ("models addon", "addon-19 hub-2 models-1", true),
-        ("models trainer", "addon-19 hub-2 models-1 trainer-1", true),
-    ];
-    for (first, expected, is_held) in rows {
-        for by_pip in [false, true] {
-            start_with(&lab, first, by_pip);
-            let said = lab.ok("install models<3 --python env").stdout;
-            assert_eq!((lab.installed().join(" "), said.contains(held)), (expected.into(), is_held), "{first}: {said}");
-            lab.pip("check");
-        }
-    }
-
-    start_with(&lab, "models", false);
-    let hashed = [("models", "2.2"), ("hub", "1")].map(|(name, version)| {
-        let hash = lasting_hash(&lab.path(format!("pypi/{name}-{version}-py3-none-any.whl")));
-        format!("{name}=={version} --hash=sha256:{hash}\n")
-    });
-    lab.write("hashed.txt", hashed.concat());
-    lab.ok("install -r hashed.txt --require-hashes --python env");
-    assert_eq!(lab.installed(), ["hub-1", "models-2.2"]);
-}
-
-#[test]
 fn a_dependency_that_nothing_needs_any_more_leaves_only_if_it_would_break() {
     let lab = lab();
     let with_modules = |wheel: Wheel, version| {
@@ -179,6 +137,10 @@ fn a_dependency_that_nothing_needs_any_more_leaves_only_if_it_would_break() {
         Wheel::new("theme", "1").requires("bridge"),
         Wheel::new("bridge", "1").requires("proto==2"),
         Wheel::new("viewer", "1").extra("pretty", "theme"),
+        Wheel::new("board", "1").requires("theme"),
+        Wheel::new("chat", "1").requires("proto").extra("pretty", "theme"),
+        Wheel::new("chat", "2").requires("proto==1").extra("pretty", "theme"),
+        Wheel::new("chat", "3").requires("proto==2").extra("pretty", "theme"),
         with_modules(Wheel::new("flow", "1"), 1),
         with_modules(Wheel::new("flow", "2"), 2).requires("flow-tracing==2"),
         with_modules(Wheel::new("flow_tracing", "2"), 2),
@@ -190,6 +152,8 @@ fn a_dependency_that_nothing_needs_any_more_leaves_only_if_it_would_break() {
         ("ui", "ui<3", "plain-2 proto-1 ui-2"),
         ("ui theme", "ui<3", "bridge-1 plain-2 proto-2 theme-1 ui-1"),
         ("ui viewer[pretty]", "ui<3", "bridge-1 plain-2 proto-2 theme-1 ui-1 viewer-1"),
+        ("ui board", "ui<3", "board-1 bridge-1 plain-2 proto-2 theme-1 ui-1"),
+        ("chat[pretty]", "chat<3", "bridge-1 chat-1 proto-2 theme-1"),
         ("flow", "flow<2", "flow-1"),
     ];
     for (first, then, expected) in rows {
@@ -201,6 +165,19 @@ fn a_dependency_that_nothing_needs_any_more_leaves_only_if_it_would_break() {
         }
     }
     assert_eq!(lab.python("import flow.a; print(flow.a.V)"), "1");
+
+    // With nothing to install, and beside a change.
+    for naming in ["theme", "theme dask"] {
+        start_with(&lab, "ui", false);
+        lab.ok("install ui<3 --python env --dry-run").says("so they go: bridge, theme");
+        lab.untouched(&mut lab.mlpkg("install theme --python env --dry-run"), 0);
+        lab.ok(&format!("install {naming} --python env"));
+        lab.untouched(&mut lab.mlpkg(&format!("install {naming} --python env")), 0);
+        lab.ok("verify --python env");
+        lab.ok("install ui<3 --python env").says("bridge 1 in the environment needs proto==2");
+        lab.pip("uninstall --yes theme");
+        assert!(!lab.site().join("theme-1.dist-info").exists());
+    }
 }
 
 #[test]

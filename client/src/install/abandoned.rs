@@ -22,7 +22,7 @@ fn cuda_major(name: &Name, version: &str) -> Option<u32> {
 }
 
 fn was_brought(found: &Distribution) -> bool {
-    found.receipt.as_ref().is_some_and(|receipt| receipt.adopted == Some(false) && !receipt.requested)
+    found.receipt.as_ref().is_some_and(|receipt| receipt.adopted == Some(false)) && !found.is_requested()
 }
 
 pub(crate) fn by_uninstall<'a>(

@@ -67,6 +67,9 @@ impl Installer<'_> {
             );
             prepared?;
         }
+        for found in plan.newly_named(site) {
+            found.mark_requested(&interpreter.prefix, transaction)?;
+        }
         let changes_path = transaction.added().iter().any(|path| path.extension().is_some_and(|kind| kind == "pth"));
         let mut all = vec![transaction];
         all.extend(others.into_iter().map(|other| &mut *other));

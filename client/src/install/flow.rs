@@ -182,13 +182,17 @@ impl Flow<'_> {
             }
         }
         let done = if local.is_empty() { solve::already_solved(sources, &problem)? } else { None };
-        let has_other_target = |solution: &Solution| {
-            let news = target::to_remember(&machine, &problem.host, solution, &python.prefix)?;
-            Ok::<_, Error>(news.is_some_and(|target| target.stated) && GpuTarget::read(&python.prefix)?.is_some())
+        let has_news = |plan: &Plan<'_>| {
+            let target = target::to_remember(&machine, &problem.host, plan.solution, &python.prefix)?;
+            let has_other_target =
+                target.is_some_and(|target| target.stated) && GpuTarget::read(&python.prefix)?.is_some();
+            // An install with nothing to do succeeds in an environment that cannot be written, too.
+            let has_names_to_mark = !plan.newly_named(&site).is_empty() && begin(self.installer, &python).is_ok();
+            Ok::<_, Error>(has_other_target || has_names_to_mark)
         };
-        let mut outcome = match done {
-            Some(solution) if !has_other_target(&solution)? => {
-                let plan = Plan::new(&site, &solution, false, false)?;
+        let plan = done.as_ref().map(|solution| Plan::new(&site, solution, false, false)).transpose()?;
+        let mut outcome = match plan {
+            Some(plan) if !has_news(&plan)? => {
                 let mut outcome = self.installer.preview(&site, &plan, &wanted.requirements)?;
                 outcome.warnings.extend(self.installer.shadows(&python, &plan));
                 outcome

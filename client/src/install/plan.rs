@@ -128,6 +128,18 @@ impl<'a> Plan<'a> {
         self.steps.iter().filter(|step| step.kept.is_none())
     }
 
+    /// The dependencies of mlpkg's that stay, and that the user has now named for the first time.
+    pub(super) fn newly_named(&self, site: &'a Site<'_>) -> Vec<&'a Distribution> {
+        let is_new = |found: &&Distribution| {
+            self.solution.named.contains(&found.name)
+                && found.is_mlpkgs()
+                && !found.is_damaged()
+                && !found.is_requested()
+                && self.leaving.iter().all(|gone| gone.path != found.path)
+        };
+        site.own().filter(is_new).collect()
+    }
+
     /// A step back can lead to a release so old that it has no wheel, and no longer builds.
     pub(super) fn explain_failure(&self, error: Error) -> Error {
         let has_source = self.incoming.iter().any(|one| matches!(one.file, DependencyFile::Sdist(_)));

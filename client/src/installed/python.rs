@@ -62,7 +62,7 @@ pub(super) fn list(sources: &Sources<'_>, python: Option<&Path>) -> Result<Vec<L
             libraries: resolved.map(libraries_of).unwrap_or_default(),
             materials: Materials { native_files: native_files.collect(), requires, ..Materials::of(resolved) },
             withdrawn: None,
-            is_requested: receipt.requested,
+            is_requested: found.is_requested(),
             held: resolved.map(Held::of),
             target: Kind::Python,
             environment: interpreter.prefix.clone(),

@@ -144,7 +144,7 @@ fn misfit(sources: &Sources<'_>, distribution: &Distribution, host: &Host) -> Re
             |reason| [Reason::Libc, Reason::CpuFeature, Reason::GpuArch, Reason::Driver].contains(&reason);
         return Ok(resolution.rejected.into_iter().find(|lost| is_the_hosts(lost.reason)).map(|lost| lost.detail));
     }
-    let is_named = distribution.receipt.as_ref().is_some_and(|receipt| receipt.requested);
+    let is_named = distribution.is_requested();
     let code = measured::of_installed(sources.cache()?, distribution, host)?.facts.code;
     Ok(match code.fit(if is_named { host } else { &without_gpus }, None) {
         Fit::WillNotRun(_, why) => Some(why),

@@ -4,6 +4,7 @@ use mlpkg_environment::ResolvedPackage;
 use mlpkg_index::{
     Error, Request, Result,
     resolve::{self, Choice, Resolution},
+    text,
 };
 use mlpkg_sources::{
     Sources,
@@ -103,6 +104,12 @@ pub(super) fn solution(
     solution.held_back.extend(explain::passed_over(round, picks));
     solution.again.clone_from(&round.lessons.again);
     solution.leaving = bystanders::leaving(round, picks);
+    if !solution.leaving.is_empty() {
+        solution.warnings.push(format!(
+            "these would no longer work, and nothing needs them now, so they go: {}",
+            text::list(&solution.leaving)
+        ));
+    }
     solution.needs_uv = solver.has_asked();
     name_indexes(solver, round, &mut solution)?;
     Ok(solution)

@@ -1,10 +1,11 @@
-//! Installed packages outside a set. None may be broken: one that the user asked for holds the set back, and a mere
-//! dependency makes way.
+//! Installed packages outside a set. None may be broken, so each holds the set back; but an *orphan*, a dependency
+//! that only the replaced releases needed, leaves instead.
 
 use std::collections::BTreeSet;
 
 use mlpkg_environment::python::{Distribution, Site};
 use mlpkg_index::{Name, Result, cuda, requirement::accepts};
+use pep508_rs::Requirement;
 
 use super::{
     installed::spare_libraries,
@@ -13,7 +14,6 @@ use super::{
     picks::{Pick, Picks},
     problem::Scope,
     query::{Round, is_upheld},
-    solver::Solver,
 };
 
 /// An installed package that nothing asked for stays as it is, so what it needs must hold.
@@ -34,12 +34,7 @@ pub(super) fn check_bystanders(round: &Round<'_>, picks: &Picks, learned: &mut L
             .iter()
             .filter_map(|offer| offer.choice())
             .any(|choice| installed.clashes_with(&choice.name, &choice.release(), choice.closure()));
-        let is_broken = !round.problem.strategy.no_deps
-            && round.environment.active(&found.requires).iter().any(|one| {
-                let version = round.version_in(picks, &Name::from(&one.name));
-                is_upheld(Some(site), one) && version.is_some_and(|version| !accepts(one, &version))
-            });
-        if clashes || is_broken {
+        if clashes || is_broken(round, picks, found) {
             let lesson = if found.stood_for_by().is_some() { &mut learned.variants } else { &mut learned.bystanders };
             lesson.insert(found.name.clone());
         }
@@ -47,94 +42,61 @@ pub(super) fn check_bystanders(round: &Round<'_>, picks: &Picks, learned: &mut L
     Ok(())
 }
 
-/// Has each dependency that `learned` found in the way move, or else leave if nothing needs it any more.
-pub(super) fn make_way(solver: &Solver<'_>, round: &Round<'_>, picks: &Picks, learned: &mut Lessons) -> Result<()> {
-    let problem = round.problem;
-    let Some(site) = problem.site else { return Ok(()) };
-    let has_all_needs = matches!(problem.scope, Scope::Whole | Scope::Known) && !problem.strategy.no_deps;
-    if !has_all_needs || (learned.bystanders.is_empty() && learned.variants.is_empty()) {
-        return Ok(());
-    }
-    let orphans = orphans(round, site, picks);
-    learned.dispensable.extend(learned.variants.extract_if(.., |name| orphans.contains(name)));
-
-    let with_record = solver.names()?;
-    let is_movable = |found: &&Distribution| {
-        learned.bystanders.contains(&found.name)
-            && !with_record.contains_key(&found.name)
-            && is_ordinary_dependency(round, site, found)
+fn is_broken(round: &Round<'_>, picks: &Picks, found: &Distribution) -> bool {
+    let is_unmet = |needed: &Requirement| {
+        let version = round.version_in(picks, &Name::from(&needed.name));
+        is_upheld(round.problem.site, needed) && version.is_some_and(|version| !accepts(needed, &version))
     };
-    let movable = BTreeSet::from_iter(site.own().filter(is_movable).map(|found| &found.name));
-    // The others come first, as what they need may leave nothing in the way.
-    if movable.len() < learned.bystanders.len() {
-        learned.bystanders.retain(|name| !movable.contains(name));
-        return Ok(());
-    }
-    for name in movable {
-        match release_beside(solver, round, picks, name)? {
-            Some(Pick::Listed(listed)) => drop(learned.moved.insert(name.clone(), listed.version)),
-            None if orphans.contains(name) => drop(learned.dispensable.insert(name.clone())),
-            _ => continue,
-        }
-        learned.bystanders.remove(name);
-    }
-    Ok(())
+    !round.problem.strategy.no_deps && round.environment.active(&found.requires).iter().any(is_unmet)
 }
 
-/// The dispensable ones that are still orphans beside `picks`, and the orphans that need those.
+/// The orphans that `picks` would break or overwrite, and the orphans that need those.
 pub(super) fn leaving(round: &Round<'_>, picks: &Picks) -> BTreeSet<Name> {
-    let Some(site) = round.problem.site.filter(|_| !round.lessons.dispensable.is_empty()) else {
-        return BTreeSet::new();
+    let Some(site) = round.problem.site else { return BTreeSet::new() };
+    let is_in_the_way = |found: &&Distribution| {
+        !picks.contains_key(&found.name)
+            && (round.lessons.overwritten.contains(&found.name) || is_broken(round, picks, found))
     };
+    let mut leaving = BTreeSet::from_iter(site.own().filter(is_in_the_way).map(|found| found.name.clone()));
+    if leaving.is_empty() {
+        return leaving;
+    }
     let orphans = orphans(round, site, picks);
-    let mut leaving = &orphans & &round.lessons.dispensable;
+    leaving.retain(|name| orphans.contains(name));
     loop {
         let needs_one = |found: &&Distribution| {
             orphans.contains(&found.name)
                 && !leaving.contains(&found.name)
-                && needs(round, found).any(|name| leaving.contains(&name))
+                && !needs(round, found).is_disjoint(&leaving)
         };
         let Some(user) = site.own().find(needs_one) else { return leaving };
         leaving.insert(user.name.clone());
     }
 }
 
-/// What `name` comes to while the named packages stay at their picks. Left free, uv would step those back instead.
-fn release_beside(solver: &Solver<'_>, round: &Round<'_>, picks: &Picks, name: &Name) -> Result<Option<Pick>> {
-    // No line has a hash for it.
-    if round.problem.wanted.requirements.requires_hashes {
-        return Ok(None);
+pub(super) fn orphans(round: &Round<'_>, site: &Site<'_>, picks: &Picks) -> BTreeSet<Name> {
+    // Only a whole set shows what the new releases need.
+    if !matches!(round.problem.scope, Scope::Whole | Scope::Known) || round.problem.strategy.no_deps {
+        return BTreeSet::new();
     }
-    let mut query = solver.query(round)?;
-    query.requirements.push(name.to_string());
-    query.wheels_only.insert(name.to_string());
-    for named in round.roots.described().into_keys().filter(|named| !round.roots.is_direct(named)) {
-        query.constraints.extend(round.version_in(picks, &named).map(|version| format!("{named}=={version}")));
-    }
-    Ok(solver.compile(&query)?.found().and_then(|answer| round.read_answer(answer).remove(name)))
-}
-
-/// The dependencies that nothing which stays may need, not even for an extra.
-fn orphans(round: &Round<'_>, site: &Site<'_>, picks: &Picks) -> BTreeSet<Name> {
-    let is_candidate =
-        |found: &&Distribution| !picks.contains_key(&found.name) && is_ordinary_dependency(round, site, found);
-    let mut orphans = BTreeSet::from_iter(site.own().filter(is_candidate).map(|found| found.name.clone()));
-    let is_replaced = |found: &Distribution| {
-        let name = round.package_of(&found.name).unwrap_or(&found.name);
-        match picks.get(name) {
-            Some(Pick::Listed(_)) => true,
-            Some(Pick::Offer(position)) => {
-                matches!(round.candidates[name].offers[*position].supply, Supply::Build { .. })
-            }
-            _ => false,
-        }
+    let required = BTreeSet::from_iter(site.distributions.iter().flat_map(|user| needs(round, user)));
+    let is_candidate = |found: &&Distribution| {
+        let is_named = found.is_requested() || found.is_direct();
+        // Not every installer marks what was named.
+        let is_dependency = !is_named && (found.is_mlpkgs() || required.contains(&found.name));
+        let has_rules_of_its_own = found.resolved().is_some() || cuda::is_library_wheel(&found.name);
+        is_dependency
+            && !has_rules_of_its_own
+            && !picks.contains_key(round.package_of(&found.name).unwrap_or(&found.name))
     };
-    let stays = |found: &&Distribution| !orphans.contains(&found.name) && !is_replaced(found);
-    let mut users = Vec::from_iter(site.distributions.iter().filter(stays));
+    let mut orphans = BTreeSet::from_iter(site.own().filter(is_candidate).map(|found| found.name.clone()));
+    let mut users = Vec::from_iter(site.distributions.iter().filter(|found| !orphans.contains(&found.name)));
     while let Some(user) = users.pop() {
+        // Nothing records which extras were asked for, so those of a replaced release count on.
+        let former = if is_replaced(round, picks, user) { needs(round, user) } else { BTreeSet::new() };
         for needed in user.may_require(round.environment) {
             let name = Name::from(&needed.name);
-            if orphans.remove(&name) {
+            if !former.contains(&name) && orphans.remove(&name) {
                 users.extend(site.find(&name));
             }
         }
@@ -142,14 +104,16 @@ fn orphans(round: &Round<'_>, site: &Site<'_>, picks: &Picks) -> BTreeSet<Name> 
     orphans
 }
 
-fn needs(round: &Round<'_>, user: &Distribution) -> impl Iterator<Item = Name> {
-    round.environment.active(&user.requires).into_iter().map(|needed| Name::from(&needed.name))
+fn is_replaced(round: &Round<'_>, picks: &Picks, found: &Distribution) -> bool {
+    let name = round.package_of(&found.name).unwrap_or(&found.name);
+    match picks.get(name) {
+        Some(Pick::Listed(_)) => true,
+        Some(Pick::Offer(position)) => matches!(round.candidates[name].offers[*position].supply, Supply::Build { .. }),
+        _ => false,
+    }
 }
 
-/// Not every installer marks what was asked for, so of another's package it takes one that requires it.
-fn is_ordinary_dependency(round: &Round<'_>, site: &Site<'_>, found: &Distribution) -> bool {
-    let is_named = found.is_requested() || found.is_direct();
-    let has_rules_of_its_own = found.resolved().is_some() || cuda::is_library_wheel(&found.name);
-    let requires_it = |user: &Distribution| needs(round, user).any(|name| name == found.name);
-    !is_named && !has_rules_of_its_own && (found.is_mlpkgs() || site.distributions.iter().any(requires_it))
+/// With no extra.
+fn needs(round: &Round<'_>, user: &Distribution) -> BTreeSet<Name> {
+    round.environment.active(&user.requires).iter().map(|needed| Name::from(&needed.name)).collect()
 }

@@ -356,7 +356,7 @@ fn why_not(solver: &Solver<'_>, round: &Round<'_>, name: &Name, version: &str) -
     query.requirements.push(pin);
     let Answer::Refused(why) = solver.trace(&query)? else { return Ok(None) };
     Ok(Some(match needs_of_bystanders(round, &words_in(&why)).first() {
-        Some(need) => format!("{}; {need}, and moves only if you name it too", one_line(&why)),
+        Some(need) => format!("{}; {need}", one_line(&why)),
         None => one_line(&why),
     }))
 }

@@ -105,6 +105,7 @@ pub(crate) fn already_solved(sources: &Sources<'_>, problem: &Problem<'_>) -> Re
         {
             return Ok(None);
         }
+        solution.named.insert(found.name.clone());
         needed.push(for_pip);
     }
     let constraints = environment.active(&listed.constraints);

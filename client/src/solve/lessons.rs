@@ -16,10 +16,8 @@ pub(super) struct Lessons {
     pub(super) has_new_records: bool,
     /// Installed packages outside the solution that it would have broken.
     pub(super) bystanders: BTreeSet<Name>,
-    /// Installed dependencies that it would have broken, each with a release that it does not.
-    pub(super) moved: BTreeMap<Name, String>,
-    /// Those that have no such release, and that nothing needed any more.
-    pub(super) dispensable: BTreeSet<Name>,
+    /// Orphans of which another build was in it.
+    pub(super) overwritten: BTreeSet<Name>,
     /// Constraints against files that will not do.
     pub(super) exclusions: BTreeSet<String>,
     pub(super) wheels_only: BTreeSet<String>,
@@ -76,8 +74,7 @@ impl Lessons {
         self.reached.extend(more.reached);
         self.ordinary_names.extend(more.ordinary_names);
         self.bystanders.extend(more.bystanders);
-        self.moved.extend(more.moved);
-        self.dispensable.extend(more.dispensable);
+        self.overwritten.extend(more.overwritten);
         self.exclusions.extend(more.exclusions);
         self.wheels_only.extend(more.wheels_only);
         self.open_ended.extend(more.open_ended);

@@ -36,8 +36,7 @@ impl Round<'_> {
         let lessons = self.lessons;
         let has_judged =
             lessons.misfits_in_force().next().is_some() || !lessons.variants.is_empty() || !lessons.again.is_empty();
-        let is_open = !lessons.open_ended.is_empty() || !lessons.moved.is_empty();
-        if (has_ordinary && !self.problem.strategy.no_deps) || is_open || has_judged {
+        if (has_ordinary && !self.problem.strategy.no_deps) || !lessons.open_ended.is_empty() || has_judged {
             return Ok(None);
         }
         let installed = self.installed();

@@ -161,10 +161,6 @@ impl<'a> Round<'a> {
             query.known.push(wheel.clone());
             query.offered.push(wheel);
         }
-        for (name, version) in &self.lessons.moved {
-            query.requirements.push(name.to_string());
-            query.preferences.insert(name.clone(), version.clone());
-        }
         for (name, version) in &self.lessons.library_versions {
             query.preferences.insert(name.clone(), format!("{version}+{LIBRARY}"));
         }

@@ -8,7 +8,7 @@ use std::{
 
 use fs_err as fs;
 use mlpkg_index::{
-    Context, Name, Result,
+    Context, Name, Result, Sha256,
     resolve::{Environment, Installed},
 };
 use mlpkg_inspect::{Members, Metadata};
@@ -19,7 +19,7 @@ use super::{
     Receipt, egg,
     record::{self, Row, normalise},
 };
-use crate::ResolvedPackage;
+use crate::{ResolvedPackage, Transaction};
 
 /// What installers put into a `.dist-info` folder, whether or not `RECORD` lists it.
 const STANDARD_FILES: [&str; 7] =
@@ -98,6 +98,16 @@ impl Distribution {
     /// The user named it to its installer.
     pub fn is_requested(&self) -> bool {
         self.path.join("REQUESTED").exists()
+    }
+
+    /// For one that stays as it is otherwise.
+    pub fn mark_requested(&self, prefix: &Path, transaction: &mut Transaction) -> Result<()> {
+        let info = self.path.strip_prefix(prefix)?;
+        let row = format!("{}/REQUESTED,{},0\n", file_name(info), record::spell_hash(Sha256::of("")));
+        fs::write(transaction.add(&info.join("REQUESTED"))?, "")?;
+        fs::write(transaction.add(&info.join("RECORD"))?, fs::read_to_string(self.path.join("RECORD"))? + &row)?;
+        transaction.remove(info.join("RECORD"));
+        Ok(())
     }
 
     pub fn is_mlpkgs(&self) -> bool {

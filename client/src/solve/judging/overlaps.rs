@@ -61,12 +61,13 @@ impl Judging<'_, '_> {
         self.round.problem.site?.find(name)?.stood_for_by()
     }
 
-    /// An installed package that nothing asks for joins the solve where another build of it is to come.
+    /// An installed package that nothing asks for joins the solve where another build of it is to come. An orphan leaves.
     fn draw_in_installed_variants(&mut self, wheels: &[Wheel<'_>]) -> Result<()> {
         let problem = self.round.problem;
+        let Some(site) = problem.site else { return Ok(()) };
         let leaving = bystanders::leaving(self.round, self.picks);
         let is_decided = |name: &Name| self.picks.contains_key(name) || leaving.contains(name);
-        for found in problem.site.iter().flat_map(|site| site.own()).filter(|found| !is_decided(&found.name)) {
+        for found in site.own().filter(|found| !is_decided(&found.name)) {
             for wheel in
                 wheels.iter().filter(|wheel| !wheel.is_installed() && overlap::may_be_variants(wheel.name, &found.name))
             {
@@ -74,7 +75,9 @@ impl Judging<'_, '_> {
                 if found.resolved().is_none()
                     && overlap::are_variants((wheel.name, &wheel.measured.files), (&found.name, &files))
                 {
-                    self.learned.variants.insert(found.name.clone());
+                    let is_orphan = bystanders::orphans(self.round, site, self.picks).contains(&found.name);
+                    let lesson = if is_orphan { &mut self.learned.overwritten } else { &mut self.learned.variants };
+                    lesson.insert(found.name.clone());
                 }
             }
         }

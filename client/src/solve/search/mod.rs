@@ -10,7 +10,7 @@ use mlpkg_sources::{Sources, indexes, uv::Answer};
 use mlpkg_system::network;
 
 use super::{
-    assemble, bystanders,
+    assemble,
     candidates::{Candidates, Survey},
     explain,
     extensions::{self, Extensions},
@@ -217,7 +217,6 @@ impl<'a> Search<'a> {
                 if learned.is_empty() && self.problem.scope != Scope::Records {
                     judgement = judging::judge(&self.solver, &round, &picks, &mut learned)?;
                 }
-                bystanders::make_way(&self.solver, &round, &picks, &mut learned)?;
                 if learned.is_empty() {
                     Some(Solved::Found(assemble::solution(&self.solver, &round, &picks, judgement)?))
                 } else {
