@@ -39,7 +39,7 @@ def timed(tool: str, *flags: str, cold: bool = False) -> functools.partial[Cost]
 
 
 def stack() -> None:
-    for work, cold, rounds, goal in [("cold, from PyPI", True, 3, 1.3), ("warm", False, 5, 0.7)]:
+    for work, cold, rounds, goal in [("cold, from PyPI", True, 5, 1.3), ("warm", False, 15, 0.7)]:
         pip = to_first_import("pip", cold=cold).seconds
         own, uv = in_turns(rounds, timed("mlpkg", cold=cold), timed("uv", cold=cold))
         compare(f"The stack to its first import: {work}", own, goal, {"uv": uv, "pip": pip})
