@@ -199,8 +199,8 @@ pub(super) fn unfit_dependency(solver: &Solver<'_>, round: &Round<'_>) -> Result
     )))
 }
 
-fn words_in(why: &str) -> BTreeSet<&str> {
-    why.split(|c: char| !c.is_ascii_alphanumeric() && c != '-').collect()
+pub(super) fn words_in(why: &str) -> impl Iterator<Item = &str> {
+    why.split(|c: char| !c.is_ascii_alphanumeric() && c != '-')
 }
 
 /// uv sees what the bystanders need as bare constraints, and cannot say whose they are.
@@ -217,7 +217,7 @@ fn needs_of_bystanders(round: &Round<'_>, words: &BTreeSet<&str>) -> Vec<String>
 }
 
 pub(super) fn conflict(round: &Round<'_>, why: &str) -> Result<Error> {
-    let words = words_in(why);
+    let words = BTreeSet::from_iter(words_in(why));
     let mut error = Error::nothing_fits(format!("no set of packages meets {}", requests_of(round.roots)))
         .because(plain(why))
         .because_of(needs_of_bystanders(round, &words));
@@ -355,7 +355,7 @@ fn why_not(solver: &Solver<'_>, round: &Round<'_>, name: &Name, version: &str) -
     let mut query = solver.query(round)?;
     query.requirements.push(pin);
     let Answer::Refused(why) = solver.trace(&query)? else { return Ok(None) };
-    Ok(Some(match needs_of_bystanders(round, &words_in(&why)).first() {
+    Ok(Some(match needs_of_bystanders(round, &words_in(&why).collect()).first() {
         Some(need) => format!("{}; {need}", one_line(&why)),
         None => one_line(&why),
     }))

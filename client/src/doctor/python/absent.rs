@@ -18,8 +18,11 @@ pub(super) fn explain(site: &Site<'_>, report: &mut Report) -> Result<()> {
         for needed in environment.active(&user.requires) {
             // An extra's requirements are its user's too.
             let unmet = if needed.extras.is_empty() { vec![needed] } else { site.unmet(&environment, &[needed], &[]) };
-            for needed in unmet.into_iter().filter(|needed| site.find(&Name::from(&needed.name)).is_none()) {
-                absent.entry(Name::from(&needed.name)).or_insert_with(Vec::new).push((user, needed));
+            for needed in unmet {
+                let name = Name::from(&needed.name);
+                if site.find(&name).is_none() {
+                    absent.entry(name).or_insert_with(Vec::new).push((user, needed));
+                }
             }
         }
     }

@@ -234,7 +234,7 @@ impl<'a> Search<'a> {
         let unfit = explain::unfit_root(round)?;
         if unfit.is_none() {
             // A variant's name may be on no Python index. uv's refusal then has it among its words.
-            let words = why.split(|c: char| !c.is_ascii_alphanumeric() && c != '-').filter(|word| word.contains('-'));
+            let words = explain::words_in(why).filter(|word| word.contains('-'));
             for name in words.filter_map(|word| word.parse::<Name>().ok()) {
                 self.reach(round, &name, learned)?;
             }
